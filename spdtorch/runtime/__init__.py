@@ -1,0 +1,1 @@
+"""Errors, devices, threads, the memory budget and the disk cache."""
