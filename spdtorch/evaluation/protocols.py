@@ -1,0 +1,123 @@
+"""Protocols: which clips train and which test, round by round."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from spdtorch.models.base import Fold
+from spdtorch.runtime.errors import DataError, OptionError
+
+
+class Protocol(ABC):
+    """A way to split clips into folds. No clip is tested twice."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    keeps_subjects_apart: ClassVar[bool]
+
+    @abstractmethod
+    def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
+        """Return the folds for clips with these labels and subjects."""
+
+
+def _fold(name: str, train: np.ndarray, test: np.ndarray) -> Fold:
+    return Fold(name, np.flatnonzero(train), np.flatnonzero(test))
+
+
+@dataclass(frozen=True)
+class LeaveOneSubjectOut(Protocol):
+    """Test on each subject in turn, having trained on all the others."""
+
+    name = "loso"
+    title = "leave-one-subject-out"
+    keeps_subjects_apart = True
+
+    def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
+        names = np.unique(subjects).tolist()
+        if len(names) < 2:
+            raise DataError(
+                f"leave-one-subject-out needs two subjects or more, but every clip is of {names[0]!r}: "
+                "add subjects, or use protocol=kfold"
+            )
+        return [_fold(name, subjects != name, subjects == name) for name in names]
+
+
+@dataclass(frozen=True)
+class Holdout(Protocol):
+    """Train on the subjects named in ``train``, and test on the others."""
+
+    train: Sequence[str]
+
+    name = "holdout"
+    title = "held-out subjects"
+    keeps_subjects_apart = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.train, str) or not len(self.train):
+            raise OptionError("name the training subjects in a list, as in protocol.train=[s01,s03]")
+
+    def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
+        names = np.unique(subjects).tolist()
+        train = np.isin(subjects, [self._find(subject, names) for subject in self.train])
+        if train.all():
+            raise OptionError("protocol.train names every subject: leave at least one out to test on")
+        return [_fold("holdout", train, ~train)]
+
+    @staticmethod
+    def _find(subject: object, names: list[str]) -> str:
+        # A command line turns 01 into the number 1.
+        found = [name for name in names if name == str(subject)] or [
+            name for name in names if name.isdecimal() and str(int(name)) == str(subject)
+        ]
+        if len(found) != 1:
+            raise OptionError(f"protocol.train names {subject!r}, but the subjects are {', '.join(names)}")
+        return found[0]
+
+
+@dataclass(frozen=True)
+class KFold(Protocol):
+    """Stratified folds over all clips: Kapur et al.'s "All". Every test subject is also trained on."""
+
+    folds: int = 10
+
+    name = "kfold"
+    title = "folds over all clips"
+    keeps_subjects_apart = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.folds, int) or self.folds < 2:
+            raise OptionError(f"protocol.folds must be a whole number from 2 up, not {self.folds!r}")
+
+    def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
+        return self._deal("", np.arange(len(labels)), labels, seed)
+
+    def _deal(self, prefix: str, clips: np.ndarray, labels: np.ndarray, seed: int) -> list[Fold]:
+        """Deal the clips out class by class, as Weka does, so that a class may be smaller than ``folds``."""
+        clips = np.random.default_rng(seed).permutation(clips)
+        clips = clips[np.argsort(labels[clips], kind="stable")]
+        hand = np.arange(len(clips)) % self.folds
+        return [
+            Fold(f"{prefix}{i + 1}", np.sort(clips[hand != i]), np.sort(clips[hand == i]))
+            for i in np.unique(hand)
+        ]
+
+
+@dataclass(frozen=True)
+class WithinSubject(KFold):
+    """Stratified folds inside each subject: Kapur et al.'s "Subject", a model for one person."""
+
+    name = "within"
+    title = "folds within each subject"
+
+    def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
+        return [
+            fold
+            for name in np.unique(subjects)
+            for fold in self._deal(f"{name}/", np.flatnonzero(subjects == name), labels, seed)
+        ]
+
+
+PROTOCOLS = {kind.name: kind for kind in (LeaveOneSubjectOut, Holdout, KFold, WithinSubject)}

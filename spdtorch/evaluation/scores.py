@@ -1,0 +1,60 @@
+"""Scores of a confusion matrix, whose rows are the true labels and whose columns are the predicted ones."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+
+def recall(confusion: np.ndarray) -> np.ndarray:
+    """Return the share of each class that was recognised; NaN for a class that was never tested."""
+    with np.errstate(invalid="ignore"):
+        return np.diagonal(confusion, 0, -2, -1) / confusion.sum(-1)
+
+
+def accuracy(confusion: np.ndarray) -> np.ndarray:
+    """Return the share of all clips that were recognised, for each ``(..., classes, classes)`` matrix."""
+    return np.trace(confusion, 0, -2, -1) / confusion.sum((-2, -1))
+
+
+def balanced_accuracy(confusion: np.ndarray) -> np.ndarray:
+    """Return the mean recall of the classes that were tested: Daoudi et al.'s "average accuracy".
+
+    >>> float(balanced_accuracy(np.array([[9, 1], [1, 1]])))
+    0.7
+    """
+    return np.nanmean(recall(confusion), -1)
+
+
+def interval(by_subject: np.ndarray, balanced: bool = True) -> tuple[float, float] | None:
+    """Return a 95% interval for the pooled score of ``(subjects, classes, classes)`` confusion matrices.
+
+    One person's clips are not independent, so the unit is the subject: a jackknife over subjects with
+    Student's t, because a bootstrap is too narrow for the handful that studies have. None for one subject.
+    """
+    count, score = len(by_subject), balanced_accuracy if balanced else accuracy
+    if count < 2:
+        return None
+    pooled = by_subject.sum(0)
+    half = stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * score(pooled - by_subject).var())
+    low, high = np.clip(score(pooled) + np.array([-half, half]), 0, 1)
+    return float(low), float(high)
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    """Align the cells in columns: the first to the left and the others to the right."""
+    # Labels come from users' files, and must not drive the terminal.
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    )
+
+
+def format_confusion(confusion: np.ndarray, labels: Sequence[str]) -> str:
+    """Lay out the counts, with each class's recall."""
+    rows = [
+        [label, *map(str, counts), "-" if np.isnan(share) else f"{share:.1%}"]
+        for label, counts, share in zip(labels, confusion, recall(confusion), strict=True)
+    ]
+    return format_table([["true \\ predicted", *labels, "recall"], *rows])

@@ -1,0 +1,19 @@
+"""Scikit-learn classifiers of descriptors, and ``Recogniser``, which takes recordings to labels."""
+
+from spdtorch.models.base import Model, find_model
+from spdtorch.models.export import export
+from spdtorch.models.knn import NearestNeighbours
+from spdtorch.models.prototype import Prototype
+from spdtorch.models.recogniser import Prediction, Recogniser
+from spdtorch.models.tangent import Tangent
+
+__all__ = [
+    "Model",
+    "NearestNeighbours",
+    "Prediction",
+    "Prototype",
+    "Recogniser",
+    "Tangent",
+    "export",
+    "find_model",
+]

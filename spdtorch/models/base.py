@@ -1,0 +1,169 @@
+"""What every model shares. A model sees each clip as one vector, computed once for all folds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from spdtorch.motion.descriptor import Descriptor, embed
+from spdtorch.motion.rows import Rows, room
+from spdtorch.runtime.errors import DataError, OptionError, ResourceError
+
+State = dict[str, Tensor]
+
+_models: dict[str, type["Model"]] = {}
+
+
+class Fold(NamedTuple):
+    """The indices of the clips that one round of a protocol trains and tests on."""
+
+    name: str
+    train: np.ndarray
+    test: np.ndarray
+
+
+def number(values: ArrayLike) -> np.ndarray:
+    """Number the distinct values from 0, in sorted order."""
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _array(values: ArrayLike | Tensor) -> np.ndarray:
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+
+
+class Model(ClassifierMixin, BaseEstimator, ABC):
+    """A scikit-learn classifier of ``(clips, n, n)`` SPD matrices, given as an array or a tensor.
+
+    A subclass writes ``learn`` and ``score_rows``. It then works in every protocol and can be saved.
+    """
+
+    name: ClassVar[str]
+    """What configs and saved files call the model."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" in vars(cls):
+            _models[cls.name] = cls
+
+    @property
+    def chart(self) -> str:
+        """The flat metric whose packed vectors are the model's rows."""
+        return "logeuclid"
+
+    def describer(self, descriptor: Descriptor) -> Descriptor:
+        """Return what turns clips into this model's input, given the run's descriptor settings."""
+        return descriptor
+
+    def check(self) -> None:
+        """Raise ``OptionError`` if a constructor argument is out of range."""
+
+    def seeded(self, seed: int) -> Self:
+        """Return the model, or a copy with this seed if it has a ``seed`` argument that is None."""
+        return clone(self).set_params(seed=seed) if self.get_params().get("seed", seed) is None else self
+
+    def memory(self, count: int, width: int) -> int:
+        """Return how many numbers the model must hold at once for ``count`` rows of ``width`` numbers."""
+        return count * width
+
+    @abstractmethod
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        """Return all that ``score_rows`` needs. Classes and subjects are numbered from 0, with none empty."""
+
+    @abstractmethod
+    def score_rows(self, state: State, rows: Rows) -> Tensor:
+        """Return ``(len(rows), classes)`` scores; the highest wins."""
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        """Yield each fold's test scores, over the classes that it trains on. Override it to share work."""
+        for _, train, test in folds:
+            state = self.learn(rows[train], number(classes[train]), number(subjects[train]))
+            yield self.score_rows(state, rows[test])
+
+    def require(self, count: int, width: int, dtype: torch.dtype, device: torch.device) -> None:
+        """Refuse a job that does not fit, before any work is spent on it."""
+        need = self.memory(count, width) * dtype.itemsize
+        if need > room(device):
+            raise ResourceError(
+                f"the {self.name} model needs {need / 2**30:.2f} GiB for {count:,} clips, but the memory "
+                f"budget is {room(device) / 2**30:.2f} GiB: raise it, or use model=prototype, which streams"
+            )
+
+    def fit_rows(self, rows: Rows, labels: ArrayLike, subjects: ArrayLike | None = None) -> Self:
+        """Like ``fit``, from rows already made."""
+        self.check()
+        labels = _array(labels)
+        groups = np.zeros(len(rows), int) if subjects is None else _array(subjects)
+        if labels.shape != (len(rows),) or groups.shape != labels.shape:
+            raise DataError(
+                f"{len(rows)} clips need one label and one subject each, not {labels.shape} labels"
+            )
+        names, classes = np.unique(labels, return_inverse=True)
+        if len(names) < 2:
+            raise DataError(f"training needs two labels or more, but the clips have {names.tolist()}")
+        self.require(len(rows), rows.width, rows.dtype, rows.device)
+        self.state_ = self.learn(rows, classes, number(groups))
+        self.classes_, self.width_ = names, rows.width
+        return self
+
+    def predict_rows(self, rows: Rows) -> np.ndarray:
+        """Return the ``(len(rows), classes)`` scores of a fitted model."""
+        check_is_fitted(self)
+        if rows.width != self.width_:
+            raise DataError(
+                f"the model was fitted on descriptors of {self.width_} numbers, but these have {rows.width}: "
+                "use the same markers and descriptor"
+            )
+        state = {
+            name: value.to(rows.device, rows.dtype if value.is_floating_point() else None)
+            for name, value in self.state_.items()
+        }
+        return self.score_rows(state, rows).numpy(force=True)
+
+    def _rows(self, x: Any) -> Rows:
+        self.check()
+        if isinstance(x, Sequence) and len(x) and isinstance(x[0], Tensor):
+            x = torch.stack(list(x))
+        x = x.detach() if isinstance(x, Tensor) else torch.tensor(np.asarray(x), device="cpu")
+        if x.ndim not in (2, 3) or not len(x):
+            raise DataError(
+                f"expected one SPD matrix or one vector for each clip, not shape {tuple(x.shape)}"
+            )
+        return Rows.of(embed(x if x.dtype == torch.float32 else x.double(), self.chart))
+
+    def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Fit to the clips ``X`` and labels ``y``. With ``groups``, inner choices keep subjects apart."""
+        return self.fit_rows(self._rows(X), y, groups)
+
+    def class_scores(self, X: Any) -> np.ndarray:
+        """Return ``(clips, classes)`` scores in the order of ``classes_``. They are not probabilities."""
+        return self.predict_rows(self._rows(X))
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Like ``class_scores``, but with two classes return the second's lead, as scikit-learn expects."""
+        scores = self.class_scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the label with the highest score for each clip."""
+        best = self.class_scores(X).argmax(1)
+        return self.classes_[best]
+
+
+def find_model(name: str) -> type[Model]:
+    """Return the model called ``name``: one of this package's, or a subclass that has been imported."""
+    if name not in _models:
+        for module in iter_modules(import_module(__package__).__path__):
+            import_module(f"{__package__}.{module.name}")
+    if name not in _models:
+        raise OptionError(f"unknown model {name!r}: use one of {', '.join(sorted(_models))}")
+    return _models[name]

@@ -1,0 +1,61 @@
+"""Nearest neighbours under any metric of the library."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.models.base import Fold, State, number
+from spdtorch.models.metric import MetricModel
+from spdtorch.motion.rows import Rows
+from spdtorch.runtime.errors import OptionError
+
+
+class NearestNeighbours(MetricModel):
+    """Give each clip the commonest label of its ``k`` nearest training clips; the nearest breaks a tie.
+
+    A class's score is its number of votes, less a fraction that grows with the distance to its nearest clip.
+    ``metric="euclid"`` is the Frobenius norm of Daoudi et al.'s comparison.
+    """
+
+    name = "knn"
+
+    def __init__(self, metric: str = "logeuclid", k: int = 1) -> None:
+        self.metric = metric
+        self.k = k
+
+    def check(self) -> None:
+        super().check()
+        if not isinstance(self.k, int | np.integer) or self.k < 1:
+            raise OptionError(f"k must be a whole number from 1 up, not {self.k!r}")
+
+    def memory(self, count: int, width: int) -> int:
+        return (1 if self.flat else 5) * count * width + 3 * count**2
+
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        return {"rows": rows.tensor(), "classes": torch.as_tensor(classes, device=rows.device)}
+
+    def score_rows(self, state: State, rows: Rows) -> Tensor:
+        return self._vote(self.distances(rows, Rows.of(state["rows"])), state["classes"])
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        if 2 * sum(len(fold.train) * len(fold.test) for fold in folds) < len(rows) ** 2:
+            yield from super().cross_scores(rows, classes, subjects, folds)
+            return
+        distances = self.distances(rows)
+        for _, train, test in folds:
+            known = torch.as_tensor(number(classes[train]), device=rows.device)
+            yield self._vote(distances[test.tolist()][:, train.tolist()], known)
+
+    def _vote(self, distances: Tensor, classes: Tensor) -> Tensor:
+        if self.k > len(classes):
+            raise OptionError(f"k is {self.k}, but there are only {len(classes)} training clips: lower it")
+        votes = distances.new_zeros(len(distances), int(classes.max()) + 1)
+        voters = classes[distances.topk(self.k, largest=False).indices]
+        votes.scatter_add_(1, voters, votes.new_ones(voters.shape))
+        nearest = torch.full_like(votes, torch.inf)
+        nearest.scatter_reduce_(1, classes.expand_as(distances), distances, "amin")
+        return votes - nearest / (2 * nearest.amax(1, keepdim=True)).clamp_min(torch.finfo(votes.dtype).tiny)

@@ -1,0 +1,68 @@
+"""Daoudi et al.'s classifier: the nearest of the classes' Karcher means."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.geometry import mean
+from spdtorch.linalg import pack, unpack
+from spdtorch.models.base import Fold, State, number
+from spdtorch.models.metric import MetricModel
+from spdtorch.motion.descriptor import flat_metric
+from spdtorch.motion.rows import Rows
+
+
+class Prototype(MetricModel):
+    """Give each clip the label of the nearest class mean. The scores are minus the distances.
+
+    With ``metric="logeuclid"`` a prototype is ``exp(mean(log C))`` (Daoudi et al., eq. 6) and the distance is
+    ``|log C1 - log C2|`` (eq. 2). Flat metrics stream, so the data set may be larger than memory.
+
+    >>> x = torch.tensor([1.0, 2.0, 50.0, 90.0])[:, None, None] * torch.eye(3)
+    >>> Prototype().fit(x, ["sad", "sad", "joy", "joy"]).predict(40 * x[:1]).tolist()
+    ['joy']
+    """
+
+    name = "prototype"
+
+    def __init__(self, metric: str = "logeuclid") -> None:
+        self.metric = metric
+
+    def memory(self, count: int, width: int) -> int:
+        # Iterative means hold the full matrices, and their eigenvectors.
+        return 0 if self.flat else 6 * count * width
+
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        if self.flat:
+            return {"prototypes": rows.means(classes)}
+        groups = torch.as_tensor(classes, device=rows.device)
+        return {"prototypes": pack(mean(unpack(rows.tensor()), self.metric, groups=groups))}
+
+    def score_rows(self, state: State, rows: Rows) -> Tensor:
+        return -self.distances(rows, Rows.of(state["prototypes"]))
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        if not self.flat:
+            yield from super().cross_scores(rows, classes, subjects, folds)
+            return
+        count = classes.max() + 1
+        totals = rows.sums(classes, count)
+        for _, train, test in folds:
+            # The totals less the held-out clips: any number of folds then reads each row three times.
+            rest = np.delete(np.arange(len(rows)), train)
+            if len(rest) < len(train):
+                sums = totals - rows[rest].sums(classes[rest], count)
+                present, sizes = np.unique(classes[train], return_counts=True)
+                means = sums[present.tolist()] / torch.as_tensor(sizes[:, None], device=rows.device)
+            else:
+                means = rows[train].means(number(classes[train]))
+            yield self.score_rows({"prototypes": means}, rows[test])
+
+    @property
+    def prototypes_(self) -> Tensor:
+        """The ``(classes, n, n)`` class means of a fitted model."""
+        return flat_metric(self.chart).restore(self.state_["prototypes"])

@@ -1,0 +1,162 @@
+"""A trained model with all that it needs to label new recordings, and its file."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Self
+from zipfile import BadZipFile
+
+import numpy as np
+import torch
+from sklearn.base import clone
+
+from spdtorch.io import Clip, Dataset
+from spdtorch.io.tables import write_table
+from spdtorch.models.base import Model, find_model
+from spdtorch.models.windows import Windows
+from spdtorch.motion import Cleaning, Layout, Prepared, prepare
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.store import Store
+from spdtorch.runtime.cache import Cache
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.files import atomic_write
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One row for each clip, or for each window with its ``times``: ``(rows, 2)`` seconds into the clip."""
+
+    clips: Sequence[Clip]
+    labels: list[str]
+    scores: np.ndarray
+    times: np.ndarray | None = None
+
+    @property
+    def predicted(self) -> list[str]:
+        return [self.labels[best] for best in self.scores.argmax(1)]
+
+    def table(self) -> tuple[list[str], list[list[str | float]]]:
+        """Return the header and rows: the clip, any times, the predicted label and each label's score."""
+        timed = self.times is not None
+        spans = [[]] * len(self.clips) if self.times is None else self.times.round(6).tolist()
+        header = [
+            "clip",
+            *["start", "end"] * timed,
+            "predicted",
+            *(f"score_{label}" for label in self.labels),
+        ]
+        columns = zip(self.clips, spans, self.predicted, self.scores.tolist(), strict=True)
+        return header, [[clip.name, *span, label, *scores] for clip, span, label, scores in columns]
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as CSV."""
+        write_table(path, *self.table())
+
+
+@dataclass(frozen=True)
+class Recogniser:
+    """A fitted model, with the markers, cleaning and descriptor that it was trained on.
+
+    >>> from spdtorch.models import Prototype
+    >>> from spdtorch.synthetic import Walkers
+    >>> path = getfixture("tmp_path") / "model.npz"
+    >>> Recogniser.fit(prepare(Walkers(10)), Descriptor(), Prototype()).save(path)
+    >>> Recogniser.load(path).predict(Walkers(2, seed=1)).scores.shape
+    (2, 5)
+    """
+
+    model: Model
+    descriptor: Descriptor
+    layout: Layout
+    cleaning: Cleaning
+    synthetic: bool = False
+
+    @classmethod
+    def fit(
+        cls,
+        prepared: Prepared,
+        descriptor: Descriptor,
+        model: Model,
+        *,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Train a copy of ``model`` on all the clips."""
+        model = clone(model.seeded(seed))
+        model.check()
+        labels, subjects = np.array([(clip.label, clip.subject) for clip in prepared.clips]).T
+        model.fit_rows(Store(prepared, descriptor, device, cache).rows(model), labels, subjects)
+        return cls(model, descriptor, prepared.layout, prepared.cleaning, prepared.synthetic)
+
+    def predict(
+        self,
+        data: Dataset | Prepared,
+        window: float | None = None,
+        hop: float | None = None,
+        *,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+    ) -> Prediction:
+        """Label each clip, or each ``window`` of seconds, ``hop`` apart (half a window unless given).
+
+        A ``Prepared`` must have been made with ``layout=self.layout``.
+        """
+        if isinstance(data, Dataset):
+            data = prepare(data, self.cleaning, self.layout, cache=cache)
+        if data.layout != self.layout:
+            raise DataError("the clips were prepared with other markers than the model's: pass its layout")
+        if window is None and hop is not None:
+            raise OptionError("hop is the time between windows: give a window too")
+        windows = None if window is None else Windows(data, window, hop)
+        # Windows are seldom asked for twice, and would crowd whole clips out of the cache.
+        store = Store(windows or data, self.descriptor, device, None if windows else cache)
+        scores = self.model.predict_rows(store.rows(self.model, training=False))
+        times = np.array(windows.times) if windows else None
+        return Prediction(store.clips.clips, self.model.classes_.tolist(), scores, times)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one ``.npz`` of numbers and JSON, without pickles."""
+        about = {
+            "format": FORMAT,
+            "spdtorch": version("spdtorch"),
+            "model": self.model.name,
+            "arguments": self.model.get_params(),
+            "labels": self.model.classes_.tolist(),
+            "width": self.model.width_,
+            "descriptor": self.descriptor.settings,
+            "layout": self.layout.to_json(),
+            "cleaning": asdict(self.cleaning),
+            "synthetic": self.synthetic,
+        }
+        state = {f"state.{name}": value.numpy(force=True) for name, value in self.model.state_.items()}
+        text = json.dumps(about, default=lambda value: np.asarray(value).tolist())
+        with atomic_write(path) as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, recogniser=np.array(text), **state)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that ``save`` wrote, in this release or an earlier one."""
+        try:
+            with open(path, "rb") as stream, np.load(stream, allow_pickle=False) as file:  # noqa: PTH123
+                about = json.loads(file["recogniser"].item())
+                if about["format"] > FORMAT:
+                    raise OptionError(
+                        f"it was saved by spdtorch {about['spdtorch']}: upgrade to that release"
+                    )
+                model = find_model(about["model"])(**about["arguments"])
+                names = [name for name in file if name.startswith("state.")]
+                model.state_ = {name.removeprefix("state."): torch.from_numpy(file[name]) for name in names}
+            model.classes_, model.width_ = np.array(about["labels"]), about["width"]
+            layout, cleaning = Layout.from_json(about["layout"]), Cleaning(**about["cleaning"])
+            return cls(model, Descriptor(**about["descriptor"]), layout, cleaning, about["synthetic"])
+        except OptionError as error:
+            raise DataError(f"{path}: {error}") from error
+        except OSError as error:
+            raise DataError(f"{path} cannot be read ({error.strerror or error}): check the path") from error
+        except (ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
+            raise DataError(f"{path} is damaged or is not a model: make one with `spdtorch fit`") from error

@@ -1,0 +1,146 @@
+"""From a batch of clips to positions in the body's frame, and their velocities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.linalg import cross, vector_norm
+
+from spdtorch.io import Clip
+from spdtorch.motion import Layout
+
+
+class Clips(Protocol):
+    """What is needed of a ``Prepared`` data set."""
+
+    @property
+    def clips(self) -> Sequence[Clip]: ...
+    @property
+    def layout(self) -> Layout: ...
+    @property
+    def lengths(self) -> np.ndarray: ...
+    @property
+    def rates(self) -> np.ndarray: ...
+    def frames(self, index: int, /) -> np.ndarray: ...
+    def breaks(self, index: int, /) -> np.ndarray: ...
+    def key(self, index: int, /) -> str: ...
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Clips side by side, each padded to the longest with its last frame."""
+
+    positions: Tensor
+    """``(clips, frames, markers, 3)``."""
+    lengths: Tensor
+    rates: Tensor
+    moved: Tensor
+    """``(clips, frames)``: true where a frame directly follows the one before it."""
+    layout: Layout
+
+    @classmethod
+    def gather(cls, clips: Clips, index: np.ndarray, dtype: torch.dtype, pinned: bool = False) -> Self:
+        """Load the clips at ``index`` into host memory."""
+        lengths = clips.lengths[index]
+        shape = (len(index), int(lengths.max()), len(clips.layout.markers), 3)
+        positions = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
+        moved = np.zeros(shape[:2], bool)
+        for i, length, target, steps in zip(index.tolist(), lengths, positions.numpy(), moved, strict=True):
+            target[:length] = clips.frames(i)
+            target[length:] = target[length - 1]
+            steps[1:length] = True
+            steps[clips.breaks(i)] = False
+        rates = torch.from_numpy(clips.rates[index]).to(dtype)
+        return cls(positions, torch.from_numpy(lengths), rates, torch.from_numpy(moved), clips.layout)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def part(self, clips: slice, device: torch.device) -> "Motion":
+        """Return some of the clips on ``device``, without waiting for the copy."""
+        positions, lengths, rates, moved = (
+            tensor[clips].to(device, non_blocking=True)
+            for tensor in (self.positions, self.lengths, self.rates, self.moved)
+        )
+        return Motion(positions, lengths, rates, moved, self.layout)
+
+    @property
+    def present(self) -> Tensor:
+        """``(clips, frames)``: false in the padding."""
+        return torch.arange(self.moved.shape[1], device=self.moved.device) < self.lengths[:, None]
+
+
+def _unit(v: Tensor) -> Tensor:
+    return v / vector_norm(v, dim=-1, keepdim=True)
+
+
+def anatomical_axes(along: Tensor, across: Tensor) -> Tensor:
+    """Return orthonormal columns: ``along``, ``across`` made square to it, and their cross product."""
+    first = _unit(along)
+    third = _unit(cross(first, across))
+    return torch.stack([first, cross(third, first), third], -1)
+
+
+def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
+    """Return the principal axes of the centred ``torso``, ordered and signed like the ``anatomy`` axes."""
+    axes = torch.linalg.eigh(torso.mT @ torso).eigenvectors
+    cosines = anatomy.mT @ axes
+    first = cosines[..., 0, :].abs().argmax(-1, keepdim=True)
+    second = cosines[..., 1, :].abs().scatter(-1, first, -1.0).argmax(-1, keepdim=True)
+    axes = axes.take_along_dim(torch.cat([first, second], -1)[..., None, :], -1)
+    axes = torch.where((axes * anatomy[..., :2]).sum(-2, keepdim=True) < 0, -axes, axes)
+    return torch.cat([axes, cross(axes[..., :1], axes[..., 1:], dim=-2)], -1)
+
+
+def _torso(positions: Tensor, layout: Layout) -> Tensor:
+    torso = positions.index_select(-2, torch.as_tensor(layout.torso, device=positions.device))
+    return torso - torso.mean(-2, keepdim=True)
+
+
+def body_size(motion: Motion) -> Tensor:
+    """Return each clip's median, over frames, of the torso markers' RMS distance from their centre."""
+    torso = _torso(motion.positions, motion.layout)
+    radii = vector_norm(torso.flatten(-2), dim=-1) / torso.shape[-2] ** 0.5
+    middle = torch.stack([(motion.lengths - 1) // 2, motion.lengths // 2], 1)
+    return radii.where(motion.present, torch.inf).sort(1).values.gather(1, middle).mean(1)
+
+
+def body_frame(pose: Tensor, layout: Layout, axes: str = "anatomical") -> tuple[Tensor, Tensor]:
+    """Return the ``(..., 1, 3)`` origin and ``(..., 3, 3)`` axes of each ``(..., markers, 3)`` pose."""
+    weights = torch.tensor(layout.weights, dtype=pose.dtype, device=pose.device)
+    centre, along, across = (weights @ pose).unbind(-2)
+    rotation = anatomical_axes(along, across)
+    return centre[..., None, :], pca_axes(_torso(pose, layout), rotation) if axes == "pca" else rotation
+
+
+def normalise(motion: Motion, frame: str, axes: str, scale: bool) -> Motion:
+    """Express the clips in the frame and units that ``Descriptor``'s arguments of these names describe."""
+    positions = motion.positions
+    size = body_size(motion)[:, None, None, None] if scale else 1
+    if frame == "lab":
+        return replace(motion, positions=positions / size)
+    origin, rotation = body_frame(positions if frame == "follow" else positions[:, :1], motion.layout, axes)
+    # With one frame for a whole clip, all its points turn in one tall product.
+    points = (positions - origin).view(*rotation.shape[:2], -1, 3)
+    return replace(motion, positions=(points @ (rotation / size)).view(positions.shape))
+
+
+def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tensor:
+    """Return the backward difference of ``(clips, frames, features)``, times the ``(clips, frames)`` gain."""
+    out = torch.empty_like(values) if out is None else out
+    out[:, 0] = 0
+    torch.sub(values[:, 1:], values[:, :-1], out=out[:, 1:])
+    return out.mul_(gain[..., None])
+
+
+def with_velocity(motion: Motion, step: float | None) -> Tensor:
+    """Return ``(clips, frames, 6 markers)``: posture, then its change in ``step`` seconds or in a frame."""
+    posture = motion.positions.flatten(2)
+    features = posture.new_empty(*posture.shape[:2], 2 * posture.shape[2])
+    features[..., : posture.shape[2]] = posture
+    gain = motion.moved if step is None else motion.moved * (motion.rates[:, None] * step)
+    difference(posture, gain, features[..., posture.shape[2] :])
+    return features

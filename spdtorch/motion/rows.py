@@ -1,0 +1,141 @@
+"""One vector a clip, held on the device while it fits and streamed from disk when it does not."""
+
+import copy
+import shutil
+import tempfile
+from collections.abc import Iterator
+from threading import Lock
+from typing import IO
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from spdtorch.runtime.errors import ResourceError
+from spdtorch.runtime.memory import chunks, get_budget
+
+# A block that stays in the processor's cache is worked on faster than a larger one.
+_CPU_BLOCK_BYTES = 2**23
+
+
+def room(device: torch.device) -> int:
+    """Return the bytes that a table or a model may hold: the memory budget, or half of a GPU's memory."""
+    return torch.cuda.mem_get_info(device)[1] // 2 if device.type == "cuda" else get_budget()
+
+
+class _File:
+    """Rows in a nameless temporary file. It is read, not mapped, so its pages never count as ours."""
+
+    def __init__(self, count: int, width: int, dtype: torch.dtype) -> None:
+        self.width, self.dtype, self.stride = width, dtype, width * dtype.itemsize
+        self.lock = Lock()
+        if count * self.stride > shutil.disk_usage(tempfile.gettempdir()).free:
+            raise self._full(f"they need {count * self.stride / 2**30:.1f} GiB")
+        self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __del__(self) -> None:
+        if hasattr(self, "file"):
+            self.file.close()
+
+    @staticmethod
+    def _full(cause: object) -> ResourceError:
+        return ResourceError(
+            f"the descriptors exceed the memory budget and do not fit in {tempfile.gettempdir()} ({cause}): "
+            "point TMPDIR at a larger disk, or raise the budget"
+        )
+
+    def write(self, index: np.ndarray, values: Tensor) -> None:
+        with self.lock:
+            try:
+                for position, row in zip(index.tolist(), values.cpu().contiguous().numpy(), strict=True):
+                    self.file.seek(position * self.stride)
+                    self.file.write(row.data)
+                self.file.flush()
+            except OSError as error:
+                raise self._full(error.strerror) from error
+
+    def read(self, index: np.ndarray) -> Tensor:
+        values = torch.empty(len(index), self.width, dtype=self.dtype, device="cpu")
+        with self.lock:
+            for position, row in zip(index.tolist(), values.numpy(), strict=True):
+                self.file.seek(position * self.stride)
+                self.file.readinto(row.data)  # type: ignore[attr-defined]
+        return values
+
+
+class Rows:
+    """``len(rows)`` vectors of ``rows.width`` numbers. Indexing gives a view and copies nothing.
+
+    >>> rows = Rows.of(torch.eye(3))
+    >>> rows[[2, 0]].tensor()
+    tensor([[0., 0., 1.],
+            [1., 0., 0.]])
+    """
+
+    def __init__(self, store: Tensor | _File, count: int, device: torch.device) -> None:
+        self._store, self._index = store, np.arange(count)
+        self.width = store.shape[1] if isinstance(store, Tensor) else store.width
+        self.dtype, self.device = store.dtype, device
+
+    @classmethod
+    def of(cls, values: Tensor) -> "Rows":
+        """Wrap a ``(count, width)`` tensor."""
+        return cls(values, len(values), values.device)
+
+    @classmethod
+    def empty(cls, count: int, width: int, dtype: torch.dtype, device: torch.device) -> "Rows":
+        """Make room for rows that ``write`` will fill."""
+        if count * width * dtype.itemsize > room(device):
+            return cls(_File(count, width, dtype), count, device)
+        return cls.of(torch.empty(count, width, dtype=dtype, device=device))
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __getitem__(self, index: ArrayLike | slice) -> "Rows":
+        view = copy.copy(self)
+        view._index = self._index[index if isinstance(index, slice) else np.asarray(index)]
+        return view
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self.width * self.dtype.itemsize
+
+    def write(self, values: Tensor) -> None:
+        """Set these rows. Several threads may write different rows at once."""
+        if isinstance(self._store, Tensor):
+            self._store[torch.as_tensor(self._index, device=self.device)] = values.to(self.device)
+        else:
+            self._store.write(self._index, values)
+
+    def tensor(self) -> Tensor:
+        """Return these rows as one tensor on the device. It may share the table's memory: only read it."""
+        if not isinstance(self._store, Tensor):
+            return self._store.read(self._index).to(self.device)
+        if len(self) and (np.diff(self._index) == 1).all():
+            return self._store[self._index[0] : self._index[-1] + 1]
+        return self._store.index_select(0, torch.as_tensor(self._index, device=self.device))
+
+    def blocks(self, most: int | None = None) -> Iterator[tuple[slice, Tensor]]:
+        """Yield the rows as ``(slice, tensor)`` pairs that fit the budget, of ``most`` rows if given."""
+        stride = self.width * self.dtype.itemsize
+        if most is None and self.device.type == "cpu":
+            most = max(1, _CPU_BLOCK_BYTES // stride)
+        for part in chunks(len(self), 4 * stride, most):
+            yield part, self[part].tensor()
+
+    def sums(self, groups: np.ndarray, count: int) -> Tensor:
+        """Return the ``(count, width)`` sums of the rows in each of ``count`` groups, in one pass."""
+        sums = torch.zeros(count, self.width, dtype=self.dtype, device=self.device)
+        for part, block in self.blocks():
+            # A product, not index_add_, whose order of addition varies from run to run on a GPU.
+            present, local = np.unique(groups[part], return_inverse=True)
+            members = torch.as_tensor(np.eye(len(present))[:, local], dtype=self.dtype, device=self.device)
+            sums[torch.as_tensor(present, device=self.device)] += members @ block
+        return sums
+
+    def means(self, groups: np.ndarray) -> Tensor:
+        """Return the mean row of each group, for groups numbered from 0 with none empty."""
+        sizes = torch.as_tensor(np.bincount(groups), device=self.device)
+        return self.sums(groups, len(sizes)) / sizes[:, None]

@@ -1,0 +1,98 @@
+"""A data set's descriptors, computed once: for all folds, all models and, through the cache, all runs."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.motion.batches import for_each_batch
+from spdtorch.motion.descriptor import Descriptor, embed
+from spdtorch.motion.features import Clips
+from spdtorch.motion.rows import Rows
+from spdtorch.runtime.cache import Cache, key
+from spdtorch.runtime.devices import resolve_device
+from spdtorch.runtime.progress import progress
+
+
+class Consumer(Protocol):
+    """What a model says about its input."""
+
+    @property
+    def chart(self) -> str: ...
+    def describer(self, descriptor: Descriptor) -> Descriptor: ...
+    def require(self, count: int, width: int, dtype: torch.dtype, device: torch.device) -> None: ...
+
+
+class Store:
+    """Makes the rows that models ask for, and keeps the last for the next model that wants the same."""
+
+    def __init__(
+        self,
+        clips: Clips,
+        descriptor: Descriptor | None = None,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+    ) -> None:
+        self.clips, self.descriptor, self.cache = clips, descriptor or Descriptor(), cache
+        self.descriptor.check()
+        self.device, self.dtype = resolve_device(device), getattr(torch, self.descriptor.dtype)
+        self._last: dict[str, Rows] = {}
+
+    def rows(self, model: Consumer, training: bool = True) -> Rows:
+        """Return one row a clip. When ``training``, a model that cannot hold them refuses after the first."""
+        recipe, count = self._recipe(model), len(self.clips.clips)
+        if recipe in self._last:
+            rows = self._last[recipe]
+            if training:
+                model.require(count, rows.width, self.dtype, self.device)
+            return rows
+        self._last.clear()
+        first: list[Tensor] = []
+        self._produce(model, np.arange(1), lambda _, values: first.append(values))
+        if training:
+            model.require(count, first[0].shape[1], self.dtype, self.device)
+        rows = Rows.empty(count, first[0].shape[1], self.dtype, self.device)
+        rows[:1].write(first[0])
+        self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
+        self._last[recipe] = rows
+        return rows
+
+    def extract(self, model: Consumer, index: np.ndarray | None = None) -> None:
+        """Put the rows of the clips at ``index``, or of all, in the cache, holding none of them."""
+        index = np.arange(len(self.clips.clips)) if index is None else np.asarray(index, int)
+        self._produce(model, index, lambda batch, values: None)
+
+    def _recipe(self, model: Consumer) -> str:
+        describer = model.describer(self.descriptor)
+        return repr(
+            (type(describer).__qualname__, describer.settings, model.chart, self.clips.layout.to_json())
+        )
+
+    def _produce(
+        self, model: Consumer, index: np.ndarray, keep: Callable[[np.ndarray, Tensor], None]
+    ) -> None:
+        describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
+        missing = {}
+        for i in progress(index.tolist(), "cache") if cache else ():
+            name = key("descriptor", recipe, self.clips.key(i))
+            if cache and (entry := cache.get(name)):
+                keep(np.array([i]), torch.from_numpy(entry["row"])[None])
+            else:
+                missing[i] = name
+
+        def save(batch: np.ndarray, values: Tensor) -> None:
+            keep(batch, values)
+            if cache:
+                for i, row in zip(batch.tolist(), values.numpy(force=True), strict=True):
+                    cache.put(missing[i], {"row": row})
+
+        for_each_batch(
+            self.clips,
+            np.fromiter(missing, int) if cache else index,
+            lambda motion: embed(describer.describe(motion), model.chart),
+            save,
+            self.dtype,
+            self.device,
+        )
