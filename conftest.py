@@ -1,2 +1,12 @@
+import pytest
+
+
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device to test on: cpu or cuda")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _scratch_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPDTORCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

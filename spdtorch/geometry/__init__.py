@@ -1,0 +1,26 @@
+"""Distances, means and maps under seven metrics."""
+
+from spdtorch.geometry.averages import mean, median
+from spdtorch.geometry.distances import distance, euclidean_distances, pairwise_distance
+from spdtorch.geometry.flat import FlatMetric
+from spdtorch.geometry.maps import exp_map, from_tangent, geodesic, log_map, to_tangent, transport
+from spdtorch.geometry.metric import Metric
+from spdtorch.geometry.metrics import METRICS, get_metric
+
+__all__ = [
+    "METRICS",
+    "FlatMetric",
+    "Metric",
+    "distance",
+    "euclidean_distances",
+    "exp_map",
+    "from_tangent",
+    "geodesic",
+    "get_metric",
+    "log_map",
+    "mean",
+    "median",
+    "pairwise_distance",
+    "to_tangent",
+    "transport",
+]

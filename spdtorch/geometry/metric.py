@@ -1,0 +1,101 @@
+"""The interface of a metric. A metric overrides what its geometry defines; the rest raises."""
+
+from abc import ABC, abstractmethod
+from typing import NoReturn
+
+from torch import Tensor
+
+from spdtorch.geometry.weights import Weights
+from spdtorch.linalg.batching import Tensors
+from spdtorch.linalg.cholesky import cholesky
+from spdtorch.linalg.packing import pack
+from spdtorch.linalg.products import gram
+from spdtorch.runtime.errors import OptionError
+
+
+def squared_norm(x: Tensor) -> Tensor:
+    return x.square().sum((-2, -1))
+
+
+class Metric(ABC):
+    """A geometry of SPD matrices. Methods broadcast, are differentiable, and may return float64.
+
+    A *point* is the form in which a metric works on a matrix: by default any factor ``R`` with ``R R^T = x``.
+    """
+
+    is_divergence = False  # `squared` is then the distance itself
+    has_median = True  # the length of `pull` is the distance
+    estimate_differentiable = False
+
+    @property
+    def name(self) -> str:
+        return type(self).__module__.rpartition(".")[2]
+
+    def undefined(self, what: str) -> NoReturn:
+        raise OptionError(f"the {self.name} metric has no {what}: use riemann or logeuclid")
+
+    def to_point(self, x: Tensor, check: bool) -> Tensor:
+        return cholesky(x, check)
+
+    def to_matrix(self, point: Tensor) -> Tensor:
+        return gram(point)
+
+    # Distances
+
+    @abstractmethod
+    def prepare(self, x: Tensor, check: bool) -> Tensors:
+        """Return the work that all pairs with ``x`` share, as tensors ``(..., a, b)``."""
+
+    @abstractmethod
+    def squared(self, a: Tensors, b: Tensors) -> Tensor:
+        """Return the squared distance between prepared matrices, accurate when it is small too."""
+
+    def estimate(self, a: Tensors, b: Tensors) -> tuple[Tensor, Tensor] | None:
+        """Return `squared` by a quicker formula, and its rounding error in units of eps."""
+        return None
+
+    # Means and medians. Steps are in coordinates that `move` carries along.
+
+    def closed_mean(self, points: Tensor, weights: Weights) -> Tensor | None:
+        """Return the mean as a point, if it has a closed form."""
+        return None
+
+    def start(self, points: Tensor, weights: Weights) -> Tensor:
+        """Return a first guess at a mean or median."""
+        self.undefined("iterative mean")
+
+    def anchor(self, point: Tensor) -> Tensors:
+        """Return the work on a centre that `pull` shares between all items."""
+        return (point,)
+
+    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
+        """Return minus the gradient, at the centre, of half the squared distance to ``item``; and that square."""
+        self.undefined("iterative mean")
+
+    def move(self, point: Tensor, step: Tensor) -> Tensor:
+        return point + step
+
+    def unit(self, points: Tensor, weights: Weights) -> Tensor | float:
+        """Return the length against which a residual counts as small."""
+        return weights.total(weights.values * squared_norm(points)).sqrt()
+
+    # Maps
+
+    def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
+        self.undefined("geodesics")
+
+    def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
+        self.undefined("log map")
+
+    def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        self.undefined("exp map")
+
+    def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
+        self.undefined("parallel transport in closed form")
+
+    def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
+        return pack(self.log_map(x, base, check))
+
+    def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        """Invert `to_tangent`, from the unpacked coordinates."""
+        return self.exp_map(v, base, check)

@@ -1,0 +1,49 @@
+"""The log-det metric (Sra 2012): ``d(a, b)^2 = log det((a + b) / 2) - log det(a b) / 2``."""
+
+import torch
+from torch import Tensor
+
+from spdtorch.geometry.metric import squared_norm
+from spdtorch.geometry.metrics.riemann import AffineInvariant
+from spdtorch.linalg.batching import Tensors
+from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower, log_determinant
+from spdtorch.linalg.products import gram, matmul
+
+
+class LogDet(AffineInvariant):
+    estimate_differentiable = True
+    has_median = False
+
+    def prepare(self, x: Tensor, check: bool) -> Tensors:
+        return x.double() / 2, log_determinant(cholesky(x, check))[..., None, None]
+
+    def estimate(self, a: Tensors, b: Tensors) -> tuple[Tensor, Tensor]:
+        middle = a[0] + b[0]
+        factor = factorise(middle)
+        joint, apart = log_determinant(factor), (a[1] + b[1])[..., 0, 0] / 2
+        lost = (middle.diagonal(0, -2, -1) / factor.diagonal(0, -2, -1).square()).sum(-1)
+        return joint - apart, lost + apart.abs()
+
+    def squared(self, a: Tensors, b: Tensors) -> Tensor:
+        # With m the midpoint and e = m^-1/2 (a - m) m^-1/2, d^2 = -log det(I - e^2) / 2. Its Cholesky pivots
+        # are 1 less a sum of squares, which log1p takes without cancellation.
+        middle = factorise(a[0] + b[0])
+        inverse = invert_lower(middle)
+        gap = matmul(matmul(inverse, a[0] - b[0]), inverse.mT, symmetric=True)
+        near = squared_norm(gap) < 0.5
+        square = gram(gap * near[..., None, None])
+        deficit = square.diagonal(0, -2, -1) + factorise(identity(gap) - square).tril(-1).square().sum(-1)
+        far = log_determinant(middle) - (a[1] + b[1])[..., 0, 0] / 2
+        return torch.where(near, -0.5 * (-deficit).log1p().sum(-1), far)
+
+    def anchor(self, point: Tensor) -> Tensors:
+        return *super().anchor(point), log_determinant(factorise(gram(point)))[..., None, None]
+
+    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
+        """Scaled by 8, so that near the centre it is the affine-invariant pull."""
+        middle = factorise((gram(matmul(anchor[0], item)) + identity(item)) / 2)
+        squared = log_determinant(middle) - (log_determinant(item) - anchor[1][..., 0, 0]) / 2
+        return 2 * (identity(item) - gram(invert_lower(middle).mT)), 8 * squared
+
+
+METRIC = LogDet()

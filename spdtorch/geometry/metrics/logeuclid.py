@@ -1,0 +1,24 @@
+"""The log-Euclidean metric (LERM; Arsigny et al. 2007): ``d(a, b) = |log a - log b|_F``."""
+
+from torch import Tensor
+
+from spdtorch.geometry.flat import FlatMetric
+from spdtorch.linalg.autograd import Call, differential
+from spdtorch.linalg.functions import expm, logm
+
+
+class LogEuclid(FlatMetric):
+    def to_point(self, x: Tensor, check: bool) -> Tensor:
+        return logm(x, check=check)
+
+    def to_matrix(self, point: Tensor) -> Tensor:
+        return expm(point, check=False)
+
+    def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        return differential(Call("log", check=check), base, v)
+
+    def lift(self, step: Tensor, point: Tensor) -> Tensor:
+        return differential(Call("exp"), point, step)
+
+
+METRIC = LogEuclid()

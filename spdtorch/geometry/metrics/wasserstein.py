@@ -1,0 +1,59 @@
+"""The Bures-Wasserstein metric (Bhatia et al. 2019): ``d(a, b)^2 = tr(a + b - 2 (a^1/2 b a^1/2)^1/2)``.
+
+It is the Euclidean distance between factors of ``a`` and ``b``, once one is rotated to face the other.
+"""
+
+import torch
+from torch import Tensor
+
+from spdtorch.geometry.metric import Metric, squared_norm
+from spdtorch.geometry.weights import Weights
+from spdtorch.linalg.autograd import Call, differential
+from spdtorch.linalg.batching import Tensors
+from spdtorch.linalg.cholesky import cholesky, identity
+from spdtorch.linalg.dispatch import eigenvalues
+from spdtorch.linalg.functions import of_gram, per_matrix
+from spdtorch.linalg.products import gram, matmul, symmetrise
+
+
+class Wasserstein(Metric):
+    def prepare(self, x: Tensor, check: bool) -> Tensors:
+        factor = cholesky(x, check)
+        return factor, squared_norm(factor)[..., None, None]
+
+    def squared(self, a: Tensors, b: Tensors) -> Tensor:
+        return self.pull(b[0], *self.anchor(a[0]))[1]
+
+    def estimate(self, a: Tensors, b: Tensors) -> tuple[Tensor, Tensor]:
+        roots = eigenvalues(gram(matmul(a[0].mT, b[0]))).sqrt()
+        traces = (a[1] + b[1])[..., 0, 0]
+        return traces - 2 * roots.sum(-1), 2 * traces + roots.amax(-1).square() / roots.amin(-1)
+
+    def start(self, points: Tensor, weights: Weights) -> Tensor:
+        return weights.sum(points)
+
+    def anchor(self, point: Tensor) -> Tensors:
+        return point, torch.linalg.inv_ex(point).inverse.mT
+
+    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
+        point, dual = anchor
+        step = matmul(dual, of_gram("sqrt", matmul(point.mT, item))) - point
+        return step, squared_norm(step)
+
+    def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
+        factor = cholesky(a, check)
+        return gram(factor + per_matrix(t, factor) * self.pull(cholesky(b, check), *self.anchor(factor))[0])
+
+    def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
+        factor = cholesky(base, check)
+        half = gram(self.pull(cholesky(x, check), *self.anchor(factor))[0], factor)
+        return half + half.mT
+
+    def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        factor, base = cholesky(base, check), symmetrise(base.double())
+        # The square root's differential at base^2 solves the Lyapunov equation s base + base s = v.
+        stretch = differential(Call("sqrt"), gram(base), v.double(), base.detach())
+        return gram(matmul(identity(base) + stretch, factor))
+
+
+METRIC = Wasserstein()

@@ -1,0 +1,130 @@
+"""Finding means and medians: batched L-BFGS on the steps that a metric proposes. Nothing here is differentiated."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from spdtorch.geometry.metric import Metric, squared_norm
+from spdtorch.geometry.weights import Weights
+from spdtorch.linalg.batching import map_matrices
+from spdtorch.runtime.errors import ConvergenceError
+
+_HISTORY = 12
+_PATIENCE = 40  # passes without progress, after which rounding is what is left
+_COINCIDENT = 1e-11  # points this close, in the metric's unit, are one point
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum((-2, -1), keepdim=True)
+
+
+def pulls(metric: Metric, point: Tensor, items: Tensor, weights: Weights) -> tuple[Tensor, ...]:
+    """Return each item's pull on its group's centre, and its squared distance."""
+    return map_matrices(metric.pull, items, *map(weights.spread, metric.anchor(point)))
+
+
+@dataclass
+class _State:
+    """Centres ``(..., G, n, n)``, a step that lowers each one's loss, and per-centre numbers ``(..., G)``."""
+
+    point: Tensor
+    step: Tensor
+    loss: Tensor
+    residual: Tensor
+    pinned: Tensor  # (..., N): the items on which a median sits
+
+
+def _mean_state(metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float) -> _State:
+    pull, squared = pulls(metric, point, items, weights)
+    step = weights.sum(pull)
+    loss = weights.total(weights.values * squared)
+    return _State(point, step, loss, squared_norm(step).sqrt() / unit, torch.zeros_like(squared, dtype=torch.bool))
+
+
+def _median_state(metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float) -> _State:
+    """Weiszfeld's step, with the nearest item's distance kept exact so that the median can land on it."""
+    pull, squared = pulls(metric, point, items, weights)
+    lengths = squared.sqrt()
+    counted = lengths.masked_fill(weights.values == 0, torch.inf)
+    order = torch.arange(lengths.shape[-1], device=lengths.device).expand_as(lengths)
+    tied = order.masked_fill(counted > weights.spread(weights.total(counted, "amin"), -1), lengths.shape[-1])
+    first = weights.total(tied, "amin")
+    nearest = pull.take_along_dim(first[..., None, None], -3)
+    margin = weights.spread(_COINCIDENT * unit * torch.ones_like(first), -1)
+    same = squared_norm(pull - weights.spread(nearest)).sqrt() <= margin
+
+    closeness = (1 / lengths).masked_fill(same | (weights.values == 0), 0)
+    stiffness = weights.total(weights.values * closeness)
+    force = weights.sum(pull, closeness) - stiffness[..., None, None] * nearest
+    strength = squared_norm(force).sqrt()
+    excess = strength - weights.total(weights.values * same)
+    pinned = excess <= 0
+    step = nearest + force * (excess / (strength * stiffness)).masked_fill(pinned, 0)[..., None, None]
+    # The margin is what rounding leaves of a step among items that all but coincide.
+    residual = (squared_norm(step).sqrt() - _COINCIDENT * 1e-3 * unit).clamp_min(0) * stiffness.where(~pinned, 1 / unit)
+    loss = weights.total(weights.values * lengths)
+    return _State(point, step, loss, residual, same & weights.spread(pinned, -1))
+
+
+def _direction(step: Tensor, history: list[tuple[Tensor, Tensor, Tensor]], scale: Tensor) -> Tensor:
+    """The two-loop recursion. An entry whose reciprocal curvature is zero has no effect."""
+    amounts = []
+    for moved, change, reciprocal in reversed(history):
+        amounts.append(reciprocal * dot(moved, step))
+        step = step.addcmul(amounts[-1], change, value=-1)
+    step = step * scale
+    for (moved, change, reciprocal), amount in zip(history, reversed(amounts), strict=True):
+        step = step.addcmul(amount - reciprocal * dot(change, step), moved)
+    return step
+
+
+def solve(
+    metric: Metric, items: Tensor, weights: Weights, robust: bool, tol: float, max_iter: int
+) -> tuple[Tensor, Tensor]:
+    """Return the means or medians of points ``(..., N, n, n)``, and the items on which a median sits."""
+    unit = metric.unit(items, weights)
+    evaluate = _median_state if robust else _mean_state
+    state = evaluate(metric, metric.start(items, weights), items, weights, unit)
+    history: list[tuple[Tensor, Tensor, Tensor]] = []
+    scale = reach = torch.ones_like(state.loss)[..., None, None]
+    best, idle = state.residual, 0
+    for _ in range(max_iter - 1):
+        active = state.residual > tol
+        if not active.any() or idle > _PATIENCE:
+            break
+        move = _direction(state.step, history, scale) * reach
+        if robust:  # a step onto an item is exact as it is
+            move = state.step.where(weights.total(state.pinned.double())[..., None, None] > 0, move)
+        trial = evaluate(metric, metric.move(state.point, move * active[..., None, None]), items, weights, unit)
+        # Near the end the loss changes by less than its rounding, and the residual decides.
+        level = (trial.loss <= state.loss * (1 + 1e-6) + 1e-12 * unit) & (trial.residual < 2 * state.residual)
+        better = active & ((trial.loss < state.loss) | level) & trial.residual.isfinite()
+        taken = better[..., None, None]
+
+        change = (state.step - trial.step).where(taken, 0)
+        curvature = dot(move, change)
+        usable = curvature > 0
+        history = [*history[1 - _HISTORY :], (move, change, (1 / curvature).where(usable, 0))]
+        scale = (curvature / dot(change, change)).where(usable, scale)
+        reach = (4 * reach).clamp_max(1).where(taken, reach / 4)
+        if robust:  # the loss has corners, so after a miss only the plain step is sure to descend
+            history = [(moved, change, reciprocal * taken) for moved, change, reciprocal in history]
+            scale, reach = scale.where(taken, 1), reach.where(taken, (2 * reach).clamp_max(1))
+        progress = (trial.residual < best) | (trial.loss < state.loss * (1 - 1e-9))
+        idle = 0 if (better & progress).any() else idle + 1
+        state = _State(
+            trial.point.where(taken, state.point),
+            trial.step.where(taken, state.step),
+            trial.loss.where(better, state.loss),
+            trial.residual.where(better, state.residual),
+            trial.pinned.where(weights.spread(better, -1), state.pinned),
+        )
+        best = best.minimum(state.residual)
+    if (state.residual > tol).any():
+        raise ConvergenceError(
+            f"the {metric.name} {'median' if robust else 'mean'} did not converge: its residual is "
+            f"{state.residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, or add a ridge"
+        )
+    # The step in hand is free, and NaN where the input was invalid and unchecked.
+    return metric.move(state.point, state.step * (1 if robust else scale)), state.pinned

@@ -1,0 +1,142 @@
+"""Derivatives of any order, in both modes, of a function of a symmetric matrix.
+
+``<g, D^k f(x)[h1, ..., hk]>`` is symmetric in ``g`` and all the ``h``. So every derivative of a derivative
+is again one of these, and the eigendecomposition itself, which has none at ties, is never differentiated.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from spdtorch.linalg.batching import broadcast_matrices, map_batch
+from spdtorch.linalg.dispatch import spectral
+from spdtorch.linalg.products import congruence
+from spdtorch.linalg.scalars import divided_differences, higher_derivative
+from spdtorch.linalg.tracing import operator, tracked
+
+Bounds = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Call:
+    """Which function to apply, and how."""
+
+    name: str
+    method: str = "auto"
+    check: bool = False
+    bounds: Bounds | None = None
+
+
+@operator("(Tensor h, Tensor w, Tensor v, Tensor? p, str name) -> Tensor", lambda h, w, v, *_: v.new_empty(v.shape))
+def _derivative(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None, name: str) -> Tensor:
+    """The Daleckii-Krein formula, for directions ``(..., k, n, n)`` and eigenvectors in the rows of ``v``."""
+
+    def apply(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
+        directions = [congruence(v, direction + direction.mT).mul_(0.5) for direction in h.unbind(1)]
+        if len(directions) == 1:
+            return [congruence(v.mT, directions[0].mul_(divided_differences(name, w, p)))]
+        return [congruence(v.mT, higher_derivative(name, w, p, directions))]
+
+    return map_batch(apply, w.shape[:-1], h, w, v, *([] if p is None else [p]))[0].contiguous()
+
+
+class Add(Function):
+    """A sum for use inside ``jvp``, where an outer forward mode does not see plain operations."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(a: Tensor, b: Tensor) -> Tensor:
+        return a + b
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor]:
+        return grads[0], grads[0]
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return Add.apply(*tangents)
+
+
+class _Derivative(Function):
+    """``D^k f(x)[directions]``, from the eigenvalues ``w`` and eigenvectors ``v`` of ``x``."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: Call, p: Tensor | None, w: Tensor, v: Tensor, x: Tensor, *directions: Tensor) -> Tensor:
+        h = torch.stack(directions, -3) if len(directions) > 1 else directions[0].unsqueeze(-3)
+        return _derivative(h, w, v, p, call.name)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.call = inputs[0]
+        ctx.save_for_backward(*inputs[1:])
+        ctx.save_for_forward(*inputs[1:])
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def _term(ctx: Any, slot: int, new: Tensor) -> Tensor:
+        """Differentiate by ``x`` (slot 0), which adds a direction, or by a direction, which replaces it."""
+        p, w, v, x, *directions = ctx.saved_tensors
+        kept = [direction for i, direction in enumerate(directions, 1) if i != slot]
+        return _Derivative.apply(ctx.call, p, w, v, x, *kept, new)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        (grad,) = grads
+        slots = enumerate(ctx.needs_input_grad[4:])
+        terms = (_Derivative._term(ctx, i, grad) if needed and grad is not None else None for i, needed in slots)
+        return None, None, None, None, *terms
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
+        return reduce(Add.apply, [_Derivative._term(ctx, i, t) for i, t in enumerate(tangents[4:]) if t is not None])
+
+
+class _Value(Function):
+    """``f(x)``, with the eigenvalues and eigenvectors that its derivatives reuse."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, True)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.call, p, _, x = inputs
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.save_for_backward(p, *output[1:], x)
+        ctx.save_for_forward(p, *output[1:], x)
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, None, None if grads[0] is None else _Derivative._term(ctx, 0, grads[0])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> tuple[Tensor | None, ...]:
+        return _Derivative._term(ctx, 0, tangents[3]), None, None
+
+
+def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None) -> Tensor:
+    """Return ``f(x)``. The exponents ``p`` ``(...)`` and a ``factor`` with ``factor @ factor.mT = x`` are constants."""
+    if tracked(x):
+        return _Value.apply(call, p, factor, x)[0]
+    return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, False)[0]
+
+
+def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None = None) -> Tensor:
+    """Return ``Df(x)[direction]``, broadcasting the two."""
+    _, w, v = spectral(x.detach(), None, factor, call.name, call.method, call.check, None, True)
+    w, v, x, direction = broadcast_matrices(w.unsqueeze(-2), v, x, direction)
+    return _Derivative.apply(call, None, w.squeeze(-2), v, x, direction)

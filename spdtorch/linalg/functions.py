@@ -1,0 +1,129 @@
+"""Logarithm, exponential and powers of symmetric matrices."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from spdtorch.linalg.autograd import Bounds, Call, apply
+from spdtorch.linalg.products import gram, matmul
+from spdtorch.linalg.tracing import public, tracked
+from spdtorch.linalg.validation import as_matrices
+from spdtorch.runtime.errors import OptionError
+
+METHODS = ("auto", "eigh", "matmul")
+
+
+def _call(name: str, method: str, check: bool, bounds: Bounds | None) -> Call:
+    if method not in METHODS:
+        raise OptionError(f"unknown method {method!r}: use one of {', '.join(METHODS)}")
+    if bounds is not None:
+        floor = -math.inf if name == "exp" else 0
+        if len(bounds) != 2 or not floor < bounds[0] <= bounds[1] < math.inf:
+            raise OptionError(f"bounds must be finite (low, high) with {floor} < low <= high, not {bounds}")
+        bounds = float(bounds[0]), float(bounds[1])
+    return Call(name, method, check, bounds)
+
+
+@public
+def logm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
+    """Return the matrix logarithm ``V diag(log w) V^T`` of ``x = V diag(w) V^T``.
+
+    Args:
+        x: SPD matrices ``(..., n, n)``, float32 or float64. The result has their shape, dtype and
+            device, and is exactly symmetric.
+        method: ``"auto"`` takes the fastest algorithm, ``"eigh"`` torch's eigensolver, and
+            ``"matmul"`` matrix products alone.
+        check: Raise `MatrixError` for a matrix that is not finite, symmetric and positive definite.
+            This synchronises a GPU. Without it such a matrix gives NaN or a meaningless result.
+        bounds: ``(low, high)`` around all eigenvalues. They set the steps of the product algorithm,
+            which with ``check=False`` then never synchronises. The other algorithms need none.
+
+    Derivatives of any order, in either mode, are finite and accurate at repeated eigenvalues.
+    The gradient is symmetric.
+
+    >>> logm(torch.tensor([[2.0, 1.0], [1.0, 2.0]]))
+    tensor([[0.5493, 0.5493],
+            [0.5493, 0.5493]])
+    """
+    return apply(_call("log", method, check, bounds), *as_matrices(x))
+
+
+@public
+def expm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
+    """Return the matrix exponential ``V diag(exp w) V^T`` of symmetric matrices ``(..., n, n)``.
+
+    ``x`` may be indefinite. Arguments and derivatives are as for `logm`; ``check`` also refuses a result
+    that overflows. For matrices that are not symmetric use ``torch.matrix_exp``.
+
+    >>> expm(torch.tensor([[0.0, 1.0], [1.0, 0.0]]))
+    tensor([[1.5431, 1.1752],
+            [1.1752, 1.5431]])
+    """
+    return apply(_call("exp", method, check, bounds), *as_matrices(x))
+
+
+@public
+def sqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
+    """Return the SPD square root ``V diag(sqrt w) V^T`` of SPD matrices ``(..., n, n)``.
+
+    Arguments and derivatives are as for `logm`.
+
+    >>> sqrtm(torch.tensor([[5.0, 4.0], [4.0, 5.0]]))
+    tensor([[2.0000, 1.0000],
+            [1.0000, 2.0000]])
+    """
+    return apply(_call("sqrt", method, check, bounds), *as_matrices(x))
+
+
+@public
+def invsqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
+    """Return the inverse square root ``V diag(1 / sqrt w) V^T`` of SPD matrices ``(..., n, n)``.
+
+    Arguments and derivatives are as for `logm`.
+
+    >>> invsqrtm(torch.tensor([[5.0, 4.0], [4.0, 5.0]]))
+    tensor([[ 0.6667, -0.3333],
+            [-0.3333,  0.6667]])
+    """
+    return apply(_call("invsqrt", method, check, bounds), *as_matrices(x))
+
+
+@public
+def powm(
+    x: Tensor, p: float | Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None
+) -> Tensor:
+    """Return the power ``V diag(w ** p) V^T`` of SPD matrices ``(..., n, n)``.
+
+    ``p`` is a number, or a tensor that broadcasts against the batch ``(...)`` and gets a gradient.
+    Other arguments and derivatives are as for `logm`.
+
+    >>> powm(torch.tensor([[2.0, 1.0], [1.0, 2.0]]), -1)
+    tensor([[ 0.6667, -0.3333],
+            [-0.3333,  0.6667]])
+    """
+    return power(_call("power", method, check, bounds), as_matrices(x)[0], p)
+
+
+def per_matrix(value: float | Tensor, like: Tensor) -> Tensor:
+    """Return a number, or a tensor over the batch, in a shape that scales matrices."""
+    number = value.to(like) if isinstance(value, Tensor) else like.new_full((), value)
+    return number[..., None, None]
+
+
+def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None) -> Tensor:
+    """`powm` on accepted arguments."""
+    exponent = per_matrix(p, x)
+    x, spread = torch.broadcast_tensors(x, exponent)
+    factor = None if factor is None else factor.expand_as(x)
+    result = apply(call, x, spread.detach()[..., 0, 0], factor)
+    if not isinstance(p, Tensor) or not tracked(p):
+        return result
+    # x**(p + d) = x**p exp(d log x). At d = 0 the second factor is I, and carries every derivative by p.
+    shift = (exponent - exponent.detach()) * apply(Call("log", call.method), x, factor=factor)
+    return matmul(result, apply(Call("exp"), shift), symmetric=True)
+
+
+def of_gram(name: str, factor: Tensor) -> Tensor:
+    """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose."""
+    return apply(Call(name), gram(factor), factor=factor.detach())

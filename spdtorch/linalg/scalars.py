@@ -1,0 +1,85 @@
+"""The scalar functions, and derivatives of the matrix functions in the eigenbasis.
+
+Every formula is free of cancellation and of thresholds, so ties need no special case.
+"""
+
+import torch
+from torch import Tensor
+
+from spdtorch.linalg.products import matmul
+
+FIXED_POWERS = {"sqrt": 0.5, "invsqrt": -0.5}
+_SQUARINGS = 36  # the Taylor start is then off by (2**-36 * spread)**2, below eps for any finite spectrum
+
+# A jet holds one matrix for each non-empty subset of the directions, keyed by bit mask: the mixed
+# derivative in those directions, at a diagonal matrix.
+Jet = dict[int, Tensor]
+
+
+def evaluate(name: str, w: Tensor, p: Tensor | None) -> Tensor:
+    """Apply log, exp, sqrt, invsqrt or the power ``p`` ``(...)`` to eigenvalues ``(..., n)``."""
+    if p is not None:
+        return w.pow(p[..., None])
+    return w.rsqrt() if name == "invsqrt" else getattr(w, name)()
+
+
+def _ratio(numerator: Tensor, x: Tensor) -> Tensor:
+    """Return ``numerator / x`` for a quotient that tends to 1 as x tends to 0."""
+    return numerator.div_(x).masked_fill_(x == 0, 1)
+
+
+def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
+    """Return ``(f(wi) - f(wj)) / (wi - wj)``, and ``f'(wi)`` at ties: ``(..., n) -> (..., n, n)``."""
+    a, b = w[..., :, None], w[..., None, :]
+    if name in FIXED_POWERS:
+        a, b = a.sqrt(), b.sqrt()
+        return (a + b).reciprocal_() if name == "sqrt" else (a + b).mul_(a * b).reciprocal_().neg_()
+    if name == "exp":
+        gap = (a - b).abs_().neg_()
+        return _ratio(gap.expm1(), gap).mul_(torch.maximum(a.exp(), b.exp()))
+    low = torch.minimum(a, b)
+    gap = (a - b).abs_().div_(low)
+    if p is None:
+        return _ratio(gap.log1p(), gap).div_(low)
+    p, log_gap = p[..., None, None], gap.log1p()
+    drop = -p.abs() * log_gap
+    return p * _ratio(drop.expm1(), drop) * torch.maximum(a.pow(p), b.pow(p)) * _ratio(log_gap, gap) / low
+
+
+def _cross(jet: Jet, subset: int) -> Tensor | float:
+    """The terms of the jet's square that pair two non-empty parts of ``subset``."""
+    parts = [part for part in jet if part & subset == part and subset ^ part in jet and part < subset ^ part]
+    terms = [matmul(jet[part], jet[subset ^ part]) for part in parts]
+    return sum((term + term.mT for term in terms), 0.0)
+
+
+def _exp_jet(w: Tensor, jet: Jet, full: int) -> Jet:
+    """Push a jet at ``diag(w)`` through exp by scaling and squaring, in which no terms cancel."""
+    step = 2.0**-_SQUARINGS
+    subsets = [subset for subset in range(1, full + 1) if subset & full == subset]
+    slope = step + step**2 / 2 * (w[..., :, None] + w[..., None, :])
+    state = {s: slope * jet.get(s, 0.0) + step**2 / 2 * _cross(jet, s) for s in subsets}
+    for level in range(_SQUARINGS):
+        diagonal = (w * (step * 2**level)).exp()
+        sides = diagonal[..., :, None] + diagonal[..., None, :]
+        state = {s: sides * state[s] + _cross(state, s) for s in subsets}
+    return state
+
+
+def higher_derivative(name: str, w: Tensor, p: Tensor | None, directions: list[Tensor]) -> Tensor:
+    """Return the mixed derivative at ``diag(w)`` in two or more symmetric directions."""
+    dtype, w = w.dtype, w.double()
+    jet = {1 << i: direction.double() for i, direction in enumerate(directions)}
+    full = 2 ** len(directions) - 1
+    if name == "exp":
+        return _exp_jet(w, jet, full)[full].to(dtype)
+    # exp(log x) = x gives log's jet order by order, and a power is exp(p log x).
+    slopes, logs = divided_differences("log", w, None), w.log()
+    log_jet: Jet = {}
+    for subset in range(1, full + 1):
+        log_jet[subset] = slopes * (jet[subset] if subset in jet else -_exp_jet(logs, log_jet, subset)[subset])
+    if name == "log":
+        return log_jet[full].to(dtype)
+    power = w.new_full((), FIXED_POWERS[name]) if p is None else p
+    scaled = {subset: power[..., None, None] * term for subset, term in log_jet.items()}
+    return _exp_jet(power[..., None] * logs, scaled, full)[full].to(dtype)

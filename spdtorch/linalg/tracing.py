@@ -1,0 +1,84 @@
+"""What lets eager code (threads, Numba, errors that read values) live under autograd, vmap and compile."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_library = torch.library.Library("spdtorch", "DEF")
+PUBLIC: dict[str, Callable[..., Any]] = {}
+
+
+def opaque(*tensors: Tensor) -> bool:
+    """Whether the values are out of reach: under vmap or another transform, while compiling, on meta."""
+    if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
+        return True
+    legacy_vmap = torch._C._functorch.is_legacy_batchedtensor
+    return any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta or legacy_vmap(x) for x in tensors)
+
+
+def tracked(*tensors: Tensor) -> bool:
+    """Whether anything may differentiate or transform a result of these tensors."""
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        return True
+    # requires_grad is False in forward mode.
+    return forward_ad._current_level >= 0 or opaque(*tensors)
+
+
+def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
+    """Register a function as a torch operator, so that it always sees plain tensors.
+
+    Its tensors share their leading batch dimensions, and its results are fresh and contiguous.
+    ``shapes`` takes the same arguments and returns empty results. An operator has no derivative:
+    call it on detached tensors or inside an ``autograd.Function``.
+    """
+
+    def register(function: F) -> F:
+        name = function.__name__
+        _library.define(name + schema)
+        _library.impl(name, function, "CompositeExplicitAutograd")
+        _library.impl(name, shapes, "Meta")
+        _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        op = getattr(torch.ops.spdtorch, name).default
+
+        def batched(info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Any, Any]:
+            def lead(arg: Any, dim: Any) -> Any:
+                if not isinstance(arg, Tensor):
+                    return arg
+                return arg.expand(info.batch_size, *arg.shape) if dim is None else arg.movedim(dim, 0)
+
+            result = op(*map(lead, args, dims))
+            return result, 0 if isinstance(result, Tensor) else (0,) * len(result)
+
+        torch.library.register_vmap(op, batched, lib=_library)
+
+        @wraps(function)
+        def call(*args: Any) -> Any:
+            return (op if opaque(*(arg for arg in args if isinstance(arg, Tensor))) else function)(*args)
+
+        return cast(F, call)
+
+    return register
+
+
+def public(function: F) -> F:
+    """Make an entry point one node for ``torch.compile``, which cannot trace a custom ``jvp``."""
+    name = f"{function.__module__}.{function.__name__}"
+    PUBLIC[name] = function
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            from spdtorch.linalg.compiling import call_in_graph  # registering takes over a second
+
+            return call_in_graph(name, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    # Dynamo counts recompilations by code object, so each entry point gets its own.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return cast(F, call)

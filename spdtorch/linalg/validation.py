@@ -1,0 +1,119 @@
+"""What counts as a valid matrix, and the errors for those that do not."""
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import torch
+from torch import Tensor
+
+from spdtorch.linalg.batching import map_batch
+from spdtorch.linalg.products import symmetrise
+from spdtorch.linalg.tracing import opaque, operator
+from spdtorch.runtime.errors import MatrixError, OptionError
+
+EPS = {torch.float32: 2.0**-23, torch.float64: 2.0**-52}
+SKEW = {dtype: math.sqrt(eps) for dtype, eps in EPS.items()}  # allowed |x - x.mT|, over the largest entry
+
+
+def as_floats(x: Tensor) -> Tensor:
+    """Accept a float32 or float64 tensor, or one that autocast has narrowed."""
+    if not isinstance(x, Tensor):
+        raise OptionError(f"expected a tensor, not {type(x).__name__}: convert it with torch.as_tensor")
+    if x.dtype in EPS:
+        return x
+    if x.is_floating_point() and torch._C._is_any_autocast_enabled():
+        return x.float()
+    raise OptionError(f"expected float32 or float64, not {x.dtype}: convert it with .float() or .double()")
+
+
+def as_matrices(*tensors: Tensor) -> list[Tensor]:
+    """Accept square matrices of one size whose batches broadcast, and give them one dtype."""
+    matrices = [as_floats(x) for x in tensors]
+    first = matrices[0].shape
+    for x in matrices:
+        if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] == 0:
+            raise OptionError(f"expected square matrices of shape (..., n, n), not {tuple(x.shape)}")
+    if len(matrices) == 1:
+        return matrices
+    for x in matrices[1:]:
+        sizes = zip(first[::-1], x.shape[::-1], strict=False)
+        if x.shape[-1] != first[-1] or any(a != b and 1 not in (a, b) for a, b in sizes):
+            raise OptionError(f"matrices of shapes {tuple(first)} and {tuple(x.shape)} do not broadcast")
+    return matrices if len({x.dtype for x in matrices}) == 1 else [x.double() for x in matrices]
+
+
+def well_formed(x: Tensor) -> Tensor:
+    """Return which matrices are finite and symmetric."""
+    skew = (x - x.mT).amax((-2, -1))
+    return skew.sub_(x.abs().amax((-2, -1)), alpha=SKEW[x.dtype]) <= 0  # NaN for any NaN or infinity
+
+
+def refuse(position: int, batch: Sequence[int], problem: str) -> NoReturn:
+    """Raise for the matrix at a flat ``position`` of a batch."""
+    index = tuple(position // math.prod(batch[axis + 1 :]) % size for axis, size in enumerate(batch))
+    name = f"matrix {index[0] if len(index) == 1 else index}" if index else "the matrix"
+    raise MatrixError(f"{name} {problem}", index)
+
+
+def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) -> Tensor:
+    """Raise for the first of ``x``, found at ``positions``, that is invalid; else return log-determinants.
+
+    Quick tests send only their doubtful matrices here. Definiteness is judged in float64 at unit
+    diagonal, where rounding of the entries moves an eigenvalue by about eps whatever the units.
+    """
+    formed = well_formed(x)
+    if not formed.all():
+        first = int((~formed).nonzero()[0])
+        bad, position = x[first], int(positions[first])
+        if not bad.isfinite().all():
+            refuse(position, batch, "is not finite: remove or fill the NaN or infinite values it came from")
+        skew = f"{(bad - bad.mT).max() / bad.abs().max():.1e} of its largest entry"
+        limit = f"the limit is {SKEW[x.dtype]:.1e}"
+        refuse(position, batch, f"is not symmetric: off by {skew}, and {limit}. Pass (x + x.mT) / 2")
+    if not positive:
+        return x.new_zeros(len(x))
+    precise = symmetrise(x.double())
+    diagonal = precise.diagonal(0, -2, -1)
+    scale = diagonal.rsqrt()
+    unit = (precise * scale[:, None] * scale[..., None]).nan_to_num_(0, 0, 0).clamp_(-2, 2)
+    (values,) = map_batch(lambda part: [torch.linalg.eigvalsh(part)], [len(x)], unit)
+    singular = values[:, 0] <= 2 * (EPS[x.dtype] + EPS[torch.float64] * values[:, -1])
+    if singular.any():
+        first = int(singular.nonzero()[0])
+        low, high = torch.linalg.eigvalsh(precise[first]).aminmax()
+        refuse(
+            int(positions[first]),
+            batch,
+            f"is not positive definite in {x.dtype}: its smallest eigenvalue is {low:.3g} and its largest "
+            f"{high:.3g}. Add a ridge (x + c * I), or for a covariance use more frames or shrinkage",
+        )
+    return (values.log() + diagonal.log()).sum(-1)
+
+
+@operator("(Tensor x, Tensor? factor) -> Tensor", lambda x, factor: x.new_empty(x.shape[:-2]))
+def _validate(x: Tensor, factor: Tensor | None) -> Tensor:
+    batch = x.shape[:-2]
+    (sound,) = map_batch(lambda part: [well_formed(part)], batch, x)
+    if factor is not None:
+        pivots = factor.diagonal(0, -2, -1).square()
+        sound &= (pivots > SKEW[x.dtype] * x.diagonal(0, -2, -1)).all(-1)
+    if not sound.all():
+        examine(x[~sound].view(-1, *x.shape[-2:]), (~sound).flatten().nonzero(), batch, factor is not None)
+    return x.new_zeros(batch)
+
+
+def validated(result: Tensor, x: Tensor, factor: Tensor | None = None) -> Tensor:
+    """Return ``result`` if ``x`` is finite, symmetric and, given its Cholesky ``factor``, positive definite."""
+    zero = _validate(x.detach(), None if factor is None else factor.detach())
+    # A compiler drops a check whose result is unused.
+    return result + zero[..., None, None] if opaque(x) else result
+
+
+@operator("(Tensor ok, str message) -> Tensor", lambda ok, message: ok.new_empty(ok.shape))
+def require(ok: Tensor, message: str) -> Tensor:
+    """Raise unless all of ``ok`` holds. Multiply by the result, all ones, to keep the check in a graph."""
+    if not ok.all():
+        index = (~ok).nonzero()[0].tolist()
+        raise OptionError(message + (f" (at index {', '.join(map(str, index))})" if index else ""))
+    return ok.new_ones(ok.shape)
