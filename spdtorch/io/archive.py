@@ -1,0 +1,125 @@
+"""Reading ``.npy`` and ``.npz`` content safely: headers are checked first, and nothing is unpickled."""
+
+import math
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from spdtorch.io.recording import Recording, mark_gaps, stated_rate
+from spdtorch.runtime.errors import DataError
+
+_MAX_DESCRIPTION_BYTES = 2**28
+_ROOT = re.compile(r"(.*[: ])?(hips?|pelvis|root|spine_?base|hip_?center|mid_?hip)", re.IGNORECASE)
+
+
+@contextmanager
+def damage_refused() -> Iterator[None]:
+    """Turn the many ways in which zipfile and NumPy fail on a damaged file into a ``DataError``."""
+    try:
+        yield
+    except DataError:
+        raise
+    except (
+        zipfile.BadZipFile, zlib.error, tokenize.TokenError, ValueError, EOFError, RuntimeError, SyntaxError,
+        TypeError,
+    ) as error:  # fmt: skip
+        raise DataError(f"it is damaged or cut short ({str(error)[:80]}): copy or save it again") from None
+
+
+@dataclass(frozen=True)
+class ArrayHeader:
+    """What an ``.npy`` header claims."""
+
+    shape: tuple[int, ...]
+    by_columns: bool
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def frames_and_markers(self) -> tuple[int, int]:
+        """Return the size of an array of positions, after checking that it is one."""
+        if len(self.shape) != 3 or self.shape[2] != 3 or self.dtype.kind not in "fiu":
+            raise DataError(
+                f"its positions are {self.dtype} of shape {self.shape}: save numbers as (frames, markers, 3)"
+            )
+        return self.shape[0], self.shape[1]
+
+    def read(self, file: IO[bytes]) -> np.ndarray:
+        """Read the array that follows the header."""
+        values = np.frombuffer(file.read(self.nbytes), self.dtype)
+        return values.reshape(self.shape, order="F" if self.by_columns else "C")
+
+
+def array_header(file: IO[bytes], size: int, name: str) -> ArrayHeader:
+    """Read the header of an ``.npy`` stream of ``size`` bytes, and check that so much data follows."""
+    version = np.lib.format.read_magic(file)
+    parse = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    header = ArrayHeader(*parse(file))
+    if header.dtype.hasobject:
+        raise DataError(f"{name} holds pickled objects, which are never loaded: save numbers or astype(str)")
+    if min(header.shape, default=0) < 0 or not header.dtype.itemsize or header.nbytes != size - file.tell():
+        raise DataError(f"{name} claims shape {header.shape}, so it is damaged or cut short: save it again")
+    return header
+
+
+class Archive(zipfile.ZipFile):
+    """An ``.npz`` file of motion."""
+
+    def __contains__(self, name: str) -> bool:
+        return f"{name}.npy" in self.namelist()
+
+    @contextmanager
+    def array(self, name: str) -> Iterator[tuple[IO[bytes], ArrayHeader]]:
+        """Open an array, at its first value."""
+        if name not in self:
+            found = ", ".join(member.removesuffix(".npy") for member in self.namelist()[:12])
+            raise DataError(f"it has no array named {name}, only: {found}; save that too")
+        with self.open(f"{name}.npy") as file:
+            yield file, array_header(file, self.getinfo(f"{name}.npy").file_size, name)
+
+    def values(self, name: str, kinds: str, count: int | None = None) -> np.ndarray:
+        """Return a small array, flat. With ``count``, it must hold that many values, or one for all."""
+        with self.array(name) as (file, header):
+            if header.nbytes > _MAX_DESCRIPTION_BYTES or header.dtype.kind not in kinds:
+                raise DataError(f"{name} cannot be {header.dtype} of shape {header.shape}: save it again")
+            values = header.read(file).ravel()
+        if count is not None and len(values) not in (1, count):
+            raise DataError(f"{name} has {len(values)} values, not {count}: save it again")
+        return values if count is None else np.broadcast_to(values, count)
+
+    def texts(self, name: str, count: int | None = None) -> list[str]:
+        """Return an array of text or whole numbers as text."""
+        values = self.values(name, "USiu", count).tolist()
+        return [(v.decode(errors="replace") if isinstance(v, bytes) else str(v)).strip() for v in values]
+
+    def markers(self) -> tuple[str, ...]:
+        return tuple(self.texts("markers"))
+
+    def rates(self, count: int) -> list[float]:
+        return [stated_rate(float(rate)) for rate in self.values("rate", "fiu", count)]
+
+    def units(self) -> str | None:
+        return self.texts("units", 1)[0] if "units" in self else None
+
+
+def to_recording(
+    positions: np.ndarray, markers: tuple[str, ...], rate: float, units: str | None, zeros: bool = True
+) -> Recording:
+    """Return stored positions as a recording of its own. With ``zeros``, (0, 0, 0) is a gap."""
+    with np.errstate(all="ignore"):
+        floats = positions.astype(np.float32 if positions.dtype == np.float32 else np.float64, order="C")
+    recording = Recording(floats, markers, rate, units)
+    if not floats.all() or not np.isfinite(floats).all():
+        # Arrays are often centred on the root, which then really is at the origin, unless all markers are.
+        roots = np.array([bool(_ROOT.fullmatch(name)) for name in markers], bool)
+        mark_gaps(floats, zeros & ~(roots & floats.any(axis=(1, 2))[:, None]))
+    return recording

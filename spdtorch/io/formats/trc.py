@@ -1,0 +1,42 @@
+"""Track Row Column files, from Motion Analysis, OpenSim and others."""
+
+from pathlib import Path
+
+from spdtorch.io import text
+from spdtorch.io.recording import Recording, check_length, check_size
+from spdtorch.runtime.errors import DataError
+
+NAME = "TRC"
+EXTENSIONS = (".trc",)
+
+
+def recognises(head: bytes) -> bool:
+    return b"datarate" in head.lower()
+
+
+def read(path: Path) -> Recording:
+    lines = text.read_lines(path)
+    first = next(
+        (i for i, line in enumerate(lines) if line.lower().lstrip(' "').startswith("datarate")), None
+    )
+    rows = [i for i in range(first or 0, len(lines)) if not text.is_blank(lines[i])][:4]
+    if first is None or len(rows) < 4 or "frame" not in lines[rows[2]][:12].lower():
+        raise DataError("its header lacks the DataRate, Frame# or X, Y, Z line: copy or export it again")
+    separator = text.separator_of(lines[rows[2]])
+    keys, values = (
+        " ".join(text.cells(line, text.separator_of(lines[first]))).split()
+        for line in (lines[first].lower(), lines[rows[1]])
+    )
+    header = dict(zip(keys, values, strict=False))
+    rate = text.number(header.get("datarate", ""), "DataRate")
+    promised = text.number(header.get("numframes", ""), "NumFrames")
+    names = text.cells(lines[rows[2]], separator)
+    # NumMarkers is often wrong, so the names decide; columns past the last name are unlabelled points.
+    columns = text.marker_columns(names, 2)
+    check_size(int(promised), len(columns))
+    start = rows[3] + ("x" in lines[rows[3]].lower())
+    table = text.numbers(lines, start, columns[-1] + 3 if columns else 2, separator)
+    check_length(promised, len(table))
+    positions, rate = text.on_clock(text.positions_of(table, columns), rate, table[:, 0], table[:, 1])
+    units = header.get("units", "")
+    return Recording(positions, tuple(names[c] for c in columns), rate, units if units.isalpha() else None)

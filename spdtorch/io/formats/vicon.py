@@ -1,0 +1,56 @@
+"""Vicon's CSV export: the Trajectories block of Nexus, or of the older Workstation layout."""
+
+import re
+from pathlib import Path
+
+from spdtorch.io import text
+from spdtorch.io.points import physical
+from spdtorch.io.recording import Recording
+from spdtorch.runtime.errors import DataError
+
+NAME = "a Vicon export"
+EXTENSIONS = (".csv", ".tsv", ".txt")
+
+_BLOCK = re.compile(
+    r"""[\ufeff "]*(trajectories|model\ outputs|devices|events|joints|segments|analog|force\ plates)
+        [\s",;]*""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def recognises(head: bytes) -> bool:
+    return any(map(_BLOCK.fullmatch, head.decode(errors="replace").splitlines()))
+
+
+def read(path: Path) -> Recording:
+    lines = text.read_lines(path)
+    blocks = {i: match[1].title() for i, line in enumerate(lines) if (match := _BLOCK.fullmatch(line))}
+    starts = [i for i, name in blocks.items() if name == "Trajectories"]
+    if len(starts) != 1:
+        found = ", ".join(list(blocks.values())[:8])
+        raise DataError(f"it is a Vicon export of {found}: export it with one Trajectories block")
+    # The next block, known or not, has a title, where a row of this one has a frame number.
+    rows = [i for i in range(starts[0] + 1, len(lines)) if not text.is_blank(lines[i])]
+    if len(rows) < 4:
+        raise DataError("its Trajectories block is cut short: copy or export it again")
+    titles = (i for i in rows[4:] if i in blocks or (text.is_blank(lines[i - 1]) and lines[i][0].isalpha()))
+    stop = next(titles, len(lines))
+    separator = text.separator_of(lines[rows[2]])
+    rate, names, axes, units = (text.cells(lines[i], separator) for i in rows[:4])
+    axes = [axis.upper() for axis in axes]
+    if "X" not in axes:
+        raise DataError(f"line {rows[2] + 1} does not name X, Y and Z columns: export it again")
+    # Velocities and accelerations, when exported, have X' and X'' under the same name.
+    named = [c for c in range(axes.index("X"), len(names)) if names[c] and axes[c : c + 3] == ["X", "Y", "Z"]]
+    columns = [named[i] for i in physical([names[c] for c in named])]
+    has_units = not units[0]
+    stated = {unit for c in columns for unit in units[c : c + 3] if unit and has_units}
+    if len(stated) > 1:
+        raise DataError(
+            f"its markers are in several units ({', '.join(sorted(stated)[:5])}): export it again"
+        )
+    table = text.numbers(lines[:stop], rows[3] + has_units, max(columns, default=0) + 3, separator)
+    positions, hertz = text.on_clock(
+        text.positions_of(table, columns), text.number(rate[0], "the frame rate"), table[:, 0]
+    )
+    return Recording(positions, tuple(names[c] for c in columns), hertz, min(stated, default=None))

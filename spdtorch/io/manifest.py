@@ -1,0 +1,117 @@
+"""Manifests: tables that list each clip's file, subject and label."""
+
+import math
+import os
+from collections import defaultdict
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+from spdtorch.io.dataset import Clip, Dataset
+from spdtorch.io.names import folded, one_spelling
+from spdtorch.io.reading import extensions
+from spdtorch.io.tables import read_table
+from spdtorch.runtime.errors import DataError
+
+
+def read_manifest(path: Path, labelled: bool) -> Dataset:
+    """Return the clips of a manifest, or raise an error that lists every faulty row."""
+    required = ("file", "subject", "label") if labelled else ("file",)
+    optional = [name for name in ("subject", "label", "start", "end", "synthetic") if name not in required]
+    rows = read_table(path, required, optional)
+    if not rows:
+        raise DataError(f"{path}: it lists no clips; add a row for each, under the header")
+    subjects, labels = (one_spelling([row[name] for _, row in rows]) for name in ("subject", "label"))
+    finder = _Finder(path.absolute().parent)
+    clips, faults = {}, []
+    for (number, row), subject, label in zip(rows, subjects, labels, strict=True):
+        try:
+            if empty := [name for name in required if not row[name]]:
+                raise DataError(f"has no {' or '.join(empty)}: fill it in, or delete the row")
+            if any("\n" in row[name] for name in ("file", "subject", "label")):
+                raise DataError("has a line break inside a cell: look for a quote that is not closed")
+            start, end = _seconds(row, "start"), _seconds(row, "end")
+            if end is not None and end <= (start or 0):
+                raise DataError("does not end after it starts: correct start and end")
+        except DataError as error:
+            faults.append(f"row {number} {error}")
+            continue
+        name = row["file"].replace("\\", "/")
+        stretch = f"[{start or 0:g}-{'' if end is None else format(end, 'g')} s]" if start or end else ""
+        clips[number] = Clip(name + stretch, subject, label, finder.find(name), start or None, end)
+    faults += repeats({f"row {number}": clip for number, clip in clips.items()})
+    if faults:
+        raise DataError(f"{path}: " + "\n  ".join(faults))
+    synthetic = any(folded(row["synthetic"]) in ("yes", "true", "1") for _, row in rows)
+    return Dataset(clips.values(), synthetic)
+
+
+def _seconds(row: dict[str, str], column: str) -> float | None:
+    if not row[column]:
+        return None
+    try:
+        if 0 <= (seconds := float(row[column].replace(",", "."))) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise DataError(f"has {row[column][:40]!r} as its {column}: give seconds from the take's first frame")
+
+
+def repeats(clips: dict[str, Clip]) -> list[str]:
+    """Describe each clip that is listed twice, or shares frames with a clip of another subject."""
+    takes = defaultdict(list)
+    for place, clip in clips.items():
+        assert clip.path is not None
+        takes[clip.path].append((clip.start or 0, clip.end or math.inf, place, clip))
+    faults = []
+    for stretches in takes.values():
+        stretches.sort(key=lambda stretch: stretch[:2])
+        longest = stretches[0]
+        for before, (start, end, place, clip) in pairwise(stretches):
+            longest = max(longest, before, key=lambda stretch: stretch[1])
+            if start < longest[1] and clip.subject != longest[3].subject:
+                subjects = f"{longest[3].subject} and {clip.subject}"
+                faults.append(
+                    f"{longest[2]} and {place} put {clip.name} under two subjects, {subjects}: keep one"
+                )
+            elif (start, end) == before[:2]:
+                faults.append(f"{before[2]} and {place} list {clip.name} twice: keep one")
+    return faults
+
+
+class _Finder:
+    """Finds a file as Windows and macOS would, where the manifest may have been written."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._entries = cache(self._list)
+
+    @staticmethod
+    def _list(folder: Path) -> dict[str, list[Path]]:
+        entries = defaultdict(list)
+        for entry in folder.iterdir() if folder.is_dir() else ():
+            entries[folded(entry.name)].append(entry)
+            if entry.suffix.lower() in extensions():  # Explorer hides extensions
+                entries[folded(entry.stem)].append(entry)
+        return entries
+
+    def find(self, name: str) -> Path:
+        """Return the file's real path. One that is missing is reported later, with the other bad files."""
+        path = self._folder / name.replace("\0", "")
+        if not os.path.exists(path):  # noqa: PTH110  (this one never raises)
+            found = Path(path.anchor)
+            for part in path.parts[1:]:
+                if os.path.exists(found / part):  # noqa: PTH110
+                    found /= part
+                elif len(matches := self._entries(found).get(folded(part), [])) == 1:
+                    found = matches[0]
+                else:
+                    return path
+            path = found
+        return _real(path)
+
+
+def _real(path: Path) -> Path:
+    """Follow links, so that two names for one file count as one, unless that loses the extension."""
+    real = Path(os.path.realpath(path))
+    return real if real.suffix.lower() == path.suffix.lower() else path

@@ -1,0 +1,42 @@
+"""Telling physical markers from the other things that lab software stores as points."""
+
+import re
+from collections.abc import Sequence
+
+_UNLABELLED = r"\W*|\*.*|(un(labell?ed|named|identified))[\W_]*\d*"
+_MODEL_OUTPUT = (
+    r".*(angles?|force|moment|power|grf)|cent(re|er)ofmass(floor)?|(left|right)hipcent(re|er)"
+    r"|fp\d+(corner\d|origin)"
+)
+_NEVER = re.compile(f"{_UNLABELLED}|{_MODEL_OUTPUT}", re.IGNORECASE)
+# Plug-in Gait gives each segment an origin and three axis points.
+_SEGMENTS = (
+    "PEL",
+    "HED",
+    "TRX",
+    *(s + b for s in "LR" for b in ("FE", "TI", "FO", "TO", "CL", "HU", "RA", "HN")),
+)
+_JOINT_CENTRE = re.compile(r"[LR][HKASEW]JC")
+# pyCGM2's helper points. Alone, some of these names are real markers.
+_CGM = re.compile(r"mid[A-Z]\w*|SACR|OT|HC|[LR](VWM|MWP|CVM|HO)")
+
+
+def physical(names: Sequence[str]) -> list[int]:
+    """Return the indices of the names that are neither unlabelled, model outputs nor virtual points.
+
+    >>> physical(["Ann:LASI", "*12", "Ann:LHipAngles", "LCLA", "PELO", "PELA", "PELL", "PELP"])
+    [0, 3]
+    """
+    bare = [name.rpartition(":")[2].strip() for name in names]
+    present = set(bare)
+    virtual = {name for name in present if _NEVER.fullmatch(name)}
+    # One name of a family proves nothing: LCLA and RFOO are also markers.
+    families = [{segment + end for end in "OALP"} for segment in _SEGMENTS]
+    families += [{name[:-1] + end for end in "XYZ"} for name in present if name.endswith("_X")]
+    virtual.update(*(family for family in families if len(family & present) >= 3))
+    if {"midASIS", "midHJC"} <= present:
+        virtual.update(filter(_CGM.fullmatch, present))
+    centres = set(filter(_JOINT_CENTRE.fullmatch, present))
+    if len(present - virtual) > 2 * len(centres):  # otherwise the centres are the data
+        virtual |= centres
+    return [index for index, name in enumerate(bare) if name not in virtual]

@@ -1,0 +1,96 @@
+"""Choosing a file's format and reading it."""
+
+import os
+import pkgutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from spdtorch.io import formats
+from spdtorch.io.recording import MAX_BYTES, Recording
+from spdtorch.io.workers import isolated
+from spdtorch.runtime.errors import DataError
+
+
+@cache
+def _formats() -> list[ModuleType]:
+    return [import_module(f"{formats.__name__}.{m.name}") for m in pkgutil.iter_modules(formats.__path__)]
+
+
+@cache
+def extensions() -> tuple[str, ...]:
+    """Return the extensions that some format reads, in lower case."""
+    return tuple(sorted({extension for module in _formats() for extension in module.EXTENSIONS}))
+
+
+@contextmanager
+def blamed_on(name: object) -> Iterator[None]:
+    """Put ``name`` before the message of any failure to read inside the block."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from None
+    except FileNotFoundError:
+        raise DataError(f"{name}: there is no such file or folder; check the path") from None
+    except OSError as error:
+        raise DataError(f"{name}: it cannot be read ({error.strerror or error}); check the path") from None
+    except MemoryError:
+        raise DataError(f"{name}: it does not fit in memory, so it is damaged or too long") from None
+
+
+def first_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
+    """Return the start of a file, after refusing what cannot be data in any format."""
+    try:
+        status = path.stat()
+    except ValueError:
+        raise FileNotFoundError from None
+    if not stat.S_ISREG(status.st_mode):
+        raise DataError(f"it is {'a directory' if path.is_dir() else 'a device or pipe'}: name a file")
+    if status.st_size > limit:
+        raise DataError(f"it is larger than the limit of {limit / 2**20:.0f} MiB: export it in parts")
+    with path.open("rb") as file:
+        head = file.read(2**16)
+    if not head:
+        raise DataError("it is empty: copy or export it again")
+    if head.startswith(b"version https://git-lfs"):
+        raise DataError("it is a Git LFS pointer, not the data: run `git lfs pull`")
+    return head
+
+
+def format_of(path: Path) -> ModuleType | None:
+    """Return the module that reads ``path``, or None if its content does not match its extension."""
+    head, suffix = first_bytes(path), path.suffix.lower()
+    return next((m for m in _formats() if suffix in m.EXTENSIONS and m.recognises(head)), None)
+
+
+def decode(path: Path) -> Recording:
+    """Do the work of ``read``, leaving the caller to name the file in errors."""
+    module = format_of(path)
+    if module is None:
+        expected = " or ".join(m.NAME for m in _formats() if path.suffix.lower() in m.EXTENSIONS)
+        if not expected:
+            raise DataError(f"its extension is none of {', '.join(extensions())}: export one of those")
+        if first_bytes(path).startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise DataError("it is UTF-16 text: save it as UTF-8")
+        raise DataError(f"its content is not {expected}: check the extension, or export it again")
+    if getattr(module, "NATIVE", False):
+        recording = isolated(path.stat().st_size, module.read, path.absolute())
+    else:
+        recording = module.read(path)
+    if not recording.markers:
+        raise DataError(
+            "it has no labelled markers, only model outputs or unnamed points: export the markers"
+        )
+    if not len(recording.positions):
+        raise DataError("it has no frames: export it again")
+    return recording
+
+
+def read(path: str | os.PathLike[str]) -> Recording:
+    """Read a C3D, BVH, TRC, Vicon CSV, Qualisys TSV or NumPy file, or raise a ``DataError`` that names it."""
+    with blamed_on(path):
+        return decode(Path(path))

@@ -1,0 +1,88 @@
+"""What every reader returns, and the limits that every reader keeps to."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from spdtorch.runtime.errors import DataError
+
+MAX_BYTES = 2 * 2**30
+MAX_MARKERS = 4096
+MAX_SAMPLES = 2**27
+MAX_RATE = 100_000
+
+METRES = {"mm": 1e-3, "cm": 1e-2, "dm": 0.1, "m": 1.0, "in": 0.0254, "ft": 0.3048}
+_SPELT_OUT = {
+    "millimeter": "mm", "millimetre": "mm", "centimeter": "cm", "centimetre": "cm", "meter": "m",
+    "metre": "m", "inch": "in", "inche": "in", "feet": "ft",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Marker positions over time.
+
+    ``positions`` is (frames, markers, 3), floats in ``units``, NaN at gaps. ``rate`` is in frames a second
+    (NaN for a bare array) and ``units`` is None if the file states none. In a skeleton, ``parents`` holds
+    the index of each joint's parent, or -1.
+    """
+
+    positions: np.ndarray
+    markers: tuple[str, ...]
+    rate: float
+    units: str | None = None
+    parents: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        positions = np.asarray(self.positions)
+        if positions.dtype.kind not in "fiu" or positions.shape[1:] != (len(self.markers), 3):
+            raise DataError(
+                f"positions must be numbers of shape (frames, {len(self.markers)} markers, 3), "
+                f"not {positions.dtype} of shape {positions.shape}"
+            )
+        if self.rate <= 0 or self.rate > MAX_RATE:
+            raise DataError(f"the frame rate is {self.rate:g}: it must be above 0 and at most {MAX_RATE} Hz")
+        if positions.dtype not in (np.float32, np.float64):
+            positions = positions.astype(np.float64)
+        units = (self.units or "").strip().lower()
+        object.__setattr__(self, "positions", positions)
+        object.__setattr__(self, "markers", tuple(map(str, self.markers)))
+        object.__setattr__(self, "rate", float(self.rate))
+        object.__setattr__(self, "units", _SPELT_OUT.get(units.removesuffix("s"), units) or None)
+
+
+def check_size(frames: int, markers: int) -> None:
+    """Refuse a recording past the limits. Readers call this on a header's word, before they allocate."""
+    if markers > MAX_MARKERS:
+        raise DataError(f"it claims {markers} markers, and the limit is {MAX_MARKERS}: export fewer")
+    if frames * max(markers, 1) > MAX_SAMPLES:
+        raise DataError(
+            f"it claims {frames} frames of {markers} markers, and the limit is {MAX_SAMPLES} samples: "
+            "export it in parts"
+        )
+
+
+def check_length(promised: float, found: int) -> None:
+    """Refuse a file that holds fewer frames than its header says."""
+    if found < promised:
+        raise DataError(
+            f"it is cut short: the header promises {promised:.0f} frames and the file holds {found}; "
+            "copy or export it again"
+        )
+
+
+def stated_rate(rate: float) -> float:
+    """Return a rate read from a header, where NaN is damage and does not mean that it is unknown."""
+    if math.isnan(rate):
+        raise DataError("its frame rate is not a number: export it again")
+    return rate
+
+
+def mark_gaps(positions: np.ndarray, zeros: bool | np.ndarray = True) -> np.ndarray:
+    """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) in a marker among ``zeros``."""
+    x, y, z = np.moveaxis(np.abs(positions), -1, 0)
+    largest = np.maximum(np.maximum(x, y), z)
+    # Some exporters write float32's largest value for a gap.
+    positions[~(largest < 1e30) | ((largest == 0) & zeros)] = np.nan
+    return positions

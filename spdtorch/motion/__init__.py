@@ -1,0 +1,11 @@
+"""From recordings to one person's clean frames, and on to features and descriptors.
+
+What is imported here needs no torch, so that worker processes start fast.
+"""
+
+from spdtorch.motion.cleaning import Cleaning
+from spdtorch.motion.decoding import survey_clips
+from spdtorch.motion.layout import Layout
+from spdtorch.motion.prepared import Prepared, prepare
+
+__all__ = ["Cleaning", "Layout", "Prepared", "prepare", "survey_clips"]

@@ -1,0 +1,70 @@
+"""The markers that a data set shares, and the part that each plays in the torso."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from spdtorch.runtime.errors import DataError
+
+ROLES = ("pelvis", "shoulders", "left", "right", "spine", "front")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Marker names in column order, with the torso's roles as indices into them.
+
+    The body's axes run from ``pelvis`` to ``shoulders`` and from ``left`` to ``right``, each the mean of its
+    markers. Without shoulders, the first runs from the pelvis to its ``front``. ``spine`` markers only count
+    towards the torso's centre and size. Frames are converted to ``units``.
+
+    >>> layout = Layout(("L", "R", "Neck"), pelvis=(0, 1), shoulders=(2,), left=(0,), right=(1,))
+    >>> layout.weights[1:].tolist()
+    [[-0.5, -0.5, 1.0], [-1.0, 1.0, 0.0]]
+    """
+
+    markers: tuple[str, ...]
+    pelvis: tuple[int, ...] = ()
+    shoulders: tuple[int, ...] = ()
+    left: tuple[int, ...] = ()
+    right: tuple[int, ...] = ()
+    spine: tuple[int, ...] = ()
+    front: tuple[int, ...] = ()
+    units: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("markers", *ROLES):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        if not all(0 <= index < len(self.markers) for index in self.torso):
+            raise DataError(f"a torso role points outside the layout's {len(self.markers)} markers")
+
+    @cached_property
+    def torso(self) -> tuple[int, ...]:
+        """Every marker that has a role."""
+        return tuple(sorted({index for role in ROLES for index in getattr(self, role)}))
+
+    @property
+    def upright(self) -> bool:
+        """Whether the first axis points up the trunk; otherwise it points forwards."""
+        return bool(self.shoulders)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The (3, markers) matrix that takes a frame to the torso's centre and its two axes."""
+
+        def mean(indices: tuple[int, ...]) -> np.ndarray:
+            return np.isin(np.arange(len(self.markers)), indices) / max(len(set(indices)), 1)
+
+        along = mean(self.shoulders or self.front) - mean(self.pelvis)
+        return np.stack([mean(self.torso), along, mean(self.right) - mean(self.left)])
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Layout":
+        try:
+            return cls(**json.loads(text))
+        except (TypeError, ValueError) as error:
+            raise DataError(f"the stored marker layout is damaged ({error})") from None

@@ -1,0 +1,121 @@
+"""Choosing the markers that a data set shares."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spdtorch.io.names import listed, marker_key
+from spdtorch.motion import gaps
+from spdtorch.motion.cleaning import Cleaning
+from spdtorch.motion.survey import Survey
+from spdtorch.motion.torso import find_roles
+
+ENOUGH = 0.5  # of a clip's frames should be whole, or else the markers that spoil them are dropped
+SPARE = 0.25  # of the usual markers may be dropped for the sake of a minority of clips
+
+
+def holes(survey: Survey, max_gap: float) -> np.ndarray:
+    """Return the gaps that are not filled."""
+    if not len(survey.gaps):
+        return survey.gaps
+    return survey.gaps[~gaps.fillable(survey.gaps, survey.length, max_gap * survey.rate)]
+
+
+def frames_in_view(survey: Survey, unfilled: np.ndarray) -> int:
+    """Count the frames in which most of the person is seen; no choice of markers can save the others."""
+    markers = len(survey.person.columns)
+    if 2 * len(unfilled) < markers:
+        return survey.length
+    changes = np.bincount(unfilled[:, 1], minlength=survey.length + 1)
+    hidden = np.cumsum(changes - np.bincount(unfilled[:, 2], minlength=survey.length + 1))[:-1]
+    return int((hidden <= hidden.min() + (markers - hidden.min()) / 2).sum())
+
+
+@dataclass
+class _Case:
+    """Clips that the same markers spoil. Those without long gaps share one case for each marker set."""
+
+    survey: Survey
+    unfilled: np.ndarray
+    clips: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.in_view = frames_in_view(self.survey, self.unfilled)
+        self.keys = list(self.survey.person.index)
+        lost = np.bincount(self.unfilled[:, 0], self.unfilled[:, 2] - self.unfilled[:, 1], len(self.keys))
+        self.seen = dict(zip(self.keys, (self.survey.length - lost).tolist(), strict=True))
+        self.sound = {key for key, frames in self.seen.items() if frames >= ENOUGH * self.in_view}
+
+    def culprits(self, kept: set[str]) -> set[str]:
+        """Return the markers that must go, or go first, for this clip to have enough whole frames."""
+        if absent := kept - self.sound:
+            return absent
+        mine = self.unfilled[np.array([self.keys[place] in kept for place in self.unfilled[:, 0]], bool)]
+        whole = sum(stop - start for start, stop in gaps.stretches(mine, self.survey.length))
+        if not kept or whole >= ENOUGH * self.in_view:
+            return set()
+        return {min(kept, key=lambda key: (self.seen[key], key))}
+
+
+def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) -> tuple[list[str], list[str]]:
+    """Return the names to keep, in the order of the first clip that has them, and why others are dropped.
+
+    Markers that most clips see are the usual ones. A few of those may go to save clips that lack them, but
+    not the torso, and not for a clip that cannot be saved: that clip is the one at fault.
+    """
+    cases: dict[object, _Case] = {}
+    for name, survey in surveys:
+        unfilled = holes(survey, cleaning.max_gap)
+        kind = survey if len(unfilled) else survey.person
+        if kind not in cases:
+            cases[kind] = _Case(survey, unfilled)
+        cases[kind].clips.append(name)
+    names: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for case in cases.values():
+        names |= {marker_key(m): m for m in case.survey.person.layout.markers if marker_key(m) not in names}
+        counts.update(dict.fromkeys(case.sound, len(case.clips)))
+    usual = {key for key in names if 2 * counts[key] > len(surveys)}
+    notes = []
+    if rare := [name for key, name in names.items() if key not in usual]:
+        notes.append(
+            f"Dropped markers that half of the clips or more lack or rarely see: {listed(rare, 30)}."
+        )
+    spoilt = [case for case in cases.values() if case.culprits(usual)]
+    while True:
+        dropped, lost = _spare(spoilt, usual, cleaning)
+        if not lost:
+            break
+        spoilt = [case for case in spoilt if id(case) not in lost]
+    for key, clips in dropped.items():
+        notes.append(f"Dropped marker {names[key]}, which is absent or long hidden in {listed(clips, 3)}.")
+    return [name for key, name in names.items() if key in usual and key not in dropped], notes
+
+
+def _spare(
+    spoilt: Sequence[_Case], usual: set[str], cleaning: Cleaning
+) -> tuple[dict[str, list[str]], set[int]]:
+    """Drop the marker that spoils most clips, and so on. Return those, and the cases that are not saved."""
+    allowed, has_torso = int(SPARE * len(usual)), bool(find_roles(usual, cleaning.torso))
+
+    def affordable(keys: set[str]) -> bool:
+        return len(keys) <= allowed and (not has_torso or bool(find_roles(usual - keys, cleaning.torso)))
+
+    if lost := {id(case) for case in spoilt if not affordable(usual - case.sound)}:
+        return {}, lost
+    dropped: dict[str, list[str]] = {}
+    while True:
+        blamed: dict[str, list[str]] = {}
+        verdicts = [(case, case.culprits(usual - dropped.keys())) for case in spoilt]
+        spoilt = [case for case, culprits in verdicts if culprits]
+        for case, culprits in verdicts:
+            for key in culprits:
+                blamed.setdefault(key, []).extend(case.clips)
+        options = [key for key in blamed if affordable({key, *dropped})]
+        if not options:
+            # A clip that has every marker, but few whole frames, may still be of use.
+            return dropped, {id(case) for case in spoilt if usual - dropped.keys() - case.sound}
+        worst = min(options, key=lambda key: (-len(blamed[key]), key))
+        dropped[worst] = blamed[worst]
