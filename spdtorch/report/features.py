@@ -1,0 +1,54 @@
+"""What the report says about the clips' feature vectors, from a sample of bounded size."""
+
+import numpy as np
+from scipy.linalg import eigh
+
+_MOST_CLIPS = 800
+_MOST_NUMBERS = 2**23
+
+
+def sample(classes: np.ndarray, width: int) -> np.ndarray:
+    """Choose clips, evenly over the classes, whose vectors of ``width`` numbers are quick to work on."""
+    order = np.random.default_rng(0).permutation(len(classes))
+    order = order[np.argsort(classes[order], kind="stable")]
+    turn = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    count = max(min(_MOST_CLIPS, _MOST_NUMBERS // width), 3 * len(np.unique(classes)))
+    return np.sort(order[np.argsort(turn, kind="stable")[:count]])
+
+
+def centred(vectors: np.ndarray, standardise: bool) -> np.ndarray:
+    """Return the vectors about their mean, scaled so that float32 holds them, which is ample for a plot."""
+    vectors = vectors - vectors.mean(0)
+    spread = vectors.std(0) if standardise else max(vectors.max(), -vectors.min())
+    return np.divide(vectors, np.where(spread > 0, spread, 1), out=np.empty(vectors.shape, np.float32))
+
+
+def plane(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return centred vectors' two leading principal components, and the share of the variance in each."""
+    gram = (vectors @ vectors.T).astype(float)
+    values, axes = eigh(gram, subset_by_index=(max(0, len(gram) - 2), len(gram) - 1))
+    values, axes = values[[-1, 0]].clip(0), axes[:, [-1, 0]]
+    axes *= np.sign(axes[np.abs(axes).argmax(0), [0, 1]])  # so that the picture does not depend on LAPACK
+    return axes * np.sqrt(values), values / (gram.trace() or 1)
+
+
+def marker_effects(vectors: np.ndarray, classes: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
+    """Return (classes, markers): how far a class's mean lies from the mean of the other classes' means.
+
+    ``owners`` is (2, features): the markers that each feature concerns. Over a marker's features, the
+    squared distance is divided by the pooled variance within classes. Chance alone would give the
+    contrast's sum of weight**2 / size, which is taken off.
+    """
+    sizes = np.bincount(classes)
+    kinds = len(sizes)
+    means = (np.eye(kinds)[:, classes] / sizes[:, None]).astype(vectors.dtype) @ vectors
+    contrast = np.eye(kinds) - (1 - np.eye(kinds)) / max(kinds - 1, 1)
+    within = sum(np.square(vectors[classes == kind] - means[kind]).sum(0) for kind in range(kinds))
+
+    def by_marker(values: np.ndarray) -> np.ndarray:
+        return np.bincount(owners[0], values, count) + np.bincount(owners[1], values, count)
+
+    between = np.array([by_marker(row) for row in (contrast @ means) ** 2])
+    variance = by_marker(np.asarray(within)) / max(len(classes) - kinds, 1)
+    ratio = np.divide(between, variance, out=np.zeros_like(between), where=variance > 0)
+    return np.sqrt((ratio - (contrast**2 @ (1 / sizes))[:, None]).clip(0))

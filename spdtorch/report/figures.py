@@ -1,0 +1,122 @@
+"""The figures of an evaluation. Each stays legible, and quick to draw, however many things it shows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from spdtorch.report.plotting import BLUE, GREY, ORANGE, sheet, short
+
+_MOST_NAMES = 40
+_MOST_COUNTS = 24
+_COLOURS = ("#d6453d", "#8a5fbf", "#e9a400", "#2a9d72", BLUE, "#8c564b", "#e377c2", GREY, "#9a2", "#1bc")
+_SHAPES = "os^DvPX"
+
+
+def _name_ticks(axis: Any, names: Sequence[str], inches: float = np.inf, most: int = _MOST_NAMES) -> None:
+    """Name evenly spaced places along an axis, slanting names that would collide in its length."""
+    places = range(0, len(names), -(-len(names) // most))
+    shown = [short(names[place]) for place in places]
+    room = inches / len(shown)
+    slant = {"rotation": 45 if room > 0.2 else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+    axis.set_ticks(places, shown, **(slant if 0.068 * max(map(len, shown)) > room else {}))
+
+
+def _heat(values: np.ndarray, width: float, height: float, top: float) -> tuple[Figure, Axes, Any]:
+    figure, axes = sheet(width, height)
+    rows, columns = values.shape
+    # As vectors, thousands of cells would take seconds.
+    cells: dict[str, Any] = {"rasterized": True} if values.size > 600 else {"ec": "white", "lw": 0.5}
+    x, y = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
+    mesh = axes.pcolormesh(x, y, values, cmap="Blues", vmin=0, vmax=top, **cells)
+    axes.invert_yaxis()
+    axes.spines[:].set_visible(False)
+    return figure, axes, mesh
+
+
+def confusion(counts: np.ndarray, labels: Sequence[str], columns: Sequence[str], title: str) -> Figure:
+    """Draw counts of true ``labels`` against ``columns``, shaded by their share of the row."""
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    cell = min(2.4 / len(labels) + 0.15, 6 / len(labels))
+    figure, axes, _ = _heat(shares, cell * len(columns), cell * len(labels), 1)
+    _name_ticks(axes.xaxis, columns, cell * len(columns))
+    _name_ticks(axes.yaxis, labels)
+    axes.set(xlabel=title, ylabel="true label")
+    if len(labels) <= _MOST_COUNTS:
+        # In a large matrix, only the fullest cells are numbered.
+        least = 0 if counts.size <= 72 else max(1, np.sort(counts, None)[-min(counts.size, 120)])
+        for row, column in np.argwhere(counts >= least):
+            ink = "white" if shares[row, column] > 0.55 else "black"
+            style: dict[str, Any] = {"color": ink, "size": min(9, 26 * cell), "in_layout": False}
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", **style)
+    return figure
+
+
+def subjects(names: Sequence[str], scores: np.ndarray, overall: float, chance: float) -> Figure:
+    """Draw a bar for each subject, as in Figure 2 of Kapur et al. Too many to name are ranked."""
+    width = float(np.clip(0.2 * len(names), 3, 7))
+    figure, axes = sheet(width, 2.5)
+    axes.set(ylim=(0, 100), xlim=(-0.6, len(names) - 0.4), ylabel="accuracy (%)", xlabel="subject")
+    if len(names) <= _MOST_NAMES:
+        axes.bar(range(len(names)), 100 * scores, 0.72, color=BLUE)
+        _name_ticks(axes.xaxis, names, width)
+    else:
+        order = np.argsort(scores, kind="stable")
+        axes.stairs(100 * scores[order], np.arange(len(names) + 1) - 0.5, fill=True, color=BLUE)
+        _name_ticks(axes.xaxis, [names[i] for i in order], width, 25)
+        axes.set_xlabel(f"{len(names)} subjects, from the lowest score to the highest")
+    axes.grid(axis="y")
+    lines = [
+        axes.axhline(100 * y, c=c, lw=1, ls=s) for y, c, s in ((overall, ORANGE, "-"), (chance, "k", ":"))
+    ]
+    axes.legend(lines, ["all clips", "chance"], loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
+    return figure
+
+
+def clip_map(
+    points: np.ndarray, shares: np.ndarray, classes: np.ndarray, right: np.ndarray, labels: Sequence[str]
+) -> Figure:
+    """Draw each clip, hollow where it was misclassified, and each class's mean."""
+    figure, axes = sheet(6.2, 3.6)
+    handles = []
+    for place in range(len(labels)):
+        own, colour = classes == place, _COLOURS[place % len(_COLOURS)]
+        look: dict[str, Any] = {"marker": _SHAPES[place // len(_COLOURS) % len(_SHAPES)], "ls": ""}
+        for which, face in ((own & right, colour), (own & ~right, "none")):
+            axes.plot(*points[which].T, ms=3.8, mec=colour, mfc=face, mew=0.7, alpha=0.8, **look)
+        handles += axes.plot(*points[own].mean(0), ms=11, c=colour, mec="black", mew=0.9, zorder=3, **look)
+    axes.set(xticks=[], yticks=[], xlabel=f"first component ({shares[0]:.0%} of the variance)")
+    axes.set_ylabel(f"second component ({shares[1]:.0%})")
+    axes.set_aspect(1, "datalim")
+    handles = handles if len(labels) <= _MOST_NAMES else []
+    hollow = axes.plot([], [], "o", ms=5, mec=GREY, mfc="none")
+    legend = axes.legend(
+        [*handles, *hollow],
+        ["misclassified"] * (len(handles) + 1),
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        ncols=1 + len(handles) // 21,
+        markerscale=0.65,
+        labelspacing=0.4,
+    )
+    # Set afterwards, because some versions of matplotlib drop a name that starts with an underscore.
+    for text, label in zip(legend.get_texts()[:-1], labels, strict=False):
+        text.set_text(short(label))
+    return figure
+
+
+def markers(effects: np.ndarray, labels: Sequence[str], names: Sequence[str], most: int = 48) -> Figure:
+    """Draw the ``(labels, markers)`` effects, for at most ``most`` markers, the strongest first."""
+    order = np.argsort(-effects.mean(0), kind="stable")[:most]
+    height = min(0.26 * len(labels), 0.17 * len(labels) + 0.6, 6)
+    figure, axes, mesh = _heat(effects[:, order], 6.8, height, max(effects.max(), 0.1))
+    _name_ticks(axes.xaxis, [names[i] for i in order], 6.8, most)
+    _name_ticks(axes.yaxis, labels)
+    if len(order) < len(names):
+        axes.set_xlabel(f"the strongest {len(order)} of {len(names)} markers")
+    bar = figure.colorbar(mesh, cax=figure.add_axes((1.015, 0, 0.015, 1)), label="effect size")
+    bar.ax.set_frame_on(False)
+    bar.ax.locator_params(nbins=3)
+    return figure

@@ -1,0 +1,72 @@
+"""The report of an evaluation."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spdtorch.evaluation.results import Evaluation
+from spdtorch.evaluation.scores import accuracy
+from spdtorch.report import features, figures
+from spdtorch.report.pages import render
+from spdtorch.report.plotting import publish, styled
+from spdtorch.runtime.files import write_text
+
+_MOST_MISTAKES = 300
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Return nested settings under the dotted names that the command line takes."""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            flat |= _flat(value, f"{prefix}{name}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+            flat[f"{prefix}{name}"] = text
+    return flat
+
+
+def write_report(
+    evaluation: Evaluation, folder: str | os.PathLike[str], config: Mapping[str, Any] | None = None
+) -> Path:
+    """Write ``report.html``, and its figures as PDF and SVG under ``figures``. Returns the page's path."""
+    run, folder, markers = evaluation, Path(folder), evaluation.prepared.layout.markers
+    present, classes = np.unique(run.truth, return_inverse=True)
+    right, labels = run.truth == run.predicted, present.tolist()
+
+    chosen = features.sample(classes, run.rows.width)
+    owners = run.descriptor.feature_markers(len(markers))
+    # Features of single markers are Kapur et al.'s: a mix of units, with no distance of their own.
+    standardised = bool((owners[0] == owners[1]).all())
+    vectors = features.centred(run.features(chosen), standardised)
+    effects = features.marker_effects(vectors, classes[chosen], owners, len(markers))
+    with styled():
+        drawn = {
+            "confusion": figures.confusion(run.confusion, run.labels, run.labels, "predicted label"),
+            "subjects": figures.subjects(
+                run.subjects, accuracy(run.by_subject), run.accuracy, 1 / len(run.labels)
+            ),
+            "map": figures.clip_map(*features.plane(vectors), classes[chosen], right[chosen], labels),
+            "markers": figures.markers(effects, labels, markers),
+        }
+        images = publish(drawn, folder, run.prepared.synthetic)
+
+    wrong = np.flatnonzero(~right)
+    margins = run.scores[wrong, np.searchsorted(run.labels, run.truth[wrong])] - run.scores[wrong].max(1)
+    worst = wrong[np.argsort(margins, kind="stable")[:_MOST_MISTAKES]]
+    page = render(
+        "report.html",
+        run=run,
+        images=images,
+        sampled=len(chosen),
+        standardised=standardised,
+        wrong=len(wrong),
+        mistakes=[(run.clips[i], run.predicted[i]) for i in worst],
+        config=_flat(config or {"model": run.model.get_params(), "descriptor": run.descriptor.settings}),
+    )
+    write_text(folder / "report.html", page)
+    return folder / "report.html"
