@@ -105,7 +105,11 @@ def _average(
 
 
 def _weights(
-    x: Tensor, axis: int, weights: Tensor | Sequence[float] | None, groups: Tensor | Sequence[int] | None, check: bool
+    x: Tensor,
+    axis: int,
+    weights: Tensor | Sequence[float] | None,
+    groups: Tensor | Sequence[int] | None,
+    check: bool,
 ) -> Weights:
     """Return weights that sum to one in each group, with the averaged dimension last."""
     size, batch, count = x.shape[axis], x.shape[:-2], 1
@@ -119,7 +123,11 @@ def _weights(
 
     if weights is None:
         weights = torch.ones(size, device=x.device)
-    values = weights.to(x.device, torch.float64) if isinstance(weights, Tensor) else x.new_tensor(weights, dtype=torch.float64)
+    values = (
+        weights.to(x.device, torch.float64)
+        if isinstance(weights, Tensor)
+        else x.new_tensor(weights, dtype=torch.float64)
+    )
     if values.shape == batch:
         values = values.movedim(axis, -1)
     elif values.shape != (size,):
@@ -127,6 +135,8 @@ def _weights(
     grouping = Weights(values, groups, count)
     totals = grouping.total(values)
     if check:
-        values = values * require((values >= 0) & values.isfinite(), "weights must be finite and not negative")
+        values = values * require(
+            (values >= 0) & values.isfinite(), "weights must be finite and not negative"
+        )
         totals = totals * require(totals > 0, "a group is empty, or all its weights are zero")
     return Weights(values / grouping.spread(totals, -1), groups, count)

@@ -14,7 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.linalg.batching import Tensors, map_matrices, split, work
+from spdtorch.linalg.batching import Tensors, map_matrices, map_tiles, split, work
+from spdtorch.linalg.cpu.loading import expect
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import EPS, as_matrices
@@ -64,7 +65,9 @@ def _squared(metric: Metric, dtype: torch.dtype, check: bool, *prepared: Tensor)
 
 
 @public
-def distance(a: Tensor, b: Tensor, metric: str = "logeuclid", squared: bool = False, check: bool = True) -> Tensor:
+def distance(
+    a: Tensor, b: Tensor, metric: str = "logeuclid", squared: bool = False, check: bool = True
+) -> Tensor:
     """Return the distance between SPD matrices ``(..., n, n)`` that broadcast: ``(...)``.
 
     ============  ==========================================================
@@ -87,7 +90,9 @@ def distance(a: Tensor, b: Tensor, metric: str = "logeuclid", squared: bool = Fa
     geometry = get_metric(metric)
     between = partial(_squared, geometry, a.dtype, check)
     (result,) = map_matrices(between, *geometry.prepare(a, check), *geometry.prepare(b, check))
-    if isinstance(geometry, FlatMetric):  # batches of different sizes may take different kernels to their points
+    if isinstance(
+        geometry, FlatMetric
+    ):  # batches of different sizes may take different kernels to their points
         result = result - result.detach() * (a == b).all((-2, -1))
     return _finish(geometry, result, squared).to(a.dtype)
 
@@ -133,7 +138,9 @@ def _squared_gaps(u: Tensor, v: Tensor) -> list[Tensor]:
 
 
 @public
-def euclidean_distances(u: Tensor, v: Tensor | None = None, squared: bool = False, check: bool = True) -> Tensor:
+def euclidean_distances(
+    u: Tensor, v: Tensor | None = None, squared: bool = False, check: bool = True
+) -> Tensor:
     """Return ``|u_i - v_j|`` for rows ``(N, K)`` and ``(M, K)``, by one matrix product: ``(N, M)``.
 
     Near pairs are recomputed from their difference. Finding them synchronises a GPU; with ``check=False``
@@ -152,12 +159,23 @@ def euclidean_distances(u: Tensor, v: Tensor | None = None, squared: bool = Fals
     centre = other.detach().mean(0)  # what all rows share would only cancel
     left = u - centre
     right = left if v is None else v - centre
-    norms = left.square().sum(-1)[:, None] + right.square().sum(-1)
-    result = torch.add(norms, gram(left, None if v is None else right), alpha=-2)
-    near = result <= norms * (8 * EPS[u.dtype] / _TOLERANCE[u.dtype])
-    rows, columns = near.nonzero(as_tuple=True)
-    result.index_put_((rows, columns), _over_pairs(_squared_gaps, a, b, rows, columns))
-    return result if squared else _root(result)
+    left_norms, right_norms = (
+        torch.linalg.vecdot(x, x) if tracked(x) else x.norm(dim=-1).square() for x in (left, right)
+    )
+
+    def tile(rows: slice, columns: slice) -> Tensor:
+        diagonal = v is None and rows == columns
+        norms = left_norms[rows, None] + right_norms[columns]
+        result = torch.add(norms, gram(left[rows], None if diagonal else right[columns]), alpha=-2)
+        margin = torch.sub(result.detach(), norms.detach(), alpha=8 * EPS[u.dtype] / _TOLERANCE[u.dtype])
+        if diagonal:
+            result.fill_diagonal_(0), margin.fill_diagonal_(1)
+        if not margin.min() > 0:
+            i, j = (margin <= 0).nonzero(as_tuple=True)
+            result.index_put_((i, j), _over_pairs(_squared_gaps, a, b, i + rows.start, j + columns.start))
+        return result if squared else _root(result)
+
+    return tile(slice(0, len(u)), slice(0, len(other))) if tracked(u, other) else map_tiles(tile, u, v)
 
 
 @public
@@ -182,6 +200,9 @@ def pairwise_distance(
     if isinstance(geometry, FlatMetric):
         u, *v = (geometry.embed(x.to(dtype), check) for x in sets)
         return euclidean_distances(u, v[0] if v else None, squared, check)
+    pairs = a.shape[0] * sets[-1].shape[0] // (2 if b is None else 1)
+    if not opaque(*sets):
+        expect(a.new_empty(0, a.shape[-1], dtype=torch.float64), pairs, work(pairs, a.shape[-1]) // 2)
     first, *second = (geometry.prepare(x, check) for x in sets)
     result = _all_pairs(partial(_squared, geometry, dtype, check), first, second[0] if second else None)
     return _finish(geometry, result, squared).to(dtype)

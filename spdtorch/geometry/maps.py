@@ -4,7 +4,6 @@ All arguments broadcast. A tangent vector at ``base`` is a symmetric matrix: the
 matrices through ``base``. ``logdet`` and ``kullback_sym`` have none of these maps.
 """
 
-import torch
 from torch import Tensor
 
 from spdtorch.geometry.metrics import get_metric
@@ -15,7 +14,9 @@ from spdtorch.linalg.validation import as_floats, as_matrices, validated
 
 
 @public
-def geodesic(a: Tensor, b: Tensor, t: float | Tensor = 0.5, metric: str = "logeuclid", check: bool = True) -> Tensor:
+def geodesic(
+    a: Tensor, b: Tensor, t: float | Tensor = 0.5, metric: str = "logeuclid", check: bool = True
+) -> Tensor:
     """Return ``exp_map(t * log_map(b, a), a)``, which is ``a`` at 0 and ``b`` at 1: ``(..., n, n)``.
 
     ``t`` is a number, or a tensor that broadcasts against the batch.
@@ -68,7 +69,9 @@ def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check:
 
 
 @public
-def to_tangent(x: Tensor, base: Tensor | None = None, metric: str = "logeuclid", check: bool = True) -> Tensor:
+def to_tangent(
+    x: Tensor, base: Tensor | None = None, metric: str = "logeuclid", check: bool = True
+) -> Tensor:
     """Return coordinates of ``log_map(x, base)``: ``(..., n, n) -> (..., n(n+1)/2)``.
 
     ``base`` defaults to the identity. The coordinates are orthonormal, so a vector's length is
@@ -83,7 +86,9 @@ def to_tangent(x: Tensor, base: Tensor | None = None, metric: str = "logeuclid",
 
 
 @public
-def from_tangent(v: Tensor, base: Tensor | None = None, metric: str = "logeuclid", check: bool = True) -> Tensor:
+def from_tangent(
+    v: Tensor, base: Tensor | None = None, metric: str = "logeuclid", check: bool = True
+) -> Tensor:
     """Invert `to_tangent`: ``(..., n(n+1)/2) -> (..., n, n)``.
 
     >>> from_tangent(torch.zeros(3))
@@ -92,4 +97,6 @@ def from_tangent(v: Tensor, base: Tensor | None = None, metric: str = "logeuclid
     """
     step = unpack(as_floats(v))
     step, base = as_matrices(step, identity(step) if base is None else base)
-    return get_metric(metric).from_tangent(validated(step, step) if check else step, base, check).to(step.dtype)
+    return (
+        get_metric(metric).from_tangent(validated(step, step) if check else step, base, check).to(step.dtype)
+    )

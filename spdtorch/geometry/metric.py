@@ -9,7 +9,7 @@ from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import gram
+from spdtorch.linalg.products import gram, symmetrise
 from spdtorch.runtime.errors import OptionError
 
 
@@ -74,6 +74,10 @@ class Metric(ABC):
 
     def move(self, point: Tensor, step: Tensor) -> Tensor:
         return point + step
+
+    def project(self, point: Tensor, step: Tensor) -> Tensor:
+        """Return the part of ``step`` that changes the matrix."""
+        return symmetrise(step)
 
     def unit(self, points: Tensor, weights: Weights) -> Tensor | float:
         """Return the length against which a residual counts as small."""

@@ -35,14 +35,20 @@ class _State:
     pinned: Tensor  # (..., N): the items on which a median sits
 
 
-def _mean_state(metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float) -> _State:
+def _mean_state(
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float
+) -> _State:
     pull, squared = pulls(metric, point, items, weights)
     step = weights.sum(pull)
     loss = weights.total(weights.values * squared)
-    return _State(point, step, loss, squared_norm(step).sqrt() / unit, torch.zeros_like(squared, dtype=torch.bool))
+    return _State(
+        point, step, loss, squared_norm(step).sqrt() / unit, torch.zeros_like(squared, dtype=torch.bool)
+    )
 
 
-def _median_state(metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float) -> _State:
+def _median_state(
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float
+) -> _State:
     """Weiszfeld's step, with the nearest item's distance kept exact so that the median can land on it."""
     pull, squared = pulls(metric, point, items, weights)
     lengths = squared.sqrt()
@@ -62,7 +68,9 @@ def _median_state(metric: Metric, point: Tensor, items: Tensor, weights: Weights
     pinned = excess <= 0
     step = nearest + force * (excess / (strength * stiffness)).masked_fill(pinned, 0)[..., None, None]
     # The margin is what rounding leaves of a step among items that all but coincide.
-    residual = (squared_norm(step).sqrt() - _COINCIDENT * 1e-3 * unit).clamp_min(0) * stiffness.where(~pinned, 1 / unit)
+    residual = (squared_norm(step).sqrt() - _COINCIDENT * 1e-3 * unit).clamp_min(0) * stiffness.where(
+        ~pinned, 1 / unit
+    )
     loss = weights.total(weights.values * lengths)
     return _State(point, step, loss, residual, same & weights.spread(pinned, -1))
 
@@ -96,7 +104,9 @@ def solve(
         move = _direction(state.step, history, scale) * reach
         if robust:  # a step onto an item is exact as it is
             move = state.step.where(weights.total(state.pinned.double())[..., None, None] > 0, move)
-        trial = evaluate(metric, metric.move(state.point, move * active[..., None, None]), items, weights, unit)
+        trial = evaluate(
+            metric, metric.move(state.point, move * active[..., None, None]), items, weights, unit
+        )
         # Near the end the loss changes by less than its rounding, and the residual decides.
         level = (trial.loss <= state.loss * (1 + 1e-6) + 1e-12 * unit) & (trial.residual < 2 * state.residual)
         better = active & ((trial.loss < state.loss) | level) & trial.residual.isfinite()

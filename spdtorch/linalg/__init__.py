@@ -1,8 +1,20 @@
 """Functions of symmetric matrices, their derivatives, and the kernels behind them."""
 
 from spdtorch.linalg.covariances import covariance
+from spdtorch.linalg.cpu.loading import load_kernels
 from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, sqrtm
 from spdtorch.linalg.packing import pack, unpack
 from spdtorch.linalg.products import gram
 
-__all__ = ["covariance", "expm", "gram", "invsqrtm", "logm", "pack", "powm", "sqrtm", "unpack"]
+__all__ = [
+    "covariance",
+    "expm",
+    "gram",
+    "invsqrtm",
+    "load_kernels",
+    "logm",
+    "pack",
+    "powm",
+    "sqrtm",
+    "unpack",
+]

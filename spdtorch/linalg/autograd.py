@@ -4,7 +4,6 @@
 is again one of these, and the eigendecomposition itself, which has none at ties, is never differentiated.
 """
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -13,25 +12,16 @@ from torch import Tensor
 from torch.autograd import Function
 
 from spdtorch.linalg.batching import broadcast_matrices, map_batch
-from spdtorch.linalg.dispatch import spectral
+from spdtorch.linalg.dispatch import compute, spectral
 from spdtorch.linalg.products import congruence
+from spdtorch.linalg.routes import Call
 from spdtorch.linalg.scalars import divided_differences, higher_derivative
-from spdtorch.linalg.tracing import operator, tracked
-
-Bounds = tuple[float, float]
+from spdtorch.linalg.tracing import differentiated, operator, tracked
 
 
-@dataclass(frozen=True)
-class Call:
-    """Which function to apply, and how."""
-
-    name: str
-    method: str = "auto"
-    check: bool = False
-    bounds: Bounds | None = None
-
-
-@operator("(Tensor h, Tensor w, Tensor v, Tensor? p, str name) -> Tensor", lambda h, w, v, *_: v.new_empty(v.shape))
+@operator(
+    "(Tensor h, Tensor w, Tensor v, Tensor? p, str name) -> Tensor", lambda h, w, v, *_: v.new_empty(v.shape)
+)
 def _derivative(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None, name: str) -> Tensor:
     """The Daleckii-Krein formula, for directions ``(..., k, n, n)`` and eigenvectors in the rows of ``v``."""
 
@@ -94,12 +84,16 @@ class _Derivative(Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         (grad,) = grads
         slots = enumerate(ctx.needs_input_grad[4:])
-        terms = (_Derivative._term(ctx, i, grad) if needed and grad is not None else None for i, needed in slots)
+        terms = (
+            _Derivative._term(ctx, i, grad) if needed and grad is not None else None for i, needed in slots
+        )
         return None, None, None, None, *terms
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
-        return reduce(Add.apply, [_Derivative._term(ctx, i, t) for i, t in enumerate(tangents[4:]) if t is not None])
+        return reduce(
+            Add.apply, [_Derivative._term(ctx, i, t) for i, t in enumerate(tangents[4:]) if t is not None]
+        )
 
 
 class _Value(Function):
@@ -108,7 +102,9 @@ class _Value(Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, True)
 
     @staticmethod
@@ -130,7 +126,9 @@ class _Value(Function):
 
 def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None) -> Tensor:
     """Return ``f(x)``. The exponents ``p`` ``(...)`` and a ``factor`` with ``factor @ factor.mT = x`` are constants."""
-    if tracked(x):
+    if not tracked(x):
+        return compute(call, x, p, factor, False)[0]
+    if differentiated(x):
         return _Value.apply(call, p, factor, x)[0]
     return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, False)[0]
 

@@ -14,8 +14,9 @@ from spdtorch.runtime.threads import thread_map
 
 Tensors = tuple[Tensor, ...]
 
-_COPIES = 12  # temporaries that a computation may hold, in units of its largest input
+COPIES = 12  # temporaries that a computation may hold, in units of its largest input
 _CHUNK_BYTES = 2**21  # of input: temporaries stay in the processor's cache
+_TILE = 384
 _THREAD_WORK = 2**21  # below this much work, waking a thread costs more than it saves
 
 
@@ -24,24 +25,32 @@ def work(count: int, n: int) -> int:
     return count * n * (n * n + 160 * n + 100)
 
 
-def split(count: int, item_bytes: int, cost: int) -> list[slice]:
+def split(count: int, item_bytes: int, cost: int, copies: int = COPIES) -> list[slice]:
     """Return even CPU chunks: within the budget on all threads at once, and a multiple of them."""
     threads = min(torch.get_num_threads(), 1 + cost // _THREAD_WORK)
     # The kernels solve up to 16 matrices side by side.
     rounds = math.ceil(count / (threads * max(16, _CHUNK_BYTES // item_bytes)))
-    return chunks(count, threads * _COPIES * item_bytes, math.ceil(count / max(1, threads * rounds)))
+    return chunks(count, threads * copies * item_bytes, math.ceil(count / max(1, threads * rounds)))
 
 
-def map_chunks(function: Callable[..., Sequence[Tensor]], *tensors: Tensor) -> Tensors:
-    """Apply ``function``, which maps tensors ``(B, ...)`` to tensors ``(B, ...)``, chunk by chunk."""
+def map_chunks(
+    function: Callable[..., Sequence[Tensor]],
+    *tensors: Tensor,
+    copies: int = COPIES,
+    item_bytes: int = 0,
+    cost: int = 0,
+) -> Tensors:
+    """Apply ``function``, which maps tensors ``(B, ...)`` to tensors ``(B, ...)``, chunk by chunk.
+
+    ``item_bytes`` and ``cost`` default to those of decomposing a matrix the size of the largest input.
+    """
     first = tensors[0]
     count = first.shape[0]
     if count < 2:
         return tuple(function(*tensors))
     size = max(1, *(x.numel() // count for x in tensors))
-    item_bytes = size * first.element_size()
-    cost = work(count, math.isqrt(size))
-    if cost < _THREAD_WORK and count * item_bytes * _COPIES < get_budget():
+    item_bytes, cost = item_bytes or size * first.element_size(), cost or work(count, math.isqrt(size))
+    if cost < _THREAD_WORK and count * item_bytes * copies < get_budget():
         return tuple(function(*tensors))
 
     results: list[Tensor] = []
@@ -59,18 +68,20 @@ def map_chunks(function: Callable[..., Sequence[Tensor]], *tensors: Tensor) -> T
             result[chunk] = part
 
     if first.is_cpu:
-        thread_map(fill, split(count, item_bytes, cost))
+        thread_map(fill, split(count, item_bytes, cost, copies))
     else:
-        list(run_chunked(fill, count, item_bytes * _COPIES, first.device))
+        list(run_chunked(fill, count, item_bytes * copies, first.device))
     return tuple(results)
 
 
-def map_batch(function: Callable[..., Sequence[Tensor]], batch: Sequence[int], *tensors: Tensor) -> Tensors:
+def map_batch(
+    function: Callable[..., Sequence[Tensor]], batch: Sequence[int], *tensors: Tensor, **sizes: int
+) -> Tensors:
     """``map_chunks`` for tensors whose shapes all start with ``batch``."""
     if len(batch) == 1:
-        return map_chunks(function, *tensors)
+        return map_chunks(function, *tensors, **sizes)
     flat = (x.reshape(math.prod(batch), *x.shape[len(batch) :]) for x in tensors)
-    return tuple(y.reshape((*batch, *y.shape[1:])) for y in map_chunks(function, *flat))
+    return tuple(y.reshape((*batch, *y.shape[1:])) for y in map_chunks(function, *flat, **sizes))
 
 
 def map_matrices(function: Callable[..., Sequence[Tensor]], *tensors: Tensor) -> Tensors:
@@ -79,6 +90,31 @@ def map_matrices(function: Callable[..., Sequence[Tensor]], *tensors: Tensor) ->
         return tuple(function(*tensors))
     tensors = broadcast_matrices(*tensors)
     return map_batch(function, tensors[0].shape[:-2], *tensors)
+
+
+def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor | None) -> Tensor:
+    """Fill a table for the rows of ``u`` and ``v`` a tile at a time; without ``v``, by symmetry."""
+    (height, depth), width = u.shape, len(u if v is None else v)
+    side = int(math.sqrt(get_budget() / (COPIES * u.element_size())))
+    if u.is_cpu:  # small enough for the cache, and enough of them for every thread
+        many = height * width * (depth + 40) > 4 * _THREAD_WORK and torch.get_num_threads() > 1
+        side = min(side, _TILE, max(32, max(height, width) // 2 + 1) if many else _TILE)
+    if max(height, width) <= side:
+        return function(slice(0, height), slice(0, width))
+    table = u.new_empty(height, width)
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        table[tile] = block = function(*tile)
+        if v is None and tile[0] != tile[1]:
+            table[tile[::-1]] = block.mT
+
+    rows, columns = (chunks(count, 1, max(side, 1)) for count in (height, width))
+    tiles = [
+        (row, column) for row in rows for column in columns if v is not None or row.start <= column.start
+    ]
+    tiles.sort(key=lambda tile: v is None and tile[0] == tile[1])  # the cheap ones last
+    _ = thread_map(fill, tiles) if u.is_cpu else [fill(tile) for tile in tiles]
+    return table
 
 
 def broadcast_matrices(*tensors: Tensor) -> Tensors:

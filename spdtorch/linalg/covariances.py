@@ -1,19 +1,23 @@
 """Covariance matrices of sequences of equal or unequal length."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from spdtorch.linalg.batching import map_batch
+from spdtorch.linalg.batching import map_batch, map_chunks
 from spdtorch.linalg.cholesky import identity
+from spdtorch.linalg.cpu import calls
+from spdtorch.linalg.cpu.loading import expect, loaded
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import as_floats, require, validated
 from spdtorch.runtime.errors import OptionError
 
 Shrinkage = float | str | None
-_ESTIMATORS = ("ledoit_wolf", "oas")
+_TOO_SHORT = "a covariance needs at least 2 frames"
 
 
 @public
@@ -43,83 +47,168 @@ def covariance(
     >>> covariance(torch.tensor([[[0.0], [2.0], [9.0]], [[1.0], [2.0], [3.0]]]), lengths=[2, 3]).flatten()
     tensor([2., 1.])
     """
-    if shrinkage not in (None, *_ESTIMATORS) and (isinstance(shrinkage, str) or not 0 <= shrinkage <= 1):  # type: ignore[operator]
+    known = shrinkage in ("ledoit_wolf", "oas") if isinstance(shrinkage, str) else 0 <= (shrinkage or 0) <= 1
+    if not known:
         raise OptionError(f"shrinkage must be in [0, 1], 'ledoit_wolf' or 'oas', not {shrinkage!r}")
+    if window is None and step != 1:
+        raise OptionError("step is the distance between windows: give window too")
     if isinstance(x, list | tuple):
-        if lengths is not None or mask is not None:
-            raise OptionError("a list of sequences has its own lengths: drop lengths and mask")
-        x, lengths = _pad(x)
-    x = as_floats(x)  # type: ignore[arg-type]
-    if x.ndim < 2 or x.shape[-1] == 0:
-        raise OptionError(f"expected sequences of shape (..., frames, features), not {tuple(x.shape)}")
-    mask = _frames_that_count(x, lengths, mask, check)
-    if window is not None:
-        if not 2 <= window <= x.shape[-2] or step < 1:
-            raise OptionError(f"need 2 <= window <= {x.shape[-2]} frames and step >= 1, not {window} and {step}")
-        x = x.unfold(-2, window, step).mT
-        mask = None if mask is None else mask.unfold(-1, window, step)
-    if x.shape[-2] < 2:
-        raise OptionError(f"a covariance needs at least 2 frames, not {x.shape[-2]}")
-    if mask is not None and check:
-        enough = require(mask.sum(-1) >= 2, "a covariance needs at least 2 frames that count")
-        mask = mask & enough[..., None] if opaque(mask) else mask
-
-    def estimate(x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        return [_estimate(x, mask, shrinkage)]
-
-    inputs = [x] if mask is None else [x, mask]
-    (result,) = estimate(*inputs) if tracked(*inputs) else map_batch(estimate, x.shape[:-2], *inputs)
-    # Any NaN or overflow shows in the trace.
-    return validated(result, result.diagonal(0, -2, -1).mean(-1)[..., None, None]) if check else result
+        if lengths is not None or mask is not None or window is not None:
+            raise OptionError(
+                "a list of sequences takes no lengths, mask or window: pass one tensor for those"
+            )
+        result = _of_list([as_floats(sequence) for sequence in x], shrinkage)
+    else:
+        result = _of_tensor(as_floats(x), lengths, mask, window, step, shrinkage, check)
+    # Any NaN or overflow shows on the diagonal.
+    return validated(result, result.diagonal(0, -2, -1).amax(-1)[..., None, None]) if check else result
 
 
-def _pad(sequences: Sequence[Tensor]) -> tuple[Tensor, list[int]]:
-    sequences = [as_floats(sequence) for sequence in sequences]
+def _cost(x: Tensor, frames: int, count: int) -> int:
+    """Announce a call on so many frames in all to the kernels, and return its cost in torch."""
+    cost = frames * x.shape[-1] * (x.shape[-1] + 80) // 8
+    expect(x, count, cost)
+    return cost
+
+
+def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
     if len({(s.shape[1:], s.dtype) for s in sequences}) != 1 or sequences[0].ndim != 2:
         raise OptionError("expected one or more tensors (frames, features) with the same features and dtype")
-    return torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True), [len(s) for s in sequences]
+    first, sizes = sequences[0], [s.shape[0] for s in sequences]
+    if min(sizes) < 2:
+        raise OptionError(f"{_TOO_SHORT}, and sequence {sizes.index(min(sizes))} has {min(sizes)}")
+    if tracked(*sequences) or not first.is_cpu:
+        return _of_tensor(pad_sequence(sequences, batch_first=True), sizes, None, None, 1, shrinkage, False)
+    cost, lengths = _cost(first, sum(sizes), len(sizes)), torch.tensor(sizes, device="cpu")
+
+    def some(indices: Tensor, lengths: Tensor) -> list[Tensor]:
+        part = sequences[int(indices[0]) : int(indices[-1]) + 1]
+        if (kernels := loaded(first)) and shrinkage != "ledoit_wolf":
+            frames = torch.cat(part) if len(part) > 1 else part[0]
+            result = calls.covariance(kernels, frames, lengths.cumsum(0) - lengths, lengths)
+            return [_shrink(result, lengths, shrinkage)]
+        if len(part) > 1 and first.shape[1] * int(lengths.max()) < 2**14:
+            return [
+                _of_tensor(pad_sequence(part, batch_first=True), lengths, None, None, 1, shrinkage, False)
+            ]
+        return [torch.stack([_plain(sequence, None, shrinkage) for sequence in part])]
+
+    item_bytes = max(*sizes, first.shape[1]) * first.shape[1] * first.element_size()
+    return map_chunks(
+        some, torch.arange(len(sizes), device="cpu"), lengths, item_bytes=item_bytes, cost=cost
+    )[0]
+
+
+def _of_tensor(
+    x: Tensor,
+    lengths: Tensor | Sequence[int] | None,
+    mask: Tensor | None,
+    window: int | None,
+    step: int,
+    shrinkage: Shrinkage,
+    check: bool,
+) -> Tensor:
+    if x.ndim < 2 or x.shape[-1] == 0:
+        raise OptionError(f"expected sequences of shape (..., frames, features), not {tuple(x.shape)}")
+    batch, (frames, n) = x.shape[:-2], x.shape[-2:]
+    if frames < 2:
+        raise OptionError(f"{_TOO_SHORT}, not {frames}")
+    if window is not None and not (2 <= window <= frames and step >= 1):
+        raise OptionError(f"need 2 <= window <= {frames} frames and step >= 1, not {window} and {step}")
+    lengths, mask = _frames_that_count(x, lengths, mask, check)
+    plain = tracked(x, *(t for t in (lengths, mask) if t is not None))
+    cost = 0 if plain else _cost(x, math.prod(batch) * frames, math.prod(batch))
+    kernels = None if plain or shrinkage == "ledoit_wolf" else loaded(x)
+    if lengths is not None and (window is not None or not kernels):
+        mask = torch.arange(frames, device=x.device) < lengths[..., None]
+
+    if kernels and mask is None:  # every sequence or window is a stretch of one table of frames
+        table = x.reshape(-1, n).contiguous()
+        starts = torch.arange(0, len(table), frames, device=x.device).view(batch)
+        if window is not None:
+            starts = starts[..., None] + torch.arange(0, frames - window + 1, step, device=x.device)
+        sizes = (
+            torch.full_like(starts, window or frames) if lengths is None else lengths.long().clamp(0, frames)
+        )
+
+        def stretches(starts: Tensor, sizes: Tensor) -> list[Tensor]:
+            return [_shrink(calls.covariance(kernels, table, starts, sizes), sizes, shrinkage)]
+
+        cost = _cost(x, int(sizes.sum()), starts.numel())
+        return map_batch(
+            stretches, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), cost=cost
+        )[0]
+
+    if window is not None:
+        x, mask = x.unfold(-2, window, step).mT, None if mask is None else mask.unfold(-1, window, step)
+    if mask is not None and check:
+        enough = require(mask.sum(-1) >= 2, f"{_TOO_SHORT} that count")
+        mask = mask & enough[..., None] if opaque(mask) else mask
+    if plain:
+        return _plain(x, mask, shrinkage)
+
+    def some(x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        if not kernels or mask is None:
+            return [_plain(x, mask, shrinkage)]
+        sizes = mask.sum(-1)
+        return [_shrink(calls.covariance(kernels, x[mask], sizes.cumsum(0) - sizes, sizes), sizes, shrinkage)]
+
+    inputs = [x] if mask is None else [x, mask]
+    if (
+        window is not None and math.prod(batch) > 1
+    ):  # flattening overlapping windows would copy them all at once
+        rows = [t.reshape(-1, *t.shape[len(batch) :]) for t in inputs]
+        return map_chunks(lambda *part: map_batch(some, part[0].shape[:2], *part), *rows)[0].unflatten(
+            0, batch
+        )
+    return map_batch(some, x.shape[:-2], *inputs, item_bytes=max(x.shape[-2:]) * n * x.element_size())[0]
 
 
 def _frames_that_count(
     x: Tensor, lengths: Tensor | Sequence[int] | None, mask: Tensor | None, check: bool
-) -> Tensor | None:
+) -> tuple[Tensor | None, Tensor | None]:
     if lengths is not None:
         if mask is not None:
             raise OptionError("give lengths or mask, not both")
         lengths = torch.as_tensor(lengths, device=x.device)
         if lengths.shape != x.shape[:-2] or (lengths.is_floating_point() and lengths.numel()):
-            raise OptionError(f"lengths must be integers of shape {tuple(x.shape[:-2])}, one for each sequence")
+            raise OptionError(
+                f"lengths must be integers of shape {tuple(x.shape[:-2])}, one for each sequence"
+            )
         if check:
-            lengths = lengths * require(lengths <= x.shape[-2], f"a length exceeds the {x.shape[-2]} frames")
-        return torch.arange(x.shape[-2], device=x.device) < lengths[..., None]
+            fits = (lengths >= 2) & (lengths <= x.shape[-2])
+            lengths = lengths * require(fits, f"{_TOO_SHORT}, and a length cannot exceed the tensor's")
     if mask is not None:
         mask = torch.as_tensor(mask, device=x.device)
         if mask.dtype != torch.bool or mask.shape != x.shape[:-1]:
             raise OptionError(f"mask must be booleans of shape {tuple(x.shape[:-1])}, one for each frame")
-    return mask
+    return lengths, mask
 
 
-def _estimate(x: Tensor, mask: Tensor | None, shrinkage: Shrinkage) -> Tensor:
+def _plain(x: Tensor, mask: Tensor | None, shrinkage: Shrinkage) -> Tensor:
     keep = None if mask is None else mask[..., None]
-    frames = x.shape[-2] if keep is None else keep.sum(-2, keepdim=True).to(x.dtype)
+    lengths = x.new_full(x.shape[:-2], x.shape[-2]) if mask is None else mask.sum(-1).to(x.dtype)
+    frames = lengths[..., None, None]
     x = x if keep is None else x.where(keep, 0)
     for _ in range(2):  # the second pass removes the rounding error of a large mean
         x = x - x.sum(-2, keepdim=True) / frames
         x = x if keep is None else x.where(keep, 0)
-    result = gram(x.mT) / (frames - 1)
+    return _shrink(gram(x.mT) / (frames - 1).clamp_min(0), lengths, shrinkage, x)
+
+
+def _shrink(result: Tensor, lengths: Tensor, shrinkage: Shrinkage, centred: Tensor | None = None) -> Tensor:
     if shrinkage is None:
         return result
-
-    n = x.shape[-1]
+    n, frames, eye = result.shape[-1], lengths[..., None, None].to(result.dtype), identity(result)
     level = result.diagonal(0, -2, -1).mean(-1)[..., None, None]
     if not isinstance(shrinkage, str):
-        return (1 - shrinkage) * result + shrinkage * level * identity(result)
+        return (1 - shrinkage) * result + shrinkage * level * eye
     unit = level.masked_fill(level == 0, 1)  # fourth powers would overflow in the data's own units
-    spread = (result / unit - identity(result)).square().sum((-2, -1), keepdim=True)
-    if shrinkage == "oas":
+    spread = (result / unit - eye).square().sum((-2, -1), keepdim=True)
+    if centred is None or shrinkage == "oas":
         noise = (spread + n + n * n) / (frames + 1)
     else:
-        norms = x.square().sum(-1, keepdim=True) / unit * (frames / (frames - 1))
+        norms = centred.square().sum(-1, keepdim=True) / unit * (frames / (frames - 1))
         noise = (norms.square().sum(-2, keepdim=True) / frames - spread - n) / frames
     amount = (noise / spread.masked_fill(spread == 0, 1)).clamp(0, 1)
-    return (1 - amount) * result + amount * level * identity(result)
+    return (1 - amount) * result + amount * level * eye

@@ -5,7 +5,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.products import matmul
+from spdtorch.linalg.products import torch_matmul
 from spdtorch.runtime.devices import run_chunked
 
 JACOBI_ORDER = 4  # up to here, a few elementwise sweeps avoid cuSOLVER's workspace
@@ -15,7 +15,7 @@ _SOLVER_WORKSPACE = 300_000  # bytes a matrix, even for 3 x 3
 
 def compose(values: Tensor, v: Tensor) -> Tensor:
     """Return the symmetric matrices with these eigenvalues and eigenvectors."""
-    return matmul(v.mT, values.unsqueeze(-1) * v, symmetric=True)
+    return torch_matmul(v.mT, values.unsqueeze(-1) * v, symmetric=True)
 
 
 def eigh(x: Tensor, vectors: bool = True) -> tuple[Tensor, Tensor]:
@@ -47,7 +47,9 @@ def jacobi(x: Tensor) -> tuple[Tensor, Tensor]:
     for _ in range(1 if n == 2 else n + 3):  # convergence is quadratic from the second sweep
         for i, j in combinations(range(n), 2):
             half_gap, off = a[j, j] * 0.5 - a[i, i] * 0.5, a[i, j].clone()
-            tangent = (off / (half_gap + torch.hypot(half_gap, off).copysign(half_gap))).masked_fill_(off == 0, 0)
+            tangent = (off / (half_gap + torch.hypot(half_gap, off).copysign(half_gap))).masked_fill_(
+                off == 0, 0
+            )
             cosine = (1 + tangent * tangent).rsqrt()
             sine = tangent * cosine
             first, second = a[i, i] - tangent * off, a[j, j] + tangent * off

@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.autograd import Bounds, Call, apply
+from spdtorch.linalg.autograd import apply
+from spdtorch.linalg.iterations import Bounds
 from spdtorch.linalg.products import gram, matmul
+from spdtorch.linalg.routes import Call
 from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_matrices
 from spdtorch.runtime.errors import OptionError

@@ -56,6 +56,8 @@ def unpack(v: Tensor) -> Tensor:
     """
     n = int(math.sqrt(2 * v.shape[-1]))
     if n * (n + 1) != 2 * v.shape[-1]:
-        raise OptionError(f"vectors of length {v.shape[-1]} are no packed triangle, which has n(n+1)/2 entries")
+        raise OptionError(
+            f"vectors of length {v.shape[-1]} are no packed triangle, which has n(n+1)/2 entries"
+        )
     _, weights, entries = _layout(n, v)
     return _gather(v / weights, entries).unflatten(-1, (n, n))

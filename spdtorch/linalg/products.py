@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.tracing import public
+from spdtorch.linalg.batching import broadcast_matrices, map_batch, map_tiles
+from spdtorch.linalg.cpu import calls
+from spdtorch.linalg.cpu.loading import LARGEST_ORDER, loaded
+from spdtorch.linalg.tracing import public, tracked
 
 
 def symmetrise(x: Tensor) -> Tensor:
@@ -19,11 +22,21 @@ def _loses_precision(x: Tensor) -> bool:
     return backend.matmul.fp32_precision not in ("none", "ieee") or torch._C._is_any_autocast_enabled()
 
 
-def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
-    """Return ``a @ b``. ``symmetric`` promises a symmetric product, and makes it exactly so."""
+def torch_matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
+    """`matmul` without the CPU kernel."""
     # TF32 and autocast leave float64 alone, in the backward pass too, and no global flag has to change.
     product = (a.double() @ b.double()).float() if _loses_precision(a) else a @ b
     return symmetrise(product) if symmetric else product
+
+
+def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
+    """Return ``a @ b``. ``symmetric`` promises a symmetric product, and makes it exactly so."""
+    kernels, (short, long) = loaded(b), sorted((a.shape[-2], b.shape[-1]))
+    # The kernel pads to a square.
+    if not kernels or not 0 < long <= min(4 * short + 16, LARGEST_ORDER) or not a.shape[-1] or tracked(a, b):
+        return torch_matmul(a, b, symmetric)
+    a, b = broadcast_matrices(a, b)
+    return map_batch(lambda a, b: [calls.multiply(kernels, a, b, symmetric)], a.shape[:-2], a, b)[0]
 
 
 def congruence(a: Tensor, x: Tensor) -> Tensor:
@@ -41,4 +54,11 @@ def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
     tensor([[5., 2.],
             [2., 1.]])
     """
-    return matmul(u, (u if v is None else v).mT, symmetric=v is None)
+    other = u if v is None else v
+    if u.ndim > 2 or other.ndim > 2 or not loaded(other.mT[:, :1]) or tracked(u, other):
+        return matmul(u, other.mT, symmetric=v is None)
+
+    def tile(rows: slice, columns: slice) -> Tensor:
+        return matmul(u[rows], other[columns].mT, symmetric=v is None and rows == columns)
+
+    return map_tiles(tile, u, v)

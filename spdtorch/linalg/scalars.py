@@ -77,7 +77,9 @@ def higher_derivative(name: str, w: Tensor, p: Tensor | None, directions: list[T
     slopes, logs = divided_differences("log", w, None), w.log()
     log_jet: Jet = {}
     for subset in range(1, full + 1):
-        log_jet[subset] = slopes * (jet[subset] if subset in jet else -_exp_jet(logs, log_jet, subset)[subset])
+        log_jet[subset] = slopes * (
+            jet[subset] if subset in jet else -_exp_jet(logs, log_jet, subset)[subset]
+        )
     if name == "log":
         return log_jet[full].to(dtype)
     power = w.new_full((), FIXED_POWERS[name]) if p is None else p

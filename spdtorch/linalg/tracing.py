@@ -22,12 +22,16 @@ def opaque(*tensors: Tensor) -> bool:
     return any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta or legacy_vmap(x) for x in tensors)
 
 
-def tracked(*tensors: Tensor) -> bool:
-    """Whether anything may differentiate or transform a result of these tensors."""
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+def differentiated(*tensors: Tensor) -> bool:
+    """Whether a derivative may be asked for. ``requires_grad`` is False in forward mode and under vmap."""
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         return True
-    # requires_grad is False in forward mode.
-    return forward_ad._current_level >= 0 or opaque(*tensors)
+    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+
+
+def tracked(*tensors: Tensor) -> bool:
+    """Whether anything records or transforms what is done to these tensors."""
+    return differentiated(*tensors) or opaque(*tensors)
 
 
 def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:

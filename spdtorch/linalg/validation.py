@@ -56,8 +56,8 @@ def refuse(position: int, batch: Sequence[int], problem: str) -> NoReturn:
     raise MatrixError(f"{name} {problem}", index)
 
 
-def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) -> Tensor:
-    """Raise for the first of ``x``, found at ``positions``, that is invalid; else return log-determinants.
+def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) -> None:
+    """Raise for the first of ``x``, found at ``positions`` of a batch, that is invalid.
 
     Quick tests send only their doubtful matrices here. Definiteness is judged in float64 at unit
     diagonal, where rounding of the entries moves an eigenvalue by about eps whatever the units.
@@ -72,10 +72,9 @@ def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) 
         limit = f"the limit is {SKEW[x.dtype]:.1e}"
         refuse(position, batch, f"is not symmetric: off by {skew}, and {limit}. Pass (x + x.mT) / 2")
     if not positive:
-        return x.new_zeros(len(x))
+        return
     precise = symmetrise(x.double())
-    diagonal = precise.diagonal(0, -2, -1)
-    scale = diagonal.rsqrt()
+    scale = precise.diagonal(0, -2, -1).rsqrt()
     unit = (precise * scale[:, None] * scale[..., None]).nan_to_num_(0, 0, 0).clamp_(-2, 2)
     (values,) = map_batch(lambda part: [torch.linalg.eigvalsh(part)], [len(x)], unit)
     singular = values[:, 0] <= 2 * (EPS[x.dtype] + EPS[torch.float64] * values[:, -1])
@@ -88,7 +87,6 @@ def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) 
             f"is not positive definite in {x.dtype}: its smallest eigenvalue is {low:.3g} and its largest "
             f"{high:.3g}. Add a ridge (x + c * I), or for a covariance use more frames or shrinkage",
         )
-    return (values.log() + diagonal.log()).sum(-1)
 
 
 @operator("(Tensor x, Tensor? factor) -> Tensor", lambda x, factor: x.new_empty(x.shape[:-2]))
@@ -99,7 +97,7 @@ def _validate(x: Tensor, factor: Tensor | None) -> Tensor:
         pivots = factor.diagonal(0, -2, -1).square()
         sound &= (pivots > SKEW[x.dtype] * x.diagonal(0, -2, -1)).all(-1)
     if not sound.all():
-        examine(x[~sound].view(-1, *x.shape[-2:]), (~sound).flatten().nonzero(), batch, factor is not None)
+        examine(x[~sound], (~sound).flatten().nonzero(), batch, factor is not None)
     return x.new_zeros(batch)
 
 

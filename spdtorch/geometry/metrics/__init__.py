@@ -6,7 +6,9 @@ from pkgutil import iter_modules
 from spdtorch.geometry.metric import Metric
 from spdtorch.runtime.errors import OptionError
 
-_metrics = {module.name: import_module(f"{__name__}.{module.name}").METRIC for module in iter_modules(__path__)}
+_metrics = {
+    module.name: import_module(f"{__name__}.{module.name}").METRIC for module in iter_modules(__path__)
+}
 METRICS = tuple(_metrics)
 
 

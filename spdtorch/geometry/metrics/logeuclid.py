@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.linalg.autograd import Call, differential
+from spdtorch.linalg.autograd import differential
 from spdtorch.linalg.functions import expm, logm
+from spdtorch.linalg.routes import Call
 
 
 class LogEuclid(FlatMetric):

@@ -5,13 +5,13 @@ from torch import Tensor
 
 from spdtorch.geometry.metric import Metric, squared_norm
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.autograd import Call
 from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky, invert_lower
 from spdtorch.linalg.dispatch import eigenvalues
 from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
+from spdtorch.linalg.routes import Call
 
 
 def between(a: Tensor, b: Tensor, t: float | Tensor) -> Tensor:

@@ -8,12 +8,18 @@ from torch import Tensor
 
 from spdtorch.geometry.metric import Metric, squared_norm
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.autograd import Call, differential
+from spdtorch.linalg.autograd import differential
 from spdtorch.linalg.batching import Tensors
-from spdtorch.linalg.cholesky import cholesky, identity
+from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.dispatch import eigenvalues
 from spdtorch.linalg.functions import of_gram, per_matrix
 from spdtorch.linalg.products import gram, matmul, symmetrise
+from spdtorch.linalg.routes import Call
+
+
+def _lyapunov(base: Tensor, v: Tensor) -> Tensor:
+    """Solve ``s base + base s = symmetrise(v)``: the square root's differential at ``base^2``."""
+    return differential(Call("sqrt"), gram(base), v, base.detach())
 
 
 class Wasserstein(Metric):
@@ -50,10 +56,11 @@ class Wasserstein(Metric):
         return half + half.mT
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        factor, base = cholesky(base, check), symmetrise(base.double())
-        # The square root's differential at base^2 solves the Lyapunov equation s base + base s = v.
-        stretch = differential(Call("sqrt"), gram(base), v.double(), base.detach())
-        return gram(matmul(identity(base) + stretch, factor))
+        factor = cholesky(base, check)
+        return gram(factor + matmul(_lyapunov(symmetrise(base.double()), v.double()), factor))
+
+    def project(self, point: Tensor, step: Tensor) -> Tensor:
+        return matmul(_lyapunov(gram(point), 2 * gram(step, point)), point)
 
 
 METRIC = Wasserstein()

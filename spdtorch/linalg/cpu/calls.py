@@ -1,0 +1,51 @@
+"""The kernels on tensors ``(B, ...)``. Each takes what ``loading.loaded`` returned."""
+
+import math
+from types import SimpleNamespace
+
+import torch
+from torch import Tensor
+
+Kernels = SimpleNamespace
+TRIDIAGONAL_ORDER = 16  # from here, a function of the tridiagonal form beats finding eigenvectors
+TRIDIAGONAL_FUNCTIONS = ("log", "sqrt", "invsqrt", "exp")
+
+
+def decompose(
+    kernels: Kernels, x: Tensor, vectors: bool, skew_limit: float = math.inf
+) -> tuple[Tensor, Tensor]:
+    """Return eigenvalues, NaN for a malformed matrix, and eigenvectors in rows."""
+    count, n, _ = x.shape
+    w, v = x.new_empty(count, n), x.new_empty(count, n if vectors else 0, n)
+    kernels.decompose(x.contiguous().numpy(force=True), w.numpy(), v.numpy(), skew_limit)
+    return w, v
+
+
+def resolve(kernels: Kernels, x: Tensor, name: str, skew_limit: float) -> tuple[Tensor, Tensor]:
+    """Return ``f(x)`` and bounds ``(B, 2)`` on its spectrum, which are NaN where the kernel declines."""
+    from spdtorch.linalg.cpu import poles  # SciPy is slow to import
+
+    y, ends = x.new_empty(x.shape), x.new_empty(len(x), 2)
+    rules = poles.table(name, torch.finfo(x.dtype).eps)
+    power = poles.POWERS.get(name, 0.0)
+    kernels.resolve(x.contiguous().numpy(force=True), y.numpy(), ends.numpy(), rules, power, skew_limit)
+    return y, ends
+
+
+def multiply(
+    kernels: Kernels, a: Tensor, b: Tensor, symmetric: bool, weights: Tensor | None = None
+) -> Tensor:
+    """Return ``a @ b``, or ``a @ diag(weights) @ b``."""
+    c = a.new_empty(a.shape[0], a.shape[1], b.shape[2])
+    weights = a.new_empty(0, 0) if weights is None else weights.contiguous()
+    kernels.multiply(
+        a.numpy(force=True), b.numpy(force=True), weights.numpy(force=True), c.numpy(), symmetric
+    )
+    return c
+
+
+def covariance(kernels: Kernels, frames: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
+    """Return the covariances of stretches of the rows of ``frames``, which must lie inside it."""
+    c = frames.new_empty(len(starts), frames.shape[1], frames.shape[1])
+    kernels.covariance(*(x.contiguous().numpy(force=True) for x in (frames, starts, lengths, c)))
+    return c

@@ -1,0 +1,85 @@
+"""Moving matrices into and out of padded workspace, whose rows hold whole registers.
+
+A symmetric matrix there is its lower triangle and, whole, the register-sized blocks on its diagonal.
+"""
+
+import numpy as np
+
+from spdtorch.linalg.cpu.tiles import (
+    Pointer,
+    epsilon,
+    load,
+    load_first,
+    routine,
+    store,
+    store_first,
+    where,
+    width,
+)
+
+
+@routine
+def clear(p: Pointer, count: int) -> None:
+    for i in range(count):
+        p[i] = 0
+
+
+@routine
+def mirror_blocks(a: Pointer, n: int, stride: int) -> None:
+    for i in range(n):
+        for j in range(i & -width(a), i):
+            a[j * stride + i] = a[i * stride + j]
+
+
+@routine
+def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: float) -> float:
+    """Copy the symmetric part of ``x`` to ``a``, over a power of two near its largest entry, and return that.
+
+    A matrix that is not finite or not symmetric gives zeros and NaN.
+    """
+    largest = skew = poison = 0.0
+    for i in range(n):
+        for j in range(i + 1):
+            lower, upper = np.float64(x[i * n + j]), np.float64(x[j * n + i])
+            middle, gap = 0.5 * lower + 0.5 * upper, abs(lower - upper)
+            a[i * stride + j] = middle
+            largest = abs(middle) if abs(middle) > largest else largest
+            skew = gap if gap > skew else skew
+            poison += gap
+    mirror_blocks(a, n, stride)
+    valid = poison < np.inf and not skew > skew_limit * largest
+    power = np.int64(np.float64(largest).view(np.int64) & 0x7FF << 52).view(np.float64)
+    power = max(power, 2.0**-1000 if epsilon(a) < 1e-10 else 2.0**-120)
+    inverse = 1 / power if valid else np.nan
+    for i in range(n):
+        for j in range(0, i + 1, width(a)):
+            scaled = load_first(a, i * stride + j, n - j) * inverse
+            store(a, i * stride + j, 0, where(scaled == scaled, scaled, 0))
+    return power if valid else np.nan
+
+
+@routine
+def read(x: Pointer, rows: int, columns: int, down: int, right: int, a: Pointer, stride: int) -> None:
+    """Copy a matrix whose entries lie ``down`` and ``right`` apart."""
+    if right == 1:
+        for i in range(rows):
+            for j in range(0, columns, width(a)):
+                store(a, i * stride + j, 0, load_first(x, i * down + j, columns - j))
+    else:
+        for j in range(columns):
+            for i in range(rows):
+                a[i * stride + j] = x[i * down + j * right]
+
+
+@routine
+def write(
+    a: Pointer, stride: int, rows: int, columns: int, scale: float, y: Pointer, symmetric: bool
+) -> None:
+    """Copy ``scale * a`` to the contiguous ``y``; if ``symmetric``, from the lower triangle."""
+    for i in range(rows):
+        for j in range(0, i + 1 if symmetric else columns, width(a)):
+            store_first(y, i * columns + j, columns - j, load(a, i * stride + j, 0) * scale)
+    if symmetric:
+        for j in range(rows):
+            for i in range(j + 1, rows):
+                y[j * columns + i] = y[i * columns + j]

@@ -1,0 +1,310 @@
+"""A Numba value type for a small grid of SIMD registers, so that kernels read like array code.
+
+A tile of shape ``(rows, columns)`` holds that many registers of ``width`` numbers each. Arithmetic broadcasts
+over the grid and over scalars, as in NumPy. Shapes are compile-time constants. Memory is addressed by a
+typed pointer and an offset, and nothing is bounds-checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import config, njit, types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32
+
+routine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_I32 = ir.IntType(32)
+
+
+class Tile(types.Type):
+    def __init__(self, dtype: Any, shape: tuple[int, int] = (1, 1), is_mask: bool = False) -> None:
+        self.dtype, self.shape, self.is_mask = dtype, shape, is_mask
+        self.width = REGISTER_BYTES * 8 // dtype.bitwidth
+        number = ir.DoubleType() if dtype.bitwidth == 64 else ir.FloatType()
+        self.register = ir.VectorType(ir.IntType(1) if is_mask else number, self.width)
+        self.cells = [(r, c) for r in range(shape[0]) for c in range(shape[1])]
+        super().__init__(f"Tile({dtype}, {shape}, {is_mask})")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tile, (self.dtype, self.shape, self.is_mask)
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        super().__init__(manager, tile, ir.ArrayType(tile.register, len(tile.cells)))
+
+
+def _splat(builder: Any, value: Any, width: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, width)(None), value, _I32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_I32, width)(None))
+
+
+def _call(builder: Any, name: str, tile: Tile, returns: Any, *args: Any, suffix: str = "") -> Any:
+    """Call an LLVM intrinsic on this tile's kind of register."""
+    kind = ir.FunctionType(returns, [arg.type for arg in args])
+    full_name = f"llvm.{name}.v{tile.width}f{tile.dtype.bitwidth}{suffix}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), args)
+
+
+def _address(builder: Any, tile: Tile, pointer: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), tile.register.as_pointer())
+
+
+# Elementwise operations
+
+
+def _broadcast(args: tuple[Any, ...], is_mask: bool) -> Tile | None:
+    tiles = [arg for arg in args if isinstance(arg, Tile)]
+    if not tiles:
+        return None
+    return Tile(tiles[0].dtype, (max(t.shape[0] for t in tiles), max(t.shape[1] for t in tiles)), is_mask)
+
+
+def _elementwise(function: Any, arity: int, emit: Callable[..., Any], is_mask: bool = False) -> None:
+    typers = [lambda a: _broadcast((a,), is_mask), lambda a, b: _broadcast((a, b), is_mask)]
+    typers.append(lambda a, b, c: _broadcast((a, b, c), is_mask))
+    type_callable(function)(lambda context: typers[arity - 1])
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = signature.return_type
+
+        def register(kind: Any, value: Any, r: int, c: int) -> Any:
+            if not isinstance(kind, Tile):
+                return _splat(builder, context.cast(builder, value, kind, result.dtype), result.width)
+            return builder.extract_value(value, r % kind.shape[0] * kind.shape[1] + c % kind.shape[1])
+
+        operands = list(zip(signature.args, args, strict=True))
+        cells = [emit(builder, result, *(register(*x, r, c) for x in operands)) for r, c in result.cells]
+        return cgutils.pack_array(builder, cells)
+
+    if arity == 2:
+        lower_builtin(function, Tile, types.Number)(lower)
+        lower_builtin(function, types.Number, Tile)(lower)
+    lower_builtin(function, Tile, *([Tile] if arity == 2 else [types.Any] * (arity - 1)))(lower)
+
+
+def _name(name: str) -> Any:
+    """A name that has a meaning only inside a kernel."""
+    return type(name, (), {"__module__": __name__})
+
+
+where, sqrt, copysign, fma = map(_name, ("where", "sqrt", "copysign", "fma"))
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, tile, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    return lambda builder, tile, a, b: builder.fcmp_ordered(sign, a, b)
+
+
+def _builtin(name: str) -> Callable[..., Any]:
+    return lambda builder, tile, *args: _call(builder, name, tile, tile.register, *args)
+
+
+for _operator, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _elementwise(getattr(operator, _operator), 2, _arithmetic(_instruction))
+    _elementwise(getattr(operator, "i" + _operator), 2, _arithmetic(_instruction))
+for _operator, _sign in (("lt", "<"), ("le", "<="), ("gt", ">"), ("eq", "==")):
+    _elementwise(getattr(operator, _operator), 2, _comparison(_sign), is_mask=True)
+_elementwise(operator.and_, 2, lambda builder, tile, a, b: builder.and_(a, b), is_mask=True)
+_elementwise(where, 3, lambda builder, tile, mask, a, b: builder.select(mask, a, b))
+_elementwise(fma, 3, _builtin("fmuladd"))  # a * b + c, where it matters which product is fused
+_elementwise(operator.neg, 1, lambda builder, tile, a: builder.fneg(a))
+_elementwise(abs, 1, _builtin("fabs"))
+_elementwise(sqrt, 1, _builtin("sqrt"))
+_elementwise(copysign, 2, _builtin("copysign"))
+
+
+# Memory
+
+
+@intrinsic
+def address(typing: Any, array: Any) -> Any:
+    """A pointer to the array's first element. The caller keeps the array alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+@intrinsic
+def at(typing: Any, pointer: Any, offset: Any) -> Any:
+    """The pointer moved by ``offset`` numbers."""
+    return pointer(pointer, types.intp), lambda context, builder, signature, args: builder.gep(
+        args[0], [args[1]]
+    )
+
+
+@intrinsic
+def width(typing: Any, pointer: Any) -> Any:
+    """How many of the pointer's numbers a register holds."""
+    return types.intp(pointer), lambda context, *_: context.get_constant(
+        types.intp, Tile(pointer.dtype).width
+    )
+
+
+def _cell_addresses(builder: Any, tile: Tile, pointer: Any, offset: Any, stride: Any) -> list[Any]:
+    rows = [builder.add(offset, builder.mul(stride, stride.type(r))) for r in range(tile.shape[0])]
+    return [
+        _address(builder, tile, pointer, builder.add(rows[r], stride.type(c * tile.width)))
+        for r, c in tile.cells
+    ]
+
+
+def _maker(cells: Callable[..., list[Any]]) -> Callable[[int, int], Any]:
+    """Turn ``cells(builder, tile, pointer, offset, stride)`` into a family of intrinsics, one for each shape."""
+
+    def for_shape(rows: int, columns: int) -> Any:
+        def make(typing: Any, pointer: Any, offset: Any, stride: Any) -> Any:
+            tile = Tile(pointer.dtype, (rows, columns))
+
+            def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+                return cgutils.pack_array(builder, cells(builder, tile, *args))
+
+            return tile(pointer, types.intp, types.intp), emit
+
+        return intrinsic(make)
+
+    return for_shape
+
+
+@_maker
+def loader(builder: Any, tile: Tile, *args: Any) -> list[Any]:
+    """``loader(rows, columns)(pointer, offset, stride)`` reads rows that lie ``stride`` apart."""
+    return [builder.load(cell, align=1, typ=tile.register) for cell in _cell_addresses(builder, tile, *args)]
+
+
+@_maker
+def spreader(builder: Any, tile: Tile, *args: Any) -> list[Any]:
+    """``spreader(rows, 1)(pointer, offset, stride)`` fills each row with one number."""
+    number = tile.register.element
+    cells = (builder.bitcast(cell, number.as_pointer()) for cell in _cell_addresses(builder, tile, *args))
+    return [_splat(builder, builder.load(cell, typ=number), tile.width) for cell in cells]
+
+
+@_maker
+def ramp(builder: Any, tile: Tile, pointer: Any, offset: Any, stride: Any) -> list[Any]:
+    """``ramp(1, 1)(pointer, offset, 1)`` holds the numbers ``offset``, ``offset + 1``, and so on."""
+    first = _splat(builder, builder.sitofp(offset, tile.register.element), tile.width)
+    return [builder.fadd(first, tile.register([float(i) for i in range(tile.width)]))]
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, offset: Any, stride: Any, tile: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for index, cell in enumerate(_cell_addresses(builder, tile, *args[:3])):
+            builder.store(builder.extract_value(args[3], index), cell, align=1)
+
+    return types.void(pointer, types.intp, types.intp, tile), emit
+
+
+def _first(builder: Any, tile: Tile, count: Any) -> Any:
+    lanes = ir.VectorType(_I32, tile.width)(list(range(tile.width)))
+    return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, _I32), tile.width))
+
+
+@intrinsic
+def load_first(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
+    """One register, of which only the first ``count`` numbers are read; the rest are zero."""
+    tile = Tile(pointer.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operands = (
+            _address(builder, tile, *args[:2]),
+            _I32(1),
+            _first(builder, tile, args[2]),
+            tile.register(None),
+        )
+        return cgutils.pack_array(
+            builder, [_call(builder, "masked.load", tile, tile.register, *operands, suffix=".p0")]
+        )
+
+    return tile(pointer, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_first(typing: Any, pointer: Any, offset: Any, count: Any, tile: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        operands = _address(builder, tile, *args[:2]), _I32(1), _first(builder, tile, args[2])
+        _call(
+            builder,
+            "masked.store",
+            tile,
+            ir.VoidType(),
+            builder.extract_value(args[3], 0),
+            *operands,
+            suffix=".p0",
+        )
+
+    return types.void(pointer, types.intp, types.intp, tile), emit
+
+
+# Reductions
+
+
+def _registers(builder: Any, tile: Tile, value: Any) -> list[Any]:
+    return [builder.extract_value(value, index) for index in range(len(tile.cells))]
+
+
+@intrinsic
+def zeros_like(typing: Any, tile: Any) -> Any:
+    return tile(tile), lambda context, builder, signature, args: args[0].type(None)
+
+
+@intrinsic
+def across(typing: Any, tile: Any) -> Any:
+    """Fill each register with the sum of its numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        cells = _registers(builder, tile, args[0])
+        for level in range(tile.width.bit_length() - 1):
+            partners = ir.VectorType(_I32, tile.width)([i ^ 1 << level for i in range(tile.width)])
+            cells = [builder.fadd(cell, builder.shuffle_vector(cell, cell, partners)) for cell in cells]
+        return cgutils.pack_array(builder, cells)
+
+    return tile(tile), emit
+
+
+@intrinsic
+def down(typing: Any, start: Any, tile: Any) -> Any:
+    """Add all the tile's registers to the one register ``start``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = builder.extract_value(args[0], 0)
+        for cell in _registers(builder, tile, args[1]):
+            total = builder.fadd(total, cell, flags=("contract",))
+        return cgutils.pack_array(builder, [total])
+
+    return start(start, tile), emit
+
+
+@intrinsic
+def heads(typing: Any, tile: Any) -> Any:
+    """The first number of each register, as a tuple."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        cells = _registers(builder, tile, args[0])
+        return cgutils.pack_array(builder, [builder.extract_element(cell, _I32(0)) for cell in cells])
+
+    return types.UniTuple(tile.dtype, len(tile.cells))(tile), emit
+
+
+@intrinsic
+def epsilon(typing: Any, pointer: Any) -> Any:
+    """The spacing of the pointer's numbers at 1."""
+    value = 2.0**-52 if pointer.dtype.bitwidth == 64 else 2.0**-23
+    return types.float64(pointer), lambda *_: ir.DoubleType()(value)
+
+
+load, load_pair, load_rows = loader(1, 1), loader(1, 2), loader(4, 1)
+spread, spread_rows, count_from = spreader(1, 1), spreader(4, 1), ramp(1, 1)
+Pointer = Any
