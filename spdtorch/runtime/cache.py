@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 _SUFFIX = ".spdcache"
 _OURS = re.compile(rf"(?:[0-9a-f]{{64}}|{re.escape(PARTIAL)}[0-9a-f]+){re.escape(_SUFFIX)}")
 _ALIGNMENT = 64
-_LAYERS = ("runtime", "linalg", "geometry", "io", "motion", "synthetic")
+_LAYERS = ("runtime", "linalg", "geometry", "io", "motion", "synthetic", "models")
 _LIBRARIES = ("numpy", "scipy", "torch", "ezc3d")
 
 
@@ -151,6 +151,11 @@ class Cache:
             allowance.warned = True
             log.warning("Not everything is kept in the cache %s: %s.", self.folder, cause)
         return False
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether this process has had an entry turned away."""
+        return _allowance(self, os.getpid()).warned
 
     def _reserve(self, allowance: _Allowance, size: int) -> bool:
         with allowance.lock:

@@ -1,0 +1,6 @@
+defaults:
+  - base
+  - _self_
+
+folder: ???
+out: null

@@ -1,0 +1,7 @@
+# The five emotions of Daoudi et al., from the MPI Emotional Body Expressions Database.
+defaults:
+  - default
+  - _self_
+
+path: ???
+labels: [anger, fear, joy, neutral, sadness]

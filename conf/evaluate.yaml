@@ -1,0 +1,13 @@
+defaults:
+  - base
+  - data: default
+  - descriptor: default
+  - model: prototype
+  - protocol: loso
+  - runtime: default
+  - _self_
+  - experiment: null
+
+seed: 0
+recentre: false
+report: true

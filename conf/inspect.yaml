@@ -1,0 +1,5 @@
+defaults:
+  - base
+  - data: default
+  - runtime: default
+  - _self_

@@ -1,0 +1,3 @@
+name: knn
+metric: logeuclid
+k: 1

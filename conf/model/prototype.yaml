@@ -1,0 +1,2 @@
+name: prototype
+metric: logeuclid

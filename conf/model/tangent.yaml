@@ -1,0 +1,2 @@
+name: tangent
+penalty: null

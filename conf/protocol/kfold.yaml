@@ -1,0 +1,2 @@
+name: kfold
+folds: 10

@@ -1,0 +1,2 @@
+name: within
+folds: 10

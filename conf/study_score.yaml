@@ -1,0 +1,7 @@
+defaults:
+  - base
+  - _self_
+
+key: ???
+responses: ???
+predictions: null

@@ -1,0 +1,6 @@
+defaults:
+  - base
+  - walkers
+  - _self_
+
+folder: ???

@@ -1,0 +1,11 @@
+defaults:
+  - base
+  - data: default
+  - runtime: default
+  - _self_
+
+clip: null
+strip: null
+up: null
+out: null
+overwrite: false

@@ -1,0 +1,1 @@
+"""The ``spdtorch`` command: the only code that knows Hydra."""

@@ -1,0 +1,171 @@
+"""One run of a command: its checked config, turned into the library's objects as they are needed."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from spdtorch.cli.commands import Command
+from spdtorch.cli.options import flatten
+from spdtorch.cli.sharing import Seat, count_cores, share_out
+from spdtorch.io import Dataset, open_dataset
+from spdtorch.io.listing import with_labels
+from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
+from spdtorch.runtime.cache import Cache, default_folder, key
+from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.memory import memory_budget
+from spdtorch.synthetic import Walkers
+
+if TYPE_CHECKING:
+    import torch
+
+    from spdtorch.models import Model
+    from spdtorch.motion.store import Store
+
+_LISTING = ("path", "pattern", "labels", "skip_bad", "synthetic")
+
+
+@dataclass
+class Job:
+    """What a command's ``run`` is given. It can be pickled, to go on in another process.
+
+    Attributes:
+        folder: The run's folder.
+        start: The folder that relative paths start from.
+        common: A folder through which the parallel jobs of a sweep share work out.
+    """
+
+    command: Command
+    config: dict[str, Any]
+    overrides: list[str]
+    folder: Path
+    start: Path
+    seat: Seat = field(default_factory=Seat)
+    common: Path | None = None
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def run(self) -> float | None:
+        """Run the command, and return its score if it has one."""
+        if "descriptor" in self.config and self.config.get("seed", 0) is None:
+            self.config["seed"] = int.from_bytes(os.urandom(4))
+        if self.config.get("data", {}).get("path"):
+            _ = self.dataset  # a wrong path should not have to wait for torch
+        score: float | None = import_module(f"spdtorch.cli.{self.command.module}").run(self)
+        return score
+
+    def path(self, option: str) -> Path:
+        """Return the path that an option names."""
+        path = Path(os.path.expanduser(flatten(self.config)[option]))  # noqa: PTH111
+        return path if Path.cwd() == self.start else self.start / path
+
+    def output(self, name: str, option: str = "out") -> Path:
+        """Return the file that ``option`` names, if it is free, or else ``name`` in the run's folder."""
+        if not self.config[option]:
+            return self.folder / name
+        path = self.path(option)
+        if path.is_dir():
+            raise OptionError(f"{option}={path} is a folder: name a file, such as {path / name}")
+        if path.exists() and not self.config["overwrite"]:
+            raise OptionError(f"{path} exists: choose another name, or add overwrite=true")
+        return path
+
+    def announce(self, *paths: Path) -> None:
+        """Say where the results went."""
+        shown = [path.relative_to(self.start) if path.is_relative_to(self.start) else path for path in paths]
+        print(f"\nWritten to {' and '.join(map(str, shown))}")
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.timings[stage] = time.perf_counter() - began
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        data = self.config["data"]
+        if data["path"]:
+            labelled = self.command.needs_labels
+            return open_dataset(self.path("data.path"), data["pattern"], data.get("labels"), labelled)
+        return with_labels(Walkers(**data["synthetic"]), data["labels"])
+
+    @property
+    def cleaning(self) -> Cleaning:
+        options = {name: value for name, value in self.config["data"].items() if name not in _LISTING}
+        options["torso"] = {role: names for role, names in options["torso"].items() if names} or None
+        return Cleaning(**options)
+
+    @cached_property
+    def cache(self) -> Cache | None:
+        runtime = self.config["runtime"]
+        if runtime["cache"] is None:
+            return None
+        folder = default_folder() if runtime["cache"] == "auto" else self.path("runtime.cache")
+        return Cache(folder, max(1, int(runtime["cache_gb"] * 2**30)))
+
+    @property
+    def threads(self) -> int:
+        return self.config["runtime"]["threads"] or self.seat.cores or count_cores()
+
+    @property
+    def workers(self) -> int:
+        return self.config["runtime"]["workers"] or self.threads
+
+    def decode(self, part: range) -> None:
+        """Decode some of the clips into the cache."""
+        survey_clips(self.dataset.subset(part), self.cleaning, self.workers, self.cache)
+
+    def prepare(
+        self,
+        dataset: Dataset | None = None,
+        cleaning: Cleaning | None = None,
+        layout: Layout | None = None,
+        need_torso: bool = True,
+    ) -> Prepared:
+        """Read and clean the job's data, and show what was noticed on the way."""
+        with self.timed("reading"):
+            if self.common and self.cache:
+                share_out(self.common / key(self.config["data"]), len(self.dataset), self.decode)
+            dataset, cleaning = dataset or self.dataset, cleaning or self.cleaning
+            skip_bad = self.config["data"]["skip_bad"]
+            prepared = prepare(dataset, cleaning, layout, self.workers, self.cache, skip_bad, need_torso)
+        for note in prepared.notes:
+            print(note, file=sys.stderr)
+        return prepared
+
+    def share_descriptors(self, store: "Store", model: "Model") -> None:
+        """Fill the cache together with the other jobs of a parallel sweep that need the same descriptors."""
+        if self.common and self.cache:
+            describer = model.describer(store.descriptor)
+            name = key(self.config["data"], type(describer).__name__, describer.settings, model.chart)
+            share_out(
+                self.common / name, len(store.clips.clips), lambda part: store.extract(model, np.array(part))
+            )
+
+    @contextmanager
+    def compute(self) -> Iterator["torch.device"]:
+        """Hold the block to the job's threads and memory budget, and yield its device."""
+        import torch
+        from threadpoolctl import threadpool_limits
+
+        from spdtorch.runtime.devices import resolve_device
+
+        runtime = self.config["runtime"]
+        own_gpu = self.seat.gpu is not None and runtime["device"] in ("auto", "cuda")
+        device = resolve_device(f"cuda:{self.seat.gpu}" if own_gpu else runtime["device"])
+        before = torch.get_num_threads()
+        # Unasked, torch takes the physical cores, which beats one thread for each logical core.
+        threads = self.threads if runtime["threads"] or self.seat.cores else min(before, self.threads)
+        torch.set_num_threads(threads)
+        try:
+            with threadpool_limits(threads, "blas"), memory_budget(runtime["memory_gb"] * 2**30):
+                yield device
+        finally:
+            torch.set_num_threads(before)

@@ -1,0 +1,89 @@
+"""From a parsed command line to a Hydra run or sweep."""
+
+import logging
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from pathlib import Path
+
+from hydra import initialize_config_module
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from spdtorch.cli.commands import Command
+from spdtorch.cli.compose import Composer, first_line_errors
+from spdtorch.cli.folders import run_folder, set_aside
+from spdtorch.cli.help import command_help
+from spdtorch.cli.overrides import folder_overrides, is_override, key_of, plain, protect, quote
+from spdtorch.runtime.errors import OptionError
+
+
+def launch(command: Command, arguments: Namespace) -> None:
+    """Check every option, then run ``command`` once or as a sweep."""
+    typed = _as_overrides(command, arguments.words)
+    if arguments.config_dir:
+        if not Path(arguments.config_dir).is_dir():
+            raise OptionError(f"--config-dir {arguments.config_dir} is not a folder")
+        typed.append(f"hydra.searchpath=[{quote(f'file://{Path(arguments.config_dir).absolute()}')}]")
+    with initialize_config_module("spdtorch.conf", job_name=command.module, version_base="1.3"):
+        composer = Composer(command)
+        overrides = [protect(override, arguments.multirun) for override in typed]
+        master = composer.compose(overrides, RunMode.MULTIRUN)
+        if master.hydra.verbose:
+            logging.basicConfig()
+        if arguments.help:
+            print(command_help(composer, master))
+        elif arguments.cfg:
+            with first_line_errors():
+                composer.hydra.show_cfg(command.module, overrides, arguments.cfg, package=None)
+        elif arguments.multirun or master.hydra.mode == RunMode.MULTIRUN:
+            from spdtorch.cli.sweep import sweep
+
+            sweep(composer, master, [protect(override, sweep=True) for override in typed])
+        else:
+            _run(composer, master, overrides)
+
+
+def _as_overrides(command: Command, words: list[str]) -> list[str]:
+    """Give the plain arguments to the options that they stand for."""
+    overrides = [word for word in words if is_override(word)]
+    if "model.path" in command.arguments:
+        overrides = [f"model.path={word[6:]}" if word.startswith("model=") else word for word in overrides]
+    bare = [word for word in words if not is_override(word)]
+    free = [key for key in command.arguments if key not in map(key_of, overrides)]
+    if len(bare) > len(free):
+        raise OptionError(
+            f"unexpected argument {bare[len(free)]!r}: the usage is `spdtorch {command.name} {command.usage} "
+            "[option=value ...]`; name one folder for many files, and quote a path with spaces"
+        )
+    return [f"{key}={word}" for key, word in zip(free, bare, strict=False)] + overrides
+
+
+def _run(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
+    command = composer.command
+    composer.refuse_sweeps(overrides)
+    config = composer.check(master, overrides)
+    for key in set(map(key_of, overrides)).intersection(command.idle):
+        print(f"spdtorch: {key} has no effect on `{command.name}`", file=sys.stderr)
+    chosen = Path(master.hydra.run.dir) if master.hydra.run.dir else None
+    needs_folder = chosen or (command.writes and not config.get("out"))
+    errors: list[Exception] = []
+
+    def task(_: DictConfig) -> float | None:
+        from spdtorch.cli.job import Job
+
+        try:
+            return Job(command, config, plain(overrides), place, start).run()
+        except Exception as error:  # Hydra would put lines of its own before the message
+            errors.append(error)
+            return None
+
+    with run_folder(chosen, "outputs") if needs_folder else nullcontext(Path()) as folder:
+        start, place = Path.cwd(), folder.absolute()
+        if chosen and command.writes and not config.get("out"):
+            set_aside(folder, command.writes)
+        extra = folder_overrides("hydra.run.dir", folder) + ["hydra.output_subdir=null"] * (not needs_folder)
+        with first_line_errors():
+            composer.hydra.run(command.module, task, [*overrides, *extra])
+        if errors:
+            raise errors[0]

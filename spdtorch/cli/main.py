@@ -1,0 +1,73 @@
+"""The entry point: read the command line, run the command, and turn an error into one message."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from spdtorch import __version__
+from spdtorch.cli.commands import COMMANDS, Command
+from spdtorch.cli.kinds import suggest
+from spdtorch.runtime.errors import OptionError, SpdtorchError
+
+_FLAGS = ["--help", "--multirun", "--cfg", "--config-dir"]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(message)
+
+
+def _overview() -> str:
+    return "\n".join(
+        [
+            "usage: spdtorch COMMAND [PATH] [option=value ...]",
+            "",
+            "Recognise emotion from 3D body motion. Without a PATH, commands use synthetic walkers.",
+            "",
+            *(f"  {command.name:<13}{command.summary}" for command in COMMANDS.values()),
+            "",
+            "`spdtorch COMMAND --help` lists a command's options.",
+        ]
+    )
+
+
+def _parse(words: list[str]) -> tuple[Command, argparse.Namespace]:
+    name = " ".join(words[:2]) if " ".join(words[:2]) in COMMANDS else words[0]
+    if name not in COMMANDS:
+        raise OptionError(f"unknown command {name!r}{suggest(name, list(COMMANDS))}: see `spdtorch --help`")
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
+    parser.add_argument("-cd", "--config-dir")
+    arguments, unknown = parser.parse_known_intermixed_args(words[len(name.split()) :])
+    if unknown:
+        raise OptionError(
+            f"unknown flag {unknown[0]}{suggest(unknown[0], _FLAGS)}: options are written option=value, "
+            f"without dashes; see `spdtorch {name} --help`"
+        )
+    return COMMANDS[name], arguments
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run ``spdtorch`` and return its exit status: 0, 1 if the work failed, or 2 for a wrong command line."""
+    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if words[0] in ("-h", "--help", "--version"):
+        print(f"spdtorch {__version__}" if words[0] == "--version" else _overview())
+        return 0
+    try:
+        command, arguments = _parse(words)
+        from spdtorch.cli.launch import launch
+
+        launch(command, arguments)
+    except BrokenPipeError:
+        return 141
+    except (SpdtorchError, OSError, MemoryError) as error:
+        print(f"spdtorch: error: {str(error) or 'out of memory: lower runtime.memory_gb'}", file=sys.stderr)
+        return 2 if isinstance(error, OptionError) else 1
+    except KeyboardInterrupt:
+        print("spdtorch: interrupted", file=sys.stderr)
+        return 130
+    return 0

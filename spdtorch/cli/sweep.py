@@ -1,0 +1,126 @@
+"""Running ``evaluate`` as a Hydra sweep, in which one failed job costs only itself."""
+
+import itertools
+import sys
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import rmtree
+from tempfile import TemporaryDirectory
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import filter_overrides
+from omegaconf import DictConfig, OmegaConf
+
+from spdtorch.cli.commands import Command
+from spdtorch.cli.compose import Composer, first_line_errors, job_config
+from spdtorch.cli.folders import run_folder, set_aside
+from spdtorch.cli.job import Job
+from spdtorch.cli.options import check_config
+from spdtorch.cli.overrides import folder_overrides, key_of, plain
+from spdtorch.cli.sharing import Seats, count_cores, seated
+from spdtorch.evaluation.compare import PLAN, compare, record_job, record_plan
+from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError
+
+_WRITES = (PLAN, "multirun.yaml", "comparison.*", ".submitit", "[0-9]", "[0-9][0-9]", "[0-9][0-9][0-9]")
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What Hydra calls for each job, in this process or another."""
+
+    command: Command
+    start: Path
+    seats: Seats | None
+    common: Path | None
+
+    def __call__(self, composed: DictConfig) -> float:
+        """Return the balanced accuracy for the sweeper to maximise: zero if the job fails."""
+        hydra = HydraConfig.get()
+        folder = self.start / hydra.sweep.dir / str(hydra.sweep.subdir)
+        overrides = plain(cast(list[str], OmegaConf.to_container(hydra.overrides.task)))
+        print(f"\nJob {hydra.job.num}: {' '.join(overrides)}", flush=True)
+        try:
+            set_aside(folder, self.command.writes)
+            record_job(folder, hydra.job.num, overrides, "it was stopped, or is still running")
+            config = job_config(composed)
+            check_config(config, [key_of(override) for override in overrides])
+            with seated(self.seats) as seat:
+                score = Job(self.command, config, overrides, folder, self.start, seat, self.common).run()
+            record_job(folder, hydra.job.num, overrides, None)
+        except Exception as error:
+            if not isinstance(error, SpdtorchError):
+                traceback.print_exc()
+            cause = str(error) if isinstance(error, SpdtorchError) else repr(error)
+            print(f"spdtorch: job {hydra.job.num} failed: {cause}", file=sys.stderr)
+            with suppress(ResourceError):  # on a full disk, the first record stands
+                record_job(folder, hydra.job.num, overrides, cause)
+            return 0.0
+        return score or 0.0
+
+
+def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
+    """Check the config of every job, run them with the chosen launcher and sweeper, and rank them."""
+    command = composer.command
+    if command.name != "evaluate":
+        raise OptionError(f"`{command.name}` does not sweep: only `spdtorch evaluate` takes -m")
+    if master.hydra.run.dir:
+        raise OptionError("hydra.run.dir is for a single run: a sweep takes hydra.sweep.dir")
+    jobs = _plan(composer, master, overrides)
+    configs = [composer.check(composer.compose(job), job) for job in jobs]
+    is_grid = master.hydra.runtime.choices["hydra/sweeper"] == "basic"
+    chosen = Path(master.hydra.sweep.dir) if master.hydra.sweep.dir else None
+    with run_folder(chosen, "multirun") as folder, TemporaryDirectory(prefix="spdtorch-") as locks:
+        set_aside(folder, _WRITES)
+        record_plan(folder, [plain(list(filter_overrides(job))) for job in jobs] if is_grid else [])
+        seats = _seats(master, configs, len(jobs) if is_grid else count_cores(), Path(locks))
+        common = folder.absolute() / ".common"
+        is_serial = master.hydra.runtime.choices["hydra/launcher"] == "basic"
+        task = _Task(command, Path.cwd(), seats, None if is_serial else common)
+        stopped = None
+        try:
+            with first_line_errors():
+                composer.hydra.multirun(
+                    command.module, task, [*overrides, *folder_overrides("hydra.sweep.dir", folder)]
+                )
+        except SpdtorchError:
+            raise
+        except Exception as error:  # each launcher has its own errors for a job that was killed
+            stopped = str(error).strip().partition("\n")[0] or repr(error)
+        finally:
+            rmtree(common, ignore_errors=True)
+    comparison = compare(folder)
+    print(
+        f"\n{comparison}\n\nThe sweep is in {folder}; `spdtorch compare` makes a CSV file and a plot of it."
+    )
+    if stopped:
+        raise SpdtorchError(f"the launcher stopped early: {stopped}")
+    if comparison.failures:
+        count = len(comparison.failures)
+        raise SpdtorchError(f"{count} of the sweep's jobs failed; the results of the others are kept")
+
+
+def _plan(composer: Composer, master: DictConfig, overrides: list[str]) -> list[list[str]]:
+    """Return the overrides of each job of the grid, leaving out the intervals that a sweeper samples."""
+    params = master.hydra.sweeper.get("params") or {}
+    axes = {}
+    for parsed in composer.parse([*(f"{key}={value}" for key, value in params.items()), *overrides]):
+        key = parsed.get_key_element()
+        if parsed.is_discrete_sweep():
+            axes[key] = [f"{key}={value}" for value in parsed.sweep_string_iterator()]
+        elif not parsed.is_sweep_override():
+            axes[key] = [str(parsed.input_line)]
+    return [list(job) for job in itertools.product(*axes.values())]
+
+
+def _seats(master: DictConfig, configs: list[dict[str, Any]], jobs: int, locks: Path) -> Seats | None:
+    """Divide this machine among the jobs that run on it at once. On a cluster, the scheduler does that."""
+    launcher, cores = master.hydra.runtime.choices["hydra/launcher"], count_cores()
+    if launcher == "joblib":
+        most = master.hydra.launcher.n_jobs
+        jobs = min(jobs, most if most > 0 else max(1, cores + 1 + most))
+    elif launcher != "submitit_local":
+        return None
+    return Seats.here(locks, jobs, on_cpu=all(config["runtime"]["device"] == "cpu" for config in configs))

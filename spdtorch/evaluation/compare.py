@@ -1,0 +1,163 @@
+"""Gathering the runs under a folder into one ranking, and the records by which a sweep reports to it."""
+
+import json
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from spdtorch.evaluation.scores import format_table
+from spdtorch.io.tables import write_table
+from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.files import write_text
+
+PLAN, JOB = "sweep.json", "job.json"
+_FORMAT = 1
+_SET_ASIDE = re.compile(r"earlier(-\d+)?|\..*")
+
+
+def record_plan(folder: Path, jobs: list[list[str]]) -> None:
+    """Note the overrides of every job that a sweep will run, so that one which never starts is missed."""
+    write_text(folder / PLAN, json.dumps({"format": _FORMAT, "jobs": jobs}, indent=1))
+
+
+def record_job(folder: Path, number: int, overrides: list[str], error: str | None) -> None:
+    """Note why a job has no result, or with None that it has one."""
+    record = {"format": _FORMAT, "number": number, "overrides": overrides, "error": error}
+    write_text(folder / JOB, json.dumps(record, indent=1))
+
+
+@dataclass(frozen=True)
+class Run:
+    """One scored run. Its ``name`` is the options in which it differs from the others."""
+
+    name: str
+    folder: str
+    overrides: tuple[str, ...]
+    balanced_accuracy: float
+    accuracy: float
+    interval: tuple[float, float] | None
+    synthetic: bool
+    caveats: tuple[str, ...]
+    #: Equal for runs that were tested on the same clips in the same way.
+    task: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The runs, best first, and for each job without a result its name and the cause."""
+
+    runs: list[Run]
+    failures: list[tuple[str, str]]
+
+    def __str__(self) -> str:
+        rows = [["run", "balanced accuracy", "95% interval", "accuracy", "folder", ""]]
+        caveats = list(dict.fromkeys(caveat for run in self.runs for caveat in run.caveats))
+        for run in self.runs:
+            interval = "{:.1%} to {:.1%}".format(*run.interval) if run.interval else "-"
+            scores = [f"{run.balanced_accuracy:.1%}", interval, f"{run.accuracy:.1%}"]
+            marks = " ".join(f"[{caveats.index(caveat) + 1}]" for caveat in run.caveats)
+            rows.append([run.name, *scores, run.folder, marks])
+        lines = [format_table(rows)] if self.runs else []
+        lines += [f"[{number}] {caveat}" for number, caveat in enumerate(caveats, 1)]
+        if self.failures:
+            lines += ["", "Failed:", *(f"  {name}: {cause}" for name, cause in self.failures)]
+        if len({run.task for run in self.runs}) > 1:
+            lines += [
+                "",
+                "These runs differ in data or protocol, so they are not like for like.",
+            ]
+        if len(self.runs) > 1:
+            lines += [
+                "",
+                f"The best of {len(self.runs)} scores is optimistic, as it was picked on the test subjects. "
+                "Confirm it on new ones.",
+            ]
+        return "\n".join(lines)
+
+    def write_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a row for each run, and one for each failed job."""
+        header = ["rank", "run", "balanced_accuracy", "low", "high", "accuracy", "folder", "note"]
+        rows: list[list[Any]] = [
+            [
+                rank,
+                run.name,
+                run.balanced_accuracy,
+                *(run.interval or ("", "")),
+                run.accuracy,
+                run.folder,
+                " ".join(run.caveats),
+            ]
+            for rank, run in enumerate(self.runs, 1)
+        ]
+        rows += [["", name, "", "", "", "", "", f"failed: {cause}"] for name, cause in self.failures]
+        write_table(path, header, rows)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+    if record["format"] > _FORMAT:
+        raise ValueError("it comes from a later spdtorch: upgrade")
+    return record
+
+
+def _run(results: dict[str, Any], folder: str) -> Run:
+    return Run(
+        results.get("method", ""),
+        folder,
+        tuple(results.get("overrides", ())),
+        float(results["balanced_accuracy"]),
+        float(results["accuracy"]),
+        tuple(interval) if (interval := results["balanced_accuracy_interval"]) else None,
+        results["synthetic"],
+        tuple(results["caveats"]),
+        json.dumps([results["protocol"], results["labels"], results["fingerprint"]]),
+    )
+
+
+def compare(folder: str | os.PathLike[str]) -> Comparison:
+    """Rank every run under ``folder`` by balanced accuracy."""
+    root = Path(folder)
+    if not root.is_dir():
+        raise DataError(f"{root} is not a folder: name the folder of a sweep, such as multirun/DATE/TIME")
+    runs: list[Run] = []
+    failed: list[tuple[str, list[str], str]] = []
+    planned: dict[Path, dict[int, list[str]]] = {}
+    for parent, children, files in os.walk(root):
+        children[:] = sorted((c for c in children if not _SET_ASIDE.fullmatch(c)), key=lambda c: (len(c), c))
+        here = Path(parent)
+        place = here.relative_to(root).as_posix()
+        try:
+            if PLAN in files:
+                planned[here] = dict(enumerate(_read(here / PLAN)["jobs"]))
+            if JOB in files:
+                job = _read(here / JOB)
+                next((planned[sweep] for sweep in here.parents if sweep in planned), {}).pop(
+                    job["number"], None
+                )
+                if job["error"] is not None:
+                    failed.append((place, job["overrides"], job["error"]))
+            # A run of several methods repeats the results of one of them, which have their own folders.
+            if "results.json" in files and "methods" not in (results := _read(here / "results.json")):
+                runs.append(_run(results, place))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            failed.append((place, [], f"its record cannot be read ({type(error).__name__}: {error})"))
+    failed += [(str(n), job, "it did not start") for jobs in planned.values() for n, job in jobs.items()]
+    if not runs and not failed:
+        raise DataError(f"{root} holds no results.json: name a folder that `spdtorch evaluate` wrote to")
+
+    everyone = [run.overrides for run in runs] + [tuple(overrides) for _, overrides, _ in failed if overrides]
+    uses = Counter(override for overrides in everyone for override in set(overrides))
+
+    def own(overrides: Any) -> list[str]:
+        return [override for override in overrides if uses[override] < len(everyone)]
+
+    named = [
+        replace(run, name=" ".join([*own(run.overrides), run.name]).strip() or run.folder) for run in runs
+    ]
+    return Comparison(
+        sorted(named, key=lambda run: -run.balanced_accuracy),
+        [(" ".join([f"job {place}", *own(overrides)]), cause) for place, overrides, cause in failed],
+    )

@@ -1,0 +1,55 @@
+"""``conf/`` composes, is typed throughout, and agrees with the constructors that it feeds."""
+
+from dataclasses import asdict
+from inspect import signature
+from pathlib import Path
+
+import pytest
+from hydra import initialize_config_module
+from hydra.types import RunMode
+
+from spdtorch import conf
+from spdtorch.cli.commands import COMMANDS
+from spdtorch.cli.compose import Composer, job_config
+from spdtorch.cli.job import Job
+from spdtorch.cli.methods import chosen, make_model, make_protocol
+from spdtorch.cli.options import GROUPS, OPTIONS, flatten, kind_of
+from spdtorch.evaluation.protocols import PROTOCOLS
+from spdtorch.geometry import METRICS
+from spdtorch.motion import Cleaning
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.synthetic import Walkers
+
+CHOICES = [(group, path.stem) for group in GROUPS for path in Path(conf.__path__[0], group).glob("*.yaml")]
+NEEDED = {"holdout": ["protocol.train=[a]"], "ebmdb5": ["data.path=a"]}
+
+
+def compose(*overrides, command="evaluate"):
+    with initialize_config_module("spdtorch.conf", version_base="1.3"):
+        return Composer(COMMANDS[command]).compose(list(overrides), RunMode.MULTIRUN)
+
+
+@pytest.mark.parametrize(("group", "name"), sorted(CHOICES))
+def test_every_choice_composes_into_typed_options_and_objects(group, name):
+    config = job_config(compose(f"{group}={name}", *NEEDED.get(name, [])))
+    for key, value in flatten(config).items():
+        kind_of(key).check(key, value)
+    Descriptor(**config["descriptor"]).check()
+    models = [make_model(options) for options in chosen(config, "model").values()]
+    protocols = [make_protocol(options) for options in chosen(config, "protocol").values()]
+    assert models and protocols
+    if group == "model":
+        defaults = type(models[0])().get_params()
+        assert models[0].name == name and models[0].get_params() == defaults
+        assert defaults.keys() - {"seed"} <= config["model"].keys()
+
+
+def test_the_defaults_are_those_of_the_library():
+    config = job_config(compose())
+    assert config["descriptor"] == Descriptor().settings
+    assert config["data"]["synthetic"] == {k: v.default for k, v in signature(Walkers).parameters.items()}
+    assert Job(COMMANDS["evaluate"], config, [], Path(), Path()).cleaning == Cleaning()
+    assert asdict(Cleaning()).keys() <= config["data"].keys()
+    assert set(OPTIONS["model.metric"].words) == set(METRICS)
+    assert set(OPTIONS["protocol.name"].words) == set(PROTOCOLS)
+    assert all(job_config(compose(command=name))["model"] == config["model"] for name in ("fit", "extract"))

@@ -1,0 +1,124 @@
+"""Sweeps, their ranking, and how parallel jobs share a machine."""
+
+import csv
+import json
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from hydra.core.global_hydra import GlobalHydra
+
+from spdtorch.cli import sweep
+from spdtorch.cli.sharing import Seats, seated, share_out
+from spdtorch.evaluation.compare import compare, record_job, record_plan
+from spdtorch.motion.descriptor import Descriptor
+
+SWEEP = ("evaluate", "-m", "report=false", "hydra.sweep.dir=sweep", "runtime.device=cpu")
+
+
+def results_of(job):
+    return json.loads(Path(f"sweep/{job}/results.json").read_text())
+
+
+@pytest.fixture
+def described(monkeypatch):
+    """The sizes of the batches whose descriptors this process computes."""
+    sizes, describe = [], Descriptor.describe
+    monkeypatch.setattr(Descriptor, "describe", lambda *a: sizes.append(len(a[1].lengths)) or describe(*a))
+    return sizes
+
+
+def test_a_sweep_over_models_describes_once_and_returns_scores(spdtorch, takes, described, monkeypatch):
+    scores, call = [], sweep._Task.__call__
+    monkeypatch.setattr(sweep._Task, "__call__", lambda *a: scores.append(call(*a)) or scores[-1])
+    outcome = spdtorch("evaluate", takes, "experiment=sweep_models", "hydra.sweep.dir=sweep")
+    assert outcome.status == 0 and "optimistic" in outcome.out
+    assert sum(described) == 20
+    assert scores == [results_of(job)["balanced_accuracy"] for job in range(3)]
+    assert not GlobalHydra.instance().is_initialized()
+
+
+def test_a_failed_job_costs_only_itself(spdtorch, takes):
+    outcome = spdtorch(*SWEEP, takes, "model=prototype", "data.labels=[1,2],[1,9],[1,2,3]")
+    assert outcome.status == 1 and "1 of the sweep's jobs failed" in outcome.err
+    assert spdtorch("compare", "sweep").status == 0
+    with Path("sweep/comparison.csv").open(newline="") as file:
+        first, second, failed = csv.DictReader(file)
+    scores = sorted((results_of(job)["balanced_accuracy"] for job in (0, 2)), reverse=True)
+    assert [float(row["balanced_accuracy"]) for row in (first, second)] == scores
+    assert failed["run"] == "job 1 data.labels=[1,9]" and "data.labels names 9" in failed["note"]
+    assert Path("sweep/comparison.png").read_bytes().startswith(b"\x89PNG")
+
+    assert spdtorch(*SWEEP, takes, "model=prototype").status == 0
+    assert len(compare("sweep").runs) == 1 and len(compare("sweep/earlier").runs) == 2
+
+
+def test_jobs_that_died_or_never_started_are_listed(spdtorch, workplace):
+    assert "no results.json" in spdtorch("compare", workplace).err
+    record_plan(workplace, [["seed=0"], ["seed=1"], ["seed=2"]])
+    record_job(workplace / "0", 0, ["seed=0"], "it was stopped")
+    record_job(workplace / "1", 1, ["seed=1"], None)
+    (workplace / "1/results.json").write_text('{"format": 2}')
+    causes = dict(compare(workplace).failures)
+    assert causes.pop("job 0 seed=0") == "it was stopped" and causes.pop("job 2 seed=2") == "it did not start"
+    assert "upgrade" in causes.pop("job 1") and not causes
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_parallel_launchers_give_the_serial_predictions(spdtorch, takes, launcher):
+    outcome = spdtorch(*SWEEP, takes, f"hydra/launcher={launcher}", "model=prototype,knn")
+    assert outcome.status == 0, outcome.err
+    for job, model in enumerate(["prototype", "knn"]):
+        alone = spdtorch("evaluate", takes, f"model={model}", "report=false", "runtime.cache=null")
+        assert Path(f"sweep/{job}/predictions.csv").read_text() == alone.predictions
+
+
+def test_extract_in_shards_leaves_evaluate_nothing_to_compute(spdtorch, takes, described):
+    outcome = spdtorch(
+        "extract", takes, "model=prototype", "executor=local", "shards=2", "runtime.device=cpu"
+    )
+    assert outcome.status == 0, outcome.err
+    streamed = spdtorch("evaluate", takes, "model=prototype", "report=false")
+    assert not described
+    fresh = spdtorch("evaluate", takes, "model=prototype", "report=false", "runtime.cache=null")
+    assert streamed.predictions == fresh.predictions
+
+
+def test_extract_says_when_the_cache_is_too_small(spdtorch, takes):
+    outcome = spdtorch("extract", takes, "model=prototype", "runtime.cache_gb=0.0001")
+    assert outcome.status == 1 and "raise runtime.cache_gb" in outcome.err
+
+
+@pytest.mark.parametrize(("cores", "gpus", "at_once"), [(7, 0, 4), (3, 0, 3), (16, 2, 2)])
+def test_seats_share_cores_and_gpus_without_overlap(tmp_path, monkeypatch, cores, gpus, at_once):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    seats, busy, full = Seats(tmp_path, 4, cores, gpus), [], threading.Barrier(at_once, timeout=20)
+
+    def job(_):
+        with seated(seats) as seat:
+            busy.append(seat)
+            full.wait()
+            together = list(busy)
+            full.wait()
+            busy.remove(seat)
+        return together
+
+    with ThreadPoolExecutor(2 * at_once) as threads:
+        for together in threads.map(job, range(2 * at_once)):
+            assert len(together) == at_once and sum(seat.cores for seat in together) == cores
+            assert {seat.gpu for seat in together} == (set(range(gpus)) or {None})
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == ("0,1" if gpus else "")
+
+
+def test_shared_work_is_done_once_before_anyone_goes_on(tmp_path):
+    done = []
+
+    def job(_):
+        share_out(tmp_path, 100, lambda part: time.sleep(0.01) or done.extend(part))
+        return sorted(done)
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(job, range(3))) == [list(range(100))] * 3
