@@ -1,0 +1,2 @@
+name: kapur
+classifier: svm
