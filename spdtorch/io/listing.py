@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from spdtorch.io import tables
@@ -14,6 +13,7 @@ from spdtorch.io.packed import Packed, is_packed
 from spdtorch.io.reading import blamed_on, extensions, format_of
 from spdtorch.runtime.errors import DataError, OptionError
 
+_MANIFESTS = {f"labels{extension}" for extension in tables.EXTENSIONS}
 _EXAMPLE = "data.pattern={subject}_{label}_*"
 
 
@@ -69,8 +69,7 @@ def with_labels(dataset: Dataset, labels: Sequence[object] | None) -> Dataset:
 
 def _open_folder(folder: Path, pattern: str | None, labelled: bool) -> Dataset:
     with blamed_on(folder):
-        names = {f"labels{extension}" for extension in tables.EXTENSIONS}
-        manifests = sorted(path for path in folder.iterdir() if path.name.lower() in names)
+        manifests = sorted(path for path in folder.iterdir() if path.name.lower() in _MANIFESTS)
         files = _recordings(folder.resolve())
     if manifests and not pattern:
         if len(manifests) > 1:
@@ -107,9 +106,11 @@ def _recordings(folder: Path) -> dict[str, Path]:
             if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in visited
         )
         for path in (Path(parent, name) for name in names if not name.startswith((".", "~$"))):
-            if path.suffix.lower() in extensions() and not _is_other_text(path):
+            if path.suffix.lower() in extensions() and path.name.lower() not in _MANIFESTS:
                 found[path.relative_to(folder).as_posix()] = path
-    return dict(sorted(found.items()))
+    # Text that is not motion is a side file, unless the recordings are of its kind: then it may be a bad one.
+    kinds = {path.suffix.lower() for path in found.values() if not _is_other_text(path)}
+    return {name: path for name, path in sorted(found.items()) if not kinds or path.suffix.lower() in kinds}
 
 
 def _raise(error: OSError) -> None:
@@ -118,10 +119,10 @@ def _raise(error: OSError) -> None:
 
 
 def _is_other_text(path: Path) -> bool:
-    # An empty or unreadable file may be a failed export, so it stays, to be reported.
-    with suppress(DataError, OSError):
+    try:
         return path.suffix.lower() in tables.EXTENSIONS and format_of(path) is None
-    return False
+    except (DataError, OSError):
+        return True
 
 
 def _match(files: dict[str, Path], pattern: str, labelled: bool) -> Dataset:
@@ -139,7 +140,9 @@ def _match(files: dict[str, Path], pattern: str, labelled: bool) -> Dataset:
             raise OptionError(
                 f"data.pattern {pattern!r} splits {name} in more than one way: use a labels.csv"
             )
-    subjects, labels = (one_spelling([m.get(f, "") for m in matches.values()]) for f in ("subject", "label"))
+    subjects, labels = (
+        one_spelling([m.get(f, "") for m in matches.values()], f == "label") for f in ("subject", "label")
+    )
     return Dataset(map(Clip, matches, subjects, labels, (files[name] for name in matches)))
 
 

@@ -13,15 +13,25 @@ from spdtorch.io.reading import extensions
 from spdtorch.io.tables import read_table
 from spdtorch.runtime.errors import DataError
 
+_FRAMES = [f"{edge}{space}frame" for edge in ("start", "end") for space in (" ", "_", "")]
+
 
 def read_manifest(path: Path, labelled: bool) -> Dataset:
     """Return the clips of a manifest, or raise an error that lists every faulty row."""
     required = ("file", "subject", "label") if labelled else ("file",)
-    optional = [name for name in ("subject", "label", "start", "end", "synthetic") if name not in required]
+    optional = [
+        name for name in ("subject", "label", "start", "end", "synthetic", *_FRAMES) if name not in required
+    ]
     rows = read_table(path, required, optional)
     if not rows:
         raise DataError(f"{path}: it lists no clips; add a row for each, under the header")
-    subjects, labels = (one_spelling([row[name] for _, row in rows]) for name in ("subject", "label"))
+    if any(row[name] for _, row in rows for name in _FRAMES) and not any(
+        r["start"] or r["end"] for _, r in rows
+    ):
+        raise DataError(f"{path}: it cuts clips by frame number; give columns start and end, in seconds")
+    subjects, labels = (
+        one_spelling([row[name] for _, row in rows], name == "label") for name in ("subject", "label")
+    )
     finder = _Finder(path.absolute().parent)
     clips, faults = {}, []
     for (number, row), subject, label in zip(rows, subjects, labels, strict=True):

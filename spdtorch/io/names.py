@@ -23,14 +23,17 @@ def marker_key(name: str) -> str:
     return folded(name.rpartition(":")[2]).translate(_PUNCTUATION)
 
 
-def one_spelling(names: Sequence[str]) -> list[str]:
-    """Replace each name by its commonest spelling, or in a tie by the one in lower case.
+def one_spelling(names: Sequence[str], lower: bool = False) -> list[str]:
+    """Replace each name by its commonest spelling or, with ``lower``, by one in lower case if there is one.
 
-    >>> one_spelling(["Anger", "anger", "S1"])
+    >>> one_spelling(["Anger", "anger", "S1"], lower=True)
     ['anger', 'anger', 'S1']
     """
     counts = Counter(names)
-    best = {folded(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+    best = {
+        folded(name): name
+        for name in sorted(counts, key=lambda name: (lower and name.islower(), counts[name], name))
+    }
     chosen = {name: best[folded(name)] for name in counts}
     return [chosen[name] for name in names]
 

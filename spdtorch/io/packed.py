@@ -60,7 +60,7 @@ class Packed(Dataset):
             if len(self._markers) != markers:
                 raise DataError(f"it names {len(self._markers)} markers and holds {markers}: pack it again")
             subjects, labels = (
-                one_spelling(archive.texts(name, count)) if name in archive else [""] * count
+                one_spelling(archive.texts(name, count), name == "label") if name in archive else [""] * count
                 for name in ("subject", "label")
             )
             names = (
@@ -72,14 +72,13 @@ class Packed(Dataset):
             self._stamp = _stamp(archive)
         super().__init__(map(Clip, names, subjects, labels), synthetic)
         self._header, self._starts = header, np.cumsum([0, *lengths]).tolist()
-        self._source = (str(self._path), path.stat().st_mtime_ns)
         self._unpacked: dict[int, tuple[IO[bytes], threading.Lock]] = {}
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_unpacked": {}}
 
     def key(self, index: int) -> str:
-        return repr((self._source, self._stamp, index))
+        return repr((self._stamp, index))
 
     def load(self, index: int) -> Recording:
         file, lock = self._open()

@@ -82,12 +82,7 @@ def _splits(path: Path) -> Iterator[Iterator[list[str]]]:
     except UnicodeDecodeError:
         raise DataError("it is not UTF-8 text: save it as 'CSV UTF-8' or as .xlsx") from None
     for separator in ",;\t|":
-        yield _rows(text, separator)
-
-
-def _rows(text: str, separator: str) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    yield from reader
+        yield csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
 
 
 def _sheets(path: Path) -> list[list[list[str]]]:

@@ -10,7 +10,7 @@ from spdtorch.io.recording import check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
 
 # How C runtimes on Windows, and spreadsheets, print a value that is not a number.
-_NOT_A_NUMBER = re.compile(r"1\.#[A-Z]+\d*|nan\(\w+\)|#N/A", re.IGNORECASE)
+_NOT_A_NUMBER = re.compile(r"1\.#[A-Z]+\d*|nan\(\w+\)|#N/A|NULL", re.IGNORECASE)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -81,7 +81,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _tidy(row: str, width: int, separator: str | None) -> str:
-    if "#" in row or "(" in row:
+    if "#" in row or "(" in row or "L" in row:
         row = _NOT_A_NUMBER.sub("nan", row)
     if separator != ",":
         row = row.replace(",", ".")
@@ -89,6 +89,8 @@ def _tidy(row: str, width: int, separator: str | None) -> str:
         return row
     if " " in row or '"' in row:
         row = separator.join(cells(row, separator))
+    if row.startswith(separator):
+        row = "nan" + row
     row += separator * max(0, width - row.count(separator))
     blank, gap = separator * 2, f"{separator}nan{separator}"
     return row.replace(blank, gap).replace(blank, gap)

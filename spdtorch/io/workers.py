@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from spdtorch.runtime.errors import DataError, ResourceError
@@ -19,7 +20,7 @@ from spdtorch.runtime.errors import DataError, ResourceError
 R = TypeVar("R")
 
 # What a file may cost before it counts as having hung the reader: far above any sound file.
-SECONDS, SECONDS_PER_BYTE = 60.0, 2e-6
+SECONDS, SECONDS_PER_BYTE = 30.0, 2e-6
 MEMORY, MEMORY_PER_BYTE = 2 * 2**30, 100
 
 _idle: list["subprocess.Popen[bytes]"] = []
@@ -109,17 +110,21 @@ def serve() -> None:
     """Answer calls on standard input until it closes."""
     global _inside
     _inside = True
-    with os.fdopen(os.dup(1), "wb") as replies, open(os.devnull, "w") as nowhere:  # noqa: PTH123
+    with (
+        os.fdopen(os.dup(1), "wb") as replies,
+        Path(os.devnull).open("w") as nowhere,
+        suppress(EOFError, OSError),
+    ):
         os.dup2(nowhere.fileno(), 1)  # what native code prints must not mix with the replies
         replies.write(b"ready\n")
         replies.flush()
-        while sys.stdin.buffer.peek(1):
+        while True:
             seconds, size, function, arguments = pickle.load(sys.stdin.buffer)
             _limit_memory(size)
             # This watchdog needs no GIL, which a hung reader holds.
             faulthandler.dump_traceback_later(seconds, exit=True, file=nowhere)
             try:
-                reply = (function(*arguments), None)
+                reply: tuple[object, Exception | None] = (function(*arguments), None)
             except Exception as error:
                 reply = (None, error)
             faulthandler.cancel_dump_traceback_later()

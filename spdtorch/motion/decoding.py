@@ -15,7 +15,7 @@ import numpy as np
 from spdtorch.io import Clip, Dataset, Recording
 from spdtorch.io.dataset import digest
 from spdtorch.io.reading import blamed_on, decode
-from spdtorch.io.workers import core_count, isolated
+from spdtorch.io.workers import core_count, isolated, stop_idle
 from spdtorch.motion.cleaning import Cleaning
 from spdtorch.motion.survey import Survey, Surveyor
 from spdtorch.runtime.cache import Cache, key
@@ -103,6 +103,8 @@ class Decoder:
                     results[index] = result if isinstance(result, str) else self._surveyor.from_arrays(result)
         finally:
             threads.shutdown(cancel_futures=True)
+            if workers > 1:
+                stop_idle()
         return results
 
     def key(self, index: int) -> str:
@@ -141,7 +143,7 @@ def _survey_file(
     path: Path, task: _Task, cleaning: Cleaning, cache: Cache | None
 ) -> dict[int, dict[str, np.ndarray] | str]:
     """Decode a file at most once, and survey and store each of its clips."""
-    surveyor, take = _surveyor(cleaning), None
+    surveyor, take = Surveyor(cleaning), None
     results: dict[int, dict[str, np.ndarray] | str] = {}
     for index, clip, positions_key, survey_key in task:
         try:
@@ -160,14 +162,6 @@ def _survey_file(
         except DataError as error:
             results[index] = str(error)
     return results
-
-
-_surveyors: dict[str, Surveyor] = {}
-
-
-def _surveyor(cleaning: Cleaning) -> Surveyor:
-    """Keep a worker's surveyor from one file to the next."""
-    return _surveyors.setdefault(repr(cleaning), Surveyor(cleaning))
 
 
 def _to_arrays(recording: Recording) -> dict[str, np.ndarray]:

@@ -1,7 +1,7 @@
 """Choosing one person's physical markers from all the points in a recording."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -27,6 +27,7 @@ class Person:
     layout: Layout
     columns: tuple[tuple[int, ...], ...]
     notes: tuple[str, ...]
+    unmatched: tuple[str, ...]  # what include and exclude name that the recording does not have
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -49,16 +50,17 @@ class Person:
         return taken
 
 
-def matches(name: str, pattern: str) -> bool:
-    """Say whether a marker is named by a name or wildcard, whatever the case, prefix or punctuation."""
-    key = marker_key(name)
-    return key == marker_key(pattern) or fnmatchcase(key, marker_key(pattern))
+def _matches(name: str, pattern: str) -> bool:
+    """Say whether a name or wildcard names a marker. Its prefix counts only if the pattern has one."""
+    if ":" in pattern:
+        name, pattern = name.replace(":", "/"), pattern.replace(":", "/")
+    return marker_key(name) == marker_key(pattern) or fnmatchcase(marker_key(name), marker_key(pattern))
 
 
 def choose_markers(
     names: Sequence[str], seen: Sequence[bool], skeleton: bool, cleaning: Cleaning
-) -> tuple[dict[int, str], list[str]]:
-    """Return the chosen person's columns with their bare names, and notes on what was left out."""
+) -> tuple[dict[int, str], list[str], tuple[str, ...]]:
+    """Return the chosen person's columns with their bare names, notes, and the patterns that name nothing."""
     real = range(len(names)) if skeleton else physical(names)
     groups = _by_prefix({column: names[column] for column in real if seen[column]}, cleaning.torso)
     if not groups:
@@ -70,7 +72,7 @@ def choose_markers(
     )
 
     def named(column: int, patterns: tuple[str, ...]) -> bool:
-        return any(matches(name, p) for p in patterns for name in (names[column], groups[prefix][column]))
+        return any(_matches(name, p) for p in patterns for name in (names[column], groups[prefix][column]))
 
     chosen = {
         column: name
@@ -80,7 +82,9 @@ def choose_markers(
     if not chosen:
         found = listed(list(groups[prefix].values()))
         raise DataError(f"data.include and data.exclude leave none of its markers, which are {found}")
-    return chosen, notes
+    spellings = {*names, *groups[prefix].values()}
+    patterns = cleaning.include + cleaning.exclude
+    return chosen, notes, tuple(p for p in patterns if not any(_matches(name, p) for name in spellings))
 
 
 def _by_prefix(names: dict[int, str], named: Roles | None) -> dict[str, dict[int, str]]:
@@ -118,4 +122,4 @@ def _choose_person(groups: dict[str, dict[int, str]], cleaning: Cleaning) -> str
         people = [prefix for prefix in asked if prefix in people] or asked
     if len(people) > 1:
         raise DataError(f"it holds {len(people)} people, {listed(people)}: choose one with data.person=NAME")
-    return people[0] if people else Counter({p: len(keys[p]) for p in sorted(keys)}).most_common(1)[0][0]
+    return people[0] if people else max(sorted(keys), key=lambda prefix: len(keys[prefix]))

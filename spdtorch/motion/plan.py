@@ -16,7 +16,7 @@ from spdtorch.motion.person import Person
 from spdtorch.motion.selection import frames_in_view, holes, shared_markers
 from spdtorch.motion.survey import Survey
 from spdtorch.motion.torso import degenerate, with_torso
-from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.errors import DataError, OptionError
 
 LEAST = 0.2  # of a clip's frames must be whole for them to stand for the clip
 _NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
@@ -47,7 +47,8 @@ def no_torso(markers: Sequence[str], cleaning: Cleaning) -> str:
         keys = set(map(marker_key, markers))
         absent = sorted({n for names in cleaning.torso.values() for n in names if marker_key(n) not in keys})
         return f"data.torso names {listed(absent)}, not among the usable markers ({listed(markers, 60)})"
-    return f"no torso is recognised among the usable markers ({listed(markers, 60)}): {_NAME_ROLES}"
+    cure = "add it to data.include, or " * bool(cleaning.include) + _NAME_ROLES
+    return f"no torso is recognised among the usable markers ({listed(markers, 60)}): {cure}"
 
 
 class Planner:
@@ -99,9 +100,16 @@ class Planner:
                     self._refuse(index, no_torso(survey.person.layout.markers, self._cleaning))
         if not self._surveys:
             return Layout(())
+        people = {survey.person for survey in self._surveys.values()}
+        if typos := sorted(set.intersection(*(set(person.unmatched) for person in people))):
+            found = listed(next(iter(self._surveys.values())).person.layout.markers, 60)
+            raise OptionError(
+                f"data.include or data.exclude names {listed(typos)}, but the markers are {found}"
+            )
         named = [(self._clips[index].name, survey) for index, survey in self._surveys.items()]
         markers, notes = shared_markers(named, self._cleaning)
-        self.notes += notes
+        if notes:
+            self.notes += [*notes, f"Kept {len(markers)} markers: {', '.join(markers)}."]
         units = Counter(survey.units for survey in self._surveys.values() if survey.units in METRES)
         layout = with_torso(
             markers, self._cleaning.torso, max(sorted(units), key=units.__getitem__, default=None)
@@ -150,20 +158,19 @@ class Planner:
             self._refuse(index, f"its torso ({names}) is degenerate, a point or a line: {_NAME_ROLES}")
 
     def _report(self, layout: Layout) -> None:
-        total, plans = len(self.plans), self.plans.values()
+        plans = self.plans.values()
 
         def tell(what: str, applies: Callable[[Plan], object]) -> None:
             if names := [self._clips[plan.source].name for plan in plans if applies(plan)]:
-                self.notes.append(f"{what} in {len(names)} of {total} clips: {listed(names, 3)}.")
+                where = f" ({len(names)} of {len(plans)} clips: {listed(names, 3)})" * (len(self._clips) > 1)
+                self.notes.append(f"{what}{where}.")
 
-        if any(note.startswith("Dropped") for note in self.notes):
-            self.notes.append(f"Kept {len(layout.markers)} markers: {', '.join(layout.markers)}.")
         remarks = defaultdict(set)
         for plan in plans:
             for note in plan.survey.person.notes:
                 remarks[note].add(plan.source)
         for note, sources in list(remarks.items())[:20]:
-            tell(f"{note},", lambda plan: plan.source in sources)  # noqa: B023  (called at once)
+            tell(note, lambda plan: plan.source in sources)  # noqa: B023  (called at once)
         tell("Dropped a calibration pose and the next 0.1 s", lambda plan: plan.survey.calibrated)
         tell(f"Interpolated gaps of up to {self._cleaning.max_gap:g} s", lambda plan: len(plan.fills))
         lost = sum(plan.survey.length - plan.length for plan in plans)

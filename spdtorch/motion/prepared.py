@@ -109,7 +109,8 @@ class Prepared:
         for joint, column in kept.items():
             while (joint := parents[joint]) >= 0 and joint not in kept:
                 pass
-            links += [(kept[joint], column)] * (joint >= 0)
+            if joint >= 0:
+                links.append((kept[joint], column))
         return tuple(links)
 
     @cached_property

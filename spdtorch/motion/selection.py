@@ -13,6 +13,7 @@ from spdtorch.motion.survey import Survey
 from spdtorch.motion.torso import find_roles
 
 ENOUGH = 0.5  # of a clip's frames should be whole, or else the markers that spoil them are dropped
+MANY = 0.25  # of the clips lacking a marker make it unusual, and it is dropped
 SPARE = 0.25  # of the usual markers may be dropped for the sake of a minority of clips
 
 
@@ -62,8 +63,8 @@ class _Case:
 def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) -> tuple[list[str], list[str]]:
     """Return the names to keep, in the order of the first clip that has them, and why others are dropped.
 
-    Markers that most clips see are the usual ones. A few of those may go to save clips that lack them, but
-    not the torso, and not for a clip that cannot be saved: that clip is the one at fault.
+    Markers that nearly all clips see are the usual ones. A few of those may go to save the odd clip, if a
+    torso is left, but none for a clip that cannot be saved: that clip is the one at fault.
     """
     cases: dict[object, _Case] = {}
     for name, survey in surveys:
@@ -77,12 +78,16 @@ def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) ->
     for case in cases.values():
         names |= {marker_key(m): m for m in case.survey.person.layout.markers if marker_key(m) not in names}
         counts.update(dict.fromkeys(case.sound, len(case.clips)))
-    usual = {key for key in names if 2 * counts[key] > len(surveys)}
+    majority = {key for key in names if 2 * counts[key] > len(surveys)}
+    # Many clips without a marker are a second marker set, not odd files, if a torso is common to both.
+    usual = {key for key in majority if len(surveys) - counts[key] < max(2, MANY * len(surveys))}
+    if not find_roles(usual, cleaning.torso):
+        usual = majority
     notes = []
-    if rare := [name for key, name in names.items() if key not in usual]:
-        notes.append(
-            f"Dropped markers that half of the clips or more lack or rarely see: {listed(rare, 30)}."
-        )
+    if rare := [
+        f"{name} ({counts[key]} of {len(surveys)})" for key, name in names.items() if key not in usual
+    ]:
+        notes.append(f"Dropped markers that too few clips see for most of their length: {listed(rare, 30)}.")
     spoilt = [case for case in cases.values() if case.culprits(usual)]
     while True:
         dropped, lost = _spare(spoilt, usual, cleaning)

@@ -35,7 +35,9 @@ class Survey:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         assert self.pose is not None
-        person = json.dumps([self.person.layout.to_json(), self.person.columns, self.person.notes])
+        person = json.dumps(
+            [self.person.layout.to_json(), self.person.columns, self.person.notes, self.person.unmatched]
+        )
         facts = json.dumps([self.rate, self.units, self.first, self.length, self.calibrated, self.digest])
         texts = {"person": np.array(person.encode()), "facts": np.array(facts.encode())}
         return {**texts, "gaps": self.gaps, "pose": self.pose}
@@ -50,8 +52,10 @@ class Surveyor:
 
     def from_arrays(self, arrays: dict[str, np.ndarray]) -> Survey:
         if (text := arrays["person"].item()) not in self._people:
-            layout, columns, notes = json.loads(text)
-            self._people[text] = Person(Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes))
+            layout, columns, notes, unmatched = json.loads(text)
+            self._people[text] = Person(
+                Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes), tuple(unmatched)
+            )
         rate, units, first, length, calibrated, digest = json.loads(arrays["facts"].item())
         holes, pose = arrays["gaps"].copy(), arrays["pose"].copy()
         return Survey(self._people[text], rate, units, first, length, holes, calibrated, pose, digest)
@@ -108,15 +112,20 @@ class Surveyor:
         return Survey(person, rate, recording.units, first, length, holes, bool(posed), pose)
 
     def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
-        seen = (True,) * len(names) if absent is None else tuple((~absent.all(axis=1)).tolist())
+        seen = (
+            (True,) * len(names)
+            if absent is None
+            else tuple(map(bool, ~absent.all(axis=1, keepdims=True)[:, 0]))
+        )
         if (names, seen, skeleton) in self._people:
             return self._people[names, seen, skeleton]
-        chosen, notes = choose_markers(names, seen, skeleton, self._cleaning)
+        chosen, notes, unmatched = choose_markers(names, seen, skeleton, self._cleaning)
         pieces: dict[str, list[int]] = {}
         for column, name in chosen.items():
             pieces.setdefault(marker_key(name), []).append(column)
         # Columns of one name are pieces of one trajectory, unless they are seen together.
-        kept, twins = [], []
+        kept: list[tuple[int, ...]] = []
+        twins: list[tuple[int, ...]] = []
         for columns in pieces.values():
             clash = len(columns) > 1 and (absent is None or ((~absent[columns]).sum(axis=0) > 1).any())
             (twins if clash else kept).append(tuple(columns))
@@ -127,7 +136,7 @@ class Surveyor:
         if not kept:
             raise DataError("each of its names belongs to several markers: give them names of their own")
         layout = with_torso([chosen[columns[0]] for columns in kept], self._cleaning.torso)
-        person = Person(layout, tuple(kept), tuple(notes))
+        person = Person(layout, tuple(kept), tuple(notes), unmatched)
         if len(pieces) == len(chosen):  # otherwise the result depends on this clip's gaps
             self._people[names, seen, skeleton] = person
         return person

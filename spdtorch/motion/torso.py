@@ -25,21 +25,20 @@ _WAIST_FRONT = _pairs("@asi @asis asis@ @fwt waist@front @ias @frontwaist @waist
 _WAIST_BACK = _pairs("@psi @psis psis@ @bwt waist@back @ips @backwaist @waistback @sips sips@ @eips")
 _SACRUM = _keys("sacr sacrum sacral vsacral vsac waistback")
 _ROOT = _keys("hips hip pelvis spinebase hipcenter midhip")
-# Of the hips, and of the shoulders, only the first pair that is present counts: beside LeftArm,
-# LeftShoulder is the clavicle's root, which sits on the spine.
+# Of the hips, and of the shoulders, only the first pair that is present counts.
 _HIPS = _pairs("@upleg @upperleg upperleg@ upleg@ @hip hip@ @thigh thigh@ @femur")
-_SHOULDERS = _pairs(
-    "@sho @shouldertop @saj @caj @acromium @acromion @acr @should "
-    "@arm @upperarm upperarm@ @uparm @shldr @humerus @shoulder shoulder@"
-)
+_SHOULDERS = _pairs("@sho @shouldertop @saj @caj @acromium @acromion @acr @should @shoulder shoulder@")
+_ARMS = _pairs("@arm @upperarm upperarm@ @uparm @shldr @humerus")
 _NECK = _keys(
     "c7 cv7 t1 tv1 tv2 clav snj sjn ij man spinetop topspine backtop neck spineshoulder shouldercenter"
 )
 _THORAX = _keys("t8 t10 tv7 tv8 strn sternum sxs xiph xyp px middleback")
-_SPINE = _keys("spine spine1 spine2 spine3 spinemid lowerback abdomen chest chest1 chest2 chest3 chest4")
+_SPINE = _keys(
+    "spine spine1 spine2 spine3 spine01 spine02 spine03 spinemid lowerback chest chest1 chest2 chest3 chest4"
+)
 
 KNOWN = frozenset(
-    [key for pair in _WAIST_FRONT + _WAIST_BACK + _HIPS + _SHOULDERS for key in pair]
+    [key for pair in _WAIST_FRONT + _WAIST_BACK + _HIPS + _SHOULDERS + _ARMS for key in pair]
     + _SACRUM + _ROOT + _NECK + _THORAX + _SPINE
 )  # fmt: skip
 
@@ -62,14 +61,15 @@ def find_roles(keys: Collection[str], named: Roles | None = None) -> Roles | Non
     def flat(groups: list[tuple[str, str]]) -> list[str]:
         return [key for pair in groups for key in pair]
 
-    front, back, shoulders = pairs(_WAIST_FRONT), pairs(_WAIST_BACK), pairs(_SHOULDERS)[:1]
+    front, back = pairs(_WAIST_FRONT), pairs(_WAIST_BACK)
     sacrum, root, neck, thorax, spine = (
         [key for key in group if key in keys] for group in (_SACRUM, _ROOT, _NECK, _THORAX, _SPINE)
     )
-    hips = front + back
-    if not hips:
-        # A thigh is the hip joint in a skeleton, which has a root, but elsewhere a marker on the leg.
-        hips = [pair for pair in pairs(_HIPS) if (root and spine) or "thigh" not in pair[0]][:1]
+    # A skeleton names a joint for the limb that starts there, and beside LeftArm its LeftShoulder is the
+    # clavicle's root, on the spine. Among markers, an arm or a thigh is halfway down the limb.
+    skeleton = bool(root or spine) and not (front or back or sacrum)
+    hips = front + back or [pair for pair in pairs(_HIPS) if skeleton or "hip" in pair[0]][:1]
+    shoulders = pairs(_ARMS * skeleton + _SHOULDERS)[:1]
     pelvis = flat(hips) + sacrum + ([] if front or back else root)
     top = flat(shoulders) or neck
     left, right = ([pair[side] for pair in hips + shoulders] for side in (0, 1))

@@ -62,7 +62,8 @@ def read(path: Path) -> Recording:
     )
     if header.last == _LAST_FRAME and not stated:
         frames = max(frames, len(positions))
-    if len(positions) < frames or positions.shape[1] != header.points:
+    beyond = np.nan_to_num(positions[frames : held - _BLOCK // header.frame_bytes]).any()  # more than padding
+    if len(positions) < frames or beyond or positions.shape[1] != header.points:
         raise DataError(
             f"its header has {frames} frames of {header.points} points, but ezc3d finds "
             f"{len(positions)} of {positions.shape[1]} from its parameters: {_CURE}"

@@ -14,7 +14,6 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path) -> Recording:
-    raise DataError(
-        "it is an OptiTrack Motive CSV, which is not supported, of rigid bodies or of markers: "
-        "export the markers as C3D or TRC"
-    )
+    with path.open("rb") as file:
+        kind = "markers" if b",Marker," in file.read(2**16) else "rigid bodies only"
+    raise DataError(f"it is a Motive CSV of {kind}, which is not supported: export the markers as C3D or TRC")

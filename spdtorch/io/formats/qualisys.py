@@ -22,7 +22,7 @@ def read(path: Path) -> Recording:
     start = top
     while start < len(lines):
         key, *values = text.cells(lines[start], separator)
-        if key[:1] in set("+-.0123456789") or key.lower() == "nan" or (not key and any(values)):
+        if key[:1] in set("+-.0123456789") or key.lower() in ("nan", "null") or (not key and any(values)):
             break
         header[key.upper()] = values or [""]
         start += 1

@@ -28,7 +28,9 @@ def read(path: Path) -> Recording:
     starts = [i for i, name in blocks.items() if name == "Trajectories"]
     if len(starts) != 1:
         found = ", ".join(list(blocks.values())[:8])
-        raise DataError(f"it is a Vicon export of {found}: export it with one Trajectories block")
+        raise DataError(
+            f"it is a Vicon export of {found}: export it with the markers, as one Trajectories block"
+        )
     # The next block, known or not, has a title, where a row of this one has a frame number.
     rows = [i for i in range(starts[0] + 1, len(lines)) if not text.is_blank(lines[i])]
     if len(rows) < 4:

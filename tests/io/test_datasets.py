@@ -1,0 +1,159 @@
+import csv
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from spdtorch.io import open_dataset
+from spdtorch.io.tables import read_table, write_table
+from spdtorch.runtime.errors import DataError, OptionError
+
+CLEAN = "file,subject,label\nday 1/é [a].trc,01,anger\nb.trc,02,anger\nc.trc,02,joy\n"
+CLIPS = [("é [a].trc", "01", "anger"), ("b.trc", "02", "anger"), ("c.trc", "02", "joy")]
+
+
+@pytest.fixture
+def folder(make, save, positions, tmp_path):
+    for name in ("day 1/é [a].trc", "b.trc", "c.trc"):
+        save(name, make.trc(positions))
+    return tmp_path
+
+
+def listing(dataset):
+    return [(clip.path.name, clip.subject, clip.label) for clip in dataset.clips]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("file,subject,label", "File , SUBJECT,Label ").replace(",0", " , 0"),
+        "Walks; May, 2024\n\n" + CLEAN.replace("\n", "\n,,\n\n"),
+        "sep=;\n" + CLEAN.replace(",", ";").replace("\n", ";note\n"),
+        CLEAN.replace("/", "\\").replace("b.trc", ".\\B.TRC").replace("c.trc", "c").replace("é", "e\u0301"),
+        CLEAN.replace("01,anger", "01,Anger"),
+        CLEAN.replace("c.trc", "file,subject,label\nc.trc"),
+    ],
+)
+def test_manifests_as_people_save_them(folder, save, text):
+    save("Labels.CSV", text)
+    dataset = open_dataset(folder)
+    assert listing(dataset) == CLIPS
+    assert all(clip.path.exists() for clip in dataset.clips)
+    assert not dataset.notes and not dataset.synthetic
+
+
+def test_a_workbook_is_read_as_it_is_shown(folder):
+    book = openpyxl.Workbook()
+    book.active.append(["About this study"])
+    sheet = book.create_sheet()
+    for row in [["Walks"], [], ["Label", "File", "Subject"], ["anger", "b.trc", 1], ["joy", "c.trc", 2.0]]:
+        sheet.append(row)
+    sheet["C4"].number_format = "00"
+    book.save(folder / "list.xlsx")
+    assert listing(open_dataset(folder / "list.xlsx")) == [("b.trc", "01", "anger"), ("c.trc", "2", "joy")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN + "./B.trc,02,joy\n", "row 3 and row 5 list .* twice"),
+        (CLEAN + "b.trc,03,anger\n", "under two subjects, 02 and 03"),
+        ("file,subject,label,start,end\nb.trc,1,a,0,9\nb.trc,1,a,1,2\nb.trc,2,a,5,\n", "under two subjects"),
+        (CLEAN + "d.trc,,joy\ne.trc,03,\n", "row 5 has no subject.*\n.*row 6 has no label"),
+        (CLEAN + "d.trc,03,joy,extra\n", "row 5 has more cells"),
+        (CLEAN.replace("01,anger", '01,"anger'), "quote that is not closed"),
+        (CLEAN.replace("label", "emotion"), "no column named label"),
+        (CLEAN.replace("label", "label,Label"), "two columns named label"),
+        ("file,subject,label\n", "lists no clips"),
+        ("file,subject,label,start\nb.trc,1,a,0:12\n", "'0:12' as its start"),
+        ("file,subject,label,start,end\nb.trc,1,a,2,1\n", "does not end after"),
+        ("file,subject,label,Start Frame\nb.trc,1,a,2\n", "in seconds"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_faulty_manifests_name_the_row_and_cause(folder, save, content, cause):
+    with pytest.raises(DataError, match=cause):
+        open_dataset(save("labels.csv", content))
+
+
+def test_start_and_end_cut_clips_from_a_take(folder, save, positions):
+    text = "file;subject;label;start;end\nb.trc;1;a;;0,05\nb.trc;1;b;0,05;\nb.trc;1;c;3;9\n"
+    dataset = open_dataset(save("list.csv", text))
+    assert_array_equal(dataset.load(0).positions, positions[:5])
+    assert_array_equal(dataset.load(1).positions, positions[5:])
+    assert len({clip.name for clip in dataset.clips}) == len({dataset.key(i) for i in range(3)}) == 3
+    with pytest.raises(DataError, match=r"lasts only 0\.12 s: give start and end in seconds"):
+        dataset.load(2)
+
+
+def test_labels_are_chosen_and_unlisted_files_mentioned(folder, save):
+    save("labels.csv", "file,subject,label,synthetic\nb.trc,1,anger,yes\nc.trc,2,joy,yes\n")
+    dataset = open_dataset(folder, labels=["JOY"])
+    assert listing(dataset) == [("c.trc", "2", "joy")]
+    assert dataset.synthetic and "é [a].trc" in dataset.notes[0]
+    with pytest.raises(OptionError, match="names jolly, but the data's labels are: anger, joy"):
+        open_dataset(folder, labels=["jolly"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        ("{subject}_{label}_*.c3d", ["S1_joy_1.C3D", "old/S2_Joy_2_retake.c3d"]),
+        ("{subject}_{label}", ["S1_joy.c3d", "S2_joy.bvh"]),
+        ("{label}\\{subject} (*)", ["joy/S1 (a).c3d", "joy/S2 (b).c3d"]),
+        ("{subject}/**/{label}??.trc", ["S1/joy01.trc", "S2/joy02.trc"]),
+        ("{subject}/{subject}-{take}-{label}", ["S1/S1-a-joy.trc", "S2/S2-b-joy.trc"]),
+    ],
+)
+def test_patterns_take_subject_and_label_from_the_path(tmp_path, save, pattern, names):
+    for name in [*names, "._S3_joy_1.c3d", "S3_joy_notes.txt", "static.c3d"]:
+        save(name, "x")
+    dataset = open_dataset(tmp_path, pattern)
+    assert [(clip.subject, clip.label) for clip in dataset.clips] == [("S1", "joy"), ("S2", "joy")]
+    assert dataset.notes == ("Left out 1 file(s) not matching data.pattern: static.c3d.",)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("{subject}_{label}_*", "Ann_Lee_joy_1.c3d in more than one way"),
+        ("{subject}-{label}", "matches none"),
+        ("{subject}_*", "needs"),
+        ("{subject}_{label}*", "where a field ends"),
+    ],
+)
+def test_a_pattern_that_could_mislabel_is_refused(tmp_path, save, pattern, cause):
+    save("Ann_Lee_joy_1.c3d", "x")
+    save("Bob_joy_1.c3d", "x")
+    with pytest.raises(OptionError, match=cause):
+        open_dataset(tmp_path, pattern)
+
+
+def test_paths_that_give_no_labelled_clips(folder):
+    (folder / "empty").mkdir()
+    for name, cause in [
+        ("", "no labels.csv"),
+        ("empty", "no recordings"),
+        ("x", "no such"),
+        ("b.trc", "a label"),
+    ]:
+        with pytest.raises(DataError, match=cause):
+            open_dataset(folder / name)
+    assert len(open_dataset(folder, labelled=False)) == 3
+    assert np.ndim(open_dataset(folder / "b.trc", labelled=False).load(0).positions) == 3
+
+
+@given(st.lists(st.text("=+-@'\",;a é", min_size=1).map(lambda text: f"{text.strip()}x"), min_size=1))
+def test_written_cells_stay_text_and_read_back(tmp_path_factory, labels):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    write_table(path, ["label", "score"], [(label, -1.5) for label in labels])
+    assert [row for _, row in read_table(path, ["label", "score"])] == [
+        {"label": x, "score": "-1.5"} for x in labels
+    ]
+    assert not any(row[0][0] in "=+-@" for row in csv.reader(path.read_text(encoding="utf-8").splitlines()))

@@ -1,0 +1,56 @@
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from spdtorch.io import open_dataset, read
+from spdtorch.motion import prepare
+from spdtorch.runtime.errors import DataError
+
+REFUSED = {
+    "bts_nounits.c3d": "contradict its header",
+    "c3dorg_mips_int.c3d": "MIPS",
+    "comma_separated.trc": "promises 652 frames",
+    "motionanalysis_mips_int.c3d": "MIPS",
+    "motive_rigid_bodies.csv": "rigid bodies",
+    "optitrack_old.c3d": "ezc3d cannot read",
+    "optotrak_short.c3d": "promises 1149 frames",
+    "phasespace_nolabels.c3d": "header has 701 frames",
+    "phoenix_dance.c3d": "ezc3d cannot read",
+    "qualisys_6d.tsv": "rigid bodies",
+    "theia_rotations_only.c3d": "no markers",
+    "unnamed_zero_markers.trc": "no labelled markers",
+    "vicon_modeloutputs_only.csv": "Model Outputs",
+    "vicon_only_modeloutputs.c3d": "only model outputs",
+}
+
+
+def test_each_vendor_file_gives_its_expected_values_or_names_the_cause(real_data):
+    files = json.loads((real_data / "formats" / "expected.json").read_text())["files"]
+    assert len(files) == 47
+    for name, expected in files.items():
+        path = real_data / "formats" / name
+        if path.name in REFUSED:
+            with pytest.raises(DataError, match=f"{path.name}: .*{REFUSED[path.name]}"):
+                read(path)
+            continue
+        recording, probe = read(path), expected["probe"]
+        assert list(recording.markers) == expected["markers"], name
+        assert (len(recording.positions), recording.units) == (expected["n_frames"], expected["units"]), name
+        assert recording.rate == pytest.approx(expected["rate"], abs=1e-3), name
+        gaps = np.isnan(recording.positions).any(axis=2).sum()
+        assert gaps == expected["n_missing"] + expected.get("n_all_zero", 0), name
+        found = recording.positions[probe["frame_index"], recording.markers.index(probe["marker"])]
+        assert_allclose(found, probe["xyz"], atol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    ("name", "clips", "markers", "poses"),
+    [("ebmdb4", 111, 23, 111), ("ebmdb.npz", 1355, 23, 0), ("msr_action3d.npz", 557, 20, 0)],
+)
+def test_whole_sets_need_no_option(real_data, name, clips, markers, poses):
+    prepared = prepare(open_dataset(real_data / name))
+    assert (len(prepared), len(prepared.layout.markers), prepared.layout.upright) == (clips, markers, True)
+    assert sum(prepared.times(i)[0] > 0 for i in range(clips)) == poses
+    assert all(np.isfinite(prepared.frames(i)).all() for i in range(clips))
