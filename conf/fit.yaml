@@ -2,7 +2,7 @@ defaults:
   - base
   - data: default
   - descriptor: default
-  - model: prototype
+  - model: multiview
   - runtime: default
   - _self_
 

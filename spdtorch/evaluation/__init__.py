@@ -1,15 +1,19 @@
-"""Protocols and scores."""
+"""Protocols and scores. Names are loaded at first use, so that comparing finished runs needs no torch."""
 
-from spdtorch.evaluation.job import evaluate
-from spdtorch.evaluation.protocols import (
-    PROTOCOLS,
-    Holdout,
-    KFold,
-    LeaveOneSubjectOut,
-    Protocol,
-    WithinSubject,
-)
-from spdtorch.evaluation.results import Evaluation, format_comparison
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spdtorch.evaluation.job import evaluate
+    from spdtorch.evaluation.protocols import (
+        PROTOCOLS,
+        Holdout,
+        KFold,
+        LeaveOneSubjectOut,
+        Protocol,
+        WithinSubject,
+    )
+    from spdtorch.evaluation.results import Evaluation, format_comparison
 
 __all__ = [
     "PROTOCOLS",
@@ -22,3 +26,10 @@ __all__ = [
     "evaluate",
     "format_comparison",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    modules = (import_module(f"{__name__}.{module}") for module in ("protocols", "results", "job"))
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

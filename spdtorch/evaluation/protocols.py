@@ -61,20 +61,13 @@ class Holdout(Protocol):
 
     def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
         names = np.unique(subjects).tolist()
-        train = np.isin(subjects, [self._find(subject, names) for subject in self.train])
+        wanted = [str(subject) for subject in self.train]
+        if unknown := [subject for subject in wanted if subject not in names]:
+            raise OptionError(f"protocol.train names {unknown}, but the subjects are {names}")
+        train = np.isin(subjects, wanted)
         if train.all():
             raise OptionError("protocol.train names every subject: leave at least one out to test on")
         return [_fold("holdout", train, ~train)]
-
-    @staticmethod
-    def _find(subject: object, names: list[str]) -> str:
-        # A command line turns 01 into the number 1.
-        found = [name for name in names if name == str(subject)] or [
-            name for name in names if name.isdecimal() and str(int(name)) == str(subject)
-        ]
-        if len(found) != 1:
-            raise OptionError(f"protocol.train names {subject!r}, but the subjects are {', '.join(names)}")
-        return found[0]
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class Evaluation:
         fold_of = np.zeros(len(self.prepared.clips), int)
         for i, fold in enumerate(self.folds):
             fold_of[fold.test] = i
-        protocol = asdict(self.protocol) if is_dataclass(self.protocol) else {}
+        protocol: dict[str, Any] = asdict(self.protocol) if is_dataclass(self.protocol) else {}
         return {
             "format": FORMAT,
             "accuracy": self.accuracy,

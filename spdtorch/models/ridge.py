@@ -1,47 +1,189 @@
-"""Class-balanced ridge regression on the labels, in its dual form."""
+"""Class-balanced kernel ridge classifiers, blended by how well they do on left-out training subjects."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
+from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram
+from spdtorch.models.base import Fold, Model, State, number
+from spdtorch.motion.descriptor import require_number
+from spdtorch.motion.rows import Rows
+from spdtorch.runtime.progress import progress
 
-# With one training subject, or when each class has its own, this many folds of clips stand in for subjects.
-_FOLDS = 5
+_COLUMNS = 2048
+_STAND_IN_FOLDS = 5
+# Draws the blend towards equal shares, because a few subjects rank the candidates only roughly.
+_BLEND_PENALTY = 0.1
 
 
-def balance(classes: np.ndarray) -> np.ndarray:
-    """Return weights that sum to 1, with an equal share for each class."""
-    sizes = np.bincount(classes)
-    return 1 / (len(sizes) * sizes[classes])
+class View(NamedTuple):
+    """Some columns of the rows, compared by their inner product or by a Gaussian of their distance."""
+
+    columns: slice
+    linear: bool
 
 
-def solve(kernel: Tensor, classes: np.ndarray, subjects: np.ndarray, penalties: Sequence[float]) -> Tensor:
-    """Return the ``(clips, classes)`` coefficients ``a`` with which ``x`` scores ``sum_i k(x, x_i) a_i``.
+class Task:
+    """The training clips of one fit: their weights, targets and inner folds."""
 
-    They minimise the balanced mean of the squared errors plus ``penalty / clips`` times the squared weights.
-    ``kernel`` is centred on the balanced mean. Among several penalties, one eigendecomposition gives every
-    penalty's leave-one-subject-out predictions in closed form, and those closest to the labels win.
+    def __init__(self, classes: np.ndarray, subjects: np.ndarray, like: Tensor) -> None:
+        # Classes weigh the same. A subject's clips are alike, so its share grows as their root.
+        cells = number(subjects * (classes.max() + 1) + classes)
+        weights = np.bincount(cells)[cells] ** -0.5
+        shares = np.bincount(classes, weights)
+        self.weights = like.new_tensor(weights / (len(shares) * shares[classes]))
+        self.targets = like.new_tensor(np.eye(len(shares))[classes] - 1 / len(shares))
+        groups = subjects
+        if np.bincount(classes[np.unique(cells, return_index=True)[1]]).max() < 2:
+            # No class has two subjects, so leaving a subject out would show nothing: leave clips out.
+            groups = np.argsort(np.argsort(classes, kind="stable")) % _STAND_IN_FOLDS
+        self.inner = [
+            torch.as_tensor(np.flatnonzero(groups == g), device=like.device) for g in np.unique(groups)
+        ]
+
+
+class Fit(NamedTuple):
+    """A clip scores ``similarity(its squared distances) @ duals + bias``. The first axis is the penalty's."""
+
+    variance: Tensor
+    duals: Tensor
+    bias: Tensor
+    held_out: Tensor
+
+
+def squared_distances(rows: Rows) -> Tensor:
+    """Return the table of squared distances, reading the rows once, a few columns at a time."""
+    table = torch.zeros(len(rows), len(rows), dtype=rows.dtype, device=rows.device)
+    for start in range(0, rows.width, _COLUMNS):
+        block = rows.columns(slice(start, start + _COLUMNS)).tensor()
+        table += gram(block - block.mean(0))
+    norms = table.diagonal().clone()
+    return table.mul_(-2).add_(norms).add_(norms[:, None]).clamp_min_(0)
+
+
+def similarity(squares: Tensor, variance: Tensor, linear: bool) -> Tensor:
+    """Turn squared distances into a kernel. Once centred, minus half of them is the inner product."""
+    return squares * (-0.5 / variance) if linear else (squares * (-0.25 / variance)).exp_()
+
+
+def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float], inner: bool) -> Fit:
+    """Fit one view under each penalty. With ``inner``, also score each training subject as if left out."""
+    weights, targets = task.weights, task.targets
+    variance = weights @ squares @ weights / 2
+    variance = variance.where(variance > 0, 1)
+    kernel = similarity(squares, variance, linear)
+    del squares
+    means = kernel @ weights
+    kernel.sub_(means).sub_(means[:, None]).add_(weights @ means)
+    diagonal = kernel.diagonal().clone()
+    scale = (weights @ diagonal).clamp_min(1e-6)
+    duals, held_out = [], []
+    for penalty in penalties:
+        kernel.diagonal().copy_(diagonal + penalty * scale / (len(weights) * weights))
+        factor = torch.linalg.cholesky(kernel)
+        duals.append(torch.cholesky_solve(targets, factor))
+        held_out.append(targets.clone())
+        if inner:
+            # Refitting without a group moves its residuals by the inverse of its block of the inverse.
+            inverse = torch.cholesky_inverse(factor)
+            for own in task.inner:
+                held_out[-1][own] -= torch.linalg.solve(inverse[own[:, None], own], duals[-1][own])
+            del inverse
+    return Fit(variance, torch.stack(duals), -means @ torch.stack(duals), torch.stack(held_out))
+
+
+def blend(fits: Sequence[Fit], task: Task) -> Tensor:
+    """Return ``(views, penalties)`` shares that sum to 1: the non-negative best fit of held-out scores."""
+    held_out = torch.stack([fit.held_out for fit in fits])
+    root = task.weights.sqrt()[:, None]
+    scores = (held_out * root).flatten(0, 1).flatten(1).double().numpy(force=True).T
+    targets = (task.targets * root).flatten().double().numpy(force=True)
+    norms, count = np.linalg.norm(scores, axis=0), scores.shape[1]
+    norms[norms < 1e-9] = np.inf
+    system = np.vstack([scores / norms, _BLEND_PENALTY**0.5 * np.eye(count)])
+    shares = nnls(system, np.r_[targets, np.zeros(count)])[0] / norms
+    shares = shares / shares.sum() if shares.any() else np.full(count, 1 / count)
+    return held_out.new_tensor(shares).view(held_out.shape[:2])
+
+
+class Ridge(Model):
+    """One ridge regression to the labels for each view and penalty, and a blend of their scores.
+
+    A penalty is in units of the view's variance over the training clips. All folds and penalties share
+    each view's table of distances. A score is near 1 for a sure class and near 0 for a sure miss.
     """
-    count = len(classes)
-    root = kernel.new_tensor(np.sqrt(balance(classes) * count))[:, None]
-    targets = root * kernel.new_tensor(np.eye(classes.max() + 1)[classes] - 1 / (classes.max() + 1))
-    weighted = root * kernel * root.T
-    if len(penalties) == 1:
-        weighted.diagonal().add_(penalties[0])
-        return root * torch.cholesky_solve(targets, torch.linalg.cholesky(weighted))
-    values, vectors = torch.linalg.eigh(weighted)
-    inverses = 1 / (values.clamp_min(0) + kernel.new_tensor(penalties)[:, None])
-    duals = vectors @ (inverses[..., None] * (vectors.T @ targets))
-    held_out = torch.empty_like(duals)
-    groups = subjects if subjects.max() else np.arange(count) % _FOLDS
-    for group in np.unique(groups):
-        own = np.flatnonzero(groups == group).tolist()
-        part = vectors[own]
-        blocks = torch.stack([gram(part * inverse.sqrt()) for inverse in inverses])
-        held_out[:, own] = targets[own] - torch.linalg.solve(blocks, duals[:, own])
-    # A cosine, because shrinking all scores alike changes no label.
-    fit = torch.cosine_similarity(held_out.flatten(1), targets.flatten(), dim=-1)
-    return root * duals[fit.argmax()]
+
+    penalty: float | None
+    penalties: tuple[float, ...] = (0.3, 1.0, 3.0, 10.0)
+
+    @abstractmethod
+    def views(self, width: int) -> list[View]:
+        """Return the views of rows of ``width`` numbers."""
+
+    def check(self) -> None:
+        if self.penalty is not None:
+            require_number("model.penalty", self.penalty, positive=True)
+
+    def memory(self, count: int, width: int) -> int:
+        kept = sum(len(range(width)[view.columns]) for view in self.views(width) if not view.linear)
+        return 4 * count**2 + count * max(2 * _COLUMNS, kept)
+
+    def _solve(self, squares: Tensor, view: View, views: Sequence[View], task: Task) -> Fit:
+        penalties = self.penalties if self.penalty is None else [self.penalty]
+        return solve(squares, view.linear, task, penalties, inner=len(views) * len(penalties) > 1)
+
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        views, task = self.views(rows.width), Task(classes, subjects, rows[:1].tensor())
+        fits = [
+            self._solve(squared_distances(rows.columns(view.columns)), view, views, task) for view in views
+        ]
+        state = {"bias": torch.full_like(task.targets[0], 1 / task.targets.shape[1])}
+        for i, (view, fit, shares) in enumerate(zip(views, fits, blend(fits, task), strict=True)):
+            own, duals = rows.columns(view.columns), torch.tensordot(shares, fit.duals, 1)
+            if view.linear:
+                mix = torch.cat([duals / fit.variance, task.weights[:, None]], 1)
+                sums = reduce(add, (mix[part].T @ block for part, block in own.blocks()))
+                state[f"weights{i}"] = sums[:-1]
+                state["bias"] -= sums[:-1] @ sums[-1]
+            elif shares.any():
+                state |= {f"rows{i}": own.tensor().clone(), f"duals{i}": duals, f"variance{i}": fit.variance}
+                state["bias"] += shares @ fit.bias
+        return state
+
+    def score_rows(self, state: State, rows: Rows) -> Tensor:
+        scores = state["bias"].repeat(len(rows), 1)
+        for i, view in enumerate(self.views(rows.width)):
+            for part, block in rows.columns(view.columns).blocks():
+                if view.linear:
+                    scores[part] += gram(block, state[f"weights{i}"])
+                elif f"rows{i}" in state:
+                    squares = euclidean_distances(block, state[f"rows{i}"], squared=True)
+                    scores[part] += similarity(squares, state[f"variance{i}"], False) @ state[f"duals{i}"]
+        return scores
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        views, like = self.views(rows.width), rows[:1].tensor()
+        tasks = [Task(number(classes[train]), number(subjects[train]), like) for _, train, _ in folds]
+        results: list[list[tuple[Fit, Tensor]]] = [[] for _ in folds]
+        # View by view, so that one table is held at a time.
+        for view in progress(views, "views"):
+            table = squared_distances(rows.columns(view.columns))
+            for fold, task, result in zip(folds, tasks, results, strict=True):
+                train, test = (torch.as_tensor(index, device=rows.device) for index in fold[1:])
+                fit = self._solve(table[train[:, None], train], view, views, task)
+                kernel = similarity(table[test[:, None], train], fit.variance, view.linear)
+                result.append((fit, kernel @ fit.duals + fit.bias[:, None]))
+            del table
+        for task, result in zip(tasks, results, strict=True):
+            fits, scores = zip(*result, strict=True)
+            yield torch.tensordot(blend(fits, task), torch.stack(scores), 2) + 1 / task.targets.shape[1]

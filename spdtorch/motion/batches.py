@@ -114,11 +114,11 @@ def stream_to(
             copies.synchronize()
 
     def work(batch: np.ndarray, motion: Motion) -> None:
-        each = _bytes_each(*motion.positions.shape[1:3], dtype)
+        each = _bytes_each(motion.moved.shape[1], len(clips.layout.markers), dtype)
         values = run_chunked(
             lambda part: function(batch[part], motion.part(part, device)), len(batch), each, device
         )
-        keep(batch, values)
+        keep(batch, torch.cat(list(values)))
         if gpu:
             # The batch's memory belongs to the other stream, which may reuse it as soon as it is dropped.
             torch.cuda.current_stream(device).synchronize()

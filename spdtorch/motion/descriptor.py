@@ -16,7 +16,7 @@ from spdtorch.io import Dataset, Recording
 from spdtorch.linalg import covariance
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.batches import for_each_batch
-from spdtorch.motion.features import Motion, difference, normalise, with_velocity
+from spdtorch.motion.features import Motion, derivatives, normalise, with_velocity
 from spdtorch.runtime.errors import DataError, OptionError
 
 _CHOICES = {
@@ -96,9 +96,12 @@ class Descriptor(BaseEstimator):
     def describe(self, motion: Motion) -> Tensor:
         """Return the descriptors of a batch."""
         features = with_velocity(normalise(motion, self.frame, self.axes, self.scale), self.step)
-        matrices = covariance(features, motion.lengths, check=False)
+        return self.add_floor(covariance(features, motion.lengths, check=False))
+
+    def add_floor(self, matrices: Tensor, gain: float = 1) -> Tensor:
+        """Add the noise floor, times ``gain``, and the ridge, in place."""
         diagonal = matrices.diagonal(0, -2, -1)
-        diagonal += self.floor**2 + self.ridge * diagonal.mean(-1, keepdim=True)
+        diagonal += (gain * self.floor) ** 2 + self.ridge * diagonal.mean(-1, keepdim=True)
         return matrices
 
     def feature_markers(self, count: int) -> np.ndarray:
@@ -179,27 +182,12 @@ class Moments(Descriptor):
     """
 
     def describe(self, motion: Motion) -> Tensor:
-        posture = normalise(motion, self.frame, self.axes, self.scale).positions.flatten(2)
-        gain = torch.ones_like(motion.rates) if self.step is None else motion.rates * self.step
-        twice = motion.moved & motion.moved.roll(1, 1)
-        velocity = difference(posture, motion.moved * gain[:, None])
-        acceleration = difference(velocity, twice * gain[:, None])
-        means, deviations = zip(
-            moments(posture, motion.present),
-            moments(velocity, motion.moved),
-            moments(acceleration, twice),
-            strict=True,
-        )
+        series = derivatives(normalise(motion, self.frame, self.axes, self.scale), self.step)
+        means = [one.mean() for one in series]
+        deviations = [
+            (one.centred().mean(2) * one.count / (one.count - 1).clamp_min(1)).sqrt() for one in series
+        ]
         return torch.cat([*means[1:], *deviations], 1)
 
     def feature_markers(self, count: int) -> np.ndarray:
         return np.tile(np.arange(count).repeat(3), (2, 5))
-
-
-def moments(values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the mean and standard deviation of ``(clips, frames, features)`` over the masked frames."""
-    weights = mask[:, None].to(values.dtype)
-    count = weights.sum(-1, keepdim=True)
-    mean = weights @ values / count.clamp_min(1)
-    variance = weights @ (values - mean).square_() / (count - 1).clamp_min(1)
-    return mean[:, 0], variance[:, 0].sqrt()

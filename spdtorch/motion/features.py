@@ -123,9 +123,14 @@ def normalise(motion: Motion, frame: str, axes: str, scale: bool) -> Motion:
     if frame == "lab":
         return replace(motion, positions=positions / size)
     origin, rotation = body_frame(positions if frame == "follow" else positions[:, :1], motion.layout, axes)
+    return transform(motion, origin, rotation / size)
+
+
+def transform(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
+    """Return ``(positions - origin) @ axes``, given once a clip or once a frame."""
     # With one frame for a whole clip, all its points turn in one tall product.
-    points = (positions - origin).view(*rotation.shape[:2], -1, 3)
-    return replace(motion, positions=(points @ (rotation / size)).view(positions.shape))
+    points = (motion.positions - origin).view(*axes.shape[:2], -1, 3)
+    return replace(motion, positions=(points @ axes).view(motion.positions.shape))
 
 
 def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tensor:
@@ -144,3 +149,55 @@ def with_velocity(motion: Motion, step: float | None) -> Tensor:
     gain = motion.moved if step is None else motion.moved * (motion.rates[:, None] * step)
     difference(posture, gain, features[..., posture.shape[2] :])
     return features
+
+
+@dataclass(frozen=True)
+class Series:
+    """``(clips, frames, 3 markers)`` values, zero at the frames where they are not ``defined``."""
+
+    values: Tensor
+    defined: Tensor
+
+    def mean(self, power: int = 1) -> Tensor:
+        values = self.values if power == 1 else self.values**power
+        return values.sum(1) / self.count
+
+    @property
+    def count(self) -> Tensor:
+        return self.defined.sum(1, keepdim=True).clamp_min(1)
+
+    def centred(self) -> "Series":
+        return Series((self.values - self.mean()[:, None]).mul_(self.defined[..., None]), self.defined)
+
+
+def derivatives(motion: Motion, step: float | None) -> tuple[Series, Series, Series]:
+    """Return position, velocity and acceleration, in time units of ``step`` seconds or one frame."""
+    posture = motion.positions.flatten(2)
+    gain = 1 if step is None else motion.rates[:, None] * step
+    twice = motion.moved & motion.moved.roll(1, 1)
+    velocity = difference(posture, motion.moved * gain)
+    return (
+        Series(posture * motion.present[..., None], motion.present),
+        Series(velocity, motion.moved),
+        Series(difference(velocity, twice * gain), twice),
+    )
+
+
+def thin(motion: Motion, step: float) -> Motion:
+    """Average runs of frames, to leave about one every ``step`` seconds and at least three a clip."""
+    runs = (motion.rates * step).round().long().minimum(motion.lengths // 3).clamp_min(1)
+    lengths = motion.lengths // runs
+    clip = torch.arange(len(motion), device=runs.device)[:, None]
+    block = torch.arange(int(lengths.max()), device=runs.device)
+    starts = block.minimum(lengths[:, None] - 1) * runs[:, None]
+    total = motion.positions[clip, starts]
+    for offset in range(1, int(runs.max())):
+        inside = offset < runs[:, None]
+        total.addcmul_(
+            motion.positions[clip, starts + offset * inside], inside[..., None, None].to(total.dtype)
+        )
+    # A run follows the one before it if no stretch begins between the start of that and its own end.
+    stretch = (~motion.moved).cumsum(1)
+    moved = stretch[clip, starts.roll(1, 1)] == stretch[clip, starts + runs[:, None] - 1]
+    moved &= (block > 0) & (block < lengths[:, None])
+    return Motion(total / runs[:, None, None, None], lengths, motion.rates / runs, moved, motion.layout)

@@ -55,11 +55,11 @@ class _File:
             except OSError as error:
                 raise self._full(error.strerror) from error
 
-    def read(self, index: np.ndarray) -> Tensor:
-        values = torch.empty(len(index), self.width, dtype=self.dtype, device="cpu")
+    def read(self, index: np.ndarray, columns: range) -> Tensor:
+        values = torch.empty(len(index), len(columns), dtype=self.dtype, device="cpu")
         with self.lock:
             for position, row in zip(index.tolist(), values.numpy(), strict=True):
-                self.file.seek(position * self.stride)
+                self.file.seek(position * self.stride + columns.start * self.dtype.itemsize)
                 self.file.readinto(row.data)  # type: ignore[attr-defined]
         return values
 
@@ -75,7 +75,7 @@ class Rows:
 
     def __init__(self, store: Tensor | _File, count: int, device: torch.device) -> None:
         self._store, self._index = store, np.arange(count)
-        self.width = store.shape[1] if isinstance(store, Tensor) else store.width
+        self._columns = range(store.shape[1] if isinstance(store, Tensor) else store.width)
         self.dtype, self.device = store.dtype, device
 
     @classmethod
@@ -98,6 +98,16 @@ class Rows:
         view._index = self._index[index if isinstance(index, slice) else np.asarray(index)]
         return view
 
+    def columns(self, part: slice) -> "Rows":
+        """Return a view, for reading, of a run of columns."""
+        view = copy.copy(self)
+        view._columns = self._columns[part]
+        return view
+
+    @property
+    def width(self) -> int:
+        return len(self._columns)
+
     @property
     def nbytes(self) -> int:
         return len(self) * self.width * self.dtype.itemsize
@@ -112,10 +122,11 @@ class Rows:
     def tensor(self) -> Tensor:
         """Return these rows as one tensor on the device. It may share the table's memory: only read it."""
         if not isinstance(self._store, Tensor):
-            return self._store.read(self._index).to(self.device)
+            return self._store.read(self._index, self._columns).to(self.device)
+        table = self._store[:, self._columns.start : self._columns.stop]
         if len(self) and (np.diff(self._index) == 1).all():
-            return self._store[self._index[0] : self._index[-1] + 1]
-        return self._store.index_select(0, torch.as_tensor(self._index, device=self.device))
+            return table[self._index[0] : self._index[-1] + 1]
+        return table.index_select(0, torch.as_tensor(self._index, device=self.device))
 
     def blocks(self, most: int | None = None) -> Iterator[tuple[slice, Tensor]]:
         """Yield the rows as ``(slice, tensor)`` pairs that fit the budget, of ``most`` rows if given."""

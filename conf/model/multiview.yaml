@@ -1,0 +1,2 @@
+name: multiview
+penalty: 1.0
