@@ -2,7 +2,7 @@
 
 from spdtorch.linalg.covariances import covariance
 from spdtorch.linalg.cpu.loading import load_kernels
-from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, sqrtm
+from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectify, sqrtm
 from spdtorch.linalg.packing import pack, unpack
 from spdtorch.linalg.products import gram
 

@@ -31,7 +31,7 @@ def _choose(call: Call, x: Tensor, vectors: bool) -> Route:
     if call.method != "auto":
         return routes.products if call.method == "matmul" else routes.plain
     if not routes.on_host(x):
-        if vectors or call.name == "power":
+        if vectors or call.name in ("power", "rectify"):
             return routes.plain
         return fastest([partial(routes.plain, call), partial(routes.products, call)], x, call.name).func
     expect(x, count, work(count, n))
@@ -78,7 +78,7 @@ def _second_look(
     if not call.check:
         return results
     y, low, high = results[:3]
-    if call.name != "exp":
+    if call.positive:
         lost = ~(low > 4 * EPS[torch.float64] * high)
         unsure = lost | ~(low > 4 * EPS[x.dtype] * x.diagonal(0, -2, -1).amax(-1))
         examine(x[unsure], at[unsure], batch, positive=True)
@@ -103,6 +103,8 @@ def _sound(name: str, low: Tensor, high: Tensor, p: Tensor | None, margin: float
     """Which matrices are well formed, clearly definite if they must be, and far from overflow."""
     if name == "exp":
         return high < _LARGEST_LOG[high.dtype]
+    if name == "rectify":
+        return high.isfinite()
     definite = low > margin * high
     return definite if p is None else definite & (low.pow(p) + high.pow(p)).isfinite()
 
@@ -145,7 +147,7 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
 
 
 def _refuse_failed(call: Call, x: Tensor, y: Tensor, at: Tensor, batch: Sequence[int]) -> None:
-    examine(x, at, batch, positive=call.name != "exp")
+    examine(x, at, batch, positive=call.positive)
     failed = y[:, 0, 0].isnan()
     if failed.any():
         low, high = torch.linalg.eigvalsh(x[failed][0].double()).aminmax()

@@ -107,6 +107,21 @@ def powm(
     return power(_call("power", method, check, bounds), as_matrices(x)[0], p)
 
 
+@public
+def rectify(x: Tensor, floor: float, check: bool = True) -> Tensor:
+    """Return ``V diag(max(w, floor)) V^T`` for symmetric matrices ``(..., n, n)``.
+
+    Derivatives are as for `logm`, except at an eigenvalue equal to ``floor``, where there is a corner.
+
+    >>> rectify(torch.diag(torch.tensor([-1.0, 2.0])), 0.5)
+    tensor([[0.5000, 0.0000],
+            [0.0000, 2.0000]])
+    """
+    (x,) = as_matrices(x)
+    floors = torch.full(x.shape[:-2], floor, dtype=x.dtype, device=x.device)
+    return apply(Call("rectify", check=check), x, floors)
+
+
 def per_matrix(value: float | Tensor, like: Tensor) -> Tensor:
     """Return a number, or a tensor over the batch, in a shape that scales matrices."""
     number = value.to(like) if isinstance(value, Tensor) else like.new_full((), value)

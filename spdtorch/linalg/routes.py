@@ -29,6 +29,11 @@ class Call:
     check: bool = False
     bounds: Bounds | None = None
 
+    @property
+    def positive(self) -> bool:
+        """Whether the function needs a positive definite matrix."""
+        return self.name not in ("exp", "rectify")
+
 
 def on_host(x: Tensor) -> bool:
     """Whether ``x`` takes the CPU's routes and not a GPU's."""

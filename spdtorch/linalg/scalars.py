@@ -17,9 +17,9 @@ Jet = dict[int, Tensor]
 
 
 def evaluate(name: str, w: Tensor, p: Tensor | None) -> Tensor:
-    """Apply log, exp, sqrt, invsqrt or the power ``p`` ``(...)`` to eigenvalues ``(..., n)``."""
+    """Apply a function to eigenvalues ``(..., n)``. ``p`` ``(...)`` is power's exponent or rectify's floor."""
     if p is not None:
-        return w.pow(p[..., None])
+        return w.pow(p[..., None]) if name == "power" else w.maximum(p[..., None])
     return w.rsqrt() if name == "invsqrt" else getattr(w, name)()
 
 
@@ -34,6 +34,10 @@ def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
     if name in FIXED_POWERS:
         a, b = a.sqrt(), b.sqrt()
         return (a + b).reciprocal_() if name == "sqrt" else (a + b).mul_(a * b).reciprocal_().neg_()
+    if name == "rectify":
+        assert p is not None
+        floor = p[..., None, None]
+        return torch.where(a == b, (a > floor).to(w.dtype), (a.maximum(floor) - b.maximum(floor)) / (a - b))
     if name == "exp":
         gap = (a - b).abs_().neg_()
         return _ratio(gap.expm1(), gap).mul_(torch.maximum(a.exp(), b.exp()))
@@ -66,6 +70,16 @@ def _exp_jet(w: Tensor, jet: Jet, full: int) -> Jet:
     return state
 
 
+def _absolute_jet(w: Tensor, jet: Jet, full: int) -> Jet:
+    """Push a jet at ``diag(w)`` through the absolute value, by matching the squares order by order."""
+    sizes = w.abs()[..., :, None] + w.abs()[..., None, :]
+    result: Jet = {}
+    for s in range(1, full + 1):
+        square = (w[..., :, None] + w[..., None, :]) * jet.get(s, 0.0) + _cross(jet, s)
+        result[s] = ((square - _cross(result, s)) / sizes).masked_fill_(sizes == 0, 0)
+    return result
+
+
 def higher_derivative(name: str, w: Tensor, p: Tensor | None, directions: list[Tensor]) -> Tensor:
     """Return the mixed derivative at ``diag(w)`` in two or more symmetric directions."""
     dtype, w = w.dtype, w.double()
@@ -73,6 +87,9 @@ def higher_derivative(name: str, w: Tensor, p: Tensor | None, directions: list[T
     full = 2 ** len(directions) - 1
     if name == "exp":
         return _exp_jet(w, jet, full)[full].to(dtype)
+    if name == "rectify":  # max(x, p) = (x + p + |x - p|) / 2
+        assert p is not None
+        return (_absolute_jet(w - p[..., None], jet, full)[full] / 2).to(dtype)
     # exp(log x) = x gives log's jet order by order, and a power is exp(p log x).
     slopes, logs = divided_differences("log", w, None), w.log()
     log_jet: Jet = {}
