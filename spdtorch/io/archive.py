@@ -121,5 +121,5 @@ def to_recording(
     if not floats.all() or not np.isfinite(floats).all():
         # Arrays are often centred on the root, which then really is at the origin, unless all markers are.
         roots = np.array([bool(_ROOT.fullmatch(name)) for name in markers], bool)
-        mark_gaps(floats, zeros & ~(roots & floats.any(axis=(1, 2), keepdims=True)[:, 0]))
+        mark_gaps(floats, zeros & ~(roots & np.reshape(floats.any(axis=(1, 2)), (-1, 1))))
     return recording

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import defaultdict
 from functools import cache
 from itertools import pairwise
@@ -38,8 +39,10 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
         try:
             if empty := [name for name in required if not row[name]]:
                 raise DataError(f"has no {' or '.join(empty)}: fill it in, or delete the row")
-            if any("\n" in row[name] for name in ("file", "subject", "label")):
-                raise DataError("has a line break inside a cell: look for a quote that is not closed")
+            if re.search(r"[\0-\x1f]", row["file"] + subject + label):
+                raise DataError(
+                    "has a line break or control character in a cell: look for a quote that is not closed"
+                )
             start, end = _seconds(row, "start"), _seconds(row, "end")
             if end is not None and end <= (start or 0):
                 raise DataError("does not end after it starts: correct start and end")
@@ -107,7 +110,7 @@ class _Finder:
 
     def find(self, name: str) -> Path:
         """Return the file's real path. One that is missing is reported later, with the other bad files."""
-        path = self._folder / name.replace("\0", "")
+        path = self._folder / name
         if not os.path.exists(path):  # noqa: PTH110  (this one never raises)
             found = Path(path.anchor)
             for part in path.parts[1:]:

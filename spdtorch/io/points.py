@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-_UNLABELLED = r"\W*|\*.*|(un(labell?ed|named|identified))[\W_]*\d*"
+_UNLABELLED = r"\W*|\*.*|un(labell?ed|named|identified).*"
 _MODEL_OUTPUT = (
     r".*(angles?|force|moment|power|grf)|cent(re|er)ofmass(floor)?|(left|right)hipcent(re|er)"
     r"|fp\d+(corner\d|origin)"

@@ -57,6 +57,9 @@ def numbers(lines: Sequence[str], start: int, width: int, separator: str | None)
         if lines[-1].count(separator) < needed:
             raise DataError(f"it is cut short in the middle of line {len(lines)}: copy or export it again")
     rows = [_tidy(lines[index], width, separator) for index in where]
+    # Beside decimal points, a comma may be marking thousands, and is refused.
+    if separator != "," and not any("." in row for row in rows):
+        rows = [row.replace(",", ".") for row in rows]
     try:
         return _parse(rows, width, separator)
     except ValueError:
@@ -77,14 +80,12 @@ def _is_number(cell: str) -> bool:
         float(cell)
     except ValueError:
         return False
-    return True
+    return cell.isascii() and "_" not in cell
 
 
 def _tidy(row: str, width: int, separator: str | None) -> str:
     if "#" in row or "(" in row or "L" in row:
         row = _NOT_A_NUMBER.sub("nan", row)
-    if separator != ",":
-        row = row.replace(",", ".")
     if separator is None:
         return row
     if " " in row or '"' in row:
@@ -104,17 +105,13 @@ def _parse(rows: list[str], width: int, separator: str | None) -> np.ndarray:
     return table
 
 
-def marker_columns(names: list[str], first: int) -> list[int]:
-    """Return the columns of a header row that name a marker. Each must be followed by two blanks."""
-    columns = [column for column in range(first, len(names)) if names[column]]
-    if any((column - first) % 3 for column in columns):
-        raise DataError("its marker names do not stand three columns apart, above their X: export it again")
-    return columns
-
-
 def positions_of(table: np.ndarray, columns: Sequence[int]) -> np.ndarray:
     """Return (rows, markers, 3) from each marker's X column and the two after it."""
-    return mark_gaps(table.take(np.array(columns, int)[:, None] + np.arange(3), axis=1))
+    positions = table.take(np.array(columns, int)[:, None] + np.arange(3), axis=1)
+    empty = np.isnan(positions).all(axis=0)
+    for marker in np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)):
+        raise DataError(f"the marker at column {columns[marker] + 1} lacks its X, Y or Z: export it again")
+    return mark_gaps(positions)
 
 
 def on_clock(

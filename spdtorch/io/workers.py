@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 # What a file may cost before it counts as having hung the reader: far above any sound file.
 SECONDS, SECONDS_PER_BYTE = 30.0, 2e-6
-MEMORY, MEMORY_PER_BYTE = 2 * 2**30, 100
+MEMORY, MEMORY_PER_BYTE = 2**30, 100
 
 _idle: list["subprocess.Popen[bytes]"] = []
 _inside = False

@@ -1,7 +1,7 @@
 """The markers that a data set shares, and the part that each plays in the torso."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -60,7 +60,7 @@ class Layout:
         return np.stack([mean(self.torso), along, mean(self.right) - mean(self.left)])
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({field.name: getattr(self, field.name) for field in fields(self)})
 
     @classmethod
     def from_json(cls, text: str) -> "Layout":

@@ -112,11 +112,7 @@ class Surveyor:
         return Survey(person, rate, recording.units, first, length, holes, bool(posed), pose)
 
     def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
-        seen = (
-            (True,) * len(names)
-            if absent is None
-            else tuple(map(bool, ~absent.all(axis=1, keepdims=True)[:, 0]))
-        )
+        seen = (True,) * len(names) if absent is None else tuple(np.ravel(~absent.all(axis=1)).tolist())
         if (names, seen, skeleton) in self._people:
             return self._people[names, seen, skeleton]
         chosen, notes, unmatched = choose_markers(names, seen, skeleton, self._cleaning)

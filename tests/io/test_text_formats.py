@@ -47,14 +47,26 @@ def test_trc_ignores_a_wrong_marker_count_and_unnamed_columns(make, save, positi
     [
         ("12\t4\tmm", "13\t4\tmm", "promises 13 frames"),
         ("100\t100\t", "60\t60\t", "60 Hz and its time column 100 Hz"),
-        ("LASI\t\t\t", "LASI\t", "three columns apart"),
+        ("LASI\t\t\t", "\t", "do not line up"),
         ("\n3\t0.02", "\n1\t0.02", "do not count upwards"),
-        ("\n3\t0.02\t", "\n3\t0.02\t1,234.5\t", "line 9 holds"),
+        ("\n3\t0.02\t", "\n3\t0.02\t1,234\t", "line 9 holds '1,234'"),
     ],
 )
 def test_trc_that_contradicts_itself_is_refused(make, save, positions, old, new, cause):
     with pytest.raises(DataError, match=cause):
         read(save("a.trc", make.trc(positions).replace(old, new)))
+
+
+def test_trc_names_may_stand_side_by_side(make, save, positions):
+    text = make.trc(positions).replace("I\t\t\t", "I\t").replace("SACR\t\t\t", "SACR\t")
+    recording = read(save("a.trc", text))
+    assert recording.markers == make.names
+    assert_array_equal(recording.positions, positions)
+
+
+def test_a_missing_column_is_not_taken_for_a_gap(make, save, positions):
+    with pytest.raises(DataError, match="column 12 lacks its X, Y or Z"):
+        read(save("a.tsv", re.sub(r"(?m)^(\d.*)\t.*$", r"\1", make.qualisys(positions))))
 
 
 def test_skipped_frame_numbers_are_gaps_and_thinning_lowers_the_rate(make, save, positions):

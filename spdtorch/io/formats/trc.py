@@ -30,13 +30,22 @@ def read(path: Path) -> Recording:
     header = dict(zip(keys, values, strict=False))
     rate = text.number(header.get("datarate", ""), "DataRate")
     promised = text.number(header.get("numframes", ""), "NumFrames")
-    names = text.cells(lines[rows[2]], separator)
-    # NumMarkers is often wrong, so the names decide; columns past the last name are unlabelled points.
-    columns = text.marker_columns(names, 2)
+    names = _names(text.cells(lines[rows[2]], separator), text.cells(lines[rows[3]], separator))
+    columns = list(names)
     check_size(int(promised), len(columns))
     start = rows[3] + ("x" in lines[rows[3]].lower())
     table = text.numbers(lines, start, columns[-1] + 3 if columns else 2, separator)
     check_length(promised, len(table))
     positions, rate = text.on_clock(text.positions_of(table, columns), rate, table[:, 0], table[:, 1])
     units = header.get("units", "")
-    return Recording(positions, tuple(names[c] for c in columns), rate, units if units.isalpha() else None)
+    return Recording(positions, tuple(names.values()), rate, units if units.isalpha() else None)
+
+
+def _names(row: list[str], axes: list[str]) -> dict[int, str]:
+    """Return the name at each X column. NumMarkers is often wrong; unnamed columns are unlabelled."""
+    names = {column: name for column, name in enumerate(row) if name and column >= 2}
+    if all(column % 3 == 2 for column in names):
+        return names
+    if sum(axis[:1].upper() == "X" for axis in axes) != len(names):
+        raise DataError("its marker names do not line up with its X, Y and Z columns: export it again")
+    return {2 + 3 * index: name for index, name in enumerate(names.values())}

@@ -1,0 +1,131 @@
+"""Reading and preparing recordings, beside pybvh and plain ezc3d.
+
+python -m benchmarks.reading [--quick] [--bvh FOLDER]
+"""
+
+import argparse
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import ezc3d
+import numpy as np
+import pybvh
+
+from benchmarks.timing import RESULTS, duration, interleaved, ratio, table, write_page
+from spdtorch import io, motion
+from spdtorch.runtime.cache import Cache
+from spdtorch.synthetic import Walkers
+
+
+def write_bvh(path: Path, joints: int, frames: int) -> Path:
+    """Write a skeleton of limbs four joints long, turning at random."""
+    turns, limb = "Zrotation Xrotation Yrotation", ""
+    text = f"HIERARCHY\nROOT Hips\n{{\nOFFSET 0 0 0\nCHANNELS 6 Xposition Yposition Zposition {turns}\n"
+    for joint in range(1, joints):
+        limb = limb or "End Site\n{\nOFFSET 0 5 0\n}\n"
+        limb = f"JOINT J{joint}\n{{\nOFFSET 1 10 2\nCHANNELS 3 {turns}\n{limb}}}\n"
+        if joint % 4 == 0 or joint == joints - 1:
+            text, limb = text + limb, ""
+    text += f"}}\nMOTION\nFrames: {frames}\nFrame Time: 0.008333"
+    values = np.random.default_rng(0).normal(size=(frames, 3 * joints + 3)).cumsum(axis=0)
+    np.savetxt(path, values, "%.6f", header=text, comments="")
+    return path
+
+
+def compare(
+    job: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], rounds: int
+) -> list[str]:
+    seconds = interleaved({"ours": ours, "theirs": theirs}, rounds)
+    times = [duration(statistics.median(values)) for values in seconds.values()]
+    speed = "{:.1f}x ({:.1f} to {:.1f})".format(*ratio(seconds["theirs"], seconds["ours"]))
+    return [job, times[0], peer, times[1], speed]
+
+
+def bvh_row(job: str, paths: list[Path], rounds: int) -> list[str]:
+    def theirs() -> list[np.ndarray]:
+        return [pybvh.read_bvh_file(path).joint_positions() for path in paths]
+
+    def ours() -> list[np.ndarray]:
+        return [io.read(path).positions for path in paths]
+
+    for a, b in zip(ours(), theirs(), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6)
+    return compare(job, ours, "pybvh", theirs, rounds)
+
+
+def c3d_rows(folder: Path, count: int, rounds: int) -> list[list[str]]:
+    manifest = Walkers(count).write(folder / "takes")
+    paths = sorted(manifest.parent.glob("*.c3d"))
+
+    def theirs(some: list[Path]) -> None:
+        for path in some:
+            ezc3d.c3d(str(path))
+
+    def ours(cache: Cache | None) -> None:
+        prepared = motion.prepare(io.open_dataset(manifest), cache=cache)
+        for index in range(len(prepared)):
+            prepared.frames(index)
+
+    np.testing.assert_array_equal(
+        io.read(paths[0]).positions, ezc3d.c3d(str(paths[0]))["data"]["points"][:3].T
+    )
+    cache, job = Cache(folder / "cache"), f"{count} C3D files to clean frames"
+    return [
+        compare(
+            "One C3D file, 43 markers", lambda: io.read(paths[0]), "ezc3d", lambda: theirs(paths[:1]), rounds
+        ),
+        compare(f"{job}, no cache", lambda: ours(None), "ezc3d, reading only", lambda: theirs(paths), rounds),
+        compare(
+            f"{job}, warm cache", lambda: ours(cache), "ezc3d, reading only", lambda: theirs(paths), rounds
+        ),
+    ]
+
+
+def memory_row(count: int, rounds: int) -> list[str]:
+    walkers = Walkers(count)
+    prepared = motion.prepare(walkers)
+    recordings = [
+        io.Recording(prepared.frames(i).astype(float), prepared.layout.markers, 120) for i in range(count)
+    ]
+    dataset = io.Dataset.from_recordings(recordings)
+    return compare(
+        f"`prepare`, {count} gap-free recordings in memory",
+        lambda: motion.prepare(dataset),
+        "`np.isfinite` over them",
+        lambda: [np.isfinite(recording.positions).all() for recording in recordings],
+        rounds,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--bvh", type=Path, help="also time a folder of real BVH files")
+    arguments = parser.parse_args()
+    rounds, count, frames = (1, 8, 500) if arguments.quick else (3, 200, 10_000)
+    with tempfile.TemporaryDirectory() as name:
+        rows = [
+            bvh_row(f"BVH, {j} joints x {f} frames", [write_bvh(Path(name, "a.bvh"), j, f)], rounds)
+            for j, f in ((23, 60), (23, 1000), (65, frames))
+        ]
+        if arguments.bvh:
+            # pybvh refuses the way Windows prints NaN.
+            paths = [path for path in sorted(arguments.bvh.glob("*.bvh")) if b"1.#" not in path.read_bytes()]
+            rows.append(bvh_row(f"{len(paths)} BVH files of {arguments.bvh.name}", paths, rounds))
+        rows += [*c3d_rows(Path(name), count, rounds), memory_row(count, rounds)]
+    write_page(
+        "reading",
+        "Reading speed",
+        "python -m benchmarks.reading" + " --quick" * arguments.quick + " --bvh FOLDER" * bool(arguments.bvh),
+        f"Medians of {rounds} interleaved rounds after a warm-up, with the range of the ratio. "
+        "BVH is read to joint positions. The C3D files and the recordings in memory are synthetic walks "
+        "of 500 to 900 frames.",
+        table(["job", "spdtorch", "beside", "its time", "speed-up"], rows),
+        folder=Path("outputs/benchmarks") if arguments.quick else RESULTS,
+    )
+
+
+if __name__ == "__main__":
+    main()
