@@ -109,8 +109,10 @@ def positions_of(table: np.ndarray, columns: Sequence[int]) -> np.ndarray:
     """Return (rows, markers, 3) from each marker's X column and the two after it."""
     positions = table.take(np.array(columns, int)[:, None] + np.arange(3), axis=1)
     empty = np.isnan(positions).all(axis=0)
-    for marker in np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)):
-        raise DataError(f"the marker at column {columns[marker] + 1} lacks its X, Y or Z: export it again")
+    if partial := np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)).tolist():
+        raise DataError(
+            f"the marker at column {columns[partial[0]] + 1} lacks its X, Y or Z: export it again"
+        )
     return mark_gaps(positions)
 
 

@@ -13,12 +13,11 @@ from spdtorch.motion import gaps
 from spdtorch.motion.cleaning import Cleaning
 from spdtorch.motion.layout import Layout
 from spdtorch.motion.person import Person
-from spdtorch.motion.selection import frames_in_view, holes, shared_markers
+from spdtorch.motion.selection import LEAST, frames_in_view, holes, shared_markers
 from spdtorch.motion.survey import Survey
 from spdtorch.motion.torso import degenerate, with_torso
 from spdtorch.runtime.errors import DataError, OptionError
 
-LEAST = 0.2  # of a clip's frames must be whole for them to stand for the clip
 _NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
 
 
@@ -100,28 +99,21 @@ class Planner:
                     self._refuse(index, no_torso(survey.person.layout.markers, self._cleaning))
         if not self._surveys:
             return Layout(())
-        people = {survey.person for survey in self._surveys.values()}
+        people = {survey.person: self._clips[index].name for index, survey in self._surveys.items()}
         if typos := sorted(set.intersection(*(set(person.unmatched) for person in people))):
-            found = listed(next(iter(self._surveys.values())).person.layout.markers, 60)
-            raise OptionError(
-                f"data.include or data.exclude names {listed(typos)}, but the markers are {found}"
-            )
+            found = listed(next(iter(people)).layout.markers, 60)
+            raise OptionError(f"data.include or data.exclude names {listed(typos)}; the markers are {found}")
         named = [(self._clips[index].name, survey) for index, survey in self._surveys.items()]
         markers, notes = shared_markers(named, self._cleaning)
+        units = Counter(survey.units for survey in self._surveys.values() if survey.units in METRES)
+        commonest = max(sorted(units), key=units.__getitem__, default=None)
+        layout = with_torso(markers, self._cleaning.torso, commonest)
+        if not markers or (need_torso and not layout.torso):
+            why = no_torso(markers, self._cleaning) if markers else "no marker is shared: use one marker set"
+            examples = listed(list(people.values()), 4) + " (one clip of each marker set)" * (len(named) > 1)
+            raise DataError("\n  ".join([f"{examples}: {why}", *self.faults.values()]))
         if notes:
             self.notes += [*notes, f"Kept {len(markers)} markers: {', '.join(markers)}."]
-        units = Counter(survey.units for survey in self._surveys.values() if survey.units in METRES)
-        layout = with_torso(
-            markers, self._cleaning.torso, max(sorted(units), key=units.__getitem__, default=None)
-        )
-        if not markers or (need_torso and not layout.torso):
-            why = (
-                no_torso(markers, self._cleaning)
-                if markers
-                else "the clips share no markers: use one marker set"
-            )
-            first = named[0][0] + (f" and {len(named) - 1} more" if len(named) > 1 else "")
-            raise DataError("\n  ".join([f"{first}: {why}", *notes, *self.faults.values()]))
         return layout
 
     def _plan(self, index: int, survey: Survey, places: list[int], layout: Layout) -> Plan:

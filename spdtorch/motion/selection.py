@@ -12,9 +12,10 @@ from spdtorch.motion.cleaning import Cleaning
 from spdtorch.motion.survey import Survey
 from spdtorch.motion.torso import find_roles
 
-ENOUGH = 0.5  # of a clip's frames should be whole, or else the markers that spoil them are dropped
-MANY = 0.25  # of the clips lacking a marker make it unusual, and it is dropped
-SPARE = 0.25  # of the usual markers may be dropped for the sake of a minority of clips
+LEAST = 0.2  # of a clip's frames must be whole for them to stand for the clip
+ENOUGH = 0.5  # of its frames should be whole; markers are dropped for this only if many clips fall short
+MANY = 0.25  # of the clips
+SPARE = 0.25  # of the usual markers may be dropped to save clips
 
 
 def holes(survey: Survey, max_gap: float) -> np.ndarray:
@@ -47,15 +48,18 @@ class _Case:
         self.keys = list(self.survey.person.index)
         lost = np.bincount(self.unfilled[:, 0], self.unfilled[:, 2] - self.unfilled[:, 1], len(self.keys))
         self.seen = dict(zip(self.keys, (self.survey.length - lost).tolist(), strict=True))
-        self.sound = {key for key, frames in self.seen.items() if frames >= ENOUGH * self.in_view}
 
-    def culprits(self, kept: set[str]) -> set[str]:
-        """Return the markers that must go, or go first, for this clip to have enough whole frames."""
-        if absent := kept - self.sound:
+    def lacks(self, keys: set[str], share: float) -> set[str]:
+        """Return the markers that are there for less than ``share`` of the frames."""
+        return {key for key in keys if self.seen.get(key, 0) < share * self.in_view}
+
+    def culprits(self, kept: set[str], share: float) -> set[str]:
+        """Return the markers that must go, or go first, for ``share`` of the frames to be whole."""
+        if absent := self.lacks(kept, share):
             return absent
         mine = self.unfilled[np.array([self.keys[place] in kept for place in self.unfilled[:, 0]], bool)]
         whole = sum(stop - start for start, stop in gaps.stretches(mine, self.survey.length))
-        if not kept or whole >= ENOUGH * self.in_view:
+        if not kept or whole >= share * self.in_view:
             return set()
         return {min(kept, key=lambda key: (self.seen[key], key))}
 
@@ -77,10 +81,11 @@ def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) ->
     counts: Counter[str] = Counter()
     for case in cases.values():
         names |= {marker_key(m): m for m in case.survey.person.layout.markers if marker_key(m) not in names}
-        counts.update(dict.fromkeys(case.sound, len(case.clips)))
+        counts.update(dict.fromkeys(case.seen.keys() - case.lacks(set(case.seen), ENOUGH), len(case.clips)))
+    many = min(max(2, MANY * len(surveys)), len(surveys))
     majority = {key for key in names if 2 * counts[key] > len(surveys)}
     # Many clips without a marker are a second marker set, not odd files, if a torso is common to both.
-    usual = {key for key in majority if len(surveys) - counts[key] < max(2, MANY * len(surveys))}
+    usual = {key for key in majority if len(surveys) - counts[key] < many}
     if not find_roles(usual, cleaning.torso):
         usual = majority
     notes = []
@@ -88,9 +93,9 @@ def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) ->
         f"{name} ({counts[key]} of {len(surveys)})" for key, name in names.items() if key not in usual
     ]:
         notes.append(f"Dropped markers that too few clips see for most of their length: {listed(rare, 30)}.")
-    spoilt = [case for case in cases.values() if case.culprits(usual)]
+    spoilt = [case for case in cases.values() if case.culprits(usual, ENOUGH)]
     while True:
-        dropped, lost = _spare(spoilt, usual, cleaning)
+        dropped, lost = _spare(spoilt, usual, many, cleaning)
         if not lost:
             break
         spoilt = [case for case in spoilt if id(case) not in lost]
@@ -100,7 +105,7 @@ def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) ->
 
 
 def _spare(
-    spoilt: Sequence[_Case], usual: set[str], cleaning: Cleaning
+    spoilt: Sequence[_Case], usual: set[str], many: float, cleaning: Cleaning
 ) -> tuple[dict[str, list[str]], set[int]]:
     """Drop the marker that spoils most clips, and so on. Return those, and the cases that are not saved."""
     allowed, has_torso = int(SPARE * len(usual)), bool(find_roles(usual, cleaning.torso))
@@ -108,19 +113,19 @@ def _spare(
     def affordable(keys: set[str]) -> bool:
         return len(keys) <= allowed and (not has_torso or bool(find_roles(usual - keys, cleaning.torso)))
 
-    if lost := {id(case) for case in spoilt if not affordable(usual - case.sound)}:
+    if lost := {id(case) for case in spoilt if not affordable(case.lacks(usual, LEAST))}:
         return {}, lost
     dropped: dict[str, list[str]] = {}
     while True:
+        kept = usual - dropped.keys()
+        spoilt = [case for case in spoilt if case.culprits(kept, ENOUGH)]
+        share = ENOUGH if sum(len(case.clips) for case in spoilt) >= many else LEAST
         blamed: dict[str, list[str]] = {}
-        verdicts = [(case, case.culprits(usual - dropped.keys())) for case in spoilt]
-        spoilt = [case for case, culprits in verdicts if culprits]
-        for case, culprits in verdicts:
-            for key in culprits:
+        for case in spoilt:
+            for key in case.culprits(kept, share):
                 blamed.setdefault(key, []).extend(case.clips)
         options = [key for key in blamed if affordable({key, *dropped})]
         if not options:
-            # A clip that has every marker, but few whole frames, may still be of use.
-            return dropped, {id(case) for case in spoilt if usual - dropped.keys() - case.sound}
+            return dropped, {id(case) for case in spoilt if case.culprits(kept, LEAST)}
         worst = min(options, key=lambda key: (-len(blamed[key]), key))
         dropped[worst] = blamed[worst]

@@ -128,13 +128,23 @@ def test_the_filter_removes_jitter_and_does_not_cross_a_long_gap():
 
 
 def test_an_odd_file_may_cost_a_few_markers_and_is_named():
-    prepared = run(*[take()] * 8, without("LELB"), take(("RKNE", 10, 90)))
+    prepared = run(*[take()] * 8, without("LELB"), take(("RKNE", 5, 95)))
     assert set(NAMES) - set(prepared.layout.markers) == {"LELB", "RKNE"}
     assert prepared.notes[:2] == [
         "Dropped marker LELB, which is absent or long hidden in clip 8.",
         "Dropped marker RKNE, which is absent or long hidden in clip 9.",
     ]
     assert prepared.notes[2].startswith("Kept 10 markers")
+
+
+def test_one_clip_gives_up_frames_before_the_others_give_up_a_marker():
+    prepared = run(*[take()] * 8, take(("RKNE", 20, 80)))
+    assert (prepared.layout.markers, prepared.lengths[8]) == (NAMES, 40)
+
+
+def test_marker_sets_with_nothing_in_common_are_named():
+    with pytest.raises(DataError, match=r"clip 0, clip 1 .*no marker is shared"):
+        run(take(), replace(take(), markers=("LFWT", "RFWT", "sacrum", *"abcdefghi")))
 
 
 def test_a_very_odd_file_is_at_fault_and_costs_the_others_nothing():

@@ -50,25 +50,7 @@ def read(path: Path) -> Recording:
         positions, labels, parameters = _decode(path)
     except (OSError, ValueError, RuntimeError, IndexError, OverflowError, TypeError) as error:
         raise DataError(f"ezc3d cannot read it ({str(error)[:120]}): {_CURE}") from None
-    stated = _long_length(parameters)
-    held = (len(content) - header.start) // header.frame_bytes
-    if header.last == _LAST_FRAME and stated > header.frames:
-        check_length(stated, held)
-    # Parameters may still describe the take that a clip was cropped from, so they count only if it is there.
-    frames = (
-        stated
-        if header.last + stated - header.frames > _LAST_FRAME and header.frames < stated <= held
-        else header.frames
-    )
-    if header.last == _LAST_FRAME and not stated:
-        frames = max(frames, len(positions))
-    beyond = np.nan_to_num(positions[frames : held - _BLOCK // header.frame_bytes]).any()  # more than padding
-    if len(positions) < frames or beyond or positions.shape[1] != header.points:
-        raise DataError(
-            f"its header has {frames} frames of {header.points} points, but ezc3d finds "
-            f"{len(positions)} of {positions.shape[1]} from its parameters: {_CURE}"
-        )
-    positions = positions[:frames]
+    positions = positions[: _frame_count(header, parameters, positions, len(content))]
     _check_samples(content, header, positions)
     rate = (parameters.get("POINT:RATE") or [header.rate])[0]
     if header.rate > 0 and not (isinstance(rate, float) and math.isclose(rate, header.rate, rel_tol=1e-3)):
@@ -164,6 +146,25 @@ def _long_length(parameters: dict[str, list[Any]]) -> int:
         case [float(frames)] if math.isfinite(frames):
             return int(frames)
     return 0
+
+
+def _frame_count(header: _Header, parameters: dict[str, list[Any]], positions: np.ndarray, size: int) -> int:
+    """Return the take's true length, after checking that ezc3d found just that."""
+    frames, stated = header.frames, _long_length(parameters)
+    held = (size - header.start) // header.frame_bytes
+    if header.last == _LAST_FRAME:
+        frames = max(frames, stated or len(positions))
+        check_length(frames, held)
+    elif frames < stated <= held and header.last + stated - frames > _LAST_FRAME:
+        frames = stated  # the header wrapped round; a clip cropped from a longer take would not hold so many
+    unpadded = max(frames, held - _BLOCK // header.frame_bytes)
+    surplus = np.nan_to_num(positions[frames:unpadded]).any()
+    if len(positions) < frames or surplus or positions.shape[1] != header.points:
+        raise DataError(
+            f"its header has {frames} frames of {header.points} points, but ezc3d finds "
+            f"{len(positions)} of {positions.shape[1]} from its parameters: {_CURE}"
+        )
+    return frames
 
 
 def _check_samples(content: bytes, header: _Header, positions: np.ndarray) -> None:
