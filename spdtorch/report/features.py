@@ -1,10 +1,12 @@
 """What the report says about the clips' feature vectors, from a sample of bounded size."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import eigh
 
 _MOST_CLIPS = 800
-_MOST_NUMBERS = 2**23
+_MOST_PRODUCTS = 3e9  # clips squared times width: the cost of the map
 
 
 def sample(classes: np.ndarray, width: int) -> np.ndarray:
@@ -12,15 +14,19 @@ def sample(classes: np.ndarray, width: int) -> np.ndarray:
     order = np.random.default_rng(0).permutation(len(classes))
     order = order[np.argsort(classes[order], kind="stable")]
     turn = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    count = max(min(_MOST_CLIPS, _MOST_NUMBERS // width), 3 * len(np.unique(classes)))
+    count = max(min(_MOST_CLIPS, int((_MOST_PRODUCTS / width) ** 0.5)), 3 * len(np.unique(classes)))
     return np.sort(order[np.argsort(turn, kind="stable")[:count]])
 
 
-def centred(vectors: np.ndarray, standardise: bool) -> np.ndarray:
-    """Return the vectors about their mean, scaled so that float32 holds them, which is ample for a plot."""
-    vectors = vectors - vectors.mean(0)
+def centred(read: Callable[[np.ndarray], np.ndarray], clips: np.ndarray, standardise: bool) -> np.ndarray:
+    """Read the clips' vectors into float32, which is ample for a plot, about their mean and near 1 in size."""
+    first = read(clips[:1])
+    vectors = np.empty((len(clips), first.shape[1]), np.float32)
+    for row in range(len(clips)):
+        np.subtract(read(clips[row : row + 1]), first, out=vectors[row : row + 1])
+    vectors -= vectors.mean(0)
     spread = vectors.std(0) if standardise else max(vectors.max(), -vectors.min())
-    return np.divide(vectors, np.where(spread > 0, spread, 1), out=np.empty(vectors.shape, np.float32))
+    return np.divide(vectors, np.where(spread > 0, spread, 1), out=vectors)
 
 
 def plane(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

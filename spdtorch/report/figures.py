@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from spdtorch.report.plotting import BLUE, GREY, ORANGE, sheet, short
 
 _MOST_NAMES = 40
+_MOST_BARS = 200
 _MOST_COUNTS = 24
 _COLOURS = ("#d6453d", "#8a5fbf", "#e9a400", "#2a9d72", BLUE, "#8c564b", "#e377c2", GREY, "#9a2", "#1bc")
 _SHAPES = "os^DvPX"
@@ -63,10 +64,9 @@ def subjects(names: Sequence[str], scores: np.ndarray, overall: float, chance: f
         axes.bar(range(len(names)), 100 * scores, 0.72, color=BLUE)
         _name_ticks(axes.xaxis, names, width)
     else:
-        order = np.argsort(scores, kind="stable")
-        axes.stairs(100 * scores[order], np.arange(len(names) + 1) - 0.5, fill=True, color=BLUE)
-        _name_ticks(axes.xaxis, [names[i] for i in order], width, 25)
-        axes.set_xlabel(f"{len(names)} subjects, from the lowest score to the highest")
+        ranks = np.linspace(0, len(names) - 1, min(len(names), _MOST_BARS)).round().astype(int)
+        axes.vlines(ranks, 0, 100 * np.sort(scores)[ranks], BLUE, lw=0.72 * 72 * width / len(ranks))
+        axes.set(xticks=[], xlabel=f"{len(names)} subjects, from the lowest score to the highest")
     axes.grid(axis="y")
     lines = [
         axes.axhline(100 * y, c=c, lw=1, ls=s) for y, c, s in ((overall, ORANGE, "-"), (chance, "k", ":"))

@@ -62,7 +62,7 @@ def sheet(width: float, height: float) -> tuple[Figure, Axes]:
 def save(figure: Figure, *paths: str | os.PathLike[str], synthetic: bool = False) -> Path:
     """Save a figure under each path, in the format of its suffix, and return the first."""
     if synthetic:
-        figure.text(1, 1.02, "synthetic data", ha="right", va="bottom", color=GREY, size=7, style="italic")
+        figure.text(1, 1.02, "synthetic data", ha="right", va="bottom", color=GREY, size=7)
     box = figure.get_tightbbox().padded(0.08)
     for path in map(Path, paths):
         suffix = path.suffix.lower()

@@ -20,7 +20,7 @@ _MOST_MISTAKES = 300
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """Return nested settings under the dotted names that the command line takes."""
-    flat = {}
+    flat: dict[str, str] = {}
     for name, value in config.items():
         if isinstance(value, Mapping) and value:
             flat |= _flat(value, f"{prefix}{name}.")
@@ -42,14 +42,13 @@ def write_report(
     owners = run.descriptor.feature_markers(len(markers))
     # Features of single markers are Kapur et al.'s: a mix of units, with no distance of their own.
     standardised = bool((owners[0] == owners[1]).all())
-    vectors = features.centred(run.features(chosen), standardised)
+    vectors = features.centred(run.features, chosen, standardised)
     effects = features.marker_effects(vectors, classes[chosen], owners, len(markers))
+    by_subject = accuracy(run.by_subject)
     with styled():
         drawn = {
             "confusion": figures.confusion(run.confusion, run.labels, run.labels, "predicted label"),
-            "subjects": figures.subjects(
-                run.subjects, accuracy(run.by_subject), run.accuracy, 1 / len(run.labels)
-            ),
+            "subjects": figures.subjects(run.subjects, by_subject, run.accuracy, 1 / len(run.labels)),
             "map": figures.clip_map(*features.plane(vectors), classes[chosen], right[chosen], labels),
             "markers": figures.markers(effects, labels, markers),
         }
@@ -64,6 +63,7 @@ def write_report(
         images=images,
         sampled=len(chosen),
         standardised=standardised,
+        lowest=[f"{run.subjects[i]} {by_subject[i]:.0%}" for i in np.argsort(by_subject, kind="stable")[:5]],
         wrong=len(wrong),
         mistakes=[(run.clips[i], run.predicted[i]) for i in worst],
         config=_flat(config or {"model": run.model.get_params(), "descriptor": run.descriptor.settings}),

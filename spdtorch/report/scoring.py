@@ -28,6 +28,7 @@ class StudyScore:
     human: np.ndarray
     model: np.ndarray | None
     left_out: dict[str, str]
+    model_caveats: list[str]
 
     @property
     def panels(self) -> dict[str, tuple[np.ndarray, list[str]]]:
@@ -42,11 +43,12 @@ class StudyScore:
         notes = {
             "The clips are synthetic: the scores say nothing of real people's movement.": self.key.synthetic,
             "A trial with no answer in time counts as wrong.": self.human[:, -1].any(),
-            f"People saw only the middle of {self.key.cut} long clips; the model had the whole of each.": (
+            f"People saw only part of {self.key.cut} of the clips; the model had the whole of each.": (
                 self.key.cut and self.model is not None
             ),
         }
-        return [note for note, applies in notes.items() if applies]
+        about_model = [f"The model's run: {note}" for note in self.model_caveats]
+        return [note for note, applies in notes.items() if applies] + about_model
 
     def __str__(self) -> str:
         lines = [f"{len(self.answers)} participants, {len(self.key.clips)} clips"]
@@ -63,7 +65,8 @@ class StudyScore:
         from spdtorch.report import figures, plotting  # matplotlib is slow, and printing does without it
 
         folder, key = Path(folder), self.key
-        names = {**dict(enumerate(key.labels)), None: ""}
+        names: dict[int | None, str] = {None: ""}
+        names.update(enumerate(key.labels))
         rows = [
             (who, order, key.clips[trial], key.subjects[trial], names[key.truth[trial]], names[choice], *rest)
             for who, given in self.answers.items()
@@ -80,7 +83,7 @@ class StudyScore:
             for who, given in self.answers.items()
         }
         about = {"format": FORMAT, "study": key.study, "labels": key.labels, "synthetic": key.synthetic}
-        record = about | scores | {"participants": each, "left_out": self.left_out}
+        record = about | scores | {"participants": each, "left_out": self.left_out, "caveats": self.caveats}
         write_text(folder / "study.json", json.dumps(record, indent=1))
         with plotting.styled():
             drawn = {
@@ -93,8 +96,15 @@ class StudyScore:
         return folder / "study.html"
 
 
+def _model_caveats(predictions: Path) -> list[str]:
+    """Return what the run said of its own score, such as that it had trained on the test subjects."""
+    try:
+        return list(json.loads(predictions.with_name("results.json").read_bytes())["caveats"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return ["There is no results.json beside its predictions to say how it was tested."]
+
+
 def _model_confusion(path: Path, key: Key) -> np.ndarray:
-    path = path / "predictions.csv" if path.is_dir() else path
     rows: dict[str, dict[str, str]] = {}
     for number, row in read_table(path, ["clip", "label", "predicted"]):
         if rows.setdefault(row["clip"], row) != row:
@@ -136,8 +146,11 @@ def score_study(
     for given in answers.values():
         for answer in given:
             human[known.truth[answer.trial], -1 if answer.choice is None else answer.choice] += 1
-    model = None if predictions is None else _model_confusion(Path(predictions), known)
-    score = StudyScore(known, answers, human, model, left_out)
+    model, caveats = None, []
+    if predictions is not None:
+        path = Path(predictions, "predictions.csv") if Path(predictions).is_dir() else Path(predictions)
+        model, caveats = _model_confusion(path, known), _model_caveats(path)
+    score = StudyScore(known, answers, human, model, left_out, caveats)
     if out is not None:
         score.write(out)
     return score

@@ -116,8 +116,8 @@ def build_study(
     """
     if not isinstance(per_cell, int) or per_cell < 1:
         raise OptionError(f"per_cell must be a whole number from 1, not {per_cell!r}")
-    for name, value in (("seconds", seconds), ("deadline", deadline)):
-        if value is not None and not 0.1 <= value <= 3600:
+    for name, value in {"seconds": seconds, "deadline": 1 if deadline is None else deadline}.items():
+        if not isinstance(value, int | float) or not 0.1 <= value <= 3600:
             raise OptionError(f"{name} must be from 0.1 to 3600 seconds, not {value!r}")
     page, key = _places(Path(folder), None if key is None else Path(key))
     labels = sorted({clip.label for clip in prepared.clips})
@@ -137,9 +137,10 @@ def build_study(
 
     # A trial is known by its place in the shuffled list, which says nothing about it.
     public = {"format": FORMAT, "study": secrets.token_hex(8), "labels": labels, "deadline": deadline}
+    cut = (durations > seconds) | [len(prepared.breaks(i)) > 0 for i in chosen]
     trials = [
-        {"clip": clip.name, "subject": clip.subject, "label": clip.label, "cut": bool(duration > seconds)}
-        for clip, duration in zip((prepared.clips[i] for i in chosen), durations, strict=True)
+        {"clip": clip.name, "subject": clip.subject, "label": clip.label, "cut": part}
+        for clip, part in zip((prepared.clips[i] for i in chosen), cut.tolist(), strict=True)
     ]
     html = render("study.html", data=public | {"blocks": list(map(len, blocks)), "clips": shown})
     write_text(key, json.dumps(public | {"synthetic": prepared.synthetic, "trials": trials}, indent=1))

@@ -61,7 +61,7 @@ def test_features_without_logs_and_other_protocols_are_reported(prepared, tmp_pa
 
 def test_the_map_is_the_principal_plane():
     vectors = np.random.default_rng(0).normal(size=(30, 50)) * np.geomspace(1e24, 1e20, 50) + 1e25
-    points, shares = features.plane(features.centred(vectors, False))
+    points, shares = features.plane(features.centred(vectors.__getitem__, np.arange(30), False))
     pca = PCA(2).fit(vectors)
     expected = np.abs(pca.transform(vectors))
     np.testing.assert_allclose(np.abs(points) / np.abs(points).max(), expected / expected.max(), atol=1e-4)

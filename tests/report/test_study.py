@@ -180,7 +180,9 @@ def test_the_model_is_scored_on_the_shown_clips_only(walkers, study, tmp_path):
     rows = [(c.name, c.label, "joy" if c.name in shown else "fear") for c in walkers.clips]
     folder, header = respond(study, participant="=1+1").parent, ("clip", "label", "predicted")
     write_table(tmp_path / "predictions.csv", header, rows)
+    (tmp_path / "results.json").write_text('{"caveats": ["The test subjects were also trained on."]}')
     score = score_study(study.key, folder, tmp_path, tmp_path / "scores")
+    assert "also trained on" in str(score) and "only part of 10" in str(score)
     assert score.model.tolist() == [[0, 0, 2, 0, 0]] * 5
     record = json.loads((tmp_path / "scores" / "study.json").read_text())
     assert (record["people"]["accuracy"], record["model"]["accuracy"]) == (1, 0.2)

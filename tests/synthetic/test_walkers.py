@@ -7,7 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from spdtorch.evaluation import evaluate
 from spdtorch.io import open_dataset
+from spdtorch.models import Prototype
+from spdtorch.motion import prepare
+from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.errors import OptionError
 from spdtorch.synthetic import Walkers
 from spdtorch.synthetic.body import LEVERS, MARKERS, SEGMENTS, pose
@@ -26,6 +30,19 @@ def test_the_default_set_is_shaped_like_the_papers():
     assert {(len(set(r.markers)), r.rate) for r in recordings} == {(43, 120)}
     assert len({len(r.positions) for r in recordings}) > 15
     assert any(np.isnan(r.positions).any() for r in recordings)
+
+
+def test_the_emotions_can_be_told_apart_but_not_perfectly():
+    assert 0.5 < evaluate(prepare(Walkers(80)), Descriptor(), Prototype()).balanced_accuracy < 0.95
+
+
+def test_the_outline_is_true_to_the_clip():
+    walkers = Walkers(10)
+    for index in range(10):
+        outline, missing = walkers.outline(index), np.isnan(walkers.load(index).positions).any(2)
+        assert len(missing) == outline.length
+        stated = {(frame, marker) for marker, start, stop in outline.gaps for frame in range(start, stop)}
+        assert set(map(tuple, np.argwhere(missing))) == stated
 
 
 def test_a_clip_depends_on_its_index_and_seed_alone():

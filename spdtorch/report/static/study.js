@@ -130,6 +130,8 @@ document.onkeydown = (event) => {
   const key = event.code.match(/^Digit(\d)$/)?.[1] ?? event.key.toLowerCase();
   choices[SHORTCUTS.indexOf(key)]?.click();
 };
+// The same study open in a second tab must not overwrite newer answers with its own.
+onstorage = (event) => event.key === store && location.reload();
 
 remember();
 if (currentTrial() === undefined) show("end");

@@ -13,7 +13,7 @@ function drawFloor() {
   const [x0, y0] = camera.target.map((value) => Math.round(4 * value) / 4);
   for (let x = x0 - 2; x <= x0 + 2; x += 0.25) {
     for (let y = y0 - 2; y <= y0 + 2; y += 0.25) {
-      const strength = 0.2 - 0.11 * Math.hypot(x - camera.target[0], y - camera.target[1]);
+      const strength = 0.32 - 0.17 * Math.hypot(x - camera.target[0], y - camera.target[1]);
       if (strength <= 0) continue;
       camera.line([x - 0.125, y, 0], [x + 0.125, y, 0], `rgb(150 175 210 / ${strength})`, 1);
       camera.line([x, y - 0.125, 0], [x, y + 0.125, 0], `rgb(150 175 210 / ${strength})`, 1);
