@@ -70,7 +70,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         return clone(self).set_params(seed=seed) if self.get_params().get("seed", seed) is None else self
 
     def memory(self, count: int, width: int) -> int:
-        """Return how many numbers the model must hold at once for ``count`` rows of ``width`` numbers."""
+        """Return how many float64s the model holds at once for ``count`` rows of ``width`` numbers."""
         return count * width
 
     @abstractmethod
@@ -89,13 +89,14 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
             state = self.learn(rows[train], number(classes[train]), number(subjects[train]))
             yield self.score_rows(state, rows[test])
 
-    def require(self, count: int, width: int, dtype: torch.dtype, device: torch.device) -> None:
+    def require(self, count: int, width: int, device: torch.device) -> None:
         """Refuse a job that does not fit, before any work is spent on it."""
-        need = self.memory(count, width) * dtype.itemsize
+        need = self.memory(count, width) * torch.float64.itemsize
         if need > room(device):
             raise ResourceError(
-                f"the {self.name} model needs {need / 2**30:.2f} GiB for {count:,} clips, but the memory "
-                f"budget is {room(device) / 2**30:.2f} GiB: raise it, or use model=prototype, which streams"
+                f"the {self.name} model needs {need / 2**30:.3g} GiB for {count:,} clips, but the memory "
+                f"budget is {room(device) / 2**30:.3g} GiB: raise it (runtime.memory_gb), or use "
+                "log-Euclidean prototypes (model=prototype), which stream"
             )
 
     def fit_rows(self, rows: Rows, labels: ArrayLike, subjects: ArrayLike | None = None) -> Self:
@@ -110,7 +111,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         names, classes = np.unique(labels, return_inverse=True)
         if len(names) < 2:
             raise DataError(f"training needs two labels or more, but the clips have {names.tolist()}")
-        self.require(len(rows), rows.width, rows.dtype, rows.device)
+        self.require(len(rows), rows.width, rows.device)
         self.state_ = self.learn(rows, classes, number(groups))
         self.classes_, self.width_ = names, rows.width
         return self

@@ -36,7 +36,7 @@ def export(
     """
     if unknown := sorted(set(parts) - set(PARTS)):
         raise OptionError(f"cannot export {', '.join(unknown)}: choose among {', '.join(PARTS)}")
-    model, store = Prototype(metric), Store(prepared, descriptor, device, cache)
+    model, store = Prototype(metric), Store(prepared, Descriptor(**descriptor.settings), device, cache)
     count = len(prepared.clips)
     if "distances" in parts and (need := 2 * count**2 * store.dtype.itemsize) > room(store.device):
         raise ResourceError(

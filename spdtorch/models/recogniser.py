@@ -5,14 +5,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from typing import Self
-from zipfile import BadZipFile
+from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import clone
 
 from spdtorch.io import Clip, Dataset
+from spdtorch.io.archive import Archive, damage_refused
+from spdtorch.io.reading import blamed_on
 from spdtorch.io.tables import write_table
 from spdtorch.models.base import Model, find_model
 from spdtorch.models.windows import Windows
@@ -121,6 +122,11 @@ class Recogniser:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` of numbers and JSON, without pickles."""
+        used, restored = (self.model.describer(d) for d in (self.descriptor, Descriptor()))
+        if type(used) is not type(restored):
+            raise OptionError(
+                f"a saved file cannot name {type(used).__name__}: return it from the model's describer"
+            )
         about = {
             "format": FORMAT,
             "spdtorch": version("spdtorch"),
@@ -141,22 +147,26 @@ class Recogniser:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that ``save`` wrote, in this release or an earlier one."""
-        try:
-            with open(path, "rb") as stream, np.load(stream, allow_pickle=False) as file:  # noqa: PTH123
-                about = json.loads(file["recogniser"].item())
-                if about["format"] > FORMAT:
-                    raise OptionError(
-                        f"it was saved by spdtorch {about['spdtorch']}: upgrade to that release"
-                    )
-                model = find_model(about["model"])(**about["arguments"])
-                names = [name for name in file if name.startswith("state.")]
-                model.state_ = {name.removeprefix("state."): torch.from_numpy(file[name]) for name in names}
-            model.classes_, model.width_ = np.array(about["labels"]), about["width"]
-            layout, cleaning = Layout.from_json(about["layout"]), Cleaning(**about["cleaning"])
-            return cls(model, Descriptor(**about["descriptor"]), layout, cleaning, about["synthetic"])
-        except OptionError as error:
-            raise DataError(f"{path}: {error}") from error
-        except OSError as error:
-            raise DataError(f"{path} cannot be read ({error.strerror or error}): check the path") from error
-        except (ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
-            raise DataError(f"{path} is damaged or is not a model: make one with `spdtorch fit`") from error
+        with blamed_on(str(path)), damage_refused(), Archive(path) as archive:
+            if "recogniser" not in archive:
+                raise DataError("it is not a model: make one with `spdtorch fit`")
+            arrays = {}
+            for name in (member.removesuffix(".npy") for member in archive.namelist()):
+                with archive.array(name) as (file, header):
+                    arrays[name.removeprefix("state.")] = header.read(file)
+            try:
+                return cls._restore(json.loads(arrays.pop("recogniser").item()), arrays)
+            except KeyError as error:
+                raise DataError(f"it is damaged, and lacks {error}: fit the model again") from None
+            except OptionError as error:
+                raise DataError(str(error)) from None
+
+    @classmethod
+    def _restore(cls, about: dict[str, Any], state: dict[str, np.ndarray]) -> Self:
+        if about["format"] > FORMAT:
+            raise DataError(f"it was saved by spdtorch {about['spdtorch']}: upgrade to that release")
+        model = find_model(about["model"])(**about["arguments"])
+        model.state_ = {name: torch.from_numpy(values.copy()) for name, values in state.items()}
+        model.classes_, model.width_ = np.array(about["labels"]), about["width"]
+        layout, cleaning = Layout.from_json(about["layout"]), Cleaning(**about["cleaning"])
+        return cls(model, Descriptor(**about["descriptor"]), layout, cleaning, about["synthetic"])

@@ -21,7 +21,7 @@ from spdtorch.runtime.progress import progress
 _COLUMNS = 2048
 _STAND_IN_FOLDS = 5
 # Draws the blend towards equal shares, because a few subjects rank the candidates only roughly.
-_BLEND_PENALTY = 0.1
+_BLEND_PENALTY = 0.03
 
 
 class View(NamedTuple):
@@ -34,20 +34,18 @@ class View(NamedTuple):
 class Task:
     """The training clips of one fit: their weights, targets and inner folds."""
 
-    def __init__(self, classes: np.ndarray, subjects: np.ndarray, like: Tensor) -> None:
+    def __init__(self, classes: np.ndarray, subjects: np.ndarray, device: torch.device) -> None:
         # Classes weigh the same. A subject's clips are alike, so its share grows as their root.
         cells = number(subjects * (classes.max() + 1) + classes)
         weights = np.bincount(cells)[cells] ** -0.5
         shares = np.bincount(classes, weights)
-        self.weights = like.new_tensor(weights / (len(shares) * shares[classes]))
-        self.targets = like.new_tensor(np.eye(len(shares))[classes] - 1 / len(shares))
+        self.weights = torch.as_tensor(weights / (len(shares) * shares[classes]), device=device)
+        self.targets = self.weights.new_tensor(np.eye(len(shares))[classes] - 1 / len(shares))
         groups = subjects
         if np.bincount(classes[np.unique(cells, return_index=True)[1]]).max() < 2:
             # No class has two subjects, so leaving a subject out would show nothing: leave clips out.
             groups = np.argsort(np.argsort(classes, kind="stable")) % _STAND_IN_FOLDS
-        self.inner = [
-            torch.as_tensor(np.flatnonzero(groups == g), device=like.device) for g in np.unique(groups)
-        ]
+        self.inner = [torch.as_tensor(np.flatnonzero(groups == g), device=device) for g in np.unique(groups)]
 
 
 class Fit(NamedTuple):
@@ -61,9 +59,9 @@ class Fit(NamedTuple):
 
 def squared_distances(rows: Rows) -> Tensor:
     """Return the table of squared distances, reading the rows once, a few columns at a time."""
-    table = torch.zeros(len(rows), len(rows), dtype=rows.dtype, device=rows.device)
+    table = torch.zeros(len(rows), len(rows), dtype=torch.float64, device=rows.device)
     for start in range(0, rows.width, _COLUMNS):
-        block = rows.columns(slice(start, start + _COLUMNS)).tensor()
+        block = rows.columns(slice(start, start + _COLUMNS)).tensor().double()
         table += gram(block - block.mean(0))
     norms = table.diagonal().clone()
     return table.mul_(-2).add_(norms).add_(norms[:, None]).clamp_min_(0)
@@ -80,7 +78,6 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
     variance = weights @ squares @ weights / 2
     variance = variance.where(variance > 0, 1)
     kernel = similarity(squares, variance, linear)
-    del squares
     means = kernel @ weights
     kernel.sub_(means).sub_(means[:, None]).add_(weights @ means)
     diagonal = kernel.diagonal().clone()
@@ -100,12 +97,12 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
     return Fit(variance, torch.stack(duals), -means @ torch.stack(duals), torch.stack(held_out))
 
 
-def blend(fits: Sequence[Fit], task: Task) -> Tensor:
+def blend(by_view: Sequence[Tensor], task: Task) -> Tensor:
     """Return ``(views, penalties)`` shares that sum to 1: the non-negative best fit of held-out scores."""
-    held_out = torch.stack([fit.held_out for fit in fits])
+    held_out = torch.stack(list(by_view))
     root = task.weights.sqrt()[:, None]
-    scores = (held_out * root).flatten(0, 1).flatten(1).double().numpy(force=True).T
-    targets = (task.targets * root).flatten().double().numpy(force=True)
+    scores = (held_out * root).flatten(0, 1).flatten(1).numpy(force=True).T
+    targets = (task.targets * root).flatten().numpy(force=True)
     norms, count = np.linalg.norm(scores, axis=0), scores.shape[1]
     norms[norms < 1e-9] = np.inf
     system = np.vstack([scores / norms, _BLEND_PENALTY**0.5 * np.eye(count)])
@@ -141,16 +138,17 @@ class Ridge(Model):
         return solve(squares, view.linear, task, penalties, inner=len(views) * len(penalties) > 1)
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
-        views, task = self.views(rows.width), Task(classes, subjects, rows[:1].tensor())
+        views, task = self.views(rows.width), Task(classes, subjects, rows.device)
         fits = [
             self._solve(squared_distances(rows.columns(view.columns)), view, views, task) for view in views
         ]
         state = {"bias": torch.full_like(task.targets[0], 1 / task.targets.shape[1])}
-        for i, (view, fit, shares) in enumerate(zip(views, fits, blend(fits, task), strict=True)):
+        blended = blend([fit.held_out for fit in fits], task)
+        for i, (view, fit, shares) in enumerate(zip(views, fits, blended, strict=True)):
             own, duals = rows.columns(view.columns), torch.tensordot(shares, fit.duals, 1)
             if view.linear:
                 mix = torch.cat([duals / fit.variance, task.weights[:, None]], 1)
-                sums = reduce(add, (mix[part].T @ block for part, block in own.blocks()))
+                sums = reduce(add, (mix[part].T @ block.double() for part, block in own.blocks()))
                 state[f"weights{i}"] = sums[:-1]
                 state["bias"] -= sums[:-1] @ sums[-1]
             elif shares.any():
@@ -166,15 +164,17 @@ class Ridge(Model):
                     scores[part] += gram(block, state[f"weights{i}"])
                 elif f"rows{i}" in state:
                     squares = euclidean_distances(block, state[f"rows{i}"], squared=True)
-                    scores[part] += similarity(squares, state[f"variance{i}"], False) @ state[f"duals{i}"]
+                    scores[part] += gram(
+                        similarity(squares, state[f"variance{i}"], False), state[f"duals{i}"].T
+                    )
         return scores
 
     def cross_scores(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
     ) -> Iterator[Tensor]:
-        views, like = self.views(rows.width), rows[:1].tensor()
-        tasks = [Task(number(classes[train]), number(subjects[train]), like) for _, train, _ in folds]
-        results: list[list[tuple[Fit, Tensor]]] = [[] for _ in folds]
+        views = self.views(rows.width)
+        tasks = [Task(number(classes[train]), number(subjects[train]), rows.device) for _, train, _ in folds]
+        results: list[list[tuple[Tensor, Tensor]]] = [[] for _ in folds]
         # View by view, so that one table is held at a time.
         for view in progress(views, "views"):
             table = squared_distances(rows.columns(view.columns))
@@ -182,8 +182,8 @@ class Ridge(Model):
                 train, test = (torch.as_tensor(index, device=rows.device) for index in fold[1:])
                 fit = self._solve(table[train[:, None], train], view, views, task)
                 kernel = similarity(table[test[:, None], train], fit.variance, view.linear)
-                result.append((fit, kernel @ fit.duals + fit.bias[:, None]))
+                result.append((fit.held_out, kernel @ fit.duals + fit.bias[:, None]))
             del table
         for task, result in zip(tasks, results, strict=True):
-            fits, scores = zip(*result, strict=True)
-            yield torch.tensordot(blend(fits, task), torch.stack(scores), 2) + 1 / task.targets.shape[1]
+            held_out, scores = zip(*result, strict=True)
+            yield torch.tensordot(blend(held_out, task), torch.stack(scores), 2) + 1 / task.targets.shape[1]

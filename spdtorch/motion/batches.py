@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.batching import work
+from spdtorch.linalg.cpu.loading import expect
 from spdtorch.motion.features import Clips, Motion
 from spdtorch.runtime.devices import run_chunked
 from spdtorch.runtime.errors import DataError, MatrixError
@@ -73,17 +75,22 @@ def for_each_batch(
         return values
 
     if device.type == "cpu":
-        threads = torch.get_num_threads()
+        threads, side = torch.get_num_threads(), 6 * len(clips.layout.markers)
+        # Each batch alone is too small to be worth loading the kernels for.
+        expect(torch.empty(0, side, dtype=dtype, device=device), len(index), work(len(index), side))
         batches = by_length(clips, index, dtype, min(_CPU_BATCH_BYTES, get_budget() // (4 * threads)))
+        # Once glibc has freed a block this large, it reuses a batch's temporaries instead of returning them
+        # to the system, to be faulted in again for the next batch.
+        np.empty(2**25 - 2**16, np.uint8)
         ticks = iter(progress(batches, "descriptors"))
         ticking = Lock()
 
-        def work(batch: np.ndarray) -> None:
+        def process(batch: np.ndarray) -> None:
             keep(batch, checked(batch, Motion.gather(clips, batch, dtype)))
             with ticking:
                 next(ticks)
 
-        thread_map(work, batches)
+        thread_map(process, batches)
         next(ticks, None)
     else:
         stream_to(device, clips, index, checked, keep, dtype)
@@ -113,7 +120,7 @@ def stream_to(
         finally:
             copies.synchronize()
 
-    def work(batch: np.ndarray, motion: Motion) -> None:
+    def process(batch: np.ndarray, motion: Motion) -> None:
         each = _bytes_each(motion.moved.shape[1], len(clips.layout.markers), dtype)
         values = run_chunked(
             lambda part: function(batch[part], motion.part(part, device)), len(batch), each, device
@@ -125,4 +132,4 @@ def stream_to(
 
     batches = by_length(clips, index, dtype, get_budget())
     for batch, motion in zip(progress(batches, "descriptors"), read_ahead(load, batches), strict=True):
-        work(batch, motion)
+        process(batch, motion)

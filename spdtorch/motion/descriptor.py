@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -17,6 +17,7 @@ from spdtorch.linalg import covariance
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.batches import for_each_batch
 from spdtorch.motion.features import Motion, derivatives, normalise, with_velocity
+from spdtorch.motion.rows import allocate
 from spdtorch.runtime.errors import DataError, OptionError
 
 _CHOICES = {
@@ -46,7 +47,7 @@ def embed(described: Tensor, chart: str) -> Tensor:
     return flat_metric(chart).embed(described) if described.ndim == 3 else described
 
 
-class Descriptor(BaseEstimator):
+class Descriptor(TransformerMixin, BaseEstimator):
     """The covariance of posture and velocity over a clip: ``6 markers`` square (Daoudi et al., eq. 1, 3, 4).
 
     Clips are ``Recording`` objects, a ``Dataset``, or ``(frames, markers, 3)`` arrays or tensors of any
@@ -165,7 +166,7 @@ class Descriptor(BaseEstimator):
         device = first.device if isinstance(first, Tensor) else torch.device("cpu")
         index, dtype = np.arange(len(prepared.clips)), getattr(torch, self.dtype)
         shape = self.describe(Motion.gather(prepared, index[:1], dtype)).shape[1:]
-        result = torch.empty(len(index), *shape, dtype=dtype, device=device)
+        result = allocate((len(index), *shape), dtype, device)
 
         def keep(batch: np.ndarray, values: Tensor) -> None:
             result[batch.tolist()] = values

@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.linalg import cross, vector_norm
 
 from spdtorch.io import Clip
+from spdtorch.linalg.products import torch_matmul
 from spdtorch.motion import Layout
+from spdtorch.runtime.threads import thread_map
 
 
 class Clips(Protocol):
@@ -48,11 +50,15 @@ class Motion:
         shape = (len(index), int(lengths.max()), len(clips.layout.markers), 3)
         positions = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
         moved = np.zeros(shape[:2], bool)
-        for i, length, target, steps in zip(index.tolist(), lengths, positions.numpy(), moved, strict=True):
+
+        def load(place: int) -> None:
+            i, length, target = int(index[place]), lengths[place], positions.numpy()[place]
             target[:length] = clips.frames(i)
             target[length:] = target[length - 1]
-            steps[1:length] = True
-            steps[clips.breaks(i)] = False
+            moved[place, 1:length] = True
+            moved[place, clips.breaks(i)] = False
+
+        thread_map(load, range(len(index)))
         rates = torch.from_numpy(clips.rates[index]).to(dtype)
         return cls(positions, torch.from_numpy(lengths), rates, torch.from_numpy(moved), clips.layout)
 
@@ -86,8 +92,8 @@ def anatomical_axes(along: Tensor, across: Tensor) -> Tensor:
 
 def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
     """Return the principal axes of the centred ``torso``, ordered and signed like the ``anatomy`` axes."""
-    axes = torch.linalg.eigh(torso.mT @ torso).eigenvectors
-    cosines = anatomy.mT @ axes
+    axes = torch.linalg.eigh(torch_matmul(torso.mT, torso)).eigenvectors
+    cosines = torch_matmul(anatomy.mT, axes)
     first = cosines[..., 0, :].abs().argmax(-1, keepdim=True)
     second = cosines[..., 1, :].abs().scatter(-1, first, -1.0).argmax(-1, keepdim=True)
     axes = axes.take_along_dim(torch.cat([first, second], -1)[..., None, :], -1)
@@ -111,7 +117,7 @@ def body_size(motion: Motion) -> Tensor:
 def body_frame(pose: Tensor, layout: Layout, axes: str = "anatomical") -> tuple[Tensor, Tensor]:
     """Return the ``(..., 1, 3)`` origin and ``(..., 3, 3)`` axes of each ``(..., markers, 3)`` pose."""
     weights = torch.tensor(layout.weights, dtype=pose.dtype, device=pose.device)
-    centre, along, across = (weights @ pose).unbind(-2)
+    centre, along, across = torch_matmul(weights, pose).unbind(-2)
     rotation = anatomical_axes(along, across)
     return centre[..., None, :], pca_axes(_torso(pose, layout), rotation) if axes == "pca" else rotation
 
@@ -128,9 +134,10 @@ def normalise(motion: Motion, frame: str, axes: str, scale: bool) -> Motion:
 
 def transform(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
     """Return ``(positions - origin) @ axes``, given once a clip or once a frame."""
-    # With one frame for a whole clip, all its points turn in one tall product.
-    points = (motion.positions - origin).view(*axes.shape[:2], -1, 3)
-    return replace(motion, positions=(points @ axes).view(motion.positions.shape))
+    # Broadcasting along an axis of three is slow. With one frame a clip, the rotation is one tall product.
+    shifted = motion.positions.flatten(2) - origin.flatten(2).repeat(1, 1, motion.positions.shape[2])
+    turned = torch_matmul(shifted.view(*axes.shape[:2], -1, 3), axes)
+    return replace(motion, positions=turned.view(motion.positions.shape))
 
 
 def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tensor:

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from spdtorch.linalg.products import torch_matmul
 from spdtorch.runtime.errors import ResourceError
 from spdtorch.runtime.memory import chunks, get_budget
 
@@ -22,6 +23,13 @@ _CPU_BLOCK_BYTES = 2**23
 def room(device: torch.device) -> int:
     """Return the bytes that a table or a model may hold: the memory budget, or half of a GPU's memory."""
     return torch.cuda.mem_get_info(device)[1] // 2 if device.type == "cuda" else get_budget()
+
+
+def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Like ``torch.empty``. NumPy asks for huge pages, which are several times quicker to touch first."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+    return torch.empty(shape, dtype=dtype, device=device)
 
 
 class _File:
@@ -56,7 +64,7 @@ class _File:
                 raise self._full(error.strerror) from error
 
     def read(self, index: np.ndarray, columns: range) -> Tensor:
-        values = torch.empty(len(index), len(columns), dtype=self.dtype, device="cpu")
+        values = allocate((len(index), len(columns)), self.dtype, torch.device("cpu"))
         with self.lock:
             for position, row in zip(index.tolist(), values.numpy(), strict=True):
                 self.file.seek(position * self.stride + columns.start * self.dtype.itemsize)
@@ -88,7 +96,7 @@ class Rows:
         """Make room for rows that ``write`` will fill."""
         if count * width * dtype.itemsize > room(device):
             return cls(_File(count, width, dtype), count, device)
-        return cls.of(torch.empty(count, width, dtype=dtype, device=device))
+        return cls.of(allocate((count, width), dtype, device))
 
     def __len__(self) -> int:
         return len(self._index)
@@ -143,7 +151,7 @@ class Rows:
             # A product, not index_add_, whose order of addition varies from run to run on a GPU.
             present, local = np.unique(groups[part], return_inverse=True)
             members = torch.as_tensor(np.eye(len(present))[:, local], dtype=self.dtype, device=self.device)
-            sums[torch.as_tensor(present, device=self.device)] += members @ block
+            sums[torch.as_tensor(present, device=self.device)] += torch_matmul(members, block)
         return sums
 
     def means(self, groups: np.ndarray) -> Tensor:

@@ -22,7 +22,7 @@ class Consumer(Protocol):
     @property
     def chart(self) -> str: ...
     def describer(self, descriptor: Descriptor) -> Descriptor: ...
-    def require(self, count: int, width: int, dtype: torch.dtype, device: torch.device) -> None: ...
+    def require(self, count: int, width: int, device: torch.device) -> None: ...
 
 
 class Store:
@@ -46,13 +46,13 @@ class Store:
         if recipe in self._last:
             rows = self._last[recipe]
             if training:
-                model.require(count, rows.width, self.dtype, self.device)
+                model.require(count, rows.width, self.device)
             return rows
         self._last.clear()
         first: list[Tensor] = []
         self._produce(model, np.arange(1), lambda _, values: first.append(values))
         if training:
-            model.require(count, first[0].shape[1], self.dtype, self.device)
+            model.require(count, first[0].shape[1], self.device)
         rows = Rows.empty(count, first[0].shape[1], self.dtype, self.device)
         rows[:1].write(first[0])
         self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
@@ -66,14 +66,14 @@ class Store:
 
     def _recipe(self, model: Consumer) -> str:
         describer = model.describer(self.descriptor)
-        return repr(
-            (type(describer).__qualname__, describer.settings, model.chart, self.clips.layout.to_json())
-        )
+        return repr((type(describer), describer.settings, model.chart, self.clips.layout.to_json()))
 
     def _produce(
         self, model: Consumer, index: np.ndarray, keep: Callable[[np.ndarray, Tensor], None]
     ) -> None:
         describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
+        if not type(describer).__module__.startswith("spdtorch."):
+            cache = None  # a key covers our code alone, and would not see a subclass change
         missing = {}
         for i in progress(index.tolist(), "cache") if cache else ():
             name = key("descriptor", recipe, self.clips.key(i))

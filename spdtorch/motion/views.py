@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram, logm, pack
+from spdtorch.linalg.products import torch_matmul
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.features import (
     Motion,
@@ -84,6 +85,7 @@ class Views(Descriptor):
             raise DataError("the multiview model needs a torso: name its markers, or use model=tangent")
         fixed, heading, torso = self._frames(motion if self.step is None else thin(motion, self.step))
         series = self._series(fixed)
+        moments = _windows(fixed.present.cumsum(1) - 1, fixed.present, PATH_POINTS, fixed.rates)
         views = [
             self._phases(fixed),
             self._effort(series),
@@ -91,7 +93,7 @@ class Views(Descriptor):
             _level(self._effort(self._series(torso))),
             self._coordination(series),
             (torso.positions * torso.present[..., None, None]).sum(1) / torso.lengths[:, None, None],
-            _windows(fixed.present.cumsum(1) - 1, fixed.present, PATH_POINTS, fixed.rates) @ series[0].values,
+            torch_matmul(moments, series[0].values),
         ]
         return torch.cat([view.flatten(1) for view in views], 1)
 
@@ -119,7 +121,9 @@ class Views(Descriptor):
         # Time runs by distance moved, so waiting before or after a gesture does not shift its phases.
         clock = (torch.linalg.vector_norm(velocity, dim=-1) + 1e-9 * motion.moved).cumsum(1)
         weights = _windows(clock, motion.present, PHASES, features)
-        centred = (features[:, None] - (weights @ features)[:, :, None]).mul_(weights.sqrt()[..., None])
+        centred = (features[:, None] - torch_matmul(weights, features)[:, :, None]).mul_(
+            weights.sqrt()[..., None]
+        )
         return pack(logm(self.add_floor(gram(centred.mT), _GAIN)))
 
     def _series(self, motion: Motion) -> list[Series]:

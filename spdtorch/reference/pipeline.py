@@ -1,9 +1,11 @@
 """Daoudi et al.'s method in NumPy: one log for each clip, shared by all folds."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+
+FLOOR = 0.03
 
 
 class Torso(NamedTuple):
@@ -30,7 +32,7 @@ def body_axes(pose: np.ndarray, torso: Torso, pca: bool = False) -> np.ndarray:
     return np.column_stack([*axes, np.cross(*axes)])
 
 
-def descriptor(
+def features(
     positions: np.ndarray,
     rate: float,
     torso: Torso,
@@ -39,10 +41,8 @@ def descriptor(
     pca: bool = False,
     scale: bool = True,
     step: float | None = 1 / 30,
-    floor: float = 0.03,
-    ridge: float = 0.0,
 ) -> np.ndarray:
-    """Return the covariance of posture and velocity of one ``(frames, markers, 3)`` clip (eq. 1, 3 and 4)."""
+    """Return the posture and velocity of one ``(frames, markers, 3)`` clip, side by side (eq. 3 and 4)."""
     positions = np.asarray(positions, float)
     points = positions[:, list(torso.markers)]
     centres = points.mean(1, keepdims=True)
@@ -51,9 +51,16 @@ def descriptor(
     posture = ((positions - centres[0]).reshape(-1, 3) @ axes).reshape(len(positions), -1)
     velocity = np.diff(posture, axis=0, prepend=posture[:1]) * (1 if step is None else rate * step)
     velocity[list(breaks)] = 0
-    features = np.hstack([posture, velocity])
-    features -= features.mean(0)
-    matrix = features.T @ features / (len(features) - 1)
+    return np.hstack([posture, velocity])
+
+
+def descriptor(
+    positions: np.ndarray, rate: float, torso: Torso, floor: float = FLOOR, ridge: float = 0.0, **options: Any
+) -> np.ndarray:
+    """Return the covariance of a clip's ``features`` (eq. 1), made definite."""
+    frames = features(positions, rate, torso, **options)
+    frames -= frames.mean(0)
+    matrix = frames.T @ frames / (len(frames) - 1)
     matrix[np.diag_indices_from(matrix)] += floor**2 + ridge * matrix.trace() / len(matrix)
     return matrix
 

@@ -1,0 +1,116 @@
+"""Leave-one-subject-out with log-Euclidean prototypes, beside pyRiemann's MDM and the NumPy reference."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from pyriemann.classification import MDM
+from pyriemann.geometry.covariance import covariances
+
+from benchmarks.timing import RESULTS, duration, interleaved, ratio, table, write_page
+from spdtorch.evaluation import evaluate
+from spdtorch.io import Dataset, Recording
+from spdtorch.linalg import load_kernels
+from spdtorch.models import Prototype
+from spdtorch.motion import prepare
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.reference import pipeline as reference
+from spdtorch.synthetic import Walkers
+
+
+class Job:
+    """Synthetic walks in memory, free of gaps. Each method goes from those arrays to predicted labels."""
+
+    def __init__(self, count: int) -> None:
+        walks = prepare(Walkers(count))
+        self.clips = [walks.frames(i).astype(float) for i in range(count)]
+        self.labels, self.subjects = np.array([(clip.label, clip.subject) for clip in walks.clips]).T
+        self.rate, layout = float(walks.rates[0]), walks.layout
+        self.markers = layout.markers
+        self.torso = reference.Torso(layout.torso, layout.pelvis, layout.shoulders, layout.left, layout.right)
+
+    def spdtorch(self, device: str = "cpu") -> np.ndarray:
+        recordings = [Recording(clip, self.markers, self.rate) for clip in self.clips]
+        prepared = prepare(Dataset.from_recordings(recordings, list(self.subjects), list(self.labels)))
+        return evaluate(prepared, Descriptor(), Prototype(), device=device).predicted
+
+    def numpy(self) -> np.ndarray:
+        return reference.leave_one_subject_out(self.clips, self.rate, self.torso, self.labels, self.subjects)
+
+    def pyriemann(self) -> np.ndarray:
+        side = 6 * len(self.markers)
+        matrices = np.empty((len(self.clips), side, side))
+        for matrix, clip in zip(matrices, self.clips, strict=True):
+            frames = reference.features(clip, self.rate, self.torso)
+            matrix[:] = covariances(frames.T[None], estimator="scm")[0] * len(clip) / (len(clip) - 1)
+        matrices += reference.FLOOR**2 * np.eye(side)
+        predicted = np.empty_like(self.labels)
+        for subject in np.unique(self.subjects):
+            own = self.subjects == subject
+            model = MDM(metric="logeuclid").fit(matrices[~own], self.labels[~own])
+            predicted[own] = model.predict(matrices[own])
+        return predicted
+
+    def operations(self) -> float:
+        """The textbook count: half a product for a covariance, and 10 n^3 for a log by eigenvectors."""
+        side = 6 * len(self.markers)
+        return sum(len(clip) * side**2 + 10 * side**3 for clip in self.clips)
+
+
+def product_rate() -> float:
+    """Return NumPy's float64 operations a second on a large matrix product."""
+    x, y = np.random.default_rng(0).normal(size=(2, 2000, 2000))
+    return 2 * len(x) ** 3 / min(interleaved({"product": lambda: x @ y}, rounds=3)["product"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="40 clips and one round, written to outputs/")
+    parser.add_argument("--clips", type=int, help="how many walks; 2,000 unless given")
+    options = parser.parse_args()
+    count, rounds = options.clips or (40 if options.quick else 2000), 1 if options.quick else 3
+    load_kernels()
+    job, predicted = Job(count), {}
+
+    def recorded(method: Callable[[], np.ndarray]) -> Callable[[], None]:
+        return lambda: predicted.update({method.__name__: method()})
+
+    seconds = interleaved(
+        {"spdtorch": recorded(job.spdtorch), "NumPy reference": recorded(job.numpy)}, rounds
+    )
+    # It takes minutes, so it runs once.
+    start = time.perf_counter()
+    recorded(job.pyriemann)()
+    seconds["pyRiemann MDM"] = [time.perf_counter() - start] * rounds
+    if any((labels != predicted["numpy"]).any() for labels in predicted.values()):
+        raise SystemExit("the predictions differ")
+
+    rows = []
+    for name, times in seconds.items():
+        middle = statistics.median(times)
+        lead = "{:.1f}x ({:.1f} to {:.1f})".format(*ratio(times, seconds["spdtorch"]))
+        rows.append([name, duration(middle), duration(middle / count), "" if name == "spdtorch" else lead])
+    rate, peak = job.operations() / statistics.median(seconds["spdtorch"]), product_rate()
+    write_page(
+        "main_job",
+        "The main job",
+        "python -m benchmarks.main_job"
+        + " --quick" * options.quick
+        + f" --clips {count}" * bool(options.clips),
+        f"Leave-one-subject-out over {count:,} synthetic walks (8 subjects, 43 markers, 500-900 frames), "
+        f"from float64 arrays in memory to labels, on the CPU. The median of {rounds} interleaved round(s); "
+        "pyRiemann ran once. All three predict the same labels. spdtorch's time includes checking the clips "
+        "for gaps and calibration poses.",
+        table(["", "time", "a clip", "spdtorch is faster by"], rows),
+        f"Counting frames x n^2 for a covariance and 10 n^3 for a log, as an eigensolver needs, spdtorch "
+        f"does {rate / 1e9:.0f} GFLOP/s: {rate / peak:.0%} of the {peak / 1e9:.0f} GFLOP/s of NumPy "
+        "on a large matrix product.",
+        folder=Path("outputs/benchmarks") if options.quick or options.clips else RESULTS,
+    )
+
+
+if __name__ == "__main__":
+    main()

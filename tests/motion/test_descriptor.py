@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+import spdtorch
+from spdtorch.io import Dataset, Recording
+from spdtorch.motion import Cleaning, prepare
+from spdtorch.motion.descriptor import Descriptor, Moments
+from spdtorch.motion.features import Motion, thin
+from spdtorch.motion.views import Views, view_columns
+from spdtorch.reference import pipeline as reference
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.synthetic import Walkers
+
+MARKERS = ("LASI", "RASI", "LPSI", "RPSI", "C7", "LSHO", "RSHO", "LWRA", "RANK")
+DAOUDI = {"scale": False, "step": None, "floor": 0, "ridge": 1e-6}
+
+
+@pytest.fixture(scope="module")
+def clips():
+    prepared = prepare(Walkers(5), Cleaning(include=MARKERS))
+    columns = [prepared.layout.markers.index(name) for name in MARKERS]
+    return [prepared.frames(i)[:, columns].astype(float) for i in range(5)]
+
+
+def describe(kind, clips, rate=120, **options):
+    return kind(markers=MARKERS, rate=rate, **options).fit_transform(clips)
+
+
+def torso_of(layout):
+    return reference.Torso(layout.torso, layout.pelvis, layout.shoulders, layout.left, layout.right)
+
+
+@pytest.mark.parametrize("axes", ["anatomical", "pca"])
+@pytest.mark.parametrize("options", [{}, DAOUDI])
+def test_it_matches_the_reference_at_mixed_rates_and_across_gaps(clips, axes, options, device):
+    gapped = clips[0].copy()
+    gapped[200:260, 7] = np.nan
+    recordings = [Recording(gapped, MARKERS, 120), Recording(clips[1][::2], MARKERS, 60)]
+    prepared = prepare(Dataset.from_recordings(recordings + [Recording(c, MARKERS, 120) for c in clips[2:]]))
+    assert len(prepared.breaks(0)) == 1
+    motion = Motion.gather(prepared, np.arange(5), torch.float64).part(slice(None), device)
+    for i, matrix in enumerate(Descriptor(axes=axes, **options).describe(motion).cpu().numpy()):
+        expected = reference.descriptor(
+            prepared.frames(i),
+            prepared.rates[i],
+            torso_of(prepared.layout),
+            breaks=prepared.breaks(i),
+            pca=axes == "pca",
+            **options,
+        )
+        np.testing.assert_allclose(matrix, expected, atol=1e-11 * expected.max())
+
+
+def test_following_the_torso_removes_the_walked_path(clips):
+    turns = Rotation.from_rotvec(np.linspace(0, [1, 2, 3], len(clips[0]))).as_matrix()
+    carried = clips[0] @ turns + np.linspace(0, [[900, 0, 50]], len(turns))
+    for axes in ("anatomical", "pca"):
+        np.testing.assert_allclose(
+            *describe(Descriptor, [clips[0], carried], frame="follow", axes=axes), atol=1e-9
+        )
+
+
+@pytest.mark.parametrize("kind", [Descriptor, Moments, Views])
+@pytest.mark.parametrize("axes", ["anatomical", "pca"])
+@given(seed=st.integers(0, 2**32), power=st.floats(-4, 4))
+def test_rotating_shifting_and_rescaling_the_lab_changes_nothing(clips, kind, axes, seed, power):
+    rng, clip = np.random.default_rng(seed), clips[0][:120]
+    moved = 10**power * (clip @ Rotation.random(rng=rng).as_matrix() + rng.normal(0, 1e4, 3))
+    np.testing.assert_allclose(*describe(kind, [clip, moved], axes=axes), atol=1e-7)
+
+
+def test_starting_a_frame_later_barely_moves_the_descriptor(clips):
+    matrices = torch.from_numpy(describe(Descriptor, [clips[0][1:], *clips]))
+    distances = spdtorch.distance(matrices[1], matrices)
+    assert distances[0] < 0.1 * distances[2:].min()
+
+
+@pytest.mark.parametrize("kind", [Descriptor, Moments, Views])
+def test_a_clip_does_not_depend_on_its_batch(clips, kind):
+    ragged = [clips[0][:301], clips[1][:400:2], clips[2][:2], clips[3][:7]]
+    recordings = [
+        Recording(clip, MARKERS, rate) for clip, rate in zip(ragged, (120, 60, 120, 100), strict=True)
+    ]
+    prepared = prepare(Dataset.from_recordings(recordings))
+    together = kind().describe(Motion.gather(prepared, np.arange(4), torch.float64))
+    assert together.isfinite().all()
+    for i in range(4):
+        alone = kind().describe(Motion.gather(prepared, np.array([i]), torch.float64))
+        torch.testing.assert_close(together[i], alone[0], rtol=0, atol=1e-8)
+
+
+def test_kapurs_features_are_the_moments_of_the_derivatives(clips):
+    features = describe(Moments, clips, frame="lab", scale=False, step=1)
+    for clip, row in zip(clips, features, strict=True):
+        x, v, a = (np.diff(clip.reshape(len(clip), -1), order, 0) * 120**order for order in range(3))
+        expected = [v.mean(0), a.mean(0), *(series.std(0, ddof=1) for series in (x, v, a))]
+        np.testing.assert_allclose(row, np.concatenate(expected), rtol=1e-9, atol=1e-7)
+    assert Moments().feature_markers(9).shape == (2, features.shape[1])
+
+
+def test_thinning_averages_runs_and_keeps_stretches_apart(clips):
+    gapped = clips[0][:163].copy()
+    gapped[62:122, 7] = np.nan
+    prepared = prepare(Dataset.from_recordings([Recording(gapped, MARKERS, 120)]))
+    thinned = thin(Motion.gather(prepared, np.arange(1), torch.float64), 1 / 30)
+    np.testing.assert_allclose(thinned.positions[0], prepared.frames(0)[:100].reshape(25, 4, 9, 3).mean(1))
+    assert np.flatnonzero(~thinned.moved[0]).tolist() == [0, 15, 16]
+
+
+def test_each_view_is_the_same_at_another_capture_rate(clips):
+    slow = describe(Views, [clips[0][:400].reshape(200, 2, 9, 3).mean(1)], rate=60)
+    fast = describe(Views, [clips[0][:400]])
+    np.testing.assert_allclose(slow, fast, atol=1e-8)
+    assert Views().feature_markers(9).shape == (2, fast.shape[1])
+
+
+def test_coordination_is_the_pattern_of_relative_motion(clips):
+    row = describe(Views, [clips[0]], frame="lab", scale=False, step=None, floor=1.5)[0]
+    i, j = np.triu_indices(9, 1)
+    steps = np.diff(clips[0][:, i] - clips[0][:, j], axis=0)
+    expected = np.log((steps**2).sum(2).mean(0) + 0.1**2)
+    speeds = row[view_columns(len(row))["coordination"]].reshape(3, -1)[1]
+    np.testing.assert_allclose(speeds, expected - expected.mean(), atol=1e-8)
+
+
+@pytest.mark.parametrize("markers", [MARKERS, MARKERS[:4] + MARKERS[7:]], ids=["upright", "pelvis"])
+def test_views_of_a_motionless_body_are_finite(clips, markers):
+    still = np.repeat(clips[0][:1, [MARKERS.index(name) for name in markers]], 20, 0)
+    assert np.isfinite(Views(markers=markers, rate=30).fit_transform([still])).all()
+
+
+def test_tensors_give_tensors_and_float32_is_close(clips, device):
+    result = describe(Descriptor, [torch.tensor(clip, device=device) for clip in clips], dtype="float32")
+    assert (result.device.type, result.dtype) == (device.type, torch.float32)
+    np.testing.assert_allclose(result.cpu(), describe(Descriptor, clips), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"frame": "x"}, {"axes": "x"}, {"floor": -1}, {"ridge": np.nan}, {"step": 0}, {"dtype": "half"}],
+)
+def test_bad_arguments_are_refused(clips, options):
+    with pytest.raises(OptionError, match=next(iter(options))):
+        describe(Descriptor, clips, **options)
+
+
+def test_bare_arrays_need_names_a_rate_and_three_axes(clips):
+    with pytest.raises(OptionError, match="markers="):
+        Descriptor().fit(clips)
+    with pytest.raises(DataError, match=r"\(frames, markers, 3\)"):
+        describe(Descriptor, clips[0])
