@@ -1,6 +1,6 @@
 """What the report says about the clips' feature vectors, from a sample of bounded size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.linalg import eigh
@@ -18,15 +18,21 @@ def sample(classes: np.ndarray, width: int) -> np.ndarray:
     return np.sort(order[np.argsort(turn, kind="stable")[:count]])
 
 
-def centred(read: Callable[[np.ndarray], np.ndarray], clips: np.ndarray, standardise: bool) -> np.ndarray:
-    """Read the clips' vectors into float32, which is ample for a plot, about their mean and near 1 in size."""
+def centred(read: Callable[[np.ndarray], np.ndarray], clips: np.ndarray) -> np.ndarray:
+    """Read the clips' vectors, about their mean, into float32, which is ample for a plot."""
     first = read(clips[:1])
     vectors = np.empty((len(clips), first.shape[1]), np.float32)
     for row in range(len(clips)):
         np.subtract(read(clips[row : row + 1]), first, out=vectors[row : row + 1])
     vectors -= vectors.mean(0)
-    spread = vectors.std(0) if standardise else max(vectors.max(), -vectors.min())
-    return np.divide(vectors, np.where(spread > 0, spread, 1), out=vectors)
+    return vectors
+
+
+def equalise(vectors: np.ndarray, starts: Sequence[int]) -> None:
+    """Scale centred vectors in place, so that the parts which begin at ``starts`` have the same variance."""
+    spreads = np.sqrt(np.add.reduceat(np.einsum("ij,ij->j", vectors, vectors, dtype=float), starts))
+    widths = np.diff(starts, append=vectors.shape[1])
+    vectors /= np.where(spreads > 0, spreads, 1).repeat(widths).astype(vectors.dtype)
 
 
 def plane(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.scores import accuracy
+from spdtorch.motion.descriptor import Moments
+from spdtorch.motion.views import Views, view_columns
 from spdtorch.report import features, figures
 from spdtorch.report.pages import render
 from spdtorch.report.plotting import publish, styled
@@ -30,6 +32,13 @@ def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
+def _parts(run: Evaluation) -> Sequence[int]:
+    """Return where each part of a vector starts that has a unit of its own, and so needs its own scale."""
+    if isinstance(run.descriptor, Views):
+        return [columns.start for columns in view_columns(run.rows.width).values()]
+    return range(run.rows.width) if isinstance(run.descriptor, Moments) else [0]
+
+
 def write_report(
     evaluation: Evaluation, folder: str | os.PathLike[str], config: Mapping[str, Any] | None = None
 ) -> Path:
@@ -40,9 +49,8 @@ def write_report(
 
     chosen = features.sample(classes, run.rows.width)
     owners = run.descriptor.feature_markers(len(markers))
-    # Features of single markers are Kapur et al.'s: a mix of units, with no distance of their own.
-    standardised = bool((owners[0] == owners[1]).all())
-    vectors = features.centred(run.features, chosen, standardised)
+    vectors, starts = features.centred(run.features, chosen), _parts(run)
+    features.equalise(vectors, starts)
     effects = features.marker_effects(vectors, classes[chosen], owners, len(markers))
     by_subject = accuracy(run.by_subject)
     with styled():
@@ -62,7 +70,7 @@ def write_report(
         run=run,
         images=images,
         sampled=len(chosen),
-        standardised=standardised,
+        scales=len(starts),
         lowest=[f"{run.subjects[i]} {by_subject[i]:.0%}" for i in np.argsort(by_subject, kind="stable")[:5]],
         wrong=len(wrong),
         mistakes=[(run.clips[i], run.predicted[i]) for i in worst],

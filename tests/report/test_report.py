@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from spdtorch.evaluation import Holdout, KFold, evaluate
 from spdtorch.io import Dataset
-from spdtorch.models import Prototype
+from spdtorch.models import Multiview, Prototype
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments
 from spdtorch.report import features, figures, plot_sweep, write_report
@@ -55,13 +55,23 @@ def test_a_report_holds_the_runs_numbers_and_its_labels_as_text(prepared, tmp_pa
 def test_features_without_logs_and_other_protocols_are_reported(prepared, tmp_path, protocol):
     run = evaluate(prepared, Moments(frame="lab", scale=False), Prototype(), protocol)
     page = write_report(run, tmp_path).read_text(encoding="utf-8")
-    assert "each feature standardised" in page and not re.search(r"\bnan\b", page)
+    assert "their 150 parts scaled" in page and not re.search(r"\bnan\b", page)
     assert ("also trained on" in page) == (not protocol.keeps_subjects_apart)
+
+
+def test_the_default_models_views_weigh_alike(prepared, tmp_path):
+    page = write_report(evaluate(prepared, Descriptor(), Multiview()), tmp_path).read_text(encoding="utf-8")
+    assert re.search(r"their \d+ parts scaled", page)
+    vectors = np.array([[1, 2, 300, 0], [-1, -2, -300, 0]], np.float32)
+    features.equalise(vectors, [0, 2, 3])
+    np.testing.assert_allclose(np.square(vectors).sum(0), [0.2, 0.8, 1, 0], rtol=1e-6)
 
 
 def test_the_map_is_the_principal_plane():
     vectors = np.random.default_rng(0).normal(size=(30, 50)) * np.geomspace(1e24, 1e20, 50) + 1e25
-    points, shares = features.plane(features.centred(vectors.__getitem__, np.arange(30), False))
+    centred = features.centred(vectors.__getitem__, np.arange(30))
+    features.equalise(centred, [0])
+    points, shares = features.plane(centred)
     pca = PCA(2).fit(vectors)
     expected = np.abs(pca.transform(vectors))
     np.testing.assert_allclose(np.abs(points) / np.abs(points).max(), expected / expected.max(), atol=1e-4)
