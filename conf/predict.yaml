@@ -8,6 +8,7 @@ model:
 # The model's file fixes the markers and their cleaning. These say only how to read the new files.
 data:
   path: ???
+  more: null
   pattern: null
   skip_bad: false
   person: null

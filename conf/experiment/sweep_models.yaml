@@ -1,8 +1,8 @@
 # @package _global_
-# The models on the same logs, which are computed once.
+# The first three share their descriptors, which are computed once.
 report: false
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: prototype,knn,tangent
+      model: prototype,knn,tangent,multiview

@@ -12,7 +12,7 @@ class Command:
     usage: str = "[PATH]"
     #: The options that the plain arguments fill, in order.
     arguments: tuple[str, ...] = ("data.path",)
-    #: What it leaves in its run's folder, the main result first.
+    #: What it leaves in its run's folder.
     writes: tuple[str, ...] = ()
     #: Options that it accepts, so that one set serves every command, but has no use for.
     idle: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ COMMANDS = {
         Command(
             "predict",
             "Label new recordings with a saved model.",
-            "MODEL PATH",
+            "MODEL PATH...",
             ("model.path", "data.path"),
             writes=("predictions.csv",),
             needs_labels=False,

@@ -1,6 +1,6 @@
 """``spdtorch evaluate``"""
 
-from spdtorch.cli.job import Job
+from spdtorch.cli.job import Job, importing
 from spdtorch.cli.methods import chosen, make_model, make_protocol
 from spdtorch.evaluation import Evaluation, evaluate, format_comparison
 from spdtorch.motion.descriptor import Descriptor
@@ -16,36 +16,40 @@ def run(job: Job) -> float:
         prepared = job.prepare(need_torso=descriptor.needs_torso)
         store = Store(prepared, descriptor, device, job.cache)
         settings = {"seed": config["seed"], "recentre": config["recentre"], "store": store}
-        table: dict[str, list[Evaluation]] = {}
+        table = {}
         for name, model in models.items():
             job.share_descriptors(store, model)
-            title = chosen(config, "model")[name].get("title", name)
-            table[title] = [
-                evaluate(prepared, descriptor, model, way, **settings) for way in protocols.values()
-            ]
-        main = _show_and_write(job, table, [f"{model}-{way}" for model in models for way in protocols])
+            for way, protocol in protocols.items():
+                table[name, way] = evaluate(prepared, descriptor, model, protocol, **settings)
+        main = _show_and_write(job, table)
         if config["report"]:
-            from spdtorch.report import write_report
-
+            with importing():
+                from spdtorch.report import write_report
             write_report(main, job.folder, config)
     job.announce(job.folder)
     return main.balanced_accuracy
 
 
-def _show_and_write(job: Job, table: dict[str, list[Evaluation]], names: list[str]) -> Evaluation:
+def _show_and_write(job: Job, table: dict[tuple[str, str], Evaluation]) -> Evaluation:
     """Return the run's own result: the first that keeps subjects apart, whatever the scores."""
-    cells = [evaluation for row in table.values() for evaluation in row]
+    cells = list(table.values())
     main = next((cell for cell in cells if cell.protocol.keeps_subjects_apart), cells[0])
     record = {"config": job.config, "overrides": job.overrides}
     for cell in cells:
         cell.timings |= job.timings
     print(main)
     if len(cells) > 1:
-        print(f"\n{format_comparison(table)}")
-        methods = {}
-        for name, cell in zip(names, cells, strict=True):
+        rows = {
+            options.get("title", name): [cell for (model, _), cell in table.items() if model == name]
+            for name, options in chosen(job.config, "model").items()
+        }
+        print(f"\n{format_comparison(rows)}")
+        methods = {"-".join(names): cell for names, cell in table.items()}
+        for name, cell in methods.items():
             cell.write(job.folder / "methods" / name, {**record, "method": name})
-            methods[name] = {"accuracy": cell.accuracy, "balanced_accuracy": cell.balanced_accuracy}
-        record["methods"] = methods
+        record["methods"] = {
+            name: {"accuracy": cell.accuracy, "balanced_accuracy": cell.balanced_accuracy}
+            for name, cell in methods.items()
+        }
     main.write(job.folder, record)
     return main

@@ -26,12 +26,12 @@ def claim(parent: Path, stem: str) -> Path:
 
 
 def set_aside(folder: Path, patterns: tuple[str, ...]) -> None:
-    """If ``folder`` holds a match of the first pattern, move the matches of them all into a subfolder."""
-    if any(folder.glob(patterns[0])):
+    """Move whatever a run would overwrite in ``folder`` to a new subfolder, with the config that made it."""
+    if found := [path for pattern in patterns for path in folder.glob(pattern)]:
         earlier = claim(folder, "earlier")
-        for path in [path for pattern in (*patterns, HYDRA_FOLDER) for path in folder.glob(pattern)]:
+        for path in [*found, *folder.glob(HYDRA_FOLDER)]:
             path.rename(earlier / path.name)
-        log.warning("What an earlier run left in %s is now in %s.", folder, earlier)
+        log.warning("To make room in %s, its earlier results were moved to %s.", folder, earlier)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """One run of a command: its checked config, turned into the library's objects as they are needed."""
 
+import gc
 import os
 import sys
 import time
@@ -16,7 +17,7 @@ import numpy as np
 from spdtorch.cli.commands import Command
 from spdtorch.cli.options import flatten
 from spdtorch.cli.sharing import Seat, count_cores, share_out
-from spdtorch.io import Dataset, open_dataset
+from spdtorch.io import Clip, Dataset, open_dataset
 from spdtorch.io.listing import with_labels
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
 from spdtorch.runtime.cache import Cache, default_folder, key
@@ -31,6 +32,23 @@ if TYPE_CHECKING:
     from spdtorch.motion.store import Store
 
 _LISTING = ("path", "pattern", "labels", "skip_bad", "synthetic")
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector off what the block imports, which lives to the end anyway.
+
+    Otherwise it walks torch's and scikit-learn's objects again and again: a fifth of a short run.
+    """
+    known, enabled = len(sys.modules), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > known:
+            gc.freeze()
+        if enabled:
+            gc.enable()
 
 
 @dataclass
@@ -58,7 +76,9 @@ class Job:
             self.config["seed"] = int.from_bytes(os.urandom(4))
         if self.config.get("data", {}).get("path"):
             _ = self.dataset  # a wrong path should not have to wait for torch
-        score: float | None = import_module(f"spdtorch.cli.{self.command.module}").run(self)
+        with importing():
+            module = import_module(f"spdtorch.cli.{self.command.module}")
+        score: float | None = module.run(self)
         return score
 
     def path(self, option: str) -> Path:
@@ -91,6 +111,8 @@ class Job:
     @cached_property
     def dataset(self) -> Dataset:
         data = self.config["data"]
+        if data.get("more"):
+            return Dataset(Clip(name, path=self.start / name) for name in [data["path"], *data["more"]])
         if data["path"]:
             labelled = self.command.needs_labels
             return open_dataset(self.path("data.path"), data["pattern"], data.get("labels"), labelled)

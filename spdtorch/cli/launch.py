@@ -17,6 +17,8 @@ from spdtorch.cli.help import command_help
 from spdtorch.cli.overrides import folder_overrides, is_override, key_of, plain, protect, quote
 from spdtorch.runtime.errors import OptionError
 
+_NO_FOLDER = ["hydra.run.dir=.", "hydra.output_subdir=null"]
+
 
 def launch(command: Command, arguments: Namespace) -> None:
     """Check every option, then run ``command`` once or as a sweep."""
@@ -51,7 +53,9 @@ def _as_overrides(command: Command, words: list[str]) -> list[str]:
         overrides = [f"model.path={word[6:]}" if word.startswith("model=") else word for word in overrides]
     bare = [word for word in words if not is_override(word)]
     free = [key for key in command.arguments if key not in map(key_of, overrides)]
-    if len(bare) > len(free):
+    if len(bare) > len(free) and command.name == "predict":
+        overrides.append(f"data.more=[{','.join(map(quote, bare[len(free) :]))}]")
+    elif len(bare) > len(free):
         raise OptionError(
             f"unexpected argument {bare[len(free)]!r}: the usage is `spdtorch {command.name} {command.usage} "
             "[option=value ...]`; name one folder for many files, and quote a path with spaces"
@@ -66,24 +70,22 @@ def _run(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
     for key in set(map(key_of, overrides)).intersection(command.idle):
         print(f"spdtorch: {key} has no effect on `{command.name}`", file=sys.stderr)
     chosen = Path(master.hydra.run.dir) if master.hydra.run.dir else None
-    needs_folder = chosen or (command.writes and not config.get("out"))
-    errors: list[Exception] = []
-
-    def task(_: DictConfig) -> float | None:
+    writes = () if config.get("out") else command.writes
+    with run_folder(chosen, "outputs") if chosen or writes else nullcontext(Path()) as folder:
         from spdtorch.cli.job import Job
 
-        try:
-            return Job(command, config, plain(overrides), place, start).run()
-        except Exception as error:  # Hydra would put lines of its own before the message
-            errors.append(error)
-            return None
+        set_aside(folder, writes)
+        job, errors = Job(command, config, plain(overrides), folder.absolute(), Path.cwd()), []
 
-    with run_folder(chosen, "outputs") if needs_folder else nullcontext(Path()) as folder:
-        start, place = Path.cwd(), folder.absolute()
-        if chosen and command.writes and not config.get("out"):
-            set_aside(folder, command.writes)
-        extra = folder_overrides("hydra.run.dir", folder) + ["hydra.output_subdir=null"] * (not needs_folder)
+        def task(_: DictConfig) -> float | None:
+            try:
+                return job.run()
+            except Exception as error:  # Hydra would put lines of its own before the message
+                errors.append(error)
+                return None
+
+        place = folder_overrides("hydra.run.dir", folder) if chosen or writes else _NO_FOLDER
         with first_line_errors():
-            composer.hydra.run(command.module, task, [*overrides, *extra])
+            composer.hydra.run(command.module, task, [*overrides, *place])
         if errors:
             raise errors[0]

@@ -1,6 +1,8 @@
 """The entry point: read the command line, run the command, and turn an error into one message."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -57,6 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[0] in ("-h", "--help", "--version"):
         print(f"spdtorch {__version__}" if words[0] == "--version" else _overview())
         return 0
+    # Idle OpenMP threads spin by default, which cripples runs that share a machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file name may not fit the terminal's encoding
     try:
         command, arguments = _parse(words)
         from spdtorch.cli.launch import launch

@@ -23,6 +23,7 @@ _ROLES = ("pelvis", "shoulders", "left", "right", "spine", "front")
 
 OPTIONS: dict[str, Kind] = {
     "data.path": Source("a manifest, a folder, a packed .npz or a recording", _NULL),
+    "data.more": Names("further recordings to label: the plain arguments after PATH", _NULL),
     "data.pattern": Text("where paths hold subject and label, as in {subject}_{label}_*.c3d", _NULL),
     "data.labels": Names("keep only these classes", _NULL),
     "data.skip_bad": Flag("leave out files that cannot be read, and record that"),
@@ -54,6 +55,10 @@ OPTIONS: dict[str, Kind] = {
     "model.k": Count("how many neighbours vote"),
     "model.penalty": Number("the ridge; null chooses it on the training subjects", _NULL),
     "model.classifier": Choice("the classifier", ("logistic", "bayes", "tree", "mlp", "svm")),
+    "model.rank": Count("how many directions the learned metric weighs"),
+    "model.learning_rate": Number("the length of its steps, up to 1"),
+    "model.rounds": Count("the most rounds it trains for; a round is a mini-batch from each subject", most=10**4),
+    "model.batch_size": Count("the most clips in a mini-batch"),
     "protocol.name": Choice("the protocol", ("loso", "holdout", "kfold", "within")),
     "protocol.train": Names("the subjects to train on, as in [s01,s03]"),
     "protocol.folds": Count("how many folds", least=2),
@@ -132,6 +137,7 @@ def check_config(config: Mapping[str, Any], given: list[str]) -> None:
     without_effect = {
         ("data.synthetic",): flat.get("data.path") and "data.path names real data",
         ("data.pattern",): not flat.get("data.path") and "there is no data.path",
+        ("data.more",): flat.get("data.pattern") and "data.pattern is for one folder",
         ("descriptor.axes",): flat.get("descriptor.frame") == "lab" and "descriptor.frame is lab",
         ("descriptor.floor", "descriptor.ridge"): all(model.get("name") == "kapur" for model in models)
         and "Kapur's features are not a matrix",

@@ -24,7 +24,8 @@ from spdtorch.cli.sharing import Seats, count_cores, seated
 from spdtorch.evaluation.compare import PLAN, compare, record_job, record_plan
 from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError
 
-_WRITES = (PLAN, "multirun.yaml", "comparison.*", ".submitit", "[0-9]", "[0-9][0-9]", "[0-9][0-9][0-9]")
+_HYDRA_MINUTES = 60
+_WRITES = (PLAN, "multirun.yaml", "comparison.*", ".submitit", *("[0-9]" * n for n in range(1, 6)))
 
 
 @dataclass(frozen=True)
@@ -70,21 +71,24 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
         raise OptionError("hydra.run.dir is for a single run: a sweep takes hydra.sweep.dir")
     jobs = _plan(composer, master, overrides)
     configs = [composer.check(composer.compose(job), job) for job in jobs]
+    launcher = master.hydra.runtime.choices["hydra/launcher"]
     is_grid = master.hydra.runtime.choices["hydra/sweeper"] == "basic"
     chosen = Path(master.hydra.sweep.dir) if master.hydra.sweep.dir else None
     with run_folder(chosen, "multirun") as folder, TemporaryDirectory(prefix="spdtorch-") as locks:
-        set_aside(folder, _WRITES)
+        if (folder / PLAN).exists():  # otherwise, numbered folders are not those of jobs
+            set_aside(folder, _WRITES)
         record_plan(folder, [plain(list(filter_overrides(job))) for job in jobs] if is_grid else [])
         seats = _seats(master, configs, len(jobs) if is_grid else count_cores(), Path(locks))
         common = folder.absolute() / ".common"
-        is_serial = master.hydra.runtime.choices["hydra/launcher"] == "basic"
-        task = _Task(command, Path.cwd(), seats, None if is_serial else common)
+        task = _Task(command, Path.cwd(), seats, None if launcher == "basic" else common)
+        overrides = [*overrides, *folder_overrides("hydra.sweep.dir", folder)]
+        if launcher == "submitit_local" and master.hydra.launcher.timeout_min == _HYDRA_MINUTES:
+            # All its jobs start at once, and their clock runs while they wait for a seat.
+            overrides.append(f"hydra.launcher.timeout_min={_HYDRA_MINUTES * max(len(jobs), count_cores())}")
         stopped = None
         try:
             with first_line_errors():
-                composer.hydra.multirun(
-                    command.module, task, [*overrides, *folder_overrides("hydra.sweep.dir", folder)]
-                )
+                composer.hydra.multirun(command.module, task, overrides)
         except SpdtorchError:
             raise
         except Exception as error:  # each launcher has its own errors for a job that was killed

@@ -62,6 +62,18 @@ def test_pasted_paths_patterns_and_numeric_names(spdtorch, takes, workplace):
     assert len(list(workplace.iterdir())) == 4
 
 
+def test_the_users_own_config(spdtorch, takes, monkeypatch):
+    monkeypatch.setenv("HOME", str(takes.parent))
+    Path("my configs/experiment").mkdir(parents=True)
+    lines = ["# @package _global_", "defaults: [override /protocol: holdout]"]
+    lines.append(f"data: {{path: ~/{takes.name}}}")
+    for train, status in (('["01", "03"]', 0), ("[01, 03]", 2)):
+        Path("my configs/experiment/lab.yaml").write_text(
+            "\n".join([*lines, f"protocol: {{train: {train}}}"])
+        )
+        assert spdtorch("evaluate", "--config-dir", "my configs", "experiment=lab", *QUICK).status == status
+
+
 def test_no_run_overwrites_another(spdtorch, takes, monkeypatch):
     monkeypatch.setattr(time, "strftime", lambda *_: "now")
     assert len({spdtorch("evaluate", takes, *QUICK).folder for _ in range(2)}) == 2
@@ -131,7 +143,11 @@ def test_fit_and_predict(spdtorch, takes):
     one = next(takes.glob("*.c3d"))
     timeline = rows_of(spdtorch("predict", "model=model.npz", one, "window=2", "hop=1").folder)
     assert [float(row["start"]) for row in timeline][:2] == [0, 1]
-    assert "not a model" in spdtorch("predict", one, one).err
+    shutil.copy(one, AWKWARD + ".c3d")
+    several = rows_of(spdtorch("predict", "model.npz", one, AWKWARD + ".c3d").folder)
+    assert [row["clip"] for row in several] == [str(one), AWKWARD + ".c3d"]
+    swapped = spdtorch("predict", one, "model.npz")
+    assert swapped.status == 1 and one.name in swapped.err
 
 
 def test_inspect_fails_on_a_bad_file_and_writes_nothing(spdtorch, takes, tmp_path, workplace):

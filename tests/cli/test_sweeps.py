@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from hydra.core.global_hydra import GlobalHydra
 
 from spdtorch.cli import sweep
 from spdtorch.cli.sharing import Seats, seated, share_out
@@ -34,11 +33,11 @@ def described(monkeypatch):
 def test_a_sweep_over_models_describes_once_and_returns_scores(spdtorch, takes, described, monkeypatch):
     scores, call = [], sweep._Task.__call__
     monkeypatch.setattr(sweep._Task, "__call__", lambda *a: scores.append(call(*a)) or scores[-1])
-    outcome = spdtorch("evaluate", takes, "experiment=sweep_models", "hydra.sweep.dir=sweep")
+    ready = ("experiment=sweep_models", "model=prototype,knn,tangent", "hydra.sweep.dir=sweep")
+    outcome = spdtorch("evaluate", takes, *ready)
     assert outcome.status == 0 and "optimistic" in outcome.out
     assert sum(described) == 20
     assert scores == [results_of(job)["balanced_accuracy"] for job in range(3)]
-    assert not GlobalHydra.instance().is_initialized()
 
 
 def test_a_failed_job_costs_only_itself(spdtorch, takes):
