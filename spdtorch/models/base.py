@@ -139,6 +139,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
             raise DataError(
                 f"expected one SPD matrix or one vector for each clip, not shape {tuple(x.shape)}"
             )
+        if x.ndim == 2 and not x.isfinite().all():
+            raise DataError("the vectors are not finite: remove or fill their NaN or infinite values")
         return Rows.of(embed(x if x.dtype == torch.float32 else x.double(), self.chart))
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:

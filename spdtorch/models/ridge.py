@@ -16,6 +16,7 @@ from spdtorch.linalg import gram
 from spdtorch.models.base import Fold, Model, State, number
 from spdtorch.motion.descriptor import require_number
 from spdtorch.motion.rows import Rows
+from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.progress import progress
 
 _COLUMNS = 2048
@@ -76,7 +77,8 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
     """Fit one view under each penalty. With ``inner``, also score each training subject as if left out."""
     weights, targets = task.weights, task.targets
     variance = weights @ squares @ weights / 2
-    variance = variance.where(variance > 0, 1)
+    # A view that varies by rounding alone, such as the posture of a rigid torso, must not be magnified.
+    variance = variance.where(variance > (0 if linear else 1e-18), 1)
     kernel = similarity(squares, variance, linear)
     means = kernel @ weights
     kernel.sub_(means).sub_(means[:, None]).add_(weights @ means)
@@ -85,7 +87,9 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
     duals, held_out = [], []
     for penalty in penalties:
         kernel.diagonal().copy_(diagonal + penalty * scale / (len(weights) * weights))
-        factor = torch.linalg.cholesky(kernel)
+        factor, failed = torch.linalg.cholesky_ex(kernel)
+        if failed:
+            raise OptionError(f"a penalty of {penalty} is lost in rounding: raise model.penalty")
         duals.append(torch.cholesky_solve(targets, factor))
         held_out.append(targets.clone())
         if inner:

@@ -38,31 +38,36 @@ class Store:
         self.clips, self.descriptor, self.cache = clips, descriptor or Descriptor(), cache
         self.descriptor.check()
         self.device, self.dtype = resolve_device(device), getattr(torch, self.descriptor.dtype)
+        self._first: dict[str, Tensor] = {}
         self._last: dict[str, Rows] = {}
 
+    def require(self, model: Consumer) -> None:
+        """Raise ``ResourceError`` if the model could not be trained on the clips, having read one of them."""
+        model.require(len(self.clips.clips), self._first_row(model).shape[1], self.device)
+
     def rows(self, model: Consumer, training: bool = True) -> Rows:
-        """Return one row a clip. When ``training``, a model that cannot hold them refuses after the first."""
-        recipe, count = self._recipe(model), len(self.clips.clips)
-        if recipe in self._last:
-            rows = self._last[recipe]
-            if training:
-                model.require(count, rows.width, self.device)
-            return rows
-        self._last.clear()
-        first: list[Tensor] = []
-        self._produce(model, np.arange(1), lambda _, values: first.append(values))
+        """Return one row a clip. When ``training``, ``require`` comes first."""
         if training:
-            model.require(count, first[0].shape[1], self.device)
-        rows = Rows.empty(count, first[0].shape[1], self.dtype, self.device)
-        rows[:1].write(first[0])
-        self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
-        self._last[recipe] = rows
-        return rows
+            self.require(model)
+        recipe, count = self._recipe(model), len(self.clips.clips)
+        if recipe not in self._last:
+            self._last.clear()
+            first = self._first_row(model)
+            rows = Rows.empty(count, first.shape[1], self.dtype, self.device)
+            rows[:1].write(first)
+            self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
+            self._last[recipe] = rows
+        return self._last[recipe]
 
     def extract(self, model: Consumer, index: np.ndarray | None = None) -> None:
         """Put the rows of the clips at ``index``, or of all, in the cache, holding none of them."""
         index = np.arange(len(self.clips.clips)) if index is None else np.asarray(index, int)
         self._produce(model, index, lambda batch, values: None)
+
+    def _first_row(self, model: Consumer) -> Tensor:
+        if (recipe := self._recipe(model)) not in self._first:
+            self._produce(model, np.arange(1), lambda _, values: self._first.update({recipe: values}))
+        return self._first[recipe]
 
     def _recipe(self, model: Consumer) -> str:
         describer = model.describer(self.descriptor)

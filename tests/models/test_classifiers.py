@@ -115,7 +115,14 @@ def test_identical_training_clips_give_even_scores():
 
 @pytest.mark.parametrize(
     "model",
-    [Prototype("cosine"), NearestNeighbours(k=0), NearestNeighbours(k=51), Tangent(0), Tangent(np.nan)],
+    [
+        Prototype("cosine"),
+        NearestNeighbours(k=0),
+        NearestNeighbours(k=51),
+        Tangent(0),
+        Tangent(1e-30),
+        Tangent(np.nan),
+    ],
 )
 def test_bad_arguments_are_refused(matrices, model):
     with pytest.raises(OptionError):

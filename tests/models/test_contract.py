@@ -121,6 +121,8 @@ def test_bad_training_data_is_refused(prepared, walks, model):
         clone(model).fit(rows, ["joy"] * 60)
     with pytest.raises(DataError, match="one label"):
         clone(model).fit(rows, walks[1][:5])
+    with pytest.raises(DataError, match="not finite"):
+        clone(model).fit(rows / 0, walks[1])
     with pytest.raises(DataError, match="same markers"):
         clone(model).fit(rows, walks[1]).predict(rows[:, :10])
 
