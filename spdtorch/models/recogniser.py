@@ -3,9 +3,11 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -25,6 +27,11 @@ from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.files import atomic_write
 
 FORMAT = 1
+
+
+def _read(archive: Archive, name: str) -> np.ndarray:
+    with archive.array(name) as (file, header):
+        return header.read(file).copy()
 
 
 @dataclass(frozen=True)
@@ -147,13 +154,17 @@ class Recogniser:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that ``save`` wrote, in this release or an earlier one."""
-        with blamed_on(str(path)), damage_refused(), Archive(path) as archive:
-            if "recogniser" not in archive:
-                raise DataError("it is not a model: make one with `spdtorch fit`")
+        with blamed_on(str(path)), damage_refused():
             arrays = {}
-            for name in (member.removesuffix(".npy") for member in archive.namelist()):
-                with archive.array(name) as (file, header):
-                    arrays[name.removeprefix("state.")] = header.read(file)
+            with suppress(BadZipFile), Archive(path) as archive:
+                names = [member.removesuffix(".npy") for member in archive.namelist()]
+                arrays = {
+                    name.removeprefix("state."): _read(archive, name)
+                    for name in names
+                    if "recogniser" in names
+                }
+            if not arrays:
+                raise DataError("it is not a model, or is damaged: make one with `spdtorch fit`")
             try:
                 return cls._restore(json.loads(arrays.pop("recogniser").item()), arrays)
             except KeyError as error:
@@ -166,7 +177,7 @@ class Recogniser:
         if about["format"] > FORMAT:
             raise DataError(f"it was saved by spdtorch {about['spdtorch']}: upgrade to that release")
         model = find_model(about["model"])(**about["arguments"])
-        model.state_ = {name: torch.from_numpy(values.copy()) for name, values in state.items()}
+        model.state_ = {name: torch.from_numpy(values) for name, values in state.items()}
         model.classes_, model.width_ = np.array(about["labels"]), about["width"]
         layout, cleaning = Layout.from_json(about["layout"]), Cleaning(**about["cleaning"])
         return cls(model, Descriptor(**about["descriptor"]), layout, cleaning, about["synthetic"])

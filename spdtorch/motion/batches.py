@@ -17,7 +17,7 @@ from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.progress import progress
 from spdtorch.runtime.threads import thread_map
 
-# On the CPU a batch goes from frames to logs inside one core's share of the cache.
+# On the CPU a batch goes from frames to logs without leaving the last-level cache.
 _CPU_BATCH_BYTES = 2**25
 _MOST_PADDING = 1.25
 

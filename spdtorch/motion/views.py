@@ -28,6 +28,8 @@ PHASES, PATH_POINTS = 3, 6
 _GAIN = 4
 # A marker's deviation is divided by this to be of the size of its step.
 _REACH = 5
+# Of the spacing between two windows.
+_BELL_WIDTH = 0.6
 
 
 def _owners(markers: int) -> dict[str, np.ndarray]:
@@ -46,6 +48,7 @@ def _owners(markers: int) -> dict[str, np.ndarray]:
 
 def view_columns(width: int) -> dict[str, slice]:
     """Return the columns of each view in vectors of ``width`` numbers."""
+    # A vector has a little over 56 markers^2 numbers, so the search starts just below the answer.
     for markers in count(max(2, int((width / 56) ** 0.5) - 2)):
         owners = _owners(markers)
         edges = list(accumulate((owner.shape[1] for owner in owners.values()), initial=0))
@@ -85,7 +88,7 @@ class Views(Descriptor):
             raise DataError("the multiview model needs a torso: name its markers, or use model=tangent")
         fixed, heading, torso = self._frames(motion if self.step is None else thin(motion, self.step))
         series = self._series(fixed)
-        moments = _windows(fixed.present.cumsum(1) - 1, fixed.present, PATH_POINTS, fixed.rates)
+        moments = _windows(fixed.present.cumsum(1) - 1, fixed, PATH_POINTS)
         views = [
             self._phases(fixed),
             self._effort(series),
@@ -101,29 +104,29 @@ class Views(Descriptor):
         """Return the clips in a fixed frame, in one that turns with the heading, and in the torso's own."""
         size = body_size(motion)[:, None, None, None] if self.scale else 1
         origin, axes = body_frame(motion.positions, motion.layout, self.axes)
+        # A tracker's glitch can leave one frame's torso without a direction. The clip is still worth a label.
+        axes = axes.nan_to_num()
         # Averages are steadier than one frame; the heading is taken early, before a walker turns.
         early = motion.present & (motion.present.cumsum(1) <= motion.rates[:, None].clamp_min(1))
         up = (axes[..., 0 if motion.layout.upright else 2] * motion.present[..., None]).sum(1, keepdim=True)
         across = (axes[..., 1] * early[..., None]).sum(1, keepdim=True)
         torso = transform(motion, origin, axes / size)
-        heading = transform(motion, origin, anatomical_axes(up.expand_as(axes[..., 1]), axes[..., 1]) / size)
+        turning = anatomical_axes(up.expand_as(axes[..., 1]), axes[..., 1]).nan_to_num()
+        heading = transform(motion, origin, turning / size)
         if self.frame == "first":
-            return transform(motion, origin[:, :1], anatomical_axes(up, across) / size), heading, torso
-        return (
-            torso if self.frame == "follow" else normalise(motion, "lab", self.axes, self.scale),
-            heading,
-            torso,
-        )
+            fixed = transform(motion, origin[:, :1], anatomical_axes(up, across) / size)
+        else:
+            fixed = normalise(motion, self.frame, self.axes, self.scale)
+        return fixed, heading, torso
 
     def _phases(self, motion: Motion) -> Tensor:
         features = with_velocity(motion, self.step)
         velocity = features[..., features.shape[-1] // 2 :].mul_(_GAIN)
         # Time runs by distance moved, so waiting before or after a gesture does not shift its phases.
-        clock = (torch.linalg.vector_norm(velocity, dim=-1) + 1e-9 * motion.moved).cumsum(1)
-        weights = _windows(clock, motion.present, PHASES, features)
-        centred = (features[:, None] - torch_matmul(weights, features)[:, :, None]).mul_(
-            weights.sqrt()[..., None]
-        )
+        clock = (torch.linalg.vector_norm(velocity, dim=-1) + 1e-9 * motion.present).cumsum(1)
+        weights = _windows(clock, motion, PHASES)
+        centred = features[:, None] - torch_matmul(weights, features)[:, :, None]
+        centred *= weights.sqrt()[..., None]
         return pack(logm(self.add_floor(gram(centred.mT), _GAIN)))
 
     def _series(self, motion: Motion) -> list[Series]:
@@ -156,10 +159,9 @@ def _level(logs: Tensor) -> Tensor:
     return logs - logs.mean(1, keepdim=True)
 
 
-def _windows(clock: Tensor, present: Tensor, number: int, like: Tensor) -> Tensor:
+def _windows(clock: Tensor, motion: Motion, number: int) -> Tensor:
     """Return ``(clips, number, frames)`` overlapping bell-shaped weights, evenly spaced on ``clock``."""
-    time = clock.to(like.dtype) / clock[:, -1:]
-    centres = torch.arange(number, dtype=like.dtype, device=like.device)[:, None] + 0.5
-    return (
-        (-(((number * time[:, None] - centres) / 0.6) ** 2)).where(present[:, None], -torch.inf).softmax(-1)
-    )
+    time = clock.to(motion.positions.dtype) / clock[:, -1:]
+    centres = torch.arange(number, dtype=time.dtype, device=time.device)[:, None] + 0.5
+    offsets = (number * time[:, None] - centres) / _BELL_WIDTH
+    return (-offsets.square()).where(motion.present[:, None], -torch.inf).softmax(-1)

@@ -133,6 +133,12 @@ def test_views_of_a_motionless_body_are_finite(clips, markers):
     assert np.isfinite(Views(markers=markers, rate=30).fit_transform([still])).all()
 
 
+def test_one_collapsed_frame_does_not_cost_a_clip_its_views(clips):
+    glitched = clips[0][::4].copy()
+    glitched[40] = glitched[40, 0]
+    assert np.isfinite(describe(Views, [glitched], rate=30)).all()
+
+
 def test_tensors_give_tensors_and_float32_is_close(clips, device):
     result = describe(Descriptor, [torch.tensor(clip, device=device) for clip in clips], dtype="float32")
     assert (result.device.type, result.dtype) == (device.type, torch.float32)
