@@ -2,13 +2,17 @@
 
 from spdtorch.models.base import Model, find_model
 from spdtorch.models.export import export
+from spdtorch.models.kapur import Kapur
 from spdtorch.models.knn import NearestNeighbours
+from spdtorch.models.learned import Learned
 from spdtorch.models.multiview import Multiview
 from spdtorch.models.prototype import Prototype
 from spdtorch.models.recogniser import Prediction, Recogniser
 from spdtorch.models.tangent import Tangent
 
 __all__ = [
+    "Kapur",
+    "Learned",
     "Model",
     "Multiview",
     "NearestNeighbours",

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, WithinSubject, evaluate
 from spdtorch.io import open_dataset, write_packed
-from spdtorch.models import Multiview, NearestNeighbours, Prototype, Recogniser, Tangent
+from spdtorch.models import Kapur, Learned, Multiview, NearestNeighbours, Prototype, Recogniser, Tangent
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.store import Store
@@ -21,7 +21,7 @@ from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, ResourceError
 from spdtorch.runtime.memory import memory_budget
 
-MODELS = [Prototype(), NearestNeighbours(k=3), Tangent(), Multiview()]
+MODELS = [Prototype(), NearestNeighbours(k=3), Tangent(), Multiview(), Kapur(), Learned(rank=8, rounds=2)]
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 
 

@@ -1,0 +1,94 @@
+"""A log-Euclidean metric with a learnable weight."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+from torch.types import Device
+
+from spdtorch.geometry import euclidean_distances
+from spdtorch.linalg import gram, logm, pack
+from spdtorch.linalg.products import congruence, matmul
+from spdtorch.linalg.validation import as_matrices
+from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule
+from spdtorch.runtime.errors import OptionError
+
+
+class LearnedMetric(ManifoldModule):
+    """The distance ``|M (log a - log b) M|_F``, where ``M = I + U (W - I) U^T``.
+
+    ``U``, the ``projection``, is ``(size, rank)`` with orthonormal columns; ``W``, the ``weight``, is SPD.
+    ``M`` weighs the directions of ``U`` by ``W`` and leaves the others alone, so this is a true metric at any
+    rank, and is the log-Euclidean one at the start, when ``W = I``. Its means are the log-Euclidean means.
+
+    >>> LearnedMetric(4, rank=2).distance(torch.eye(4), torch.e * torch.eye(4)).detach()
+    tensor(2.)
+    """
+
+    manifolds: ClassVar = {"projection": STIEFEL, "weight": SPD()}
+
+    def __init__(
+        self, size: int, rank: int | None = None, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__(size, size if rank is None else rank)
+        self.projection = Parameter(torch.empty(size, self.columns, device=device, dtype=dtype))
+        self.weight = Parameter(self.projection.new_empty(self.columns, self.columns))
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        self.projection.zero_().fill_diagonal_(1)
+        self.weight.zero_().fill_diagonal_(1)
+
+    @torch.no_grad()
+    def align(self, logs: Tensor) -> None:
+        """Point the projection at the directions in which these logs vary most: a good place to start."""
+        logs = self.accept(logs).reshape(-1, self.size, self.size)
+        scatter = gram((logs - logs.mean(0)).flatten(0, 1).mT)
+        self.projection.copy_(torch.linalg.eigh(scatter.double()).eigenvectors[:, -self.columns :])
+
+    def matrix(self) -> Tensor:
+        """Return ``M``."""
+        eye = torch.eye(self.size, dtype=self.weight.dtype, device=self.weight.device)
+        return eye + congruence(self.projection, self.weight - eye[: self.columns, : self.columns])
+
+    def penalty(self) -> Tensor:
+        """Return ``tr W - log det W - rank``, which is 0 at ``W = I`` and grows away from it.
+
+        Add it to a loss in place of weight decay, which would draw ``W`` to zero.
+        """
+        return self.weight.trace() - self.weight.logdet() - self.columns
+
+    def weigh(self, logs: Tensor, times: int = 1) -> Tensor:
+        """Return ``M^times logs M^times`` for symmetric ``logs``, in ``O(size^2 rank)`` for each."""
+        logs = self.accept(logs)
+        u, w = self.projection.to(logs.dtype), self.weight.to(logs.dtype)
+        change = u
+        for _ in range(times):
+            change = matmul(change, w)
+        change = change - u
+        seen = matmul(logs, u)
+        half = gram(seen + matmul(change, matmul(u.mT, seen)) / 2, change)
+        return logs + (half + half.mT)
+
+    def forward(self, x: Tensor, check: bool = True) -> Tensor:
+        """Return vectors ``(..., n(n+1)/2)`` whose Euclidean distances are this metric's."""
+        return pack(self.weigh(logm(x, check=check)))
+
+    def distance(self, a: Tensor, b: Tensor, squared: bool = False, check: bool = True) -> Tensor:
+        """Return the distance between SPD matrices ``(..., n, n)`` that broadcast: ``(...)``."""
+        a, b = as_matrices(self.accept(a), b)
+        gap = self.weigh(logm(a, check=check) - logm(b, check=check))
+        # Batches of different sizes may take different kernels to their logs.
+        gap = gap - gap.detach() * (a == b).all((-2, -1), keepdim=True)
+        return gap.square().sum((-2, -1)) if squared else torch.linalg.vector_norm(gap, dim=(-2, -1))
+
+    def pairwise_distance(
+        self, a: Tensor, b: Tensor | None = None, squared: bool = False, check: bool = True
+    ) -> Tensor:
+        """Return the ``(N, M)`` distances from ``a`` ``(N, n, n)`` to ``b`` ``(M, n, n)``, or to itself."""
+        u, v = self(a, check), None if b is None else self(b, check)
+        if u.ndim != 2 or (v is not None and v.ndim != 2):
+            raise OptionError("expected sets of shapes (N, n, n) and (M, n, n): for others use distance")
+        return euclidean_distances(u, v, squared, check)

@@ -1,0 +1,93 @@
+"""Weights stay on their manifolds, however a module is trained, copied, moved or stored."""
+
+import copy
+import io
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import spdtorch
+from spdtorch.nn import BiMap, LearnedMetric, ReEig, RiemannianAdam
+from spdtorch.nn.manifolds import SPD, geoopt
+
+
+def network(device="cpu"):
+    return torch.nn.Sequential(BiMap(5, 4, device), ReEig(), LearnedMetric(4, 2, device))
+
+
+def train(net, steps=30):
+    """Return the first and last loss, having checked that the weights are still on their manifolds."""
+    like = net[0].weight
+    frames = torch.randn(8, 12, 5, generator=torch.Generator().manual_seed(0), device="cpu").to(like)
+    optimiser, losses = RiemannianAdam(net.parameters(), lr=0.1, stabilize=7), []
+    for _ in range(steps):
+        optimiser.zero_grad()
+        losses.append(net(spdtorch.covariance(frames)).square().mean())
+        losses[-1].backward()
+        optimiser.step()
+    for u in (net[0].weight, net[2].projection):
+        torch.testing.assert_close(u.mT @ u, torch.eye(u.shape[1], device=u.device).to(u))
+    assert net[2].weight.equal(net[2].weight.mT) and torch.linalg.eigvalsh(net[2].weight).min() > 0
+    return losses[0], losses[-1]
+
+
+def test_training_lowers_the_loss_on_the_device(device):
+    first, last = train(network(device))
+    assert last < first / 2
+
+
+def stored(value, weights_only):
+    file = io.BytesIO()
+    torch.save(value, file)
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=weights_only)
+
+
+def loaded(net, other, assign):
+    other.load_state_dict(stored(net.state_dict(), weights_only=True), assign=assign)
+    return other
+
+
+COPIES = {
+    "deepcopy": copy.deepcopy,
+    "pickle": lambda net: stored(net, weights_only=False),
+    "double": lambda net: copy.deepcopy(net).double(),
+    "state": lambda net: loaded(net, network(), assign=False),
+    "assign": lambda net: loaded(net, network("meta"), assign=True),
+    "to_empty": lambda net: loaded(net, network().to("meta").to_empty(device="cpu"), assign=False),
+}
+
+
+@pytest.mark.parametrize("how", COPIES)
+def test_a_copy_answers_the_same_and_trains_on_the_manifolds(how):
+    net, x = network(), torch.diag(torch.arange(1.0, 6))
+    train(net, 3)
+    expected = net(x)
+    other = COPIES[how](net)
+    torch.testing.assert_close(other(x), expected)
+    assert all(isinstance(p, geoopt.ManifoldParameter) and p.requires_grad for p in other.parameters())
+    train(other, 3)
+    assert net(x).equal(expected) and not other(x).equal(expected)
+
+
+def test_the_spd_manifold_is_geoopts():
+    a, b, v = spdtorch.covariance(torch.randn(3, 9, 4, generator=torch.Generator().manual_seed(0)).double())
+    theirs = geoopt.SymmetricPositiveDefinite()
+    torch.testing.assert_close(SPD().transp(a, b, v), theirs.transp(a, b, v))
+    torch.testing.assert_close(SPD().dist(a, b, keepdim=True), theirs.dist(a, b, keepdim=True))
+    torch.testing.assert_close(SPD().projx(a), a)
+
+
+def test_no_warning_reaches_the_user_and_the_models_do_not_wait_for_geoopt():
+    script = """
+import sys, torch, spdtorch.models.learned
+assert "geoopt" not in sys.modules
+from spdtorch.nn import LearnedMetric, RiemannianAdam
+metric = LearnedMetric(3, 2)
+optimiser = RiemannianAdam(metric.parameters(), stabilize=1)
+metric(2 * torch.eye(3)).sum().backward()
+optimiser.step()
+"""
+    run = subprocess.run([sys.executable, "-W", "always", "-c", script], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
