@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+from threading import Timer
 
 from benchmarks.timing import RESULTS, table, write_page
 
@@ -27,12 +29,17 @@ class Measured:
     last_line: str
 
 
-def measure(*command: str | Path, status: int | None = 0) -> Measured:
+def measure(*command: str | Path, status: int | None = 0, patience: float = 3600) -> Measured:
     """Run a command in a process of its own, and return its wall time and peak resident memory."""
     with TemporaryFile("w+") as output:
         began = time.perf_counter()
         process = subprocess.Popen(command, stdout=output, stderr=output)
-        _, code, usage = os.wait4(process.pid, 0)
+        timer = Timer(patience, process.kill)
+        timer.start()
+        try:
+            _, code, usage = os.wait4(process.pid, 0)
+        finally:
+            timer.cancel()
         seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(code)
         output.seek(0)
         text = output.read().strip()
@@ -42,16 +49,19 @@ def measure(*command: str | Path, status: int | None = 0) -> Measured:
     return Measured(seconds, peak / 1e9, process.returncode, text.rpartition("\n")[2])
 
 
-def memory(quick: bool) -> Table:
+def memory(arguments: argparse.Namespace) -> Table:
     """Default options, with the report and an empty cache, on synthetic walks of 43 markers and 500 to 900
-    frames that are generated as they are needed. Memory is the peak resident size."""
-    small, large = (40, 400) if quick else (2000, 20000)
+    frames that are generated as they are needed. Memory is the peak resident size. The later models
+    find the prototypes' logs in the cache."""
+    small, large = (40, 400) if arguments.quick else (2000, 20000)
     yield ["model", "sequences", "seconds", "GB", "outcome"]
-    budget = ["runtime.memory_gb=0.05"] if quick else []
+    budget = ["runtime.memory_gb=0.05"] if arguments.quick else []
 
     def run(model: str, count: int) -> Measured:
         options = [f"model={model}", f"data.synthetic.count={count}", f"runtime.cache=cache{count}", *budget]
-        return measure(*SPDTORCH, "evaluate", *options, status=0 if model == "prototype" else None)
+        if model == "prototype":
+            return measure(*SPDTORCH, "evaluate", *options)
+        return measure(*SPDTORCH, "evaluate", *options, status=None, patience=arguments.patience)
 
     first, second = run("prototype", small), run("prototype", large)
     yield ["prototype", f"{small:,}", f"{first.seconds:.1f}", f"{first.gigabytes:.2f}", "scored"]
@@ -60,15 +70,20 @@ def memory(quick: bool) -> Table:
     for model in sorted(path.stem for path in (Path(__file__).parents[1] / "conf/model").glob("*.yaml")):
         if model != "prototype":
             other = run(model, large)
-            outcome = other.last_line.removeprefix("spdtorch: error: ").partition(": ")[0]
-            outcome = f"refused: {outcome}" if other.status else "scored"
+            cause = other.last_line.removeprefix("spdtorch: error: ").partition(": ")[0]
+            outcomes = {
+                0: "scored",
+                1: f"refused: {cause}",
+                -signal.SIGKILL: "stopped before it had finished",
+            }
+            outcome = outcomes[other.status]
             yield [model, f"{large:,}", f"{other.seconds:.1f}", f"{other.gigabytes:.2f}", outcome]
 
 
-def cache(quick: bool) -> Table:
+def cache(arguments: argparse.Namespace) -> Table:
     """`spdtorch evaluate FOLDER model=prototype` on synthetic C3D files of 43 markers and 500 to 900 frames,
     beside `benchmarks/scale_peer.py`. Cold means an empty spdtorch cache, not a cold disk."""
-    count = 24 if quick else 1000
+    count = 24 if arguments.quick else 1000
     folder = "walks"
     measure(*SPDTORCH, "synthesize", folder, f"data.synthetic.count={count}")
     peer = measure(sys.executable, Path(__file__).with_name("scale_peer.py"), folder, "peer.csv").seconds
@@ -107,10 +122,10 @@ def respond(key: Path, folder: Path, participants: int) -> None:
         (folder / f"{name}.json").write_text(json.dumps(response))
 
 
-def commands(quick: bool) -> Table:
+def commands(arguments: argparse.Namespace) -> Table:
     """Seconds for each command with default options on synthetic C3D files. `extract` starts from an empty
     cache, which the later commands use. The baseline is a Python that only imports its libraries."""
-    sizes = (40,) if quick else (40, 400)
+    sizes = (40,) if arguments.quick else (40, 400)
     imports = {
         "": "pass",
         "hydra": "import hydra",
@@ -158,6 +173,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all unless given")
     parser.add_argument("--quick", action="store_true", help="use small sizes, and only print")
+    parser.add_argument("--patience", type=float, default=45, help="seconds for each model but prototypes")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()}")
@@ -165,7 +181,7 @@ def main() -> None:
         title, part = PARTS[name]
         with TemporaryDirectory() as scratch, chdir(scratch):
             os.environ["SPDTORCH_CACHE"] = str(Path(scratch, "cache"))
-            header, *rows = part(arguments.quick)
+            header, *rows = part(arguments)
             command, method = f"python -m benchmarks.scale {name}", " ".join(str(part.__doc__).split())
             folder = Path(scratch) if arguments.quick else RESULTS
             write_page(f"scale-{name}", title, command, method, table(header, rows), folder=folder)

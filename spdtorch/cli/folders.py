@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from shutil import rmtree
 
+from spdtorch.runtime.errors import ResourceError
+
 log = logging.getLogger(__name__)
 
 HYDRA_FOLDER = ".hydra"
@@ -40,8 +42,14 @@ def run_folder(chosen: Path | None, root: str) -> Iterator[Path]:
     wanted = chosen or Path(root, time.strftime("%Y-%m-%d"), time.strftime("%H-%M-%S"))
     is_new = not (chosen and chosen.exists())
     new_parents = [parent for parent in wanted.parents if not parent.exists()]
-    folder = chosen or claim(wanted.parent, wanted.name)
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder = chosen or claim(wanted.parent, wanted.name)
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ResourceError(
+            f"the folder {wanted} cannot be made ({error.strerror}): work in another place, or name one with "
+            "hydra.run.dir, or for a sweep hydra.sweep.dir"
+        ) from error
     try:
         yield folder
     finally:

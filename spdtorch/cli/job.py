@@ -165,6 +165,7 @@ class Job:
     def share_descriptors(self, store: "Store", model: "Model") -> None:
         """Fill the cache together with the other jobs of a parallel sweep that need the same descriptors."""
         if self.common and self.cache:
+            store.require(model)
             describer = model.describer(store.descriptor)
             name = key(self.config["data"], type(describer).__name__, describer.settings, model.chart)
             share_out(

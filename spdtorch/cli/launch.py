@@ -15,7 +15,7 @@ from spdtorch.cli.compose import Composer, first_line_errors
 from spdtorch.cli.folders import run_folder, set_aside
 from spdtorch.cli.help import command_help
 from spdtorch.cli.overrides import folder_overrides, is_override, key_of, plain, protect, quote
-from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.errors import OptionError, ResourceError
 
 _NO_FOLDER = ["hydra.run.dir=.", "hydra.output_subdir=null"]
 
@@ -85,7 +85,12 @@ def _run(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
                 return None
 
         place = folder_overrides("hydra.run.dir", folder) if chosen or writes else _NO_FOLDER
-        with first_line_errors():
-            composer.hydra.run(command.module, task, [*overrides, *place])
+        try:
+            with first_line_errors():
+                composer.hydra.run(command.module, task, [*overrides, *place])
+        except OSError as error:
+            raise ResourceError(
+                f"{folder} cannot be written ({error.strerror}): free some space, or set hydra.run.dir"
+            ) from error
         if errors:
             raise errors[0]

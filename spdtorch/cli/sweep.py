@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import filter_overrides
 from omegaconf import DictConfig, OmegaConf
 
 from spdtorch.cli.commands import Command
@@ -77,7 +76,12 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
     with run_folder(chosen, "multirun") as folder, TemporaryDirectory(prefix="spdtorch-") as locks:
         if (folder / PLAN).exists():  # otherwise, numbered folders are not those of jobs
             set_aside(folder, _WRITES)
-        record_plan(folder, [plain(list(filter_overrides(job))) for job in jobs] if is_grid else [])
+        record_plan(
+            folder,
+            [plain([line for line in job if not key_of(line).startswith("hydra")]) for job in jobs]
+            if is_grid
+            else [],
+        )
         seats = _seats(master, configs, len(jobs) if is_grid else count_cores(), Path(locks))
         common = folder.absolute() / ".common"
         task = _Task(command, Path.cwd(), seats, None if launcher == "basic" else common)
@@ -115,7 +119,11 @@ def _plan(composer: Composer, master: DictConfig, overrides: list[str]) -> list[
         if parsed.is_discrete_sweep():
             axes[key] = [f"{key}={value}" for value in parsed.sweep_string_iterator()]
         elif not parsed.is_sweep_override():
-            axes[key] = [str(parsed.input_line)]
+            axes[key] = [f"{key}={parsed.get_value_element_as_str()}"]
+        elif master.hydra.runtime.choices["hydra/sweeper"] == "basic":
+            raise OptionError(
+                f"{parsed.input_line} needs a sweeper plugin, such as Optuna's: list the values"
+            )
     return [list(job) for job in itertools.product(*axes.values())]
 
 

@@ -160,16 +160,16 @@ class Cache:
     def _reserve(self, allowance: _Allowance, size: int) -> bool:
         with allowance.lock:
             if allowance.room < size <= self.max_bytes and not allowance.last:
-                wanted = max(size, self.max_bytes // 16)
-                free = self._make_room(wanted)
+                allowance.last = True  # a folder that cannot be measured or cleared is not tried again
+                free, wanted = self._make_room(size)
                 allowance.room, allowance.last = min(free, wanted), free < wanted
             if allowance.room < size:
                 return False
             allowance.room -= size
             return True
 
-    def _make_room(self, wanted: int) -> int:
-        """Drop old entries until ``wanted`` bytes are free, if that can be done; return the free bytes."""
+    def _make_room(self, size: int) -> tuple[int, int]:
+        """Drop old entries to free a sixteenth of the cache, or ``size``; return bytes free and wanted."""
         folder = Path(self.folder)
         folder.mkdir(parents=True, exist_ok=True)
         entries = []
@@ -178,15 +178,16 @@ class Cache:
                 with suppress(FileNotFoundError):  # another job is making room too
                     status = path.stat()
                     entries.append((status.st_mtime_ns, status.st_size, path))
-        free = self.max_bytes - sum(size for _, size, _ in entries)
-        for used, size, path in sorted(entries):
+        taken, disk = sum(length for _, length, _ in entries), shutil.disk_usage(folder)
+        # Some of the disk is left alone, since the run's results may be bound for it too.
+        limit = min(self.max_bytes, taken + disk.free - min(disk.total // 8, 2**31))
+        free, wanted = limit - taken, max(size, limit // 16)
+        for used, length, path in sorted(entries):
             if free >= wanted or used >= self._opened:
                 break
             path.unlink(missing_ok=True)
-            free += size
-        disk = shutil.disk_usage(folder)
-        # The run's results may be bound for the same disk.
-        return min(free, disk.free - min(disk.total // 20, 2**30))
+            free += length
+        return free, wanted
 
 
 def _touch(path: Path) -> bool:

@@ -41,6 +41,7 @@ from spdtorch.cli.overrides import protect, quote
         ("evaluate -m hydra.run.dir=a", "hydra.sweep.dir"),
         ("evaluate -m descriptor.floor=0.1,-1", "not -1"),
         ("evaluate -m model=knn,prototype model.k=2", "model=prototype has no option model.k"),
+        ("evaluate -m descriptor.floor=interval(0,1)", "needs a sweeper plugin"),
         ("fit -m seed=1,2", "does not sweep"),
         ("evaluate a data.synthetic.count=9", "no effect"),
         ("evaluate data.pattern={subject}_{label}", "no effect"),

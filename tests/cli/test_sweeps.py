@@ -49,6 +49,8 @@ def test_a_failed_job_costs_only_itself(spdtorch, takes):
     scores = sorted((results_of(job)["balanced_accuracy"] for job in (0, 2)), reverse=True)
     assert [float(row["balanced_accuracy"]) for row in (first, second)] == scores
     assert failed["run"] == "job 1 data.labels=[1,9]" and "data.labels names 9" in failed["note"]
+    planned, ran = json.loads(Path("sweep/sweep.json").read_text())["jobs"][2], results_of(2)["overrides"]
+    assert planned == ran
     assert Path("sweep/comparison.png").read_bytes().startswith(b"\x89PNG")
 
     assert spdtorch(*SWEEP, takes, "model=prototype").status == 0

@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -124,6 +125,17 @@ def test_the_folder_is_measured_rarely(tmp_path, monkeypatch):
     for name in map(str, range(400)):
         pickle.loads(pickle.dumps(cache)).put(name, KILOBYTE)
     assert len(scans) <= 20
+
+
+def test_the_last_of_the_disk_is_left_for_results(tmp_path, monkeypatch):
+    disk = 80_000
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: SimpleNamespace(total=disk, free=disk - size_of(tmp_path))
+    )
+    writers = [Cache(tmp_path), Cache(tmp_path)]
+    for number in range(100):
+        writers[number % 2].put(str(number), KILOBYTE)
+    assert 0.8 * disk < size_of(tmp_path) < 0.95 * disk and writers[0].overflowed
 
 
 def test_a_place_that_cannot_be_written_costs_one_warning(tmp_path, caplog):
