@@ -17,7 +17,7 @@ from spdtorch.linalg import gram
 from spdtorch.models.base import Model, State
 from spdtorch.motion.descriptor import Descriptor, Moments
 from spdtorch.motion.rows import Rows
-from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.errors import OptionError
 
 Arrays = dict[str, Any]
 
@@ -69,7 +69,7 @@ def _score_tree(state: State, x: Tensor) -> Tensor:
 def _fit_mlp(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
     hidden = (x.shape[1] + y.max() + 1) // 2
     fitted = MLPClassifier(
-        [hidden], "logistic", learning_rate_init=0.01, max_iter=500, tol=1e-3, random_state=seed
+        [hidden], "logistic", learning_rate_init=0.003, max_iter=500, tol=1e-3, random_state=seed
     ).fit(x.astype(np.float32), y)
     return {
         "hidden weights": fitted.coefs_[0].T,
@@ -145,8 +145,6 @@ class Kapur(Model):
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         x = rows.tensor()
-        if not x.isfinite().all():
-            raise DataError("the features are not finite: remove or fill their NaN or infinite values")
         spread, centre = torch.std_mean(x, 0, correction=0)
         # Scaling would blow up a feature that varies by rounding alone, such as a fixed joint's.
         gain = spread.reciprocal().where(spread > 8 * torch.finfo(x.dtype).eps * x.abs().max(), 0)

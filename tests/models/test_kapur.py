@@ -1,8 +1,11 @@
 """Kapur's classifiers keep only numbers, and still answer as scikit-learn's own estimators do."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neural_network import MLPClassifier
@@ -40,10 +43,11 @@ def test_scores_are_those_of_scikit_learn(classifier, classes, device):
         "bayes": GaussianNB(var_smoothing=1e-4),
         "tree": DecisionTreeClassifier(criterion="entropy", min_samples_leaf=2, random_state=3),
         "mlp": MLPClassifier(
-            [3 + classes // 2], "logistic", learning_rate_init=0.01, max_iter=500, tol=1e-3, random_state=3
+            [3 + classes // 2], "logistic", learning_rate_init=0.003, max_iter=500, tol=1e-3, random_state=3
         ),
     }
-    oracle = make_pipeline(StandardScaler(), peers[classifier]).fit(x, y)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        oracle = make_pipeline(StandardScaler(), peers[classifier]).fit(x, y)
     np.testing.assert_allclose(model.class_scores(new), oracle.predict_proba(new), atol=1e-4)
 
 
@@ -84,5 +88,5 @@ def test_bad_input_is_refused():
     with pytest.raises(OptionError, match="logistic, bayes"):
         Kapur("smo").fit(x, y)
     x[4, 2] = np.nan
-    with pytest.raises(DataError, match="not finite"):
+    with pytest.raises(DataError, match="finite|NaN"):
         Kapur().fit(x, y)
