@@ -88,5 +88,5 @@ def test_bad_input_is_refused():
     with pytest.raises(OptionError, match="logistic, bayes"):
         Kapur("smo").fit(x, y)
     x[4, 2] = np.nan
-    with pytest.raises(DataError, match="finite|NaN"):
+    with pytest.raises(DataError, match="not finite"):
         Kapur().fit(x, y)
