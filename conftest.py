@@ -1,8 +1,14 @@
 import pytest
+import torch
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device to test on: cpu or cuda")
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace["torch"] = torch
 
 
 @pytest.fixture(autouse=True, scope="session")

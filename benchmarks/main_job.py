@@ -7,8 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from pyriemann.classification import MDM
-from pyriemann.geometry.covariance import covariances
 
 from benchmarks.timing import RESULTS, duration, interleaved, ratio, table, write_page
 from spdtorch.evaluation import evaluate
@@ -41,6 +39,9 @@ class Job:
         return reference.leave_one_subject_out(self.clips, self.rate, self.torso, self.labels, self.subjects)
 
     def pyriemann(self) -> np.ndarray:
+        from pyriemann.classification import MDM  # the GPU benchmark runs without it
+        from pyriemann.geometry.covariance import covariances
+
         side = 6 * len(self.markers)
         matrices = np.empty((len(self.clips), side, side))
         for matrix, clip in zip(matrices, self.clips, strict=True):
@@ -55,9 +56,9 @@ class Job:
         return predicted
 
     def operations(self) -> float:
-        """The textbook count: half a product for a covariance, and 10 n^3 for a log by eigenvectors."""
+        """What the kernels do: half a product for a covariance, and 4 n^3 for a log's reflections."""
         side = 6 * len(self.markers)
-        return sum(len(clip) * side**2 + 10 * side**3 for clip in self.clips)
+        return sum(len(clip) * side**2 + 4 * side**3 for clip in self.clips)
 
 
 def product_rate() -> float:
@@ -105,7 +106,7 @@ def main() -> None:
         "pyRiemann ran once. All three predict the same labels. spdtorch's time includes checking the clips "
         "for gaps and calibration poses.",
         table(["", "time", "a clip", "spdtorch is faster by"], rows),
-        f"Counting frames x n^2 for a covariance and 10 n^3 for a log, as an eigensolver needs, spdtorch "
+        f"Counting frames x n^2 for a covariance and 4 n^3 for a log, spdtorch "
         f"does {rate / 1e9:.0f} GFLOP/s: {rate / peak:.0%} of the {peak / 1e9:.0f} GFLOP/s of NumPy "
         "on a large matrix product.",
         folder=Path("outputs/benchmarks") if options.quick or options.clips else RESULTS,

@@ -15,14 +15,20 @@ _SETTLE = 0.15  # BLAS and OpenMP threads spin for a while after a call, and wou
 
 
 def interleaved(
-    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, settle: float = _SETTLE, least: float = 0.02
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    settle: float = _SETTLE,
+    warm: bool = False,
 ) -> dict[str, list[float]]:
-    """Return seconds a call for each contender and round. A round repeats a quick call for ``least`` seconds."""
-    repeats = {}
-    for name, run in contenders.items():  # also the warm-up
+    """Return seconds a call for each contender and round.
+
+    Unless they are ``warm`` already, a first call warms each up, and tells how often a round repeats a quick one.
+    """
+    repeats = dict.fromkeys(contenders, 1)
+    for name, run in () if warm else contenders.items():
         start = time.perf_counter()
         run()
-        repeats[name] = max(1, int(least / (time.perf_counter() - start)))
+        repeats[name] = max(1, int(0.02 / (time.perf_counter() - start)))
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
@@ -52,7 +58,11 @@ def environment() -> dict[str, str]:
 
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    blas = {f"{i['internal_api']} {i.get('architecture', '')}" for i in threadpool_info() if i["user_api"] == "blas"}
+    blas = {
+        f"{i['internal_api']} {i.get('architecture', '')}"
+        for i in threadpool_info()
+        if i["user_api"] == "blas"
+    }
     facts = {"processor": found[1] if found else platform.processor(), "cores": str(os.cpu_count())}
     facts |= {"NumPy's BLAS": ", ".join(sorted(blas)), "Python": platform.python_version()}
     installed = {dist.name.lower().replace("-", "_"): dist.version for dist in metadata.distributions()}

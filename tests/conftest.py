@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from spdtorch.linalg import routes
+from spdtorch.linalg.cpu import loading
+
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -22,3 +25,22 @@ def real_data():
     if not os.environ.get("SPDTORCH_TEST_DATA"):
         pytest.skip("SPDTORCH_TEST_DATA does not name a folder of real recordings")
     return Path(os.environ["SPDTORCH_TEST_DATA"])
+
+
+@pytest.fixture(params=[torch.float64, torch.float32], ids=["float64", "float32"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(params=["torch", "kernels", "gpu"])
+def backend(request, monkeypatch):
+    """Each family of algorithms: the CPU's with and without its kernels, and a GPU's, on whatever device."""
+    if request.param == "kernels":
+        loading.load_kernels()
+    else:
+        for state in loading._states.values():
+            monkeypatch.setattr(state, "kernels", None)
+            monkeypatch.setattr(state, "broken", True)
+    if request.param == "gpu":
+        monkeypatch.setattr(routes, "on_host", lambda x: False)
+    return request.param

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import Metric, squared_norm
+from spdtorch.geometry.metric import Metric, Side, squared_norm
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.functions import per_matrix
@@ -41,7 +41,7 @@ class FlatMetric(Metric):
     def prepare(self, x: Tensor, check: bool) -> Tensors:
         return (self.to_point(x, check),)
 
-    def squared(self, a: Tensors, b: Tensors) -> Tensor:
+    def squared(self, a: Side, b: Side) -> Tensor:
         return squared_norm(a[0] - b[0])
 
     def start(self, points: Tensor, weights: Weights) -> Tensor:
@@ -54,7 +54,7 @@ class FlatMetric(Metric):
         return step, squared_norm(step)
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
-        t = per_matrix(t, a)
+        t = per_matrix(t, a, b)
         return self.to_matrix((1 - t) * self.to_point(a, check) + t * self.to_point(b, check))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:

@@ -1,6 +1,8 @@
 """The interface of a metric. A metric overrides what its geometry defines; the rest raises."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NoReturn
 
 from torch import Tensor
@@ -17,6 +19,24 @@ def squared_norm(x: Tensor) -> Tensor:
     return x.square().sum((-2, -1))
 
 
+@dataclass(frozen=True)
+class Side:
+    """One side of a list of pairs: prepared tensors ``(N, a, b)``, and which of the N each pair takes."""
+
+    tensors: Tensors
+    index: Tensor
+
+    def __getitem__(self, which: int) -> Tensor:
+        """Gather one tensor. A formula thus copies only what it uses."""
+        return self.tensors[which].index_select(0, self.index)
+
+    def pick(self, pairs: Tensor | slice) -> "Side":
+        return Side(self.tensors, self.index[pairs])
+
+
+Estimate = Callable[[Side, Side], tuple[Tensor, Tensor]]
+
+
 class Metric(ABC):
     """A geometry of SPD matrices. Methods broadcast, are differentiable, and may return float64.
 
@@ -25,7 +45,6 @@ class Metric(ABC):
 
     is_divergence = False  # `squared` is then the distance itself
     has_median = True  # the length of `pull` is the distance
-    estimate_differentiable = False
 
     @property
     def name(self) -> str:
@@ -47,12 +66,12 @@ class Metric(ABC):
         """Return the work that all pairs with ``x`` share, as tensors ``(..., a, b)``."""
 
     @abstractmethod
-    def squared(self, a: Tensors, b: Tensors) -> Tensor:
+    def squared(self, a: Side, b: Side) -> Tensor:
         """Return the squared distance between prepared matrices, accurate when it is small too."""
 
-    def estimate(self, a: Tensors, b: Tensors) -> tuple[Tensor, Tensor] | None:
-        """Return `squared` by a quicker formula, and its rounding error in units of eps."""
-        return None
+    def estimates(self, differentiable: bool) -> list[Estimate]:
+        """Return quicker formulas for `squared`, best first. Each also gives its rounding error in units of eps."""
+        return []
 
     # Means and medians. Steps are in coordinates that `move` carries along.
 

@@ -15,6 +15,7 @@ __all__ = [
     "logm",
     "pack",
     "powm",
+    "rectify",
     "sqrtm",
     "unpack",
 ]

@@ -4,6 +4,7 @@
 is again one of these, and the eigendecomposition itself, which has none at ties, is never differentiated.
 """
 
+import inspect
 from functools import reduce
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch.autograd import Function
 
 from spdtorch.linalg.batching import broadcast_matrices, map_batch
 from spdtorch.linalg.dispatch import compute, spectral
-from spdtorch.linalg.products import congruence
+from spdtorch.linalg.products import congruence, symmetrise
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.scalars import divided_differences, higher_derivative
 from spdtorch.linalg.tracing import differentiated, operator, tracked
@@ -26,7 +27,7 @@ def _derivative(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None, name: str) ->
     """The Daleckii-Krein formula, for directions ``(..., k, n, n)`` and eigenvectors in the rows of ``v``."""
 
     def apply(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
-        directions = [congruence(v, direction + direction.mT).mul_(0.5) for direction in h.unbind(1)]
+        directions = [congruence(v, direction) for direction in symmetrise(h).unbind(1)]
         if len(directions) == 1:
             return [congruence(v.mT, directions[0].mul_(divided_differences(name, w, p)))]
         return [congruence(v.mT, higher_derivative(name, w, p, directions))]
@@ -78,7 +79,8 @@ class _Derivative(Function):
         """Differentiate by ``x`` (slot 0), which adds a direction, or by a direction, which replaces it."""
         p, w, v, x, *directions = ctx.saved_tensors
         kept = [direction for i, direction in enumerate(directions, 1) if i != slot]
-        return _Derivative.apply(ctx.call, p, w, v, x, *kept, new)
+        run = _Derivative.apply if tracked(x, new, *kept) else _Derivative.forward
+        return run(ctx.call, p, w, v, x, *kept, new)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -102,9 +104,7 @@ class _Value(Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(
-        call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor) -> tuple[Tensor, ...]:
         return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, True)
 
     @staticmethod
@@ -122,6 +122,10 @@ class _Value(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> tuple[Tensor | None, ...]:
         return _Derivative._term(ctx, 0, tangents[3]), None, None
+
+
+# Function.apply inspects this signature at every call.
+_Value.forward.__signature__ = inspect.signature(_Value.forward)  # type: ignore[attr-defined]
 
 
 def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None) -> Tensor:

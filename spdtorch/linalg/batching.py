@@ -113,7 +113,11 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
         (row, column) for row in rows for column in columns if v is not None or row.start <= column.start
     ]
     tiles.sort(key=lambda tile: v is None and tile[0] == tile[1])  # the cheap ones last
-    _ = thread_map(fill, tiles) if u.is_cpu else [fill(tile) for tile in tiles]
+    if u.is_cpu:
+        thread_map(fill, tiles)
+    else:
+        for tile in tiles:
+            fill(tile)
     return table
 
 

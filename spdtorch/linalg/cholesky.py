@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import map_matrices
+from spdtorch.linalg.batching import map_batch, map_matrices
+from spdtorch.linalg.cpu import calls
+from spdtorch.linalg.cpu.loading import loaded
 from spdtorch.linalg.products import symmetrise
+from spdtorch.linalg.tracing import tracked
 from spdtorch.linalg.validation import validated
 
 
@@ -14,6 +17,8 @@ def identity(like: Tensor) -> Tensor:
 
 def factorise(x: Tensor) -> Tensor:
     """Return the lower Cholesky factor of the symmetric part of ``x``, or NaN where there is none."""
+    if (kernels := loaded(x)) and not tracked(x):
+        return map_batch(lambda part: [calls.cholesky(kernels, part)], x.shape[:-2], x)[0]
     factor, failed = torch.linalg.cholesky_ex(symmetrise(x))
     return factor.masked_fill((failed > 0)[..., None, None], torch.nan)
 
@@ -31,3 +36,12 @@ def invert_lower(factor: Tensor) -> Tensor:
 def log_determinant(factor: Tensor) -> Tensor:
     """Return log det ``factor @ factor.mT`` for a triangular factor."""
     return 2 * factor.diagonal(0, -2, -1).log().sum(-1)
+
+
+def log_determinants_of_sums(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+    """Return ``log det(a[rows] + b[columns])`` for symmetric matrices, and its rounding error in units of eps."""
+    if (kernels := loaded(a)) and not tracked(a, b):
+        return calls.log_determinants(kernels, a, rows, b, columns).unbind(1)
+    sums = a.index_select(0, rows) + b.index_select(0, columns)
+    factor = factorise(sums)
+    return log_determinant(factor), (sums.diagonal(0, -2, -1) / factor.diagonal(0, -2, -1).square()).sum(-1)

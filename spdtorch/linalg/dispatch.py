@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from spdtorch.linalg.batching import COPIES, Tensors, map_batch, map_chunks, wor
 from spdtorch.linalg.cholesky import factorise, log_determinant
 from spdtorch.linalg.cpu import calls
 from spdtorch.linalg.cpu.loading import expect, loaded
+from spdtorch.linalg.products import gram
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.scalars import evaluate
 from spdtorch.linalg.tracing import operator
@@ -33,7 +33,7 @@ def _choose(call: Call, x: Tensor, vectors: bool) -> Route:
     if not routes.on_host(x):
         if vectors or call.name in ("power", "rectify"):
             return routes.plain
-        return fastest([partial(routes.plain, call), partial(routes.products, call)], x, call.name).func
+        return fastest([routes.plain, routes.products], x, call)
     expect(x, count, work(count, n))
     if not loaded(x):
         return routes.plain
@@ -178,10 +178,13 @@ def spectral(
 ) -> Tensors:
     """`compute` under any transform."""
     results = compute(Call(name, method, check, bounds and tuple(bounds)), x, p, factor, vectors)
-    return tuple(result.contiguous() for result in results) + (() if vectors else _shapes(x, False)[1:])
+    # A view made in here would forbid changing the result in place.
+    return tuple(result.contiguous().detach() for result in results) + (
+        () if vectors else _shapes(x, False)[1:]
+    )
 
 
-def eigenvalues(x: Tensor) -> Tensor:
+def _eigenvalues(x: Tensor) -> Tensor:
     """Return the eigenvalues, in any order, of plain symmetric matrices ``(..., n, n)``; NaN if not finite."""
     count = math.prod(x.shape[:-2])
     expect(x, count, work(count, x.shape[-1]) // 2)
@@ -191,3 +194,17 @@ def eigenvalues(x: Tensor) -> Tensor:
         return (calls.decompose(kernels, part, False) if kernels else routes.solve(part, False, False))[:1]
 
     return map_batch(run, x.shape[:-2], x)[0]
+
+
+def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues of ``factor @ factor.mT``, and their relative errors in units of eps.
+
+    A solver is accurate relative to the largest eigenvalue. So the factor's ``inverse``, if given, supplies the
+    small ones.
+    """
+    w = _eigenvalues(gram(factor))
+    if inverse is None:
+        return w, (w.amax(-1, keepdim=True) / w).abs_()
+    w, reciprocals = w.sort().values, _eigenvalues(gram(inverse)).sort(descending=True).values
+    errors, other_errors = (w[..., -1:] / w).abs_(), (reciprocals[..., :1] / reciprocals).abs_()
+    return w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors)

@@ -15,7 +15,8 @@ _SOLVER_WORKSPACE = 300_000  # bytes a matrix, even for 3 x 3
 
 def compose(values: Tensor, v: Tensor) -> Tensor:
     """Return the symmetric matrices with these eigenvalues and eigenvectors."""
-    return torch_matmul(v.mT, values.unsqueeze(-1) * v, symmetric=True)
+    half = torch_matmul(v.mT, (values * 0.5).unsqueeze(-1) * v)
+    return half + half.mT
 
 
 def eigh(x: Tensor, vectors: bool = True) -> tuple[Tensor, Tensor]:

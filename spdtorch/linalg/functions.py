@@ -10,7 +10,7 @@ from spdtorch.linalg.iterations import Bounds
 from spdtorch.linalg.products import gram, matmul
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.tracing import public, tracked
-from spdtorch.linalg.validation import as_matrices
+from spdtorch.linalg.validation import as_matrices, broadcasts
 from spdtorch.runtime.errors import OptionError
 
 METHODS = ("auto", "eigh", "matmul")
@@ -122,10 +122,18 @@ def rectify(x: Tensor, floor: float, check: bool = True) -> Tensor:
     return apply(Call("rectify", check=check), x, floors)
 
 
-def per_matrix(value: float | Tensor, like: Tensor) -> Tensor:
-    """Return a number, or a tensor over the batch, in a shape that scales matrices."""
-    number = value.to(like) if isinstance(value, Tensor) else like.new_full((), value)
-    return number[..., None, None]
+def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
+    """Return a number, or a tensor over the batch, in a shape that scales the matrices."""
+    if not isinstance(value, Tensor):
+        if not -math.inf < value < math.inf:
+            raise OptionError(f"expected a finite number, not {value}")
+        return matrices[0].new_full((1, 1), value)
+    for x in matrices:
+        if not broadcasts(value.shape, x.shape[:-2]):
+            raise OptionError(
+                f"shape {tuple(value.shape)} does not broadcast against the batch {tuple(x.shape[:-2])}"
+            )
+    return value.to(matrices[0])[..., None, None]
 
 
 def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None) -> Tensor:

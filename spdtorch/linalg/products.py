@@ -25,16 +25,18 @@ def _loses_precision(x: Tensor) -> bool:
 def torch_matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
     """`matmul` without the CPU kernel."""
     # TF32 and autocast leave float64 alone, in the backward pass too, and no global flag has to change.
-    product = (a.double() @ b.double()).float() if _loses_precision(a) else a @ b
+    multiply = torch.bmm if a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0] else torch.matmul
+    product = multiply(a.double(), b.double()).float() if _loses_precision(a) else multiply(a, b)
     return symmetrise(product) if symmetric else product
 
 
 def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
     """Return ``a @ b``. ``symmetric`` promises a symmetric product, and makes it exactly so."""
-    kernels, (short, long) = loaded(b), sorted((a.shape[-2], b.shape[-1]))
-    # The kernel pads to a square.
-    if not kernels or not 0 < long <= min(4 * short + 16, LARGEST_ORDER) or not a.shape[-1] or tracked(a, b):
+    kernels = loaded(b)
+    if not kernels or not 1 < a.shape[-2] <= LARGEST_ORDER or 0 in b.shape[-2:] or tracked(a, b):
         return torch_matmul(a, b, symmetric)
+    if a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0] <= 16 and b.numel() < 2**12:  # no need to chunk
+        return calls.multiply(kernels, a, b, symmetric)
     a, b = broadcast_matrices(a, b)
     return map_batch(lambda a, b: [calls.multiply(kernels, a, b, symmetric)], a.shape[:-2], a, b)[0]
 

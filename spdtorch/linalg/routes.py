@@ -20,7 +20,7 @@ from spdtorch.linalg.scalars import evaluate
 from spdtorch.linalg.validation import SKEW, well_formed
 
 
-@dataclass(frozen=True)
+@dataclass
 class Call:
     """Which function to apply, and how."""
 
@@ -43,9 +43,14 @@ def on_host(x: Tensor) -> bool:
 def solve(x: Tensor, check: bool, vectors: bool = True, jacobi: bool = False) -> tuple[Tensor, Tensor]:
     """Decompose in torch, keeping what is not finite away from the solver."""
     host = on_host(x)
-    if host and torch.equal(x, x.mT) and math.isfinite(x.sum()):  # the common case, in the fewest calls
-        return eigen.eigh(x, vectors)
-    sound = well_formed(x) if check else x.sum((-2, -1)).isfinite()
+    if host and 0 < x.shape[0] <= 256:  # the fewest calls: one test for all, against the corner entries
+        skew = x - x.mT
+        worst = skew.max().item()
+        if worst == 0:
+            return eigen.eigh(x, vectors)
+        if worst < SKEW[x.dtype] * min(map(abs, x[:, 0, 0].tolist())):
+            return eigen.eigh(x.sub(skew, alpha=0.5), vectors)
+    sound = well_formed(x) if check else x.isfinite().all((-2, -1))
     x = symmetrise(x)
     if host and sound.all():
         return eigen.eigh(x, vectors)

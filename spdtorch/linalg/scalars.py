@@ -100,5 +100,13 @@ def higher_derivative(name: str, w: Tensor, p: Tensor | None, directions: list[T
     if name == "log":
         return log_jet[full].to(dtype)
     power = w.new_full((), FIXED_POWERS[name]) if p is None else p
+    # Above 1 that chain cancels. x times x**(p - 1) does not, with x on the smaller eigenvalue's side.
+    steep = power > 1
+    power = power - steep.double()
     scaled = {subset: power[..., None, None] * term for subset, term in log_jet.items()}
-    return _exp_jet(power[..., None] * logs, scaled, full)[full].to(dtype)
+    result = _exp_jet(power[..., None] * logs, scaled, full)
+    product = w[..., None] * result[full] + sum(
+        matmul(term, result[full ^ subset]) for subset, term in jet.items()
+    )
+    product = product.where(w[..., :, None] <= w[..., None, :], product.mT)
+    return product.where(steep[..., None, None], result[full]).to(dtype)

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 F = TypeVar("F", bound=Callable[..., Any])
 
 _library = torch.library.Library("spdtorch", "DEF")
+_PLAIN = (Tensor, torch.nn.Parameter)
 PUBLIC: dict[str, Callable[..., Any]] = {}
 
 
@@ -19,7 +20,7 @@ def opaque(*tensors: Tensor) -> bool:
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return True
     legacy_vmap = torch._C._functorch.is_legacy_batchedtensor
-    return any(type(x) not in (Tensor, torch.nn.Parameter) or x.is_meta or legacy_vmap(x) for x in tensors)
+    return any(type(x) not in _PLAIN or x.is_meta or legacy_vmap(x) for x in tensors)
 
 
 def differentiated(*tensors: Tensor) -> bool:
@@ -84,5 +85,5 @@ def public(function: F) -> F:
         return function(*args, **kwargs)
 
     # Dynamo counts recompilations by code object, so each entry point gets its own.
-    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
     return cast(F, call)

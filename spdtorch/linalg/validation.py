@@ -16,7 +16,7 @@ EPS = {torch.float32: 2.0**-23, torch.float64: 2.0**-52}
 SKEW = {dtype: math.sqrt(eps) for dtype, eps in EPS.items()}  # allowed |x - x.mT|, over the largest entry
 
 
-def as_floats(x: Tensor) -> Tensor:
+def as_floats(x: object) -> Tensor:
     """Accept a float32 or float64 tensor, or one that autocast has narrowed."""
     if not isinstance(x, Tensor):
         raise OptionError(f"expected a tensor, not {type(x).__name__}: convert it with torch.as_tensor")
@@ -25,6 +25,10 @@ def as_floats(x: Tensor) -> Tensor:
     if x.is_floating_point() and torch._C._is_any_autocast_enabled():
         return x.float()
     raise OptionError(f"expected float32 or float64, not {x.dtype}: convert it with .float() or .double()")
+
+
+def broadcasts(first: Sequence[int], second: Sequence[int]) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))
 
 
 def as_matrices(*tensors: Tensor) -> list[Tensor]:
@@ -37,8 +41,7 @@ def as_matrices(*tensors: Tensor) -> list[Tensor]:
     if len(matrices) == 1:
         return matrices
     for x in matrices[1:]:
-        sizes = zip(first[::-1], x.shape[::-1], strict=False)
-        if x.shape[-1] != first[-1] or any(a != b and 1 not in (a, b) for a, b in sizes):
+        if x.shape[-1] != first[-1] or not broadcasts(first, x.shape):
             raise OptionError(f"matrices of shapes {tuple(first)} and {tuple(x.shape)} do not broadcast")
     return matrices if len({x.dtype for x in matrices}) == 1 else [x.double() for x in matrices]
 

@@ -3,14 +3,15 @@
 As in pyRiemann this is the divergence itself, not its root, and the mean minimises its sum.
 """
 
+import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Metric
+from spdtorch.geometry.metric import Estimate, Metric, Side
 from spdtorch.geometry.metrics.riemann import between
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky, factorise, invert_lower
-from spdtorch.linalg.products import gram, matmul
+from spdtorch.linalg.products import gram, matmul, symmetrise
 
 
 class KullbackSym(Metric):
@@ -18,10 +19,20 @@ class KullbackSym(Metric):
     is_divergence = True
 
     def prepare(self, x: Tensor, check: bool) -> Tensors:
-        return x.double(), gram(invert_lower(cholesky(x, check)).mT)
+        inverse = gram(invert_lower(cholesky(x, check)).mT)
+        return symmetrise(x.double()), inverse, torch.linalg.matrix_norm(inverse.detach(), keepdim=True)
 
-    def squared(self, a: Tensors, b: Tensors) -> Tensor:
-        return ((a[0] - b[0]) * (b[1] - a[1])).sum((-2, -1)) / 2
+    def squared(self, a: Side, b: Side) -> Tensor:
+        gap = a[0] - b[0]
+        return (matmul(a[1], gap) * matmul(gap, b[1])).sum((-2, -1)) / 2
+
+    def estimates(self, differentiable: bool) -> list[Estimate]:
+        return [self._from_inverses]
+
+    def _from_inverses(self, a: Side, b: Side) -> tuple[Tensor, Tensor]:
+        gap = a[0] - b[0]
+        error = 10 * torch.linalg.matrix_norm(gap.detach()) * (a[2] + b[2])[..., 0, 0]
+        return (gap * (b[1] - a[1])).sum((-2, -1)) / 2, error
 
     def closed_mean(self, points: Tensor, weights: Weights) -> Tensor:
         """The affine-invariant midpoint of the arithmetic and harmonic means."""

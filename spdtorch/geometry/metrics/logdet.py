@@ -3,28 +3,35 @@
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import squared_norm
+from spdtorch.geometry.metric import Estimate, Side, squared_norm
 from spdtorch.geometry.metrics.riemann import AffineInvariant
 from spdtorch.linalg.batching import Tensors
-from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower, log_determinant
-from spdtorch.linalg.products import gram, matmul
+from spdtorch.linalg.cholesky import (
+    cholesky,
+    factorise,
+    identity,
+    invert_lower,
+    log_determinant,
+    log_determinants_of_sums,
+)
+from spdtorch.linalg.products import gram, matmul, symmetrise
 
 
 class LogDet(AffineInvariant):
-    estimate_differentiable = True
     has_median = False
 
     def prepare(self, x: Tensor, check: bool) -> Tensors:
-        return x.double() / 2, log_determinant(cholesky(x, check))[..., None, None]
+        return symmetrise(x.double()) / 2, log_determinant(cholesky(x, check))[..., None, None]
 
-    def estimate(self, a: Tensors, b: Tensors) -> tuple[Tensor, Tensor]:
-        middle = a[0] + b[0]
-        factor = factorise(middle)
-        joint, apart = log_determinant(factor), (a[1] + b[1])[..., 0, 0] / 2
-        lost = (middle.diagonal(0, -2, -1) / factor.diagonal(0, -2, -1).square()).sum(-1)
-        return joint - apart, lost + apart.abs()
+    def estimates(self, differentiable: bool) -> list[Estimate]:
+        def estimate(a: Side, b: Side) -> tuple[Tensor, Tensor]:
+            joint, lost = log_determinants_of_sums(a.tensors[0], a.index, b.tensors[0], b.index)
+            apart = (a[1] + b[1])[..., 0, 0] / 2
+            return joint - apart, lost + apart.abs()
 
-    def squared(self, a: Tensors, b: Tensors) -> Tensor:
+        return [estimate]
+
+    def squared(self, a: Side, b: Side) -> Tensor:
         # With m the midpoint and e = m^-1/2 (a - m) m^-1/2, d^2 = -log det(I - e^2) / 2. Its Cholesky pivots
         # are 1 less a sum of squares, which log1p takes without cancellation.
         middle = factorise(a[0] + b[0])

@@ -1,13 +1,15 @@
 """The affine-invariant metric (Pennec et al. 2006): ``d(a, b) = |log(a^-1/2 b a^-1/2)|_F``."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Metric, squared_norm
+from spdtorch.geometry.metric import Estimate, Metric, Side, squared_norm
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky, invert_lower
-from spdtorch.linalg.dispatch import eigenvalues
+from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
@@ -27,10 +29,6 @@ class AffineInvariant(Metric):
         factor = cholesky(x, check)
         return factor, invert_lower(factor)
 
-    def log_ratio(self, a: Tensors, b: Tensors) -> Tensor:
-        """Return the log of ``b`` whitened by ``a``."""
-        return of_gram("log", matmul(a[1], b[0]))
-
     def start(self, points: Tensor, weights: Weights) -> Tensor:
         return expm(weights.sum(of_gram("log", points)) / 2, check=False)
 
@@ -46,13 +44,16 @@ class AffineInvariant(Metric):
 
 
 class Riemann(AffineInvariant):
-    def squared(self, a: Tensors, b: Tensors) -> Tensor:
-        return squared_norm(self.log_ratio(a, b))
+    def squared(self, a: Side, b: Side) -> Tensor:
+        return self.pull(b[0], a[1])[1]
 
-    def estimate(self, a: Tensors, b: Tensors) -> tuple[Tensor, Tensor]:
-        w = eigenvalues(gram(matmul(a[1], b[0])))
-        logs = w.log()
-        return logs.square().sum(-1), w.amax(-1) * (logs.abs() / w).amax(-1)
+    def estimates(self, differentiable: bool) -> list[Estimate]:
+        def estimate(both_ends: bool, a: Side, b: Side) -> tuple[Tensor, Tensor]:
+            w, errors = gram_eigenvalues(matmul(a[1], b[0]), matmul(b[1], a[0]) if both_ends else None)
+            logs = w.log()
+            return logs.square().sum(-1), (logs.abs_() * errors).amax(-1)
+
+        return [] if differentiable else [partial(estimate, False), partial(estimate, True)]
 
     def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
         step = of_gram("log", matmul(anchor[0], item))
@@ -63,8 +64,8 @@ class Riemann(AffineInvariant):
         return gram(matmul(factor, between(factor, cholesky(b, check), t / 2)))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        origin = self.prepare(base, check)
-        return congruence(origin[0], self.log_ratio(origin, (cholesky(x, check),)))
+        factor, inverse = self.prepare(base, check)
+        return congruence(factor, self.pull(cholesky(x, check), inverse)[0])
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor, inverse = self.prepare(base, check)

@@ -3,15 +3,17 @@
 It is the Euclidean distance between factors of ``a`` and ``b``, once one is rotated to face the other.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Metric, squared_norm
+from spdtorch.geometry.metric import Estimate, Metric, Side, squared_norm
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.autograd import differential
 from spdtorch.linalg.batching import Tensors
-from spdtorch.linalg.cholesky import cholesky
-from spdtorch.linalg.dispatch import eigenvalues
+from spdtorch.linalg.cholesky import cholesky, invert_lower
+from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import of_gram, per_matrix
 from spdtorch.linalg.products import gram, matmul, symmetrise
 from spdtorch.linalg.routes import Call
@@ -25,15 +27,18 @@ def _lyapunov(base: Tensor, v: Tensor) -> Tensor:
 class Wasserstein(Metric):
     def prepare(self, x: Tensor, check: bool) -> Tensors:
         factor = cholesky(x, check)
-        return factor, squared_norm(factor)[..., None, None]
+        return factor, squared_norm(factor)[..., None, None], invert_lower(factor)
 
-    def squared(self, a: Tensors, b: Tensors) -> Tensor:
-        return self.pull(b[0], *self.anchor(a[0]))[1]
+    def squared(self, a: Side, b: Side) -> Tensor:
+        return self.pull(b[0], a[0], a[2].mT)[1]
 
-    def estimate(self, a: Tensors, b: Tensors) -> tuple[Tensor, Tensor]:
-        roots = eigenvalues(gram(matmul(a[0].mT, b[0]))).sqrt()
-        traces = (a[1] + b[1])[..., 0, 0]
-        return traces - 2 * roots.sum(-1), 2 * traces + roots.amax(-1).square() / roots.amin(-1)
+    def estimates(self, differentiable: bool) -> list[Estimate]:
+        def estimate(both_ends: bool, a: Side, b: Side) -> tuple[Tensor, Tensor]:
+            w, errors = gram_eigenvalues(matmul(a[0].mT, b[0]), matmul(b[2], a[2].mT) if both_ends else None)
+            roots, traces = w.sqrt(), (a[1] + b[1])[..., 0, 0]
+            return traces - 2 * roots.sum(-1), 2 * traces + (roots * errors).amax(-1)
+
+        return [] if differentiable else [partial(estimate, False), partial(estimate, True)]
 
     def start(self, points: Tensor, weights: Weights) -> Tensor:
         return weights.sum(points)
@@ -48,7 +53,9 @@ class Wasserstein(Metric):
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         factor = cholesky(a, check)
-        return gram(factor + per_matrix(t, factor) * self.pull(cholesky(b, check), *self.anchor(factor))[0])
+        return gram(
+            factor + per_matrix(t, factor, b) * self.pull(cholesky(b, check), *self.anchor(factor))[0]
+        )
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)

@@ -9,8 +9,19 @@ from typing import Any
 import numba
 from numba.core import event
 
-from spdtorch.linalg.cpu.kernels import SIGNATURES
+from spdtorch.linalg.cpu import dense, spectral
 from spdtorch.linalg.cpu.tiles import FEATURES
+
+# {f} is the dtype.
+SIGNATURES: dict[Any, str] = {
+    spectral.decompose: "void({f}[:, :, ::1], {f}[:, ::1], {f}[:, :, ::1], f8)",
+    spectral.resolve: "void({f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8[:, ::1], f8, f8)",
+    dense.multiply: "void({f}[:, :, :], {f}[:, :, :], {f}[:, ::1], {f}[:, :, ::1], b1)",
+    dense.covariance: "void({f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1])",
+    dense.cholesky: "void({f}[:, :, :], {f}[:, :, ::1])",
+    dense.log_determinants: "void({f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1])",
+    dense.gaps: "i8({f}[:, ::1], {f}[::1], {f}[::1], f8, f8, b1)",
+}
 
 
 class NotCompiled(Exception):

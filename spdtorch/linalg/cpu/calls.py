@@ -49,3 +49,23 @@ def covariance(kernels: Kernels, frames: Tensor, starts: Tensor, lengths: Tensor
     c = frames.new_empty(len(starts), frames.shape[1], frames.shape[1])
     kernels.covariance(*(x.contiguous().numpy(force=True) for x in (frames, starts, lengths, c)))
     return c
+
+
+def cholesky(kernels: Kernels, x: Tensor) -> Tensor:
+    factor = x.new_empty(x.shape)
+    kernels.cholesky(x.numpy(force=True), factor.numpy())
+    return factor
+
+
+def log_determinants(kernels: Kernels, a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:
+    """Return ``(pairs, 2)``: the log-determinant of each ``a[row] + b[column]``, and its error in units of eps."""
+    results = a.new_empty(len(rows), 2)
+    kernels.log_determinants(*(x.contiguous().numpy(force=True) for x in (a, rows, b, columns, results)))
+    return results
+
+
+def gaps(
+    kernels: Kernels, table: Tensor, rows: Tensor, columns: Tensor, margin: float, noise: float, root: bool
+) -> int:
+    """Turn a contiguous table of inner products into distances, in place. Return how many are -1: too near."""
+    return kernels.gaps(*(x.numpy(force=True) for x in (table, rows, columns)), margin, noise, root)

@@ -86,7 +86,10 @@ def tridiagonalise(
     step: int,
     work: Pointer,
 ) -> None:
-    """Reduce ``a``, whose entries are at most near 1. ``e[i]`` joins ``d[i]`` and ``d[i + 1]``; both lie ``step`` apart."""
+    """Reduce ``a``, whose entries are at most near 1.
+
+    ``e[i]`` joins ``d[i]`` and ``d[i + 1]``. The entries of both lie ``step`` apart.
+    """
     lanes = width(a)
     u, w, p = reflectors, work, at(work, stride)
     for k in range(n - 1, 0, -1):

@@ -3,11 +3,19 @@
 A symmetric matrix there is its lower triangle and, whole, the register-sized blocks on its diagonal.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from spdtorch.linalg.cpu.tiles import (
+    REGISTER_BYTES,
     Pointer,
+    address,
+    at,
     epsilon,
+    heads,
+    inlined,
     load,
     load_first,
     routine,
@@ -15,7 +23,28 @@ from spdtorch.linalg.cpu.tiles import (
     store_first,
     where,
     width,
+    zeros_like,
 )
+
+Array = NDArray[Any]
+
+
+@routine
+def padded(n: int, like: Pointer) -> tuple[int, int]:
+    """Return rows for whole tiles, and a stride with an odd count of registers, which spreads over cache sets."""
+    pair = 2 * width(like)
+    return (n + 7) & -8, ((n + pair - 1) & -pair) + width(like)
+
+
+@routine
+def aligned(memory: Array) -> Pointer:
+    return at(address(memory), (-np.int64(memory.ctypes.data) & REGISTER_BYTES - 1) // memory.itemsize)
+
+
+@routine
+def keep(memory: Array) -> None:
+    """Use the workspace once more: Numba frees an array after its last use, whatever points into it."""
+    memory[0] = 0
 
 
 @routine
@@ -48,7 +77,7 @@ def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: floa
             poison += gap
     mirror_blocks(a, n, stride)
     valid = poison < np.inf and not skew > skew_limit * largest
-    power = np.int64(np.float64(largest).view(np.int64) & 0x7FF << 52).view(np.float64)
+    power: Any = np.int64(np.float64(largest).view(np.int64) & 0x7FF << 52).view(np.float64)
     power = max(power, 2.0**-1000 if epsilon(a) < 1e-10 else 2.0**-120)
     inverse = 1 / power if valid else np.nan
     for i in range(n):
@@ -58,20 +87,7 @@ def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: floa
     return power if valid else np.nan
 
 
-@routine
-def read(x: Pointer, rows: int, columns: int, down: int, right: int, a: Pointer, stride: int) -> None:
-    """Copy a matrix whose entries lie ``down`` and ``right`` apart."""
-    if right == 1:
-        for i in range(rows):
-            for j in range(0, columns, width(a)):
-                store(a, i * stride + j, 0, load_first(x, i * down + j, columns - j))
-    else:
-        for j in range(columns):
-            for i in range(rows):
-                a[i * stride + j] = x[i * down + j * right]
-
-
-@routine
+@inlined
 def write(
     a: Pointer, stride: int, rows: int, columns: int, scale: float, y: Pointer, symmetric: bool
 ) -> None:
@@ -80,6 +96,7 @@ def write(
         for j in range(0, i + 1 if symmetric else columns, width(a)):
             store_first(y, i * columns + j, columns - j, load(a, i * stride + j, 0) * scale)
     if symmetric:
+        own_scale = heads(zeros_like(load(a, 0, 0)) + scale)[0]  # rounded as above
         for j in range(rows):
             for i in range(j + 1, rows):
-                y[j * columns + i] = y[i * columns + j]
+                y[j * columns + i] = a[i * stride + j] * own_scale

@@ -18,6 +18,7 @@ FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else c
 REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32
 
 routine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
 _I32 = ir.IntType(32)
 
 
@@ -152,25 +153,29 @@ def width(typing: Any, pointer: Any) -> Any:
     )
 
 
-def _cell_addresses(builder: Any, tile: Tile, pointer: Any, offset: Any, stride: Any) -> list[Any]:
-    rows = [builder.add(offset, builder.mul(stride, stride.type(r))) for r in range(tile.shape[0])]
-    return [
-        _address(builder, tile, pointer, builder.add(rows[r], stride.type(c * tile.width)))
-        for r, c in tile.cells
-    ]
+def _cell_addresses(
+    builder: Any, tile: Tile, pointer: Any, offset: Any, stride: Any, hop: Any = None
+) -> list[Any]:
+    """Rows lie ``stride`` apart, and a row's registers ``hop`` apart, or else side by side."""
+    hop = offset.type(tile.width) if hop is None else hop
+    moves = (
+        builder.add(builder.mul(stride, hop.type(r)), builder.mul(hop, hop.type(c))) for r, c in tile.cells
+    )
+    return [_address(builder, tile, pointer, builder.add(offset, move)) for move in moves]
 
 
 def _maker(cells: Callable[..., list[Any]]) -> Callable[[int, int], Any]:
     """Turn ``cells(builder, tile, pointer, offset, stride)`` into a family of intrinsics, one for each shape."""
 
     def for_shape(rows: int, columns: int) -> Any:
-        def make(typing: Any, pointer: Any, offset: Any, stride: Any) -> Any:
+        def make(typing: Any, pointer: Any, offset: Any, stride: Any, hop: Any = None) -> Any:
             tile = Tile(pointer.dtype, (rows, columns))
 
             def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-                return cgutils.pack_array(builder, cells(builder, tile, *args))
+                return cgutils.pack_array(builder, cells(builder, tile, *args[:3], *args[3 : 3 + hops]))
 
-            return tile(pointer, types.intp, types.intp), emit
+            hops = isinstance(hop, types.Integer)
+            return tile(pointer, types.intp, types.intp, types.intp if hops else types.Omitted(None)), emit
 
         return intrinsic(make)
 

@@ -1,0 +1,203 @@
+"""The operations under test: their inputs, spdtorch's call, and each peer's best way to do the same."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import spdtorch
+from spdtorch.reference import spd as reference
+
+Run = Callable[[], Any]
+SCALARS: dict[str, Callable[[Tensor], Tensor]] = {
+    "logm": torch.log,
+    "sqrtm": torch.sqrt,
+    "invsqrtm": torch.rsqrt,
+    "expm": torch.exp,
+}
+_GEOOPT = {"logm": "sym_logm", "sqrtm": "sym_sqrtm", "invsqrtm": "sym_inv_sqrtm1", "expm": "sym_expm"}
+_SPD_LEARN = {
+    "logm": "matrix_log",
+    "sqrtm": "matrix_sqrt",
+    "invsqrtm": "matrix_inv_sqrt",
+    "expm": "matrix_exp",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """``error`` scores any contender's result against the float64 reference."""
+
+    size: str
+    ours: Run
+    peers: dict[str, Run]
+    error: Callable[[Any], float]
+
+
+def find(module: str, name: str) -> Any:
+    """Return a peer's function, or None when the peer is not installed."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return getattr(import_module(module), name)
+    except ImportError:
+        return None
+
+
+def as_array(x: Any) -> Any:
+    return (x.detach().cpu().numpy() if isinstance(x, Tensor) else np.asarray(x)).astype(np.float64)
+
+
+def against(expected: Any) -> Callable[[Any], float]:
+    """The relative error, over as many leading results as ``expected`` has."""
+    return lambda x: float(np.linalg.norm(as_array(x[: len(expected)]) - expected) / np.linalg.norm(expected))
+
+
+def matrices(count: int, n: int, condition: float, seed: int = 0) -> Tensor:
+    """Log-uniform spectra with random eigenvectors. Past 4,096, or 64 large ones, they repeat at other scales."""
+    generator = torch.Generator().manual_seed(seed)
+    distinct = min(count, 4096 if n <= 32 else 64)
+    q = torch.linalg.qr(torch.randn(distinct, n, n, dtype=torch.float64, generator=generator)).Q
+    spectra = condition ** -torch.rand(distinct, 1, n, dtype=torch.float64, generator=generator)
+    spectra[..., 0], spectra[..., -1] = 1, 1 / condition
+    x = q * spectra @ q.mT
+    scales = 0.25 + torch.rand(count, 1, 1, dtype=torch.float64, generator=generator)
+    return (x + x.mT)[torch.arange(count) % distinct].mul_(scales)
+
+
+def _condition(dtype: torch.dtype) -> float:
+    return 1e6 if dtype == torch.float64 else 1e4
+
+
+def _related(count: int, n: int, dtype: torch.dtype) -> Tensor:
+    """Like one data set's descriptors: a shared ill-conditioned shape, each off it by a condition of 100."""
+    shape = torch.linalg.cholesky(matrices(1, n, _condition(dtype) / 10, seed=1))
+    x = shape @ matrices(count, n, 100) @ shape.mT
+    return (x + x.mT).to(dtype)
+
+
+def plain_eigh(name: str, x: Tensor) -> Tensor:
+    w, v = torch.linalg.eigh(x)
+    return v * SCALARS[name](w).unsqueeze(-2) @ v.mT
+
+
+def tensor_peers(name: str) -> dict[str, Callable[[Tensor], Tensor]]:
+    spd_learn = find("spd_learn.functional", _SPD_LEARN[name])
+    peers = {
+        "torch eigh": partial(plain_eigh, name),
+        "pyRiemann tensors": find("pyriemann.geometry.base", name),
+        "geoopt": find("geoopt.linalg", _GEOOPT[name]),
+        "SPD Learn": spd_learn and spd_learn.apply,
+    }
+    return {peer: function for peer, function in peers.items() if function}
+
+
+def _pyriemann(module: str, name: str, x: Tensor, **options: Any) -> dict[str, Run]:
+    function = find(f"pyriemann.geometry.{module}", name)
+    forms = {"pyRiemann arrays": x.cpu().numpy(), "pyRiemann tensors": x} if function else {}
+    return {peer: partial(function, form, **options) for peer, form in forms.items()}
+
+
+def function(name: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
+    x = matrices(count, n, _condition(dtype)).to(device)
+    x = (spdtorch.logm(x) if name == "expm" else x).to(dtype)
+    oracle = getattr(reference, name)
+    peers: dict[str, Run] = {peer: partial(run, x) for peer, run in tensor_peers(name).items()}
+    peers |= {"NumPy": partial(oracle, x.cpu().numpy())} | _pyriemann("base", name, x)
+    return Case(f"{count:,}", partial(getattr(spdtorch, name), x), peers, against(oracle(as_array(x[:64]))))
+
+
+def gradient(count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
+    x = matrices(count, n, _condition(dtype)).to(device, dtype)
+    weights = matrices(count, n, 10, seed=1).to(device, dtype)
+
+    def run(log: Callable[[Tensor], Tensor], x: Tensor = x) -> Tensor:
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(log(x), x, weights[: len(x)].to(x.dtype))[0]
+
+    expected = as_array(run(partial(plain_eigh, "logm"), x[:64].double()))  # float64 has no ties here
+    peers: dict[str, Run] = {peer: partial(run, log) for peer, log in tensor_peers("logm").items()}
+    return Case(f"{count:,}", partial(run, spdtorch.logm), peers, lambda g: against(expected)((g + g.mT) / 2))
+
+
+def covariance(ragged: bool, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
+    count = max(4, min(count, 12_000 // n))
+    generator = torch.Generator().manual_seed(0)
+    x = (torch.randn(count, 600, n, generator=generator, dtype=dtype) + 3).to(device)
+    lengths = torch.randint(300, 601, (count,), generator=generator) if ragged else torch.full((count,), 600)
+    pieces = [sequence[:length] for sequence, length in zip(x, lengths.tolist(), strict=True)]
+    arrays, lengths = [piece.cpu().numpy() for piece in pieces], lengths.to(device)
+
+    def batched() -> Tensor:
+        if not ragged:
+            centred = x - x.mean(1, keepdim=True)
+            return centred.mT @ centred / 599
+        keep, frames = (
+            (torch.arange(600, device=device) < lengths[:, None])[..., None],
+            lengths[:, None, None],
+        )
+        centred = (x - (x * keep).sum(1, keepdim=True) / frames) * keep
+        return centred.mT @ centred / (frames - 1)
+
+    peers: dict[str, Run] = {
+        "torch": batched,
+        "NumPy loop": lambda: [reference.covariance(a) for a in arrays],
+    }
+    if not ragged:
+        peers["NumPy"] = partial(reference.covariance, x.cpu().numpy())
+        for peer, run in _pyriemann("covariance", "covariances", x.mT.contiguous(), estimator="scm").items():
+            peers[peer] = run  # divides by 600, which the error's tolerance allows for
+    ours = partial(spdtorch.covariance, x, lengths if ragged else None)
+    expected = np.stack([reference.covariance(as_array(a)) for a in arrays[:8]])
+
+    def error(result: Any) -> float:
+        return min(against(expected)(result), against(expected * 599 / 600)(result))
+
+    return Case(f"{count:,} x 600 frames", ours, peers, error)
+
+
+def pairwise(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
+    # A flat metric decomposes each matrix; the others, each pair. pyRiemann loops in Python over most of those.
+    count = min(count, 2000) if metric == "logeuclid" else max(6, min(int((3 * count) ** 0.5), 200))
+    x = _related(count, n, dtype).to(device)
+    peers: dict[str, Run] = {"NumPy": partial(reference.pairwise_distance, x.cpu().numpy(), metric)}
+    if metric in ("logeuclid", "riemann") or count <= 60:
+        peers |= _pyriemann("distance", "pairwise_distance", x, metric=metric)
+    expected = reference.pairwise_distance(as_array(x[:12]), metric)
+    ours = partial(spdtorch.pairwise_distance, x, metric=metric)
+    return Case(f"{count:,} x {count:,}", ours, peers, lambda table: against(expected)(table[:12, :12]))
+
+
+def mean(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
+    count = count if metric == "logeuclid" else max(16, count // 8)
+    x = _related(count, n, dtype).to(device)
+    if metric == "logeuclid":
+        peers: dict[str, Run] = {"NumPy": partial(reference.mean_logeuclid, x.cpu().numpy())}
+        peers |= _pyriemann("mean", "mean_logeuclid", x)
+        return Case(
+            f"{count:,}", partial(spdtorch.mean, x), peers, against(reference.mean_logeuclid(as_array(x)))
+        )
+    tol = 1e-8 if dtype == torch.float64 else 1e-2  # float32 peers stall not far below
+    peers = _pyriemann("mean", "mean_riemann", x, tol=tol, maxiter=200)
+    ours = partial(spdtorch.mean, x, "riemann", tol=tol)
+    return Case(
+        f"{count:,}", ours, peers, lambda centre: reference.riemann_residual(as_array(centre), as_array(x))
+    )
+
+
+OPERATIONS: dict[str, Callable[[int, int, torch.dtype, torch.device], Case]] = {
+    **{name: partial(function, name) for name in SCALARS},
+    "logm and backward": gradient,
+    "covariance": partial(covariance, False),
+    "covariance, unequal": partial(covariance, True),
+    **{
+        f"pairwise {name}": partial(pairwise, name)
+        for name in ("logeuclid", "riemann", "logdet", "wasserstein")
+    },
+    **{f"mean {name}": partial(mean, name) for name in ("logeuclid", "riemann")},
+}

@@ -1,0 +1,132 @@
+"""Tables over all pairs of two sets, a chunk of pairs at a time."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from spdtorch.geometry.metric import Side, squared_norm
+from spdtorch.linalg.batching import Tensors, map_tiles, split, work
+from spdtorch.linalg.cpu import calls
+from spdtorch.linalg.cpu.loading import loaded
+from spdtorch.linalg.products import gram
+from spdtorch.linalg.tracing import opaque, public, tracked
+from spdtorch.linalg.validation import EPS
+from spdtorch.runtime.devices import run_chunked
+from spdtorch.runtime.memory import chunks
+from spdtorch.runtime.threads import thread_map
+
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # on a quick squared distance, relative
+
+
+def root(squared: Tensor) -> Tensor:
+    """A square root whose gradient at zero is zero."""
+    if not tracked(squared):
+        return squared.clamp_min(0).sqrt_()
+    zero = squared <= 0
+    return squared.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
+def zero_where_equal(squared: Tensor, a: Side, b: Side) -> Tensor:
+    """Remove what rounding leaves between equal matrices, each side's last tensor, and keep the derivatives."""
+    return squared - squared.detach() * (a[-1] == b[-1]).all((-2, -1))
+
+
+def over_pairs(function: Callable[[Side, Side], Tensor], a: Side, b: Side) -> Tensor:
+    """Apply ``function`` to the listed pairs, holding a chunk of them at a time, in the backward pass too."""
+
+    def some(chunk: slice, *_: Tensor) -> Tensor:
+        return function(a.pick(chunk), b.pick(chunk))
+
+    inputs, count = (*a.tensors, *b.tensors), a.index.shape[0]
+    size = a.tensors[0].shape[1] * a.tensors[0].shape[2]
+    if count < 2:
+        return function(a, b)
+    if tracked(*inputs):
+        pieces = chunks(count, 256 * size)
+        if len(pieces) > 1 and not opaque(*inputs):
+            return torch.cat([checkpoint(some, piece, *inputs, use_reentrant=False) for piece in pieces])
+        return torch.cat([some(piece) for piece in pieces])
+    if a.index.is_cpu:
+        return torch.cat(thread_map(some, split(count, 8 * size, work(count, math.isqrt(size)))))
+    return torch.cat(list(run_chunked(some, count, 128 * size, a.index.device)))
+
+
+def all_pairs(function: Callable[[Side, Side], Tensor], a: Tensors, b: Tensors | None) -> Tensor:
+    """Return the table of ``function``; without ``b``, symmetric with a zero diagonal."""
+    count, device = a[0].shape[0], a[0].device
+    if b is None:
+        rows, columns = torch.triu_indices(count, count, 1, device=device)
+        values = over_pairs(function, Side(a, rows), Side(a, columns))
+        upper = (
+            values.new_zeros(count * count).index_copy(0, rows * count + columns, values).view(count, count)
+        )
+        return upper + upper.mT
+    grid = torch.meshgrid(
+        torch.arange(count, device=device), torch.arange(b[0].shape[0], device=device), indexing="ij"
+    )
+    return over_pairs(function, Side(a, grid[0].flatten()), Side(b, grid[1].flatten())).view(grid[0].shape)
+
+
+def _squared_gaps(a: Side, b: Side) -> Tensor:
+    return zero_where_equal(squared_norm(a[0] - b[0]), a, b)
+
+
+def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Tensor:
+    """Return Euclidean distances between sets, each of vectors ``(N, 1, K)`` and the matrices they stand for."""
+    other = b or a
+    u, v = a[0][:, 0], other[0][:, 0]
+    if opaque(u, v) or not (check or u.is_cpu) or not len(u) * len(v):
+        result = all_pairs(_squared_gaps, a, b)
+        return result if squared else root(result)
+
+    centre = v.detach().mean(0)  # what all rows share would only cancel
+    left = u - centre
+    right = v - centre if b else left
+    left_norms, right_norms = (
+        x.square().sum(-1) if tracked(x) else x.norm(dim=-1).square() for x in (left, right)
+    )
+    margin, noise = 8 * EPS[u.dtype] / TOLERANCE[u.dtype], EPS[u.dtype] * float(centre.square().sum())
+    kernels = None if tracked(u, v) else loaded(u[:, :1])
+
+    def tile(rows: slice, columns: slice) -> Tensor:
+        diagonal = not b and rows == columns
+        table = gram(left[rows], None if diagonal else right[columns]).contiguous()
+        if kernels:
+            count = calls.gaps(
+                kernels, table, left_norms[rows], right_norms[columns], margin, noise, not squared
+            )
+            if diagonal:
+                count -= int((table.diagonal() < 0).sum())
+                table.fill_diagonal_(0)
+            if not count:
+                return table
+            near = table < 0
+        else:
+            norms = left_norms[rows, None] + right_norms[columns]
+            table = torch.add(norms, table, alpha=-2)
+            near = table <= margin * norms + noise
+            table = table if squared else root(table)
+        i, j = near.nonzero(as_tuple=True)
+        exact = over_pairs(_squared_gaps, Side(a, i + rows.start), Side(other, j + columns.start))
+        return table.index_put((i, j), exact if squared else root(exact))
+
+    return tile(slice(0, len(u)), slice(0, len(v))) if tracked(u, v) else map_tiles(tile, u, v if b else None)
+
+
+@public
+def euclidean_distances(
+    u: Tensor, v: Tensor | None = None, squared: bool = False, check: bool = True
+) -> Tensor:
+    """Return ``|u_i - v_j|`` for rows ``(N, K)`` and ``(M, K)``, by one matrix product: ``(N, M)``.
+
+    Near pairs are recomputed from their difference. Finding them synchronises a GPU; with ``check=False``
+    all pairs are taken that way there.
+
+    >>> euclidean_distances(torch.tensor([[0.0, 0.0], [3.0, 4.0]]))
+    tensor([[0., 5.],
+            [5., 0.]])
+    """
+    return flat_pairs((u[:, None],) * 2, None if v is None else (v[:, None],) * 2, squared, check)

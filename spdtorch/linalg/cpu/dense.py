@@ -1,0 +1,144 @@
+"""Kernels for products and factors. Each loops over a batch and fills arrays that it is given."""
+
+import math
+
+import numpy as np
+
+from spdtorch.linalg.cpu import layout, triangular
+from spdtorch.linalg.cpu.layout import Array, aligned, keep, padded
+from spdtorch.linalg.cpu.multiply import DEPTH, HOP, add_product, read_strips
+from spdtorch.linalg.cpu.tiles import (
+    address,
+    at,
+    load,
+    load_first,
+    store,
+    width,
+    zeros_like,
+)
+
+
+def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> None:
+    """Set ``c`` to ``a @ diag(weights) @ b``, or ``a @ b`` if there are no weights. Strides may be any."""
+    m, total, n, item, lanes = a.shape[1], a.shape[2], b.shape[2], a.itemsize, width(address(c))
+    if m * n * total <= 64:  # too small to fill registers
+        for index in range(len(c)):
+            for i in range(m):
+                for j in range(i + 1 if symmetric else n):
+                    entry = c.dtype.type(0)
+                    for k in range(total):
+                        product = a[index, i, k] * b[index, k, j]
+                        entry += product * weights[index, k] if weights.size else product
+                    c[index, i, j] = entry
+                    if symmetric:
+                        c[index, j, i] = entry
+        return
+    rows, stride = padded(m, address(c))[0], padded(n, address(c))[1]
+    memory = np.zeros(rows * stride + (rows + stride + lanes) * HOP, c.dtype)
+    sums = aligned(memory)
+    right, left = at(sums, rows * stride), at(sums, (rows + HOP) * stride)
+    a0, a1, a2 = a.strides[0] // item, a.strides[1] // item, a.strides[2] // item
+    b0, b1, b2 = b.strides[0] // item, b.strides[1] // item, b.strides[2] // item
+    if a.ctypes.data == b.ctypes.data and (m, a0, a1, a2) == (n, b0, b2, b1) and not weights.size:
+        left, a0 = right, -1
+    for index in range(len(c)):
+        for k in range(0, total, DEPTH):
+            depth = min(DEPTH, total - k)
+            read_strips(at(address(b), index * b0 + k * b1), depth, n, b1, b2, right)
+            if a0 >= 0:
+                read_strips(at(address(a), index * a0 + k * a2), depth, m, a2, a1, left)
+            for j in range(0, m if weights.size else 0, lanes):
+                for i in range(depth):
+                    term = j * HOP + (i + 1) * lanes
+                    store(left, term, 0, load(left, term, 0) * weights[index, k + i])
+            add_product(sums, stride, m, n, left, right, k == 0, symmetric)
+        layout.write(sums, stride, m, n, 1.0, at(address(c), index * m * n), symmetric)
+    keep(memory)
+
+
+def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
+    """Set each ``c`` to the covariance of a stretch of the rows of ``x``, in one pass over them.
+
+    Each block of frames is centred on its own mean, taken relative to the first frame so that nothing large
+    cancels. One more term joins it to the frames before (Chan, Golub and LeVeque 1983).
+    """
+    n, (rows, stride), lanes = x.shape[1], padded(x.shape[1], address(x)), width(address(x))
+    memory = np.zeros((rows + HOP + 2) * stride, x.dtype)
+    mean = aligned(memory)
+    strips, sums = at(mean, stride), at(mean, (HOP + 1) * stride)
+    for index in range(len(c)):
+        frames, total = at(address(x), starts[index] * n), lengths[index]
+        for seen in range(0, total, DEPTH):
+            depth = min(DEPTH, total - seen)
+            share = depth / (seen + depth)
+            for k in range(depth):
+                for j in range(0, n, lanes):
+                    offset = load_first(frames, (seen + k) * n + j, n - j) - load_first(frames, j, n - j)
+                    store(strips, j * HOP + (k + 1) * lanes, 0, offset)
+            for j in range(0, n, lanes):
+                strip = at(strips, j * HOP + lanes)
+                centre = before = load(mean, j, 0) if seen else zeros_like(load(mean, j, 0))
+                for k in range(depth):
+                    centre += load(strip, k * lanes, 0) - before
+                centre = before + (centre - before) / depth
+                for k in range(depth):
+                    store(strip, k * lanes, 0, load(strip, k * lanes, 0) - centre)
+                store(strip, depth * lanes, 0, (centre - before) * math.sqrt(seen * share))
+                store(mean, j, 0, before + (centre - before) * share)
+                strips[j * HOP], strips[j * HOP + 1] = 0, depth + 1
+            add_product(sums, stride, n, n, strips, strips, seen == 0, True)
+        scale = 1 / (total - 1) if total > 1 else np.nan
+        layout.write(sums, stride, n, n, scale, at(address(c), index * n * n), True)
+    keep(memory)
+
+
+def cholesky(x: Array, factor: Array) -> None:
+    """Set ``factor`` to the lower Cholesky factors of the symmetric parts of ``x``, or to NaN."""
+    n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
+    memory = np.zeros((rows + 1) * stride, x.dtype)
+    r = aligned(memory)
+    for index in range(len(x)):
+        for i in range(n):
+            for j in range(i, n):
+                r[i * stride + j] = -0.5 * x[index, i, j] - 0.5 * x[index, j, i]
+        worked = triangular.factorise(r, n, stride)
+        for i in range(n):
+            for j in range(n):
+                factor[index, i, j] = (r[j * stride + i] if j <= i else 0) if worked else np.nan
+    keep(memory)
+
+
+def log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:
+    """For each sum ``a[row] + b[column]`` give its log-determinant, and its diagonal over its pivots, summed."""
+    n, (height, stride), lanes = a.shape[1], padded(a.shape[1], address(a)), width(address(a))
+    memory = np.zeros((height + 1) * stride, a.dtype)
+    r = aligned(memory)
+    for index in range(len(rows)):
+        x, y = at(address(a), rows[index] * n * n), at(address(b), columns[index] * n * n)
+        for i in range(n):
+            for j in range(i & -lanes, n, lanes):
+                store(
+                    r, i * stride + j, 0, -load_first(x, i * n + j, n - j) - load_first(y, i * n + j, n - j)
+                )
+        total, product, lost = 0.0 if triangular.factorise(r, n, stride) else np.nan, 1.0, 0.0
+        for i in range(n):
+            product *= r[i * stride + i]
+            lost += (x[i * n + i] + y[i * n + i]) / (r[i * stride + i] * r[i * stride + i])
+            if not 1e-100 < product < 1e100 or i == n - 1:
+                total, product = total + math.log(product), 1.0
+        results[index, 0], results[index, 1] = 2 * total, lost
+    keep(memory)
+
+
+def gaps(table: Array, rows: Array, columns: Array, margin: float, noise: float, root: bool) -> int:
+    """Turn inner products into distances, given squared norms. Those lost in rounding become -1, and are counted."""
+    relative, absolute, near = table.dtype.type(margin), table.dtype.type(noise), 0
+    for i in range(len(rows)):
+        line, own = table[i], rows[i]
+        for j in range(len(columns)):
+            norms = own + columns[j]
+            squared = norms - (line[j] + line[j])
+            lost = squared <= relative * norms + absolute
+            line[j] = table.dtype.type(-1) if lost else np.sqrt(squared) if root else squared
+            near += lost
+    return near

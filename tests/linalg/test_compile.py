@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import torch
+
+import spdtorch
+from spdtorch.geometry import METRICS
+from tests.matrices import rotated, spd, symmetric, tensor
+
+
+@pytest.fixture
+def device(request):
+    torch.compiler.reset()
+    return torch.device(request.config.getoption("--device"))
+
+
+def agrees(function, *inputs, backend="aot_eager"):
+    inputs = [x.requires_grad_() for x in inputs]
+    results = [run(*inputs) for run in (torch.compile(function, fullgraph=True, backend=backend), function)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in results))
+
+
+def test_the_default_compiler_runs_forward_and_backward_at_ties(device):
+    def function(x, p):
+        return (
+            spdtorch.logm(x) @ spdtorch.expm(x) + spdtorch.invsqrtm(spdtorch.sqrtm(x)) + spdtorch.powm(x, p)
+        )
+
+    agrees(function, tensor(rotated([1, 1, 2], 2), device), tensor(0.3, device), backend="inductor")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_geometry_compiles(metric, device):
+    def function(x):
+        centre = spdtorch.mean(x, metric, weights=[1.0, 2.0, 3.0])
+        return spdtorch.distance(x, centre, metric) + spdtorch.pairwise_distance(x, metric=metric)
+
+    agrees(function, tensor(spd(2, 3), device))
+
+
+def test_covariance_compiles(device):
+    lengths = torch.tensor([5, 9], device=device)
+    x = tensor(np.random.default_rng(0).normal(size=(2, 9, 3)), device)
+    agrees(lambda x: spdtorch.covariance(x, lengths, shrinkage="oas"), x)
+
+
+def test_transforms_compile(device):
+    x, h = tensor(rotated([1, 1, 2], 2), device), tensor(symmetric(3, 2), device)
+    gradients = torch.func.vmap(torch.func.grad(lambda x: spdtorch.logm(x).square().sum()))
+    for function in (gradients, lambda x: torch.func.jvp(spdtorch.logm, (x,), (h,))[1]):
+        torch.testing.assert_close(
+            torch.compile(function, fullgraph=True, backend="aot_eager")(x), function(x)
+        )
+
+
+def test_shapes_may_change(device):
+    compiled = torch.compile(lambda x: spdtorch.logm(x), fullgraph=True, backend="aot_eager")
+    for n, count in ((3, 2), (3, 5), (4, 7)):
+        x = tensor(spd(n, count), device)
+        torch.testing.assert_close(compiled(x), spdtorch.logm(x))
+
+
+@pytest.mark.parametrize("function", [spdtorch.logm, lambda x: spdtorch.distance(x, x, "euclid")])
+def test_bad_input_still_raises(function, device):
+    with pytest.raises(spdtorch.MatrixError, match="not positive definite"):
+        torch.compile(function, fullgraph=True, backend="aot_eager")(-torch.eye(2, device=device))

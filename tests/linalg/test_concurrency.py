@@ -1,0 +1,118 @@
+"""Threads, forks, and when the kernels are loaded."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from threading import current_thread, main_thread
+
+import pytest
+import torch
+from threadpoolctl import threadpool_info
+
+import spdtorch
+from spdtorch.linalg.cpu import build, loading
+from spdtorch.runtime.memory import get_budget
+from spdtorch.runtime.threads import thread_map
+from tests.matrices import relative, spd, tensor
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_the_thread_count_is_honoured_and_left_as_found(threads, backend):
+    threads(1)
+    assert thread_map(lambda _: current_thread(), range(8)) == [main_thread()] * 8
+    threads(3)
+    pools = threadpool_info()
+    workers = thread_map(lambda _: (current_thread(), torch.get_num_threads()), range(50))
+    spdtorch.logm(tensor(spd(20, 200)))
+    assert len({thread for thread, _ in workers}) <= 3
+    assert {count for _, count in workers} == {1}
+    with ThreadPoolExecutor(1) as later:
+        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+    assert threadpool_info() == pools
+
+
+def test_workers_share_the_caller_s_budget_and_inference_mode(threads):
+    threads(2)
+    x = tensor(spd(20, 200))
+    with spdtorch.memory_budget(10**6), torch.inference_mode():
+        assert thread_map(lambda _: get_budget(), range(4)) == [10**6] * 4
+        assert spdtorch.logm(x).is_inference()
+
+
+def test_calls_from_several_threads(backend):
+    inputs = [tensor(spd(n, 90)) for n in (5, 20, 33)] * 3
+    with ThreadPoolExecutor(4) as pool:
+        for x, result in zip(inputs, pool.map(spdtorch.logm, inputs), strict=True):
+            assert relative(result, spdtorch.logm(x, method="eigh")) < 1e-13
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*(fork|worker)")
+def test_a_forked_data_loader(threads):
+    threads(2)
+    loading.load_kernels()
+    x = tensor(spd(20, 200))
+    expected = spdtorch.logm(x)
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+    loader = torch.utils.data.DataLoader([x, x], None, collate_fn=spdtorch.logm, **options)
+    assert [torch.equal(result, expected) for result in loader] == [True, True]
+
+
+def test_a_matrix_s_result_does_not_depend_on_its_batch(dtype):
+    loading.load_kernels()
+    for n in (7, 30):
+        x = tensor(spd(n, 40), dtype=dtype)
+        assert torch.equal(spdtorch.sqrtm(x)[35], spdtorch.sqrtm(x[35]))
+
+
+@pytest.fixture
+def cold(monkeypatch):
+    """A machine that has not compiled the kernels. Lists whether each request would wait, and each launch."""
+    events = []
+
+    class Compiler:
+        returncode = None
+
+        def __init__(self, *args, **kwargs):
+            events.append("background")
+
+        def poll(self):
+            return None
+
+    monkeypatch.setitem(loading._states, torch.float64, loading._State())
+    monkeypatch.setattr(build, "build", lambda dtype, wait: events.append("wait" if wait else "look"))
+    monkeypatch.setattr(subprocess, "Popen", Compiler)
+    return events
+
+
+def test_only_a_large_call_waits_for_the_compiler(cold):
+    for _ in range(200):
+        spdtorch.logm(tensor(spd(22, 8)))
+    assert cold == []
+    for _ in range(30):
+        spdtorch.logm(tensor(spd(64, 8)))
+    assert cold == ["look", "background"]
+    spdtorch.logm(tensor(spd(64, 200)))
+    assert cold[2] == "wait"
+
+
+def test_results_come_without_kernels_that_cannot_be_built(cold, monkeypatch):
+    monkeypatch.setattr(build, "build", lambda dtype, wait: 1 / 0)
+    x = tensor(spd(64, 200))
+    with pytest.warns(RuntimeWarning, match="without its fast CPU kernels"):
+        assert relative(spdtorch.logm(x), spdtorch.logm(x, method="eigh")) < 1e-13
+
+
+def test_looking_in_an_empty_cache_compiles_nothing(tmp_path):
+    code = "from spdtorch.linalg.cpu.build import build; assert build('float64', wait=False) is None"
+    subprocess.run(
+        [sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    )
+    assert not list(tmp_path.rglob("*.nbc"))

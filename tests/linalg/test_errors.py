@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+
+import spdtorch
+from spdtorch import MatrixError, OptionError
+from tests.matrices import relative, rotated, spd, tensor
+
+METHODS = ["auto", "eigh", "matmul"]
+
+
+def spoil(x, how):
+    n = x.shape[-1]
+    if how == "negative":
+        x[...] = rotated(np.r_[-1e-3, np.ones(n - 1)])[0]
+    elif how == "zero":
+        x[...] = 0
+    elif how == "skew":
+        x[0, -1] += 0.01
+    else:
+        x[0, -1] = float(how)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ("negative", "not positive definite.*smallest eigenvalue is -0.001.*ridge"),
+        ("zero", "not positive definite"),
+        ("skew", r"not symmetric.*\(x \+ x.mT\) / 2"),
+        ("nan", "not finite"),
+        ("inf", "not finite"),
+    ],
+)
+def test_an_error_names_the_matrix_the_cause_and_the_cure(how, cause, method, backend, dtype, device):
+    for n in (3, 20):
+        x = spd(n, 40).reshape(4, 10, n, n)
+        spoil(x[2, 7], how)
+        x = tensor(x, device, dtype)
+        for function in (spdtorch.logm, spdtorch.sqrtm, spdtorch.invsqrtm):
+            with pytest.raises(MatrixError, match=rf"matrix \(2, 7\) is {cause}") as error:
+                function(x, method=method)
+        assert error.value.index == (2, 7)
+        unchecked = spdtorch.logm(x, method=method, check=False)
+        assert relative(unchecked[3], spdtorch.logm(x[3])) < 1e-4
+        assert how == "skew" or not unchecked[2, 7].isfinite().all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("frames", "features"), [(2, 3), (3, 3), (20, 20), (5, 30)])
+def test_a_singular_covariance_never_slips_through(frames, features, method, backend, dtype, device):
+    x = tensor(np.random.default_rng(0).normal(size=(30, frames, features)), device, dtype)
+    for covariance in spdtorch.covariance(x):
+        with pytest.raises(MatrixError, match="smallest eigenvalue"):
+            spdtorch.logm(covariance, method=method)
+
+
+def test_errors_survive_vmap_and_gradients(device):
+    x = tensor([np.eye(2), -np.eye(2)], device)
+    for function in (torch.func.vmap(spdtorch.logm), torch.func.grad(lambda x: spdtorch.logm(x).sum())):
+        with pytest.raises(MatrixError, match="matrix 1 is not positive definite"):
+            function(x)
+
+
+def test_overflow_is_refused(backend, device):
+    with pytest.raises(MatrixError, match="matrix 1 has a result that overflows"):
+        spdtorch.expm(tensor([np.eye(2), 100 * np.eye(2)], device, torch.float32))
+    with pytest.raises(MatrixError, match="overflows"):
+        spdtorch.powm(tensor(1e-5 * np.eye(2), device, torch.float32), -9)
+
+
+def test_rounding_asymmetry_is_averaged(backend, device):
+    x = spd(20, 2)
+    skew = 1e-10 * np.triu(np.ones(20), 1)
+    assert (
+        relative(spdtorch.logm(tensor(x + skew - skew.T, device)), spdtorch.logm(tensor(x, device))) < 1e-13
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: spdtorch.logm(np.eye(2)), "torch.as_tensor"),
+        (lambda: spdtorch.logm(torch.eye(2).long()), "float32 or float64"),
+        (lambda: spdtorch.logm(torch.eye(2).half()), "float32 or float64"),
+        (lambda: spdtorch.logm(torch.ones(2, 3)), "square"),
+        (lambda: spdtorch.logm(torch.ones(3)), "square"),
+        (lambda: spdtorch.logm(torch.eye(2), method="pade"), "auto, eigh, matmul"),
+        (lambda: spdtorch.logm(torch.eye(2), bounds=(0, 1)), "bounds"),
+        (lambda: spdtorch.powm(torch.eye(2), float("nan")), "finite"),
+        (lambda: spdtorch.powm(torch.eye(2).expand(3, 2, 2), torch.ones(2)), "broadcast"),
+        (lambda: spdtorch.linalg.unpack(torch.ones(4)), "packed triangle"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(OptionError, match=message):
+        call()

@@ -1,0 +1,23 @@
+"""The benchmarks run, and check their results. No time is asserted."""
+
+import json
+
+from benchmarks import gpu, ops
+from benchmarks.peers import OPERATIONS
+
+
+def test_the_gpu_benchmark_runs(tmp_path, request):
+    gpu.main(["--device", request.config.getoption("--device"), "--quick", "--out", str(tmp_path)])
+    record = json.loads((tmp_path / "gpu.json").read_text())
+    assert [cell["operation"] for cell in record["cells"]] == list(OPERATIONS)
+    assert all(cell["errors"]["spdtorch"] < 1e-8 for cell in record["cells"])
+    assert all(
+        row["error"] < 1e-9 for row in record["logm"] if row["contender"].startswith(("spdtorch", "method"))
+    )
+    assert "The main job" in (tmp_path / "gpu.md").read_text()
+
+
+def test_the_cpu_benchmark_writes_its_files(tmp_path):
+    ops.main(["--quick", "--orders", "8", "--only", "invsqrtm", "--out", str(tmp_path)])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ops.json", "ops.md", "ops.png"]
+    assert len(json.loads((tmp_path / "ops.json").read_text())["cells"]) == 2

@@ -1,0 +1,86 @@
+"""The public names, the layers, and what importing costs."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import spdtorch
+
+ROOT = Path(spdtorch.__file__).parent
+LAYERS = [
+    "runtime",
+    "linalg",
+    "geometry",
+    "nn",
+    "io",
+    "motion",
+    "synthetic",
+    "models",
+    "evaluation",
+    "report",
+    "cli",
+]
+FUNCTIONS = """covariance distance exp_map expm from_tangent geodesic invsqrtm log_map logm mean median
+    memory_budget pairwise_distance powm sqrtm to_tangent transport""".split()  # noqa: SIM905
+ERRORS = ["ConvergenceError", "DataError", "MatrixError", "OptionError", "ResourceError", "SpdtorchError"]
+
+
+def imports(layer):
+    for path in (ROOT / layer).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from ((path.name, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                yield from ((path.name, [*node.module.split("."), alias.name]) for alias in node.names)
+
+
+def test_the_public_names_have_examples():
+    assert spdtorch.__all__ == ERRORS + FUNCTIONS
+    assert all(">>>" in getattr(spdtorch, name).__doc__ for name in FUNCTIONS)
+    assert all(issubclass(getattr(spdtorch, name), spdtorch.SpdtorchError) for name in ERRORS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_up_the_layers(layer):
+    allowed = [*LAYERS[: LAYERS.index(layer) + 1], "__version__", "conf" if layer == "cli" else None]
+    for file, name in imports(layer):
+        assert name[0] != "spdtorch" or len(name) == 1 or name[1] in allowed, (
+            f"{file} imports {'.'.join(name)}"
+        )
+        assert layer == "cli" or name[0] not in ("hydra", "omegaconf"), f"{file} knows Hydra"
+
+
+def test_the_reference_stands_alone():
+    outside = [name for _, name in imports("reference") if name[0] in ("spdtorch", "torch")]
+    assert [name for name in outside if name[1:2] != ["reference"]] == []
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        (
+            "import spdtorch; spdtorch.io.read; spdtorch.synthetic.Walkers; spdtorch.DataError",
+            "torch numba sklearn",
+        ),
+        (
+            "import torch, spdtorch; spdtorch.logm(torch.eye(3, requires_grad=True)).sum().backward()",
+            "numba scipy sklearn sympy geoopt hydra matplotlib torch._dynamo",
+        ),
+    ],
+)
+def test_nothing_heavy_loads_unasked(code, absent):
+    check = f"{code}; import sys; print(*set({absent.split()}) & set(sys.modules))"
+    assert (
+        subprocess.run([sys.executable, "-c", check], check=True, capture_output=True, text=True).stdout
+        == "\n"
+    )
+
+
+def test_every_package_is_installed():
+    listed = (ROOT.parent / "pyproject.toml").read_text()
+    for path in ROOT.rglob("__init__.py"):
+        assert f'"{".".join(path.parent.relative_to(ROOT.parent).parts)}"' in listed
