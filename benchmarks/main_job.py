@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import RESULTS, duration, interleaved, ratio, table, write_page
+from benchmarks.timing import RESULTS, duration, interleaved, product_rate, ratio, table, write_page
 from spdtorch.evaluation import evaluate
 from spdtorch.io import Dataset, Recording
 from spdtorch.linalg import load_kernels
@@ -59,12 +59,6 @@ class Job:
         """What the kernels do: half a product for a covariance, and 4 n^3 for a log's reflections."""
         side = 6 * len(self.markers)
         return sum(len(clip) * side**2 + 4 * side**3 for clip in self.clips)
-
-
-def product_rate() -> float:
-    """Return NumPy's float64 operations a second on a large matrix product."""
-    x, y = np.random.default_rng(0).normal(size=(2, 2000, 2000))
-    return 2 * len(x) ** 3 / min(interleaved({"product": lambda: x @ y}, rounds=3)["product"])
 
 
 def main() -> None:

@@ -15,7 +15,16 @@ import torch
 
 import spdtorch
 from benchmarks.peers import OPERATIONS, Case, Run, matrices, plain_eigh
-from benchmarks.timing import RESULTS, duration, environment, interleaved, ratio, table, write_page
+from benchmarks.timing import (
+    RESULTS,
+    duration,
+    environment,
+    interleaved,
+    product_rate,
+    ratio,
+    table,
+    write_page,
+)
 from spdtorch.linalg import load_kernels
 from spdtorch.linalg.batching import work
 from spdtorch.linalg.cpu import loading
@@ -52,12 +61,13 @@ def measure(case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: ru
     if "spdtorch" not in first:
         raise SystemExit(f"spdtorch's result is off by {errors['spdtorch']}")
     peers = sorted(set(first) - {"spdtorch"}, key=first.__getitem__)
-    close = {name: wrap(case.peers[name]) for name in peers if first[name] < 2 * first[peers[0]]}
-    if len(close) > 2:  # first calls pay for set-up
-        first |= {name: values[0] for name, values in interleaved(close, 1, 0.03, warm=True).items()}
-    rivals = sorted(close, key=first.__getitem__)[:2]
+    close = {name: wrap(case.peers[name]) for name in peers if first[name] < 3 * first[peers[0]]}
+    if len(close) > 1:  # first calls pay for set-up
+        first |= {name: values[0] for name, values in interleaved(close, 1, warm=True).items()}
+    quickest = min(map(first.__getitem__, close), default=0.0)
+    rivals = [name for name in sorted(close, key=first.__getitem__)[:2] if first[name] < 1.5 * quickest]
     runs = {"spdtorch": wrap(case.ours), **{name: close[name] for name in rivals}}
-    times = interleaved(runs, rounds, 0.03, warm=True)
+    times = interleaved(runs, rounds, warm=True)
     medians = first | {name: statistics.median(values) for name, values in times.items()}
     best = min(rivals, key=medians.__getitem__, default="spdtorch")
     median, low, high = ratio(times[best], times["spdtorch"])
@@ -116,11 +126,9 @@ def _grid(cells: list[Cell], dtype: str, orders: list[int]) -> str:
     for cell in cells:
         if cell["dtype"] == dtype:
             goal = target(cell["operation"], cell["n"])
-            text = (
-                f"{cell['ratio']:.1f}"
-                if cell["ratio"] >= goal
-                else f"**{cell['ratio']:.2f}** (target {goal})"
-            )
+            share = f", {cell['share']:.0%}" if "share" in cell else ""
+            met = cell["ratio"] >= goal or cell.get("share", 0) >= 0.8
+            text = f"{cell['ratio']:.1f}{share}" if met else f"**{cell['ratio']:.2f}**{share} (target {goal})"
             rows.setdefault(cell["operation"], [cell["operation"]]).append(text)
     return f"## Times faster than the fastest peer, {dtype}\n\n" + table(["n", *orders], rows.values())
 
@@ -162,19 +170,22 @@ def main(arguments: list[str] | None = None) -> None:
     folder = options.out or (RESULTS if whole else Path("outputs/benchmarks"))
     orders, rounds = (
         options.orders or list(ORDERS[::2][:3] if options.quick else ORDERS),
-        1 if options.quick else 5,
+        1 if options.quick else 3,
     )
     warnings.simplefilter("ignore")
 
     small = small_calls(orders, rounds) if any(part in "small" for part in options.only) else []
     load_kernels()
+    rates = {dtype: product_rate(dtype) for dtype in options.dtypes}
     cells: list[Cell] = []
     for operation, make in OPERATIONS.items():
         for dtype in options.dtypes if any(part in operation for part in options.only) else []:
             for n in orders:
                 count = max(16, (10**7 if options.quick else 3 * 10**8) // work(1, n))
                 count = count if options.quick else max(32 if n < 400 else 16, count)
-                cell = measure(make(count, n, DTYPES[dtype], torch.device("cpu")), rounds)
+                cell = measure(case := make(count, n, DTYPES[dtype], torch.device("cpu")), rounds)
+                if case.operations:
+                    cell["share"] = case.operations / cell["seconds"]["spdtorch"] / rates[dtype]
                 cells.append({"operation": operation, "dtype": dtype, "n": n, **cell})
                 print(operation, dtype, n, f"{cell['ratio']:.2f}", cell["peer"], file=sys.stderr)
 
@@ -188,6 +199,9 @@ def main(arguments: list[str] | None = None) -> None:
     ]
     sections = [
         "![The ratios against n](ops.png)",
+        "Bold cells miss their target. A covariance may instead reach 80% of NumPy's rate on a large product ("
+        + ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in rates.items())
+        + "). Its share, counting frames x n^2 operations, follows the ratio.",
         *(_grid(cells, dtype, orders) for dtype in options.dtypes),
         "## Small calls of `logm`, float64\n\nThe allowance is 50 us or 20% over plain `torch.linalg.eigh` code.",
         table(header, small),

@@ -38,6 +38,7 @@ class Case:
     ours: Run
     peers: dict[str, Run]
     error: Callable[[Any], float]
+    operations: int = 0  # where the job is a matrix product: those of the half that symmetry leaves
 
 
 def find(module: str, name: str) -> Any:
@@ -74,7 +75,7 @@ def _condition(dtype: torch.dtype) -> float:
     return 1e6 if dtype == torch.float64 else 1e4
 
 
-def _related(count: int, n: int, dtype: torch.dtype) -> Tensor:
+def related(count: int, n: int, dtype: torch.dtype) -> Tensor:
     """Like one data set's descriptors: a shared ill-conditioned shape, each off it by a condition of 100."""
     shape = torch.linalg.cholesky(matrices(1, n, _condition(dtype) / 10, seed=1))
     x = shape @ matrices(count, n, 100) @ shape.mT
@@ -158,13 +159,13 @@ def covariance(ragged: bool, count: int, n: int, dtype: torch.dtype, device: tor
     def error(result: Any) -> float:
         return min(against(expected)(result), against(expected * 599 / 600)(result))
 
-    return Case(f"{count:,} x 600 frames", ours, peers, error)
+    return Case(f"{count:,} x 600 frames", ours, peers, error, int(lengths.sum()) * n * n)
 
 
 def pairwise(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
     # A flat metric decomposes each matrix; the others, each pair. pyRiemann loops in Python over most of those.
     count = min(count, 2000) if metric == "logeuclid" else max(6, min(int((3 * count) ** 0.5), 200))
-    x = _related(count, n, dtype).to(device)
+    x = related(count, n, dtype).to(device)
     peers: dict[str, Run] = {"NumPy": partial(reference.pairwise_distance, x.cpu().numpy(), metric)}
     if metric in ("logeuclid", "riemann") or count <= 60:
         peers |= _pyriemann("distance", "pairwise_distance", x, metric=metric)
@@ -175,7 +176,7 @@ def pairwise(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.
 
 def mean(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
     count = count if metric == "logeuclid" else max(16, count // 8)
-    x = _related(count, n, dtype).to(device)
+    x = related(count, n, dtype).to(device)
     if metric == "logeuclid":
         peers: dict[str, Run] = {"NumPy": partial(reference.mean_logeuclid, x.cpu().numpy())}
         peers |= _pyriemann("mean", "mean_logeuclid", x)

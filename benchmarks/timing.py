@@ -9,9 +9,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
+from threadpoolctl import threadpool_info
+
 RESULTS = Path(__file__).parent.parent / "docs" / "results"
 _PACKAGES = ("torch", "numpy", "numba", "pyriemann", "geoopt", "spd_learn")
-_SETTLE = 0.15  # BLAS and OpenMP threads spin for a while after a call, and would slow the next contender
+_SETTLE = 0.12  # BLAS and OpenMP threads spin for a while after a call, and would slow the next contender
 
 
 def interleaved(
@@ -40,6 +43,12 @@ def interleaved(
     return seconds
 
 
+def product_rate(dtype: str = "float64") -> float:
+    """Return NumPy's operations a second on a large matrix product."""
+    x, y = np.random.default_rng(0).normal(size=(2, 2000, 2000)).astype(dtype)
+    return 2 * len(x) ** 3 / min(interleaved({"product": lambda: x @ y}, rounds=3)["product"])
+
+
 def ratio(slow: Sequence[float], fast: Sequence[float]) -> tuple[float, float, float]:
     """Return the median, least and greatest of the round-by-round ratios."""
     ratios = [a / b for a, b in zip(slow, fast, strict=True)]
@@ -53,9 +62,6 @@ def duration(seconds: float) -> str:
 
 def environment() -> dict[str, str]:
     """Describe the hardware and the versions."""
-    import numpy  # noqa: F401  (loads its BLAS)
-    from threadpoolctl import threadpool_info
-
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     blas = {

@@ -57,9 +57,7 @@ OPTIONS: dict[str, Kind] = {
     "model.classifier": Choice("the classifier", ("logistic", "bayes", "tree", "mlp", "svm")),
     "model.rank": Count("how many directions the learned metric weighs"),
     "model.learning_rate": Number("the length of its steps, up to 1"),
-    "model.rounds": Count(
-        "the most rounds, each a mini-batch from every subject", most=10**4
-    ),
+    "model.rounds": Count("the most rounds, each a mini-batch from every subject", most=10**4),
     "model.batch_size": Count("the most clips in a mini-batch"),
     "protocol.name": Choice("the protocol", ("loso", "holdout", "kfold", "within")),
     "protocol.train": Names("the subjects to train on, as in [s01,s03]"),

@@ -104,6 +104,9 @@ def pairwise_distance(
     sets = [x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype)) for x in sets]
     geometry = get_metric(metric)
     if isinstance(geometry, FlatMetric):
+        if not opaque(*sets):  # before either is decomposed, so that equal matrices take the same kernel
+            count = len(a) + len(sets[-1])
+            expect(sets[0], count, work(count, a.shape[-1]) + len(a) * len(sets[-1]) * 20)
         first, *second = ((geometry.embed(x, check).unsqueeze(1), x) for x in sets)
         return flat_pairs(first, second[0] if second else None, squared, check)
     pairs = a.shape[0] * sets[-1].shape[0] // (2 if b is None else 1)

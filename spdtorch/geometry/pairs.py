@@ -14,11 +14,12 @@ from spdtorch.linalg.cpu.loading import loaded
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import EPS
-from spdtorch.runtime.devices import run_chunked
+from spdtorch.runtime.devices import allocate, run_chunked
 from spdtorch.runtime.memory import chunks
 from spdtorch.runtime.threads import thread_map
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # on a quick squared distance, relative
+_SHORT = 100  # for vectors this short, taking every difference beats a product and its repairs
 
 
 def root(squared: Tensor) -> Tensor:
@@ -82,6 +83,12 @@ def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Ten
         result = all_pairs(_squared_gaps, a, b)
         return result if squared else root(result)
 
+    if (kernels := loaded(u)) and u.shape[1] <= _SHORT and not tracked(u, v):
+        whole, across = allocate((len(u), len(v)), u.dtype, u.device), v.mT.contiguous()
+        parts = split(len(u), 1, whole.numel() * (u.shape[1] + 10) // 4)
+        thread_map(lambda part: calls.distances(kernels, u[part], across, whole[part], not squared), parts)
+        return whole
+
     centre = v.detach().mean(0)  # what all rows share would only cancel
     left = u - centre
     right = v - centre if b else left
@@ -89,29 +96,20 @@ def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Ten
         x.square().sum(-1) if tracked(x) else x.norm(dim=-1).square() for x in (left, right)
     )
     margin, noise = 8 * EPS[u.dtype] / TOLERANCE[u.dtype], EPS[u.dtype] * float(centre.square().sum())
-    kernels = None if tracked(u, v) else loaded(u[:, :1])
 
     def tile(rows: slice, columns: slice) -> Tensor:
         diagonal = not b and rows == columns
-        table = gram(left[rows], None if diagonal else right[columns]).contiguous()
-        if kernels:
-            count = calls.gaps(
-                kernels, table, left_norms[rows], right_norms[columns], margin, noise, not squared
-            )
-            if diagonal:
-                count -= int((table.diagonal() < 0).sum())
-                table.fill_diagonal_(0)
-            if not count:
-                return table
-            near = table < 0
-        else:
-            norms = left_norms[rows, None] + right_norms[columns]
-            table = torch.add(norms, table, alpha=-2)
-            near = table <= margin * norms + noise
-            table = table if squared else root(table)
-        i, j = near.nonzero(as_tuple=True)
-        exact = over_pairs(_squared_gaps, Side(a, i + rows.start), Side(other, j + columns.start))
-        return table.index_put((i, j), exact if squared else root(exact))
+        norms = left_norms[rows, None] + right_norms[columns]
+        table = torch.add(norms, gram(left[rows], None if diagonal else right[columns]), alpha=-2)
+        slack = torch.sub(table.detach(), norms.detach(), alpha=margin)
+        if diagonal:
+            table.fill_diagonal_(0)
+            slack.fill_diagonal_(torch.inf)
+        if not slack.min() > noise:
+            i, j = (slack <= noise).nonzero(as_tuple=True)
+            exact = over_pairs(_squared_gaps, Side(a, i + rows.start), Side(other, j + columns.start))
+            table.index_put_((i, j), exact)
+        return table if squared else root(table)
 
     return tile(slice(0, len(u)), slice(0, len(v))) if tracked(u, v) else map_tiles(tile, u, v if b else None)
 

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.tracing import tracked
-from spdtorch.runtime.devices import run_chunked
+from spdtorch.runtime.devices import allocate, run_chunked
 from spdtorch.runtime.memory import chunks, get_budget
 from spdtorch.runtime.threads import thread_map
 
 Tensors = tuple[Tensor, ...]
 
 COPIES = 12  # temporaries that a computation may hold, in units of its largest input
+LANES = 16  # the eigensolver is fastest with at least this many matrices side by side
 _CHUNK_BYTES = 2**21  # of input: temporaries stay in the processor's cache
 _TILE = 384
 _THREAD_WORK = 2**21  # below this much work, waking a thread costs more than it saves
@@ -25,11 +26,10 @@ def work(count: int, n: int) -> int:
     return count * n * (n * n + 160 * n + 100)
 
 
-def split(count: int, item_bytes: int, cost: int, copies: int = COPIES) -> list[slice]:
+def split(count: int, item_bytes: int, cost: int, copies: int = COPIES, least: int = LANES) -> list[slice]:
     """Return even CPU chunks: within the budget on all threads at once, and a multiple of them."""
     threads = min(torch.get_num_threads(), 1 + cost // _THREAD_WORK)
-    # The kernels solve up to 16 matrices side by side.
-    rounds = math.ceil(count / (threads * max(16, _CHUNK_BYTES // item_bytes)))
+    rounds = math.ceil(count / (threads * max(least, _CHUNK_BYTES // item_bytes)))
     return chunks(count, threads * copies * item_bytes, math.ceil(count / max(1, threads * rounds)))
 
 
@@ -39,6 +39,7 @@ def map_chunks(
     copies: int = COPIES,
     item_bytes: int = 0,
     cost: int = 0,
+    least: int = LANES,
 ) -> Tensors:
     """Apply ``function``, which maps tensors ``(B, ...)`` to tensors ``(B, ...)``, chunk by chunk.
 
@@ -63,12 +64,12 @@ def map_chunks(
                 results[:] = parts
                 return
             if not results:
-                results[:] = [part.new_empty(count, *part.shape[1:]) for part in parts]
+                results[:] = [allocate((count, *part.shape[1:]), part.dtype, part.device) for part in parts]
         for result, part in zip(results, parts, strict=True):
             result[chunk] = part
 
     if first.is_cpu:
-        thread_map(fill, split(count, item_bytes, cost, copies))
+        thread_map(fill, split(count, item_bytes, cost, copies, least))
     else:
         list(run_chunked(fill, count, item_bytes * copies, first.device))
     return tuple(results)
@@ -101,7 +102,7 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
         side = min(side, _TILE, max(32, max(height, width) // 2 + 1) if many else _TILE)
     if max(height, width) <= side:
         return function(slice(0, height), slice(0, width))
-    table = u.new_empty(height, width)
+    table = allocate((height, width), u.dtype, u.device)
 
     def fill(tile: tuple[slice, slice]) -> None:
         table[tile] = block = function(*tile)

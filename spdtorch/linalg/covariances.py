@@ -95,7 +95,7 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
 
     item_bytes = max(*sizes, first.shape[1]) * first.shape[1] * first.element_size()
     return map_chunks(
-        some, torch.arange(len(sizes), device="cpu"), lengths, item_bytes=item_bytes, cost=cost
+        some, torch.arange(len(sizes), device="cpu"), lengths, item_bytes=item_bytes, cost=cost, least=1
     )[0]
 
 
@@ -136,7 +136,7 @@ def _of_tensor(
 
         cost = _cost(x, int(sizes.sum()), starts.numel())
         return map_batch(
-            stretches, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), cost=cost
+            stretches, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), cost=cost, least=1
         )[0]
 
     if window is not None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import eigen, iterations, routes
-from spdtorch.linalg.batching import COPIES, Tensors, map_batch, map_chunks, work
+from spdtorch.linalg.batching import COPIES, LANES, Tensors, map_batch, map_chunks, work
 from spdtorch.linalg.cholesky import factorise, log_determinant
 from spdtorch.linalg.cpu import calls
 from spdtorch.linalg.cpu.loading import expect, loaded
@@ -52,7 +52,9 @@ def _run(route: Route, call: Call, x: Tensor, p: Tensor | None, vectors: bool) -
         return y, ends.amin(-1), ends.amax(-1), *((ends, *v) if v else routes.solve(inputs[0], False))
 
     copies = iterations.COPIES if route is routes.products else COPIES
-    return map_chunks(run, x, *([] if p is None else [p]), copies=copies)
+    return map_chunks(
+        run, x, *([] if p is None else [p]), copies=copies, least=LANES if route is routes.lanes else 1
+    )
 
 
 def _through_factor(name: str, factor: Tensor, p: Tensor | None) -> Tensors:

@@ -38,7 +38,7 @@ def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
     if a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0] <= 16 and b.numel() < 2**12:  # no need to chunk
         return calls.multiply(kernels, a, b, symmetric)
     a, b = broadcast_matrices(a, b)
-    return map_batch(lambda a, b: [calls.multiply(kernels, a, b, symmetric)], a.shape[:-2], a, b)[0]
+    return map_batch(lambda a, b: [calls.multiply(kernels, a, b, symmetric)], a.shape[:-2], a, b, least=1)[0]
 
 
 def congruence(a: Tensor, x: Tensor) -> Tensor:

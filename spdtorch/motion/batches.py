@@ -79,9 +79,6 @@ def for_each_batch(
         # Each batch alone is too small to be worth loading the kernels for.
         expect(torch.empty(0, side, dtype=dtype, device=device), len(index), work(len(index), side))
         batches = by_length(clips, index, dtype, min(_CPU_BATCH_BYTES, get_budget() // (4 * threads)))
-        # Once glibc has freed a block this large, it reuses a batch's temporaries instead of returning them
-        # to the system, to be faulted in again for the next batch.
-        np.empty(2**25 - 2**16, np.uint8)
         ticks = iter(progress(batches, "descriptors"))
         ticking = Lock()
 

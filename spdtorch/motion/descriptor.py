@@ -17,7 +17,7 @@ from spdtorch.linalg import covariance
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.batches import for_each_batch
 from spdtorch.motion.features import Motion, derivatives, normalise, with_velocity
-from spdtorch.motion.rows import allocate
+from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.errors import DataError, OptionError
 
 _CHOICES = {

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from spdtorch.linalg.products import torch_matmul
+from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.errors import ResourceError
 from spdtorch.runtime.memory import chunks, get_budget
 
@@ -23,13 +24,6 @@ _CPU_BLOCK_BYTES = 2**23
 def room(device: torch.device) -> int:
     """Return the bytes that a table or a model may hold: the memory budget, or half of a GPU's memory."""
     return torch.cuda.mem_get_info(device)[1] // 2 if device.type == "cuda" else get_budget()
-
-
-def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Like ``torch.empty``. NumPy asks for huge pages, which are several times quicker to touch first."""
-    if device.type == "cpu":
-        return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
-    return torch.empty(shape, dtype=dtype, device=device)
 
 
 class _File:

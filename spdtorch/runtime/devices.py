@@ -1,8 +1,10 @@
 """Choosing the device, and staying inside its memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from spdtorch.runtime.errors import OptionError, ResourceError
@@ -21,6 +23,13 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise ResourceError(f"{name} was asked for, but torch sees {torch.cuda.device_count()} GPUs: use cpu")
     return torch.device(name)
+
+
+def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Like ``torch.empty``. NumPy asks for huge pages, which are several times quicker to touch first."""
+    if device.type == "cpu" and math.prod(shape) * dtype.itemsize >= 2**22:
+        return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+    return torch.empty(shape, dtype=dtype, device=device)
 
 
 def run_chunked(

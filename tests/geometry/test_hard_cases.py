@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 import spdtorch
 from spdtorch import ConvergenceError, OptionError, distance, mean, median, pairwise_distance
 from spdtorch.geometry import euclidean_distances
+from spdtorch.io import open_dataset
+from spdtorch.motion.descriptor import Descriptor
 from spdtorch.reference.spd import riemann_residual
 from tests.matrices import array, precise, precise_function, relative, spd, sym, tensor
 
@@ -141,3 +143,16 @@ def test_a_gradient_over_pairs_keeps_no_matrix_for_each_pair(metric):
     with spdtorch.memory_budget(2**21), torch.autograd.graph.saved_tensors_hooks(keep, lambda t: t):
         pairwise_distance(x, 2 * x, metric)
     assert sum(saved.values()) < 40 * 40 * x[0].nbytes / 2
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": False, "step": None, "floor": 0, "ridge": 1e-6}])
+def test_means_converge_on_real_descriptors(options, real_data):
+    clips = open_dataset(real_data / "msr_action3d.npz")
+    x = tensor(Descriptor(**options).fit_transform(clips.subset(range(0, len(clips), 50))))
+    assert riemann_residual(array(mean(x, "riemann")), array(x)) < 2e-8
+    for metric in ITERATIVE:
+        centre = mean(x, metric)
+        losses = distance(
+            torch.stack([centre, 1.01 * centre, 0.99 * centre, mean(x)])[:, None], x, metric, True
+        )
+        assert losses.sum(1).argmin() == 0

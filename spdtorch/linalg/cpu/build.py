@@ -20,7 +20,7 @@ SIGNATURES: dict[Any, str] = {
     dense.covariance: "void({f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1])",
     dense.cholesky: "void({f}[:, :, :], {f}[:, :, ::1])",
     dense.log_determinants: "void({f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1])",
-    dense.gaps: "i8({f}[:, ::1], {f}[::1], {f}[::1], f8, f8, b1)",
+    dense.distances: "void({f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1)",
 }
 
 

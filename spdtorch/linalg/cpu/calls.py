@@ -64,8 +64,6 @@ def log_determinants(kernels: Kernels, a: Tensor, rows: Tensor, b: Tensor, colum
     return results
 
 
-def gaps(
-    kernels: Kernels, table: Tensor, rows: Tensor, columns: Tensor, margin: float, noise: float, root: bool
-) -> int:
-    """Turn a contiguous table of inner products into distances, in place. Return how many are -1: too near."""
-    return kernels.gaps(*(x.numpy(force=True) for x in (table, rows, columns)), margin, noise, root)
+def distances(kernels: Kernels, u: Tensor, v: Tensor, table: Tensor, root: bool) -> None:
+    """Fill the contiguous ``table`` with distances from the rows of ``u`` to the columns of ``v``."""
+    kernels.distances(u.contiguous().numpy(force=True), v.contiguous().numpy(force=True), table.numpy(), root)

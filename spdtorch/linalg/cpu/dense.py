@@ -12,7 +12,10 @@ from spdtorch.linalg.cpu.tiles import (
     at,
     load,
     load_first,
+    spread_rows,
+    sqrt,
     store,
+    store_first,
     width,
     zeros_like,
 )
@@ -63,24 +66,26 @@ def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
     cancels. One more term joins it to the frames before (Chan, Golub and LeVeque 1983).
     """
     n, (rows, stride), lanes = x.shape[1], padded(x.shape[1], address(x)), width(address(x))
-    memory = np.zeros((rows + HOP + 2) * stride, x.dtype)
+    memory = np.zeros((rows + HOP + 3) * stride, x.dtype)
     mean = aligned(memory)
-    strips, sums = at(mean, stride), at(mean, (HOP + 1) * stride)
+    block, strips, sums = at(mean, stride), at(mean, 2 * stride), at(mean, (HOP + 2) * stride)
     for index in range(len(c)):
         frames, total = at(address(x), starts[index] * n), lengths[index]
         for seen in range(0, total, DEPTH):
             depth = min(DEPTH, total - seen)
             share = depth / (seen + depth)
-            for k in range(depth):
+            for k in range(0, depth, 16):  # a few rows at a time, which memory streams best
                 for j in range(0, n, lanes):
-                    offset = load_first(frames, (seen + k) * n + j, n - j) - load_first(frames, j, n - j)
-                    store(strips, j * HOP + (k + 1) * lanes, 0, offset)
+                    first = load_first(frames, j, n - j)
+                    offsets = load(block, j, 0) if k else zeros_like(first)
+                    for i in range(k, min(k + 16, depth)):
+                        offset = load_first(frames, (seen + i) * n + j, n - j) - first
+                        store(strips, j * HOP + (i + 1) * lanes, 0, offset)
+                        offsets += offset
+                    store(block, j, 0, offsets)
             for j in range(0, n, lanes):
-                strip = at(strips, j * HOP + lanes)
-                centre = before = load(mean, j, 0) if seen else zeros_like(load(mean, j, 0))
-                for k in range(depth):
-                    centre += load(strip, k * lanes, 0) - before
-                centre = before + (centre - before) / depth
+                strip, centre = at(strips, j * HOP + lanes), load(block, j, 0) / depth
+                before = load(mean, j, 0) if seen else zeros_like(centre)
                 for k in range(depth):
                     store(strip, k * lanes, 0, load(strip, k * lanes, 0) - centre)
                 store(strip, depth * lanes, 0, (centre - before) * math.sqrt(seen * share))
@@ -130,15 +135,18 @@ def log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: A
     keep(memory)
 
 
-def gaps(table: Array, rows: Array, columns: Array, margin: float, noise: float, root: bool) -> int:
-    """Turn inner products into distances, given squared norms. Those lost in rounding become -1, and are counted."""
-    relative, absolute, near = table.dtype.type(margin), table.dtype.type(noise), 0
-    for i in range(len(rows)):
-        line, own = table[i], rows[i]
-        for j in range(len(columns)):
-            norms = own + columns[j]
-            squared = norms - (line[j] + line[j])
-            lost = squared <= relative * norms + absolute
-            line[j] = table.dtype.type(-1) if lost else np.sqrt(squared) if root else squared
-            near += lost
-    return near
+def distances(u: Array, v: Array, table: Array, root: bool) -> None:
+    """Set ``table`` to the distances, or their squares, from the rows of ``u`` to the columns of ``v``."""
+    (count, depth), others, lanes = u.shape, v.shape[1], width(address(u))
+    for i in range(0, count, 4):
+        # The last rows overlap those before them; fewer than four all repeat one.
+        top, step = (min(i, count - 4), 1) if count >= 4 else (0, 0)
+        for row in range(top, top + 1 if step else count):
+            for j in range(0, others, lanes):
+                squares = zeros_like(spread_rows(address(u), 0, 0))
+                for k in range(depth):
+                    gap = spread_rows(address(u), row * depth + k, step * depth)
+                    gap -= load_first(address(v), k * others + j, others - j)
+                    squares += gap * gap
+                result = sqrt(squares) if root else squares
+                store_first(address(table), row * others + j, step * others, others - j, result)

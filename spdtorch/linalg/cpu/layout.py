@@ -94,7 +94,7 @@ def write(
     """Copy ``scale * a`` to the contiguous ``y``; if ``symmetric``, from the lower triangle."""
     for i in range(rows):
         for j in range(0, i + 1 if symmetric else columns, width(a)):
-            store_first(y, i * columns + j, columns - j, load(a, i * stride + j, 0) * scale)
+            store_first(y, i * columns + j, 0, columns - j, load(a, i * stride + j, 0) * scale)
     if symmetric:
         own_scale = heads(zeros_like(load(a, 0, 0)) + scale)[0]  # rounded as above
         for j in range(rows):

@@ -237,20 +237,16 @@ def load_first(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
-def store_first(typing: Any, pointer: Any, offset: Any, count: Any, tile: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        operands = _address(builder, tile, *args[:2]), _I32(1), _first(builder, tile, args[2])
-        _call(
-            builder,
-            "masked.store",
-            tile,
-            ir.VoidType(),
-            builder.extract_value(args[3], 0),
-            *operands,
-            suffix=".p0",
-        )
+def store_first(typing: Any, pointer: Any, offset: Any, stride: Any, count: Any, tile: Any) -> Any:
+    """Write only the first ``count`` numbers of each row."""
 
-    return types.void(pointer, types.intp, types.intp, tile), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        mask = _first(builder, tile, args[3])
+        for index, cell in enumerate(_cell_addresses(builder, tile, *args[:3])):
+            row = builder.extract_value(args[4], index)
+            _call(builder, "masked.store", tile, ir.VoidType(), row, cell, _I32(1), mask, suffix=".p0")
+
+    return types.void(pointer, types.intp, types.intp, types.intp, tile), emit
 
 
 # Reductions
