@@ -1,4 +1,7 @@
-"""Kapur et al.'s five classifiers. Scikit-learn fits them; only their numbers are kept, never a pickle."""
+"""Kapur et al.'s five classifiers. Scikit-learn fits them; only their numbers are kept, never a pickle.
+
+Each is imported when it is fitted, which spares every other run half a second.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -6,11 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.naive_bayes import GaussianNB
-from sklearn.neural_network import MLPClassifier
-from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from spdtorch.linalg import gram
@@ -26,6 +24,8 @@ _LEAST_VARIANCE = 1e-4
 
 
 def _fit_logistic(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
+    from sklearn.linear_model import LogisticRegression
+
     fitted = LogisticRegression(max_iter=1000).fit(x, y)
     return {"weights": fitted.coef_, "bias": fitted.intercept_}
 
@@ -37,6 +37,8 @@ def _score_logistic(state: State, x: Tensor) -> Tensor:
 
 
 def _fit_bayes(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
+    from sklearn.naive_bayes import GaussianNB
+
     fitted = GaussianNB().fit(x, y)
     return {"means": fitted.theta_, "variances": fitted.var_ + _LEAST_VARIANCE, "priors": fitted.class_prior_}
 
@@ -48,6 +50,8 @@ def _score_bayes(state: State, x: Tensor) -> Tensor:
 
 
 def _fit_tree(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
+    from sklearn.tree import DecisionTreeClassifier
+
     tree = DecisionTreeClassifier(criterion="entropy", min_samples_leaf=2, random_state=seed).fit(x, y).tree_
     children = np.stack([tree.children_left, tree.children_right], 1)
     # A leaf is its own child, so that all clips can descend in step.
@@ -67,6 +71,8 @@ def _score_tree(state: State, x: Tensor) -> Tensor:
 
 
 def _fit_mlp(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
+    from sklearn.neural_network import MLPClassifier
+
     hidden = (x.shape[1] + y.max() + 1) // 2
     fitted = MLPClassifier(
         [hidden], "logistic", learning_rate_init=0.003, max_iter=500, tol=1e-3, random_state=seed
@@ -84,6 +90,8 @@ def _score_mlp(state: State, x: Tensor) -> Tensor:
 
 
 def _fit_svm(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
+    from sklearn.svm import SVC
+
     # Weka's SMO scales each feature to a range of 1, which is what gives C = 1 its strength.
     span = np.ptp(x, axis=0).clip(1)
     fitted = SVC(kernel="linear").fit(x / span, y)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import nnls
 from torch import Tensor
 
 from spdtorch.geometry import euclidean_distances
@@ -103,6 +102,8 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
 
 def blend(by_view: Sequence[Tensor], task: Task) -> Tensor:
     """Return ``(views, penalties)`` shares that sum to 1: the non-negative best fit of held-out scores."""
+    from scipy.optimize import nnls  # slow to import, and other models do without
+
     held_out = torch.stack(list(by_view))
     root = task.weights.sqrt()[:, None]
     scores = (held_out * root).flatten(0, 1).flatten(1).numpy(force=True).T

@@ -14,6 +14,9 @@ from spdtorch.motion.rows import Rows
 from spdtorch.runtime.cache import Cache, key
 from spdtorch.runtime.devices import resolve_device
 from spdtorch.runtime.progress import progress
+from spdtorch.runtime.threads import thread_map
+
+_FETCHED = 256  # rows asked of the cache between two steps of the progress bar
 
 
 class Consumer(Protocol):
@@ -80,12 +83,18 @@ class Store:
         if not type(describer).__module__.startswith("spdtorch."):
             cache = None  # a key covers our code alone, and would not see a subclass change
         missing = {}
-        for i in progress(index.tolist(), "cache") if cache else ():
+
+        def fetch(i: int) -> str | None:
+            """Keep a clip's row if it is in the cache, or else return its key."""
             name = key("descriptor", recipe, self.clips.key(i))
             if cache and (entry := cache.get(name)):
                 keep(np.array([i]), torch.from_numpy(entry["row"])[None])
-            else:
-                missing[i] = name
+                return None
+            return name
+
+        for start in progress(range(0, len(index), _FETCHED), "cache") if cache else ():
+            part = index[start : start + _FETCHED].tolist()
+            missing |= {i: name for i, name in zip(part, thread_map(fetch, part), strict=True) if name}
 
         def save(batch: np.ndarray, values: Tensor) -> None:
             keep(batch, values)
