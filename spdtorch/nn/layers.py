@@ -11,8 +11,14 @@ from torch.types import Device
 
 from spdtorch.linalg import logm, pack, rectify
 from spdtorch.linalg.products import congruence
+from spdtorch.linalg.tracing import public
 from spdtorch.nn.manifolds import STIEFEL, ManifoldModule
 from spdtorch.runtime.errors import OptionError
+
+
+@public
+def _project(x: Tensor, weight: Tensor) -> Tensor:
+    return congruence(weight.mT.to(x.dtype), x)
 
 
 class BiMap(ManifoldModule):
@@ -35,8 +41,7 @@ class BiMap(ManifoldModule):
         torch.nn.init.orthogonal_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.accept(x)
-        return congruence(self.weight.mT.to(x.dtype), x)
+        return _project(self.accept(x), self.weight)
 
 
 class ReEig(Module):

@@ -10,9 +10,21 @@ from torch.types import Device
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram, logm, pack
 from spdtorch.linalg.products import congruence, matmul
+from spdtorch.linalg.tracing import public
 from spdtorch.linalg.validation import as_matrices
 from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule
 from spdtorch.runtime.errors import OptionError
+
+
+@public
+def _weigh(logs: Tensor, u: Tensor, w: Tensor, times: int) -> Tensor:
+    change = u
+    for _ in range(times):
+        change = matmul(change, w)
+    change = change - u
+    seen = matmul(logs, u)
+    half = gram(seen + matmul(change, matmul(u.mT, seen)) / 2, change)
+    return logs + (half + half.mT)
 
 
 class LearnedMetric(ManifoldModule):
@@ -63,14 +75,7 @@ class LearnedMetric(ManifoldModule):
     def weigh(self, logs: Tensor, times: int = 1) -> Tensor:
         """Return ``M^times logs M^times`` for symmetric ``logs``, in ``O(size^2 rank)`` for each."""
         logs = self.accept(logs)
-        u, w = self.projection.to(logs.dtype), self.weight.to(logs.dtype)
-        change = u
-        for _ in range(times):
-            change = matmul(change, w)
-        change = change - u
-        seen = matmul(logs, u)
-        half = gram(seen + matmul(change, matmul(u.mT, seen)) / 2, change)
-        return logs + (half + half.mT)
+        return _weigh(logs, self.projection.to(logs.dtype), self.weight.to(logs.dtype), times)
 
     def forward(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean distances are this metric's."""

@@ -136,3 +136,19 @@ def test_align_finds_the_directions_that_vary():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(spdtorch.SpdtorchError, match=message):
         call()
+
+
+def test_the_modules_compile_whole():
+    torch.compiler.reset()
+    layers, metric = torch.nn.Sequential(BiMap(4, 3), ReEig(0.5)), trained(3, 2).float()
+
+    def loss(x):
+        y = layers(x)
+        distances = metric.pairwise_distance(y).sum() + metric.distance(y, y[0]).sum()
+        return distances + LogEig(packed=True)(y).sum() + metric.penalty()
+
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    x = random_spd(3, 4).float().requires_grad_()
+    inputs = [x, *layers.parameters(), *metric.parameters()]
+    results = [(y := run(x), torch.autograd.grad(y, inputs)) for run in (compiled, loss)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
