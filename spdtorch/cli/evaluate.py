@@ -1,6 +1,7 @@
 """``spdtorch evaluate``"""
 
-from spdtorch.cli.job import Job, importing
+from spdtorch.cli.imports import importing
+from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol
 from spdtorch.evaluation import Evaluation, evaluate, format_comparison
 from spdtorch.motion.descriptor import Descriptor
@@ -25,7 +26,7 @@ def run(job: Job) -> float:
         if config["report"]:
             with importing():
                 from spdtorch.report import write_report
-            write_report(main, job.folder, config)
+            write_report(main, job.folder, config, job.painter)
     job.announce(job.folder)
     return main.balanced_accuracy
 

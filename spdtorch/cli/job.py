@@ -1,6 +1,5 @@
 """One run of a command: its checked config, turned into the library's objects as they are needed."""
 
-import gc
 import os
 import sys
 import time
@@ -15,11 +14,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spdtorch.cli.commands import Command
+from spdtorch.cli.imports import import_estimators, importing
 from spdtorch.cli.options import flatten
 from spdtorch.cli.sharing import Seat, count_cores, share_out
 from spdtorch.io import Clip, Dataset, open_dataset
 from spdtorch.io.listing import with_labels
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
+from spdtorch.report.painter import Painter
 from spdtorch.runtime.cache import Cache, default_folder, key
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.memory import memory_budget
@@ -32,23 +33,6 @@ if TYPE_CHECKING:
     from spdtorch.motion.store import Store
 
 _LISTING = ("path", "pattern", "labels", "skip_bad", "synthetic")
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """Keep the garbage collector off what the block imports, which lives to the end anyway.
-
-    Otherwise it walks torch's and scikit-learn's objects again and again: a fifth of a short run.
-    """
-    known, enabled = len(sys.modules), gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if len(sys.modules) > known:
-            gc.freeze()
-        if enabled:
-            gc.enable()
 
 
 @dataclass
@@ -69,6 +53,7 @@ class Job:
     seat: Seat = field(default_factory=Seat)
     common: Path | None = None
     timings: dict[str, float] = field(default_factory=dict)
+    painter: Painter = field(default_factory=Painter)
 
     def run(self) -> float | None:
         """Run the command, and return its score if it has one."""
@@ -76,9 +61,14 @@ class Job:
             self.config["seed"] = int.from_bytes(os.urandom(4))
         if self.config.get("data", {}).get("path"):
             _ = self.dataset  # a wrong path should not have to wait for torch
-        with importing():
-            module = import_module(f"spdtorch.cli.{self.command.module}")
-        score: float | None = module.run(self)
+        # While torch is imported, a second core has nothing else to do.
+        apart = self.config.get("report", False) and self.threads > 1 and "torch" not in sys.modules
+        with Painter(apart) as self.painter:
+            with importing():
+                if "model" in self.config or "models" in self.config:
+                    import_estimators()
+                module = import_module(f"spdtorch.cli.{self.command.module}")
+            score: float | None = module.run(self)
         return score
 
     def path(self, option: str) -> Path:

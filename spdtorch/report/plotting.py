@@ -42,7 +42,9 @@ def styled() -> Iterator[None]:
     """Draw and save figures inside this block. The caller's own settings play no part, and are kept."""
     installed = {font.name for font in fontManager.ttflist}
     fonts = ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed), "sans-serif"]
-    settings: Any = {**rcParamsDefault, **_STYLE, "font.family": fonts}
+    # To look up the default backend, matplotlib would import pyplot.
+    defaults = {name: rcParamsDefault[name] for name in rcParamsDefault if name != "backend"}
+    settings: Any = {**defaults, **_STYLE, "font.family": fonts}
     with rc_context(settings):
         yield
 
@@ -71,12 +73,3 @@ def save(figure: Figure, *paths: str | os.PathLike[str], synthetic: bool = False
         with atomic_write(path) as partial:
             figure.savefig(partial, format=suffix[1:], bbox_inches=box, metadata=_METADATA[suffix])
     return Path(paths[0])
-
-
-def publish(figures: dict[str, Figure], folder: Path, synthetic: bool) -> dict[str, bytes]:
-    """Save each named figure as PDF and SVG in ``folder/figures``, and return the SVG for a page."""
-    place = folder / "figures"
-    return {
-        name: save(figure, place / f"{name}.svg", place / f"{name}.pdf", synthetic=synthetic).read_bytes()
-        for name, figure in figures.items()
-    }

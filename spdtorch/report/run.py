@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.scores import accuracy
 from spdtorch.motion.descriptor import Moments
 from spdtorch.motion.views import Views, view_columns
-from spdtorch.report import features, figures
+from spdtorch.report import features
 from spdtorch.report.pages import render
-from spdtorch.report.plotting import publish, styled
+from spdtorch.report.painter import Painter, Sketch
 from spdtorch.runtime.files import write_text
 
 _MOST_MISTAKES = 300
@@ -40,27 +41,33 @@ def _parts(run: Evaluation) -> Sequence[int]:
 
 
 def write_report(
-    evaluation: Evaluation, folder: str | os.PathLike[str], config: Mapping[str, Any] | None = None
+    evaluation: Evaluation,
+    folder: str | os.PathLike[str],
+    config: Mapping[str, Any] | None = None,
+    painter: Painter | None = None,
 ) -> Path:
     """Write ``report.html``, and its figures as PDF and SVG under ``figures``. Returns the page's path."""
     run, folder, markers = evaluation, Path(folder), evaluation.prepared.layout.markers
     present, classes = np.unique(run.truth, return_inverse=True)
     right, labels = run.truth == run.predicted, present.tolist()
 
+    painter = painter or Painter()
+
+    def draw(name: str, kind: str, *arguments: object) -> None:
+        painter.add(Sketch(name, kind, arguments, folder, run.prepared.synthetic))
+
+    by_subject = accuracy(run.by_subject)
+    draw("confusion", "confusion", run.confusion, run.labels, run.labels, "predicted label")
+    draw("subjects", "subjects", run.subjects, by_subject, run.accuracy, 1 / len(run.labels))
     chosen = features.sample(classes, run.rows.width)
     owners = run.descriptor.feature_markers(len(markers))
-    vectors, starts = features.centred(run.features, chosen), _parts(run)
-    features.equalise(vectors, starts)
-    effects = features.marker_effects(vectors, classes[chosen], owners, len(markers))
-    by_subject = accuracy(run.by_subject)
-    with styled():
-        drawn = {
-            "confusion": figures.confusion(run.confusion, run.labels, run.labels, "predicted label"),
-            "subjects": figures.subjects(run.subjects, by_subject, run.accuracy, 1 / len(run.labels)),
-            "map": figures.clip_map(*features.plane(vectors), classes[chosen], right[chosen], labels),
-            "markers": figures.markers(effects, labels, markers),
-        }
-        images = publish(drawn, folder, run.prepared.synthetic)
+    # More BLAS threads would only spin, waiting for the core on which the figures are drawn.
+    with threadpool_limits(1, "blas"):
+        vectors, starts = features.centred(run.features, chosen), _parts(run)
+        features.equalise(vectors, starts)
+        effects = features.marker_effects(vectors, classes[chosen], owners, len(markers))
+        draw("markers", "markers", effects, labels, markers)
+        draw("map", "clip_map", *features.plane(vectors), classes[chosen], right[chosen], labels)
 
     wrong = np.flatnonzero(~right)
     margins = run.scores[wrong, np.searchsorted(run.labels, run.truth[wrong])] - run.scores[wrong].max(1)
@@ -68,7 +75,7 @@ def write_report(
     page = render(
         "report.html",
         run=run,
-        images=images,
+        images=painter.finish(),
         sampled=len(chosen),
         scales=len(starts),
         lowest=[f"{run.subjects[i]} {by_subject[i]:.0%}" for i in np.argsort(by_subject, kind="stable")[:5]],

@@ -11,6 +11,7 @@ from spdtorch.evaluation.scores import accuracy, format_table, recall
 from spdtorch.io.names import folded, listed
 from spdtorch.io.tables import read_table, write_table
 from spdtorch.report.pages import render
+from spdtorch.report.painter import Painter, Sketch
 from spdtorch.report.responses import Answer, Key, read_key, read_responses
 from spdtorch.report.study import FORMAT
 from spdtorch.runtime.errors import DataError, OptionError
@@ -62,8 +63,6 @@ class StudyScore:
 
     def write(self, folder: str | os.PathLike[str]) -> Path:
         """Write ``study.html``, ``study.json``, ``answers.csv`` and the figures. Returns the page's path."""
-        from spdtorch.report import figures, plotting  # matplotlib is slow, and printing does without it
-
         folder, key = Path(folder), self.key
         names: dict[int | None, str] = {None: ""}
         names.update(enumerate(key.labels))
@@ -85,12 +84,12 @@ class StudyScore:
         about = {"format": FORMAT, "study": key.study, "labels": key.labels, "synthetic": key.synthetic}
         record = about | scores | {"participants": each, "left_out": self.left_out, "caveats": self.caveats}
         write_text(folder / "study.json", json.dumps(record, indent=1))
-        with plotting.styled():
-            drawn = {
-                judge: figures.confusion(counts, key.labels, columns, "answer")
-                for judge, (counts, columns) in self.panels.items()
-            }
-            images = plotting.publish(drawn, folder, key.synthetic)
+        painter = Painter()
+        for judge, (counts, columns) in self.panels.items():
+            painter.add(
+                Sketch(judge, "confusion", (counts, key.labels, columns, "answer"), folder, key.synthetic)
+            )
+        images = painter.finish()
         page = render("scores.html", score=self, scores=scores, each=each, images=images)
         write_text(folder / "study.html", page)
         return folder / "study.html"
