@@ -7,7 +7,7 @@ import torch
 
 from spdtorch.evaluation.protocols import LeaveOneSubjectOut, Protocol
 from spdtorch.evaluation.results import Evaluation
-from spdtorch.models.base import Model, number
+from spdtorch.models.base import Model, number, targets
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.rows import Rows
@@ -41,13 +41,13 @@ def evaluate(
     >>> evaluate(prepare(Walkers(16)), Descriptor(), Prototype()).confusion.shape
     (5, 5)
     """
+    labels, subjects = targets(prepared)
     protocol = protocol or LeaveOneSubjectOut()
     store = store or Store(prepared, descriptor, device, cache)
     if store.clips is not prepared or store.descriptor.settings != descriptor.settings:
         raise OptionError("the store was made from other clips or another descriptor: make one for these")
     model = model.seeded(seed)
     model.check()
-    labels, subjects = np.array([(clip.label, clip.subject) for clip in prepared.clips]).T
     names, classes = np.unique(labels, return_inverse=True)
     folds = protocol.split(labels, subjects, seed)
     for fold in folds:

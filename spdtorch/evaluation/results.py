@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from spdtorch.evaluation.protocols import Protocol
 from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, format_table, interval
+from spdtorch.io.names import listed
 from spdtorch.io.tables import write_table
 from spdtorch.models.base import Fold, Model
 from spdtorch.motion import Prepared
@@ -77,10 +78,13 @@ class Evaluation:
     @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
+        own = self.scores[np.arange(len(self.clips)), self._pairs[0]]
+        unseen = listed(np.unique(self.truth[np.isneginf(own)]).tolist())
         notes = {
             "The data are synthetic: the score says nothing of real people.": self.prepared.synthetic,
             "The test subjects were also trained on.": not self.protocol.keeps_subjects_apart,
             "Each subject was re-centred, using the test subject's unlabelled clips.": self.recentred,
+            f"Clips of {unseen} count as wrong where no training clip had that label.": unseen,
         }
         return [note for note, applies in notes.items() if applies]
 

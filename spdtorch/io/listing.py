@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from spdtorch.io import tables
@@ -10,11 +10,14 @@ from spdtorch.io.dataset import Clip, Dataset
 from spdtorch.io.manifest import read_manifest
 from spdtorch.io.names import folded, listed, one_spelling
 from spdtorch.io.packed import Packed, is_packed
-from spdtorch.io.reading import blamed_on, extensions, format_of
+from spdtorch.io.reading import blamed_on, extensions, format_of, originals
+from spdtorch.io.recording import Recording
 from spdtorch.runtime.errors import DataError, OptionError
 
 _MANIFESTS = {f"labels{extension}" for extension in tables.EXTENSIONS}
 _EXAMPLE = "data.pattern={subject}_{label}_*"
+
+Source = Dataset | Recording | str | os.PathLike[str] | Iterable[Recording | str | os.PathLike[str]]
 
 
 def open_dataset(
@@ -45,6 +48,21 @@ def open_dataset(
     if labelled and not all(clip.subject and clip.label for clip in dataset.clips):
         raise DataError(f"{path} does not give each clip a subject and a label: name a manifest or a folder")
     return with_labels(dataset, labels)
+
+
+def as_dataset(source: Source) -> Dataset:
+    """Return the clips of a data set, a path, a recording, or a list of files or of recordings."""
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return open_dataset(source, labelled=False)
+    items = list(source) if isinstance(source, Iterable) else [source]
+    if len(recordings := [item for item in items if isinstance(item, Recording)]) == len(items):
+        return Dataset.from_recordings(recordings)
+    if len(paths := [Path(item) for item in items if isinstance(item, str | os.PathLike)]) == len(items):
+        return Dataset(Clip(str(path), path=path.expanduser().absolute()) for path in paths)
+    kinds = listed(sorted({type(item).__name__ for item in items}))
+    raise DataError(f"clips must be a Dataset, a path, or a list of Recordings or of files, not {kinds}")
 
 
 def _is_table(path: Path) -> bool:
@@ -82,16 +100,16 @@ def _open_folder(folder: Path, pattern: str | None, labelled: bool) -> Dataset:
     elif not files:
         raise DataError(f"{folder} holds no recordings ({', '.join(extensions())}): check the path")
     elif pattern:
-        dataset = _match(files, pattern, labelled)
-        left, why = sorted(files.keys() - {clip.name for clip in dataset.clips}), "not matching data.pattern"
+        dataset = _takes(clips := _match(files, pattern, labelled))
+        left, why = sorted(files.keys() - {clip.name for clip in clips}), "not matching data.pattern"
     elif labelled:
         raise DataError(
             f"{folder} has no labels.csv: add one with file, subject and label, or set {_EXAMPLE}"
         )
     else:
-        return Dataset(Clip(name, path=path) for name, path in files.items())
+        return _takes([Clip(name, path=path) for name, path in files.items()])
     if left:
-        dataset.notes = (f"Left out {len(left)} file(s) {why}: {listed(left)}.",)
+        dataset.notes += (f"Left out {len(left)} file(s) {why}: {listed(left)}.",)
     return dataset
 
 
@@ -125,7 +143,7 @@ def _is_other_text(path: Path) -> bool:
         return True
 
 
-def _match(files: dict[str, Path], pattern: str, labelled: bool) -> Dataset:
+def _match(files: dict[str, Path], pattern: str, labelled: bool) -> list[Clip]:
     shortest, longest = _compile(pattern, labelled, "?"), _compile(pattern, labelled, "")
     matches = {name: match.groupdict() for name in files if (match := shortest.search(name))}
     if not matches:
@@ -141,9 +159,21 @@ def _match(files: dict[str, Path], pattern: str, labelled: bool) -> Dataset:
                 f"data.pattern {pattern!r} splits {name} in more than one way: use a labels.csv"
             )
     subjects, labels = (
-        one_spelling([m.get(f, "") for m in matches.values()], f == "label") for f in ("subject", "label")
+        one_spelling([m.get(f, "").strip() for m in matches.values()], f == "label")
+        for f in ("subject", "label")
     )
-    return Dataset(map(Clip, matches, subjects, labels, (files[name] for name in matches)))
+    return list(map(Clip, matches, subjects, labels, (files[name] for name in matches)))
+
+
+def _takes(clips: list[Clip]) -> Dataset:
+    """Count each take once, though it was saved in several formats."""
+    kept = set(originals([clip.path for clip in clips if clip.path]))
+    dataset = Dataset(clip for clip in clips if clip.path in kept)
+    if exports := [clip.name for clip in clips if clip.path not in kept]:
+        dataset.notes = (
+            f"Left out {len(exports)} file(s) beside a C3D of the same name: {listed(exports)}.",
+        )
+    return dataset
 
 
 def _compile(pattern: str, labelled: bool, lazy: str) -> re.Pattern[str]:

@@ -9,27 +9,43 @@ from itertools import pairwise
 from pathlib import Path
 
 from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.names import folded, one_spelling
-from spdtorch.io.reading import extensions
+from spdtorch.io.names import folded, listed, one_spelling
+from spdtorch.io.reading import extensions, originals
 from spdtorch.io.tables import read_table
 from spdtorch.runtime.errors import DataError
 
-_FRAMES = [f"{edge}{space}frame" for edge in ("start", "end") for space in (" ", "_", "")]
+_SECONDS = r"(time)?(in)?(s|secs?|seconds)?"
+_OTHER_UNITS = r"(time)?(in)?(frames?|samples?|index|ms|msec|milliseconds|min|minutes)(no|number)?"
+# What people call each column, by its letters alone. Missing a start or an end would score whole takes.
+_HEADERS = {
+    "file": r"file(name|path)?|path",
+    "subject": r"(subject|participant|actor)(id)?",
+    "label": r"label|emotion|class",
+    "start": rf"(start|begin|onset){_SECONDS}",
+    "end": rf"(end|stop){_SECONDS}",
+    "start in other units": rf"(start|begin|onset|first){_OTHER_UNITS}|framestart",
+    "end in other units": rf"(end|stop|last){_OTHER_UNITS}|frameend",
+    "synthetic": "synthetic",
+}
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
+
+
+def _meaning(header: str) -> str:
+    letters = re.sub(r"[\W_]", "", header)
+    return next((name for name, names in _HEADERS.items() if re.fullmatch(names, letters)), header)
 
 
 def read_manifest(path: Path, labelled: bool) -> Dataset:
     """Return the clips of a manifest, or raise an error that lists every faulty row."""
     required = ("file", "subject", "label") if labelled else ("file",)
-    optional = [
-        name for name in ("subject", "label", "start", "end", "synthetic", *_FRAMES) if name not in required
-    ]
-    rows = read_table(path, required, optional)
+    rows = read_table(path, required, [name for name in _HEADERS if name not in required], _meaning)
     if not rows:
         raise DataError(f"{path}: it lists no clips; add a row for each, under the header")
-    if any(row[name] for _, row in rows for name in _FRAMES) and not any(
-        r["start"] or r["end"] for _, r in rows
-    ):
-        raise DataError(f"{path}: it cuts clips by frame number; give columns start and end, in seconds")
+    for edge in ("start", "end"):
+        if any(row[f"{edge} in other units"] for _, row in rows) and not any(row[edge] for _, row in rows):
+            raise DataError(
+                f"{path}: it cuts clips by frame number or another unit; give columns start and end, in seconds"
+            )
     subjects, labels = (
         one_spelling([row[name] for _, row in rows], name == "label") for name in ("subject", "label")
     )
@@ -39,6 +55,8 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
         try:
             if empty := [name for name in required if not row[name]]:
                 raise DataError(f"has no {' or '.join(empty)}: fill it in, or delete the row")
+            if failed := _SPREADSHEET_ERRORS & {row["subject"], row["label"]}:
+                raise DataError(f"has {min(failed)} as its subject or label: mend the spreadsheet's formula")
             if re.search(r"[\0-\x1f]", row["file"] + subject + label):
                 raise DataError(
                     "has a line break or control character in a cell: look for a quote that is not closed"
@@ -56,7 +74,19 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
     if faults:
         raise DataError(f"{path}: " + "\n  ".join(faults))
     synthetic = any(folded(row["synthetic"]) in ("yes", "true", "1") for _, row in rows)
-    return Dataset(clips.values(), synthetic)
+    dataset = Dataset(clips.values(), synthetic)
+    dataset.notes = _lookalikes(subjects)
+    return dataset
+
+
+def _lookalikes(subjects: list[str]) -> tuple[str, ...]:
+    """Point out subjects such as 01 and 1. A spreadsheet makes one into the other, which splits a person."""
+    numbers = defaultdict(list)
+    for subject in sorted(set(subjects)):
+        numbers[re.sub(r"(?<!\d)0+(?=\d)", "", folded(subject).removesuffix(".0"))].append(subject)
+    alike = [" and ".join(names) for names in numbers.values() if len(names) > 1]
+    note = f"Subjects {listed(alike)} count as different people: if they are not, spell each one way."
+    return (note,) if alike else ()
 
 
 def _seconds(row: dict[str, str], column: str) -> float | None:
@@ -116,7 +146,7 @@ class _Finder:
             for part in path.parts[1:]:
                 if os.path.exists(found / part):  # noqa: PTH110
                     found /= part
-                elif len(matches := self._entries(found).get(folded(part), [])) == 1:
+                elif len(matches := originals(self._entries(found).get(folded(part), []))) == 1:
                     found = matches[0]
                 else:
                     return path

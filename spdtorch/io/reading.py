@@ -3,7 +3,7 @@
 import os
 import pkgutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -94,3 +94,9 @@ def read(path: str | os.PathLike[str]) -> Recording:
     """Read a C3D, BVH, TRC, Vicon CSV, Qualisys TSV or NumPy file, or raise a ``DataError`` that names it."""
     with blamed_on(path):
         return decode(Path(path))
+
+
+def originals(paths: Collection[Path]) -> list[Path]:
+    """Drop each file that has a C3D of the same name beside it: capture software exports a take there."""
+    takes = {(path.parent, path.stem) for path in paths if path.suffix.lower() == ".c3d"}
+    return [path for path in paths if path.suffix.lower() == ".c3d" or (path.parent, path.stem) not in takes]

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,12 +26,16 @@ Row = tuple[int, dict[str, str]]
 
 
 def read_table(
-    path: str | os.PathLike[str], columns: Sequence[str], optional: Sequence[str] = ()
+    path: str | os.PathLike[str],
+    columns: Sequence[str],
+    optional: Sequence[str] = (),
+    meaning: Callable[[str], str] = str,
 ) -> list[Row]:
     """Return each row of a CSV, TSV or xlsx table as its row number and ``{column: text}``.
 
     The header is the first row that has all of ``columns``, in any case and order. Empty rows are skipped,
-    and an ``optional`` column that is absent reads as empty.
+    and an ``optional`` column that is absent reads as empty. ``meaning`` turns another name for a column
+    into its own, which counts only in a header that lacks that.
     """
     path = Path(path)
     with blamed_on(path):
@@ -42,6 +46,8 @@ def read_table(
                 rows = enumerate(sheet, 1)
                 for _, row in islice(rows, _MAX_TITLE_ROWS):
                     header = [folded(cell) for cell in row]
+                    names = set(header)
+                    header = [name if meaning(name) in names else meaning(name) for name in header]
                     if set(columns) <= set(header):
                         return _records(rows, header, [*columns, *optional])
                     nearest = max(nearest, header, key=lambda h: (len(set(columns) & set(h)), len(h)))
@@ -57,7 +63,7 @@ def read_table(
 def _records(rows: Iterable[tuple[int, list[str]]], header: list[str], columns: list[str]) -> list[Row]:
     for column in columns:
         if header.count(column) > 1:
-            raise DataError(f"it has two columns named {column}: rename one")
+            raise DataError(f"it has two columns that give the {column}: rename one")
     places = {column: header.index(column) for column in columns if column in header}
     records = []
     for number, row in rows:

@@ -13,6 +13,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from spdtorch.io.names import listed
+from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, embed
 from spdtorch.motion.rows import Rows, room
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
@@ -33,6 +35,16 @@ class Fold(NamedTuple):
 def number(values: ArrayLike) -> np.ndarray:
     """Number the distinct values from 0, in sorted order."""
     return np.unique(values, return_inverse=True)[1]
+
+
+def targets(prepared: Prepared) -> tuple[np.ndarray, np.ndarray]:
+    """Return the labels and subjects of clips to train on."""
+    if not isinstance(prepared, Prepared):
+        raise DataError(f"training takes spdtorch.motion.prepare(dataset), not a {type(prepared).__name__}")
+    if bare := [clip.name for clip in prepared.clips if not clip.label]:
+        raise DataError(f"training needs a label for every clip: give one to {listed(bare)}")
+    labels, subjects = np.array([(clip.label, clip.subject) for clip in prepared.clips]).T
+    return labels, subjects
 
 
 def _array(values: ArrayLike | Tensor) -> np.ndarray:

@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from sklearn.base import clone
 
-from spdtorch.io import Clip, Dataset
+from spdtorch.io import Clip
 from spdtorch.io.archive import Archive, damage_refused
+from spdtorch.io.listing import Source, as_dataset
 from spdtorch.io.reading import blamed_on
 from spdtorch.io.tables import write_table
-from spdtorch.models.base import Model, find_model
+from spdtorch.models.base import Model, find_model, targets
 from spdtorch.models.windows import Windows
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
@@ -97,13 +98,13 @@ class Recogniser:
         """Train a copy of ``model`` on all the clips."""
         model = clone(model.seeded(seed))
         model.check()
-        labels, subjects = np.array([(clip.label, clip.subject) for clip in prepared.clips]).T
+        labels, subjects = targets(prepared)
         model.fit_rows(Store(prepared, descriptor, device, cache).rows(model), labels, subjects)
         return cls(model, descriptor, prepared.layout, prepared.cleaning, prepared.synthetic)
 
     def predict(
         self,
-        data: Dataset | Prepared,
+        data: Source | Prepared,
         window: float | None = None,
         hop: float | None = None,
         *,
@@ -112,10 +113,10 @@ class Recogniser:
     ) -> Prediction:
         """Label each clip, or each ``window`` of seconds, ``hop`` apart (half a window unless given).
 
-        A ``Prepared`` must have been made with ``layout=self.layout``.
+        ``data`` is a path, recordings, files or a ``Dataset``, or was prepared with ``layout=self.layout``.
         """
-        if isinstance(data, Dataset):
-            data = prepare(data, self.cleaning, self.layout, cache=cache)
+        if not isinstance(data, Prepared):
+            data = prepare(as_dataset(data), self.cleaning, self.layout, cache=cache)
         if data.layout != self.layout:
             raise DataError("the clips were prepared with other markers than the model's: pass its layout")
         if window is None and hop is not None:

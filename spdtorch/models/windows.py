@@ -1,7 +1,6 @@
 """Overlapping stretches of long recordings, presented as clips of their own."""
 
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
@@ -10,10 +9,20 @@ from spdtorch.motion.descriptor import require_number
 from spdtorch.runtime.errors import OptionError
 
 
+def _spans(numbers: np.ndarray, size: int, step: int) -> list[list[int]]:
+    """Return each window's first and stop row, given the rows' frame numbers, which start at 0."""
+    size = min(size, numbers[-1] + 1)
+    last = numbers[-1] + 1 - size
+    spans = np.unique(numbers.searchsorted([(at, at + size) for at in [*range(0, last, step), last]]), axis=0)
+    lengths = spans[:, 1] - spans[:, 0]
+    return (spans[full] if (full := lengths >= size / 2).any() else spans[[lengths.argmax()]]).tolist()
+
+
 class Windows:
     """Windows of ``window`` seconds, ``hop`` apart, with the last flush with the end of its clip.
 
-    A clip shorter than the window is one window, and none spans a gap that was too long to fill.
+    A clip shorter than the window is one window. Like a clip, a window steps over gaps that were too long to
+    fill. It is left out if they take more than half of it, unless it is the fullest of its clip.
     """
 
     def __init__(self, prepared: Prepared, window: float, hop: float | None = None) -> None:
@@ -27,24 +36,22 @@ class Windows:
             size, step, times = round(window * rate), max(1, round(hop * rate)), prepared.times(i)
             if size < 3:
                 raise OptionError(f"{clip.name}: a window of {window} s is under 3 frames: lengthen it")
-            edges = [0, *prepared.breaks(i).tolist(), len(times)]
-            for first, end in pairwise(edges):
-                last = max(first, end - size)
-                for start in [*range(first, last, step), last]:
-                    stop = min(start + size, end)
-                    self._spans.append((i, start, stop))
-                    self.clips.append(clip)
-                    self.times.append((times[start], times[stop - 1] + 1 / rate))
+            for start, stop in _spans(np.rint((times - times[0]) * rate).astype(int), size, step):
+                self._spans.append((i, start, stop))
+                self.clips.append(clip)
+                self.times.append((times[start], times[stop - 1] + 1 / rate))
         source, starts, stops = np.array(self._spans).T
         self.lengths, self.rates = stops - starts, prepared.rates[source]
-        self._whole = lru_cache(4)(prepared.frames)
+        self._whole, self._breaks = lru_cache(4)(prepared.frames), lru_cache(4)(prepared.breaks)
 
     def frames(self, index: int) -> np.ndarray:
         clip, start, stop = self._spans[index]
         return self._whole(clip)[start:stop]
 
     def breaks(self, index: int) -> np.ndarray:
-        return np.empty(0, int)
+        clip, start, stop = self._spans[index]
+        breaks = self._breaks(clip)
+        return breaks[(start < breaks) & (breaks < stop)] - start
 
     def key(self, index: int) -> str:
         clip, start, stop = self._spans[index]

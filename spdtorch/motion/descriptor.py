@@ -1,7 +1,8 @@
 """Descriptors: scikit-learn transformers from clips to one matrix or vector each."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -12,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from spdtorch.geometry import FlatMetric, get_metric
-from spdtorch.io import Dataset, Recording
+from spdtorch.io import Recording
+from spdtorch.io.listing import as_dataset
 from spdtorch.linalg import covariance
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.batches import for_each_batch
@@ -50,7 +52,7 @@ def embed(described: Tensor, chart: str) -> Tensor:
 class Descriptor(TransformerMixin, BaseEstimator):
     """The covariance of posture and velocity over a clip: ``6 markers`` square (Daoudi et al., eq. 1, 3, 4).
 
-    Clips are ``Recording`` objects, a ``Dataset``, or ``(frames, markers, 3)`` arrays or tensors of any
+    Clips are files, ``Recording`` objects, a ``Dataset``, or ``(frames, markers, 3)`` arrays or tensors of any
     lengths. ``fit`` only settles which markers are used. Tensors give a tensor on their device.
 
     Args:
@@ -146,12 +148,12 @@ class Descriptor(TransformerMixin, BaseEstimator):
 
     def _prepare(self, clips: Any, layout: Layout | None) -> Prepared:
         self.check()
-        if not isinstance(clips, Dataset):
-            clips = Dataset.from_recordings([self._recording(clip) for clip in clips])
-        return prepare(clips, self.cleaning, layout, need_torso=self.needs_torso)
+        if isinstance(clips, Iterable) and not isinstance(clips, str):
+            clips = [self._recording(clip) for clip in clips]
+        return prepare(as_dataset(clips), self.cleaning, layout, need_torso=self.needs_torso)
 
-    def _recording(self, clip: Any) -> Recording:
-        if isinstance(clip, Recording):
+    def _recording(self, clip: Any) -> Recording | str | os.PathLike[str]:
+        if isinstance(clip, Recording | str | os.PathLike):
             return clip
         positions = clip.numpy(force=True) if isinstance(clip, Tensor) else np.asarray(clip)
         if positions.ndim != 3:
@@ -162,7 +164,7 @@ class Descriptor(TransformerMixin, BaseEstimator):
         return Recording(positions, tuple(map(str, names)), self.rate)
 
     def _describe_all(self, prepared: Prepared, given: Any) -> Any:
-        first = None if isinstance(given, Dataset) else next(iter(given), None)
+        first = next(iter(given), None) if isinstance(given, Iterable) else None
         device = first.device if isinstance(first, Tensor) else torch.device("cpu")
         index, dtype = np.arange(len(prepared.clips)), getattr(torch, self.dtype)
         shape = self.describe(Motion.gather(prepared, index[:1], dtype)).shape[1:]

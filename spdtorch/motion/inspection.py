@@ -53,6 +53,10 @@ def inspect(
     lines = [_wrapped(f"{name:9}", value) for name, value in facts.items()]
     if any(clip.subject or clip.label for clip in dataset.clips):
         lines += ["", *_counts(dataset.clips)]
+    if len(dataset) > 1 and not all(clip.subject and clip.label for clip in dataset.clips):
+        planner.notes.append(
+            "To evaluate or fit, give subjects and labels in a labels.csv or by data.pattern."
+        )
     if planner.notes:
         lines += ["", "Notes", *(_wrapped("- ", note) for note in planner.notes)]
     lines += ["", "Problems", *(f"- {problem}" for problem in problems)] if problems else ["", "No problems."]

@@ -118,7 +118,10 @@ def _choose_person(groups: dict[str, dict[int, str]], cleaning: Cleaning) -> str
         wanted = [folded(name).rstrip(":_") for name in cleaning.person]
         asked = [p for p in groups if any(folded(p) == w or fnmatchcase(folded(p), w) for w in wanted)]
         if not asked:
-            raise DataError(f"data.person names none of its prefixes, which are {listed(list(groups))}")
+            raise DataError(
+                f"data.person names none of its prefixes, which are {listed(list(groups))}: set it to one of "
+                f"those in place of {listed(cleaning.person)}"
+            )
         people = [prefix for prefix in asked if prefix in people] or asked
     if len(people) > 1:
         raise DataError(f"it holds {len(people)} people, {listed(people)}: choose one with data.person=NAME")

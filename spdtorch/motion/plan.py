@@ -18,6 +18,7 @@ from spdtorch.motion.survey import Survey
 from spdtorch.motion.torso import degenerate, with_torso
 from spdtorch.runtime.errors import DataError, OptionError
 
+_BRIEF = 0.3  # seconds
 _NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
 
 
@@ -164,6 +165,9 @@ class Planner:
         for note, sources in list(remarks.items())[:20]:
             tell(note, lambda plan: plan.source in sources)  # noqa: B023  (called at once)
         tell("Dropped a calibration pose and the next 0.1 s", lambda plan: plan.survey.calibrated)
+        tell("Hardly moves, like a static trial, so its label means little", lambda plan: plan.survey.still)
+        brief = f"Has under {_BRIEF:g} s of usable frames, so its label means little"
+        tell(brief, lambda plan: plan.length < _BRIEF * plan.survey.rate)
         tell(f"Interpolated gaps of up to {self._cleaning.max_gap:g} s", lambda plan: len(plan.fills))
         lost = sum(plan.survey.length - plan.length for plan in plans)
         share = lost / max(sum(plan.survey.length for plan in plans), 1)
@@ -178,6 +182,6 @@ def _places(person: Person, layout: Layout) -> list[int]:
     if absent := [name for name in layout.markers if marker_key(name) not in person.index]:
         raise DataError(
             f"it lacks {len(absent)} of the {len(layout.markers)} markers in use, or never sees them: "
-            f"{listed(absent, 100)}; label them, or leave them out for all clips with data.exclude"
+            f"{listed(absent, 100)}; label them, or train without them, using data.exclude"
         )
     return [person.index[marker_key(name)] for name in layout.markers]

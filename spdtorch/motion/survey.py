@@ -17,6 +17,7 @@ from spdtorch.runtime.errors import DataError
 
 _SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into place
 _FOLLOWING = 8  # steps that the first is compared with
+_SWAY = 0.1  # of the torso's radius, about 2 cm: how far the markers of someone who stands still stray
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -32,13 +33,16 @@ class Survey:
     calibrated: bool = False  # whether a calibration pose was dropped
     pose: np.ndarray | None = None  # each marker near the clip's start, to check the torso by
     digest: str = ""
+    still: bool = False
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         assert self.pose is not None
         person = json.dumps(
             [self.person.layout.to_json(), self.person.columns, self.person.notes, self.person.unmatched]
         )
-        facts = json.dumps([self.rate, self.units, self.first, self.length, self.calibrated, self.digest])
+        facts = json.dumps(
+            [self.rate, self.units, self.first, self.length, self.calibrated, self.digest, self.still]
+        )
         texts = {"person": np.array(person.encode()), "facts": np.array(facts.encode())}
         return {**texts, "gaps": self.gaps, "pose": self.pose}
 
@@ -56,9 +60,9 @@ class Surveyor:
             self._people[text] = Person(
                 Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes), tuple(unmatched)
             )
-        rate, units, first, length, calibrated, digest = json.loads(arrays["facts"].item())
+        rate, units, first, length, calibrated, digest, still = json.loads(arrays["facts"].item())
         holes, pose = arrays["gaps"].copy(), arrays["pose"].copy()
-        return Survey(self._people[text], rate, units, first, length, holes, calibrated, pose, digest)
+        return Survey(self._people[text], rate, units, first, length, holes, calibrated, pose, digest, still)
 
     def described(self, recording: Recording) -> Recording:
         """Give a bare array the rate and names from the options."""
@@ -109,7 +113,8 @@ class Surveyor:
                 gaps.flags_of(holes, length, len(person.columns))[:, person.layout.torso].sum(1).argmin()
             )
         pose = person.take(frames[row : row + 1])[0].copy()
-        return Survey(person, rate, recording.units, first, length, holes, bool(posed), pose)
+        still = _is_still(frames, pose, person)
+        return Survey(person, rate, recording.units, first, length, holes, bool(posed), pose, still=still)
 
     def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
         seen = (True,) * len(names) if absent is None else tuple(np.ravel(~absent.all(axis=1)).tolist())
@@ -136,6 +141,16 @@ class Surveyor:
         if len(pieces) == len(chosen):  # otherwise the result depends on this clip's gaps
             self._people[names, seen, skeleton] = person
         return person
+
+
+def _is_still(frames: np.ndarray, pose: np.ndarray, person: Person) -> bool:
+    """Say whether no marker strays from ``pose`` by more than sway. Without a torso there is no measure."""
+    if not person.layout.torso:
+        return False
+    sway = _SWAY * radius(pose[list(person.layout.torso)])
+    # Most clips leave after one frame.
+    parts = frames[len(frames) // 2, None], frames
+    return bool(sway > 0) and not any((np.abs(person.take(part) - pose) > sway).any() for part in parts)
 
 
 def _calibration_frames(frames: np.ndarray, person: Person) -> int:

@@ -1,11 +1,13 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn import metrics
 
 from spdtorch.evaluation import Holdout, KFold, LeaveOneSubjectOut, WithinSubject, evaluate, format_comparison
+from spdtorch.evaluation.compare import compare
 from spdtorch.io import open_dataset
 from spdtorch.models import Multiview, Prototype
 from spdtorch.motion import Cleaning, prepare
@@ -97,3 +99,10 @@ def test_the_default_model_keeps_its_accuracy_on_real_clips(real_data):
     assert evaluate(prepare(emotions), Descriptor(), Multiview()).balanced_accuracy >= 0.40
     actions, odd = open_dataset(real_data / "msr_action3d.npz"), Holdout(["s01", "s03", "s05", "s07", "s09"])
     assert evaluate(prepare(actions), Descriptor(), Multiview(), odd).accuracy >= 0.89
+
+
+def test_a_sweep_of_format_1_is_still_ranked():
+    comparison = compare(Path(__file__).parent / "frozen")
+    assert [run.name for run in comparison.runs] == ["model.k=1", "model.k=3"]
+    assert [run.balanced_accuracy for run in comparison.runs] == pytest.approx([0.9, 0.75])
+    assert [name for name, _ in comparison.failures] == ["job 2 model.k=50"]

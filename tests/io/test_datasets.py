@@ -37,6 +37,8 @@ def listing(dataset):
         "sep=;\n" + CLEAN.replace(",", ";").replace("\n", ";note\n"),
         CLEAN.replace("/", "\\").replace("b.trc", ".\\B.TRC").replace("c.trc", "c").replace("é", "e\u0301"),
         CLEAN.replace("01,anger", "01,Anger"),
+        CLEAN.replace("file,subject,label", "File name,Participant,Emotion"),
+        CLEAN.replace("\n", ",x\n").replace("label,x", "label,class"),
         CLEAN.replace("c.trc", "file,subject,label\nc.trc"),
     ],
 )
@@ -66,10 +68,14 @@ def test_a_workbook_is_read_as_it_is_shown(folder):
         (CLEAN + "b.trc,03,anger\n", "under two subjects, 02 and 03"),
         ("file,subject,label,start,end\nb.trc,1,a,0,9\nb.trc,1,a,1,2\nb.trc,2,a,5,\n", "under two subjects"),
         (CLEAN + "d.trc,,joy\ne.trc,03,\n", "row 5 has no subject.*\n.*row 6 has no label"),
+        ("file,subject,emotion,class\nb.trc,1,a,b\n", "two columns that give the label"),
+        (CLEAN + "d.trc,03,#N/A\n", "row 5 has #N/A"),
+        ("file,subject,label,Start (ms),End (ms)\nb.trc,1,a,0,900\n", "in seconds"),
+        ("file,subject,label,start,Last frame\nb.trc,1,a,0,900\n", "in seconds"),
         (CLEAN + "d.trc,03,joy,extra\n", "row 5 has more cells"),
         (CLEAN.replace("01,anger", '01,"anger'), "quote that is not closed"),
-        (CLEAN.replace("label", "emotion"), "no column named label"),
-        (CLEAN.replace("label", "label,Label"), "two columns named label"),
+        (CLEAN.replace("label", "mood"), "no column named label"),
+        (CLEAN.replace("label", "label,Label"), "two columns that give the label"),
         ("file,subject,label\n", "lists no clips"),
         ("file,subject,label,start\nb.trc,1,a,0:12\n", "'0:12' as its start"),
         ("file,subject,label,start,end\nb.trc,1,a,2,1\n", "does not end after"),
@@ -157,3 +163,36 @@ def test_written_cells_stay_text_and_read_back(tmp_path_factory, labels):
         {"label": x, "score": "-1.5"} for x in labels
     ]
     assert not any(row[0][0] in "=+-@" for row in csv.reader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def test_an_export_beside_its_c3d_is_not_a_second_take(make, save, positions, tmp_path):
+    for name in ("01_joy.C3D", "01_joy.trc", "02_joy .trc"):
+        save(name, make.trc(positions))
+    for options in ({"labelled": False}, {"pattern": "{subject}_{label}"}):
+        dataset = open_dataset(tmp_path, **options)
+        assert [clip.name for clip in dataset.clips] == ["01_joy.C3D", "02_joy .trc"]
+        assert "01_joy.trc" in dataset.notes[0]
+    exports = open_dataset(tmp_path, "{subject}_{label}.trc")
+    assert listing(exports) == [("01_joy.trc", "01", "joy"), ("02_joy .trc", "02", "joy")]
+    save("labels.csv", "file,subject,label\n01_joy,01,joy\n")
+    assert listing(open_dataset(tmp_path)) == [("01_joy.C3D", "01", "joy")]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["start,end", "Start (s),End (s)", "start_time,end_time", "Begin,Stop", "Start Time [sec],EndTime"],
+)
+def test_start_and_end_are_found_under_their_usual_names(folder, save, header):
+    save("labels.csv", f"file,subject,label,start frame,{header}\nb.trc,1,a,50,0.5,2\n")
+    (clip,) = open_dataset(folder).clips
+    assert (clip.start, clip.end) == (0.5, 2)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "alike"),
+    [("01", "1", True), ("S02", "s2", True), ("1", "1.0", True), ("101", "11", False)],
+)
+def test_subjects_that_differ_by_zeros_stay_apart_and_are_pointed_out(folder, save, one, other, alike):
+    dataset = open_dataset(save("list.csv", f"file,subject,label\nb.trc,{one},a\nc.trc,{other},a\n"))
+    assert [clip.subject for clip in dataset.clips] == [one, other]
+    assert any(f"{one} and {other} count as different" in note for note in dataset.notes) == alike

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,12 +8,16 @@ import pytest
 from pyriemann.geometry.distance import pairwise_distance
 from pyriemann.geometry.mean import gmean
 
-from spdtorch.models import Prototype, Recogniser, export
+from spdtorch.evaluation import evaluate
+from spdtorch.io import write_c3d
+from spdtorch.models import Prototype, Recogniser, base, export
+from spdtorch.models.kapur import CLASSIFIERS
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.errors import DataError, OptionError
 
 FROZEN = Path(__file__).parent / "frozen"
+SAVED = [name for name in np.load(FROZEN / "clips_v1.npz") if name != "positions"]
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +37,60 @@ def test_each_window_scores_as_the_clip_cut_from_it(recogniser, as_dataset, walk
     assert (float(rows[1]["start"]), float(rows[1]["score_anger"])) == (1, timeline.scores[1, 0])
 
 
-def test_no_window_spans_a_long_gap(recogniser, as_dataset, walks):
+@pytest.mark.parametrize(
+    ("gaps", "spans"),
+    [
+        ([(60, 75)], [(0, 60), (30, 90), (75, 120)]),
+        ([(4, 20), (100, 116)], [(0, 60), (30, 90), (60, 120)]),
+        ([(4, 50)], [(50, 90), (60, 120)]),
+        ([(4, 50), (70, 116)], [(50, 70)]),
+    ],
+)
+def test_windows_step_over_long_gaps_and_scraps_get_no_label(recogniser, as_dataset, walks, gaps, spans):
     clip = walks[0][0][:120].copy()
-    clip[60:75, 6] = np.nan
-    times = recogniser.predict(as_dataset([clip], None, None), window=2).times
-    np.testing.assert_allclose(times * 30, [[0, 60], [75, 120]])
+    for start, stop in gaps:
+        clip[start:stop, 6] = np.nan
+    timeline = recogniser.predict(as_dataset([clip], None, None), window=2)
+    np.testing.assert_allclose(timeline.times * 30, spans)
+    cuts = as_dataset([clip[start:stop] for start, stop in spans], None, None)
+    np.testing.assert_allclose(timeline.scores, recogniser.predict(cuts).scores)
+
+
+def test_takes_can_be_paths_or_recordings(recogniser, as_dataset, tmp_path):
+    data = as_dataset().subset(range(2))
+    recordings, files = [data.load(0), data.load(1)], [tmp_path / "a.c3d", tmp_path / "b.c3d"]
+    for file, recording in zip(files, recordings, strict=True):
+        write_c3d(file, replace(recording, units="mm"))
+    scores, matrices = recogniser.predict(data).scores, Descriptor().fit_transform(data)
+    for given, count in [(recordings, 2), (recordings[0], 1), (files, 2), (str(files[0]), 1), (tmp_path, 2)]:
+        np.testing.assert_allclose(recogniser.predict(given).scores, scores[:count], atol=1e-3)
+        np.testing.assert_allclose(Descriptor().fit_transform(given), matrices[:count], atol=1e-3)
+    with pytest.raises(DataError, match="not ndarray"):
+        recogniser.predict([recordings[0].positions])
+
+
+@pytest.mark.parametrize("train", [Recogniser.fit, evaluate])
+def test_training_needs_prepared_clips_that_all_have_labels(as_dataset, walks, train):
+    with pytest.raises(DataError, match="prepare"):
+        train(as_dataset(), Descriptor(), Prototype())
+    with pytest.raises(DataError, match=r"give one to clip 0$"):
+        train(prepare(as_dataset(labels=["", *walks[1][1:]])), Descriptor(), Prototype())
+
+
+def test_a_label_of_one_subject_alone_is_named_beside_the_score(as_dataset, walks, prepared):
+    result = evaluate(prepare(as_dataset(labels=["static", *walks[1][1:]])), Descriptor(), Prototype())
+    assert "Clips of static count as wrong" in str(result)
+    assert "count as wrong" not in str(evaluate(prepared, Descriptor(), Prototype()))
+
+
+def test_static_and_very_short_takes_are_pointed_out(as_dataset, walks):
+    walk = walks[0][0]
+    standing = walk[:1] + np.random.default_rng(0).normal(0, 2, walk.shape)
+    waving = standing.copy()
+    waving[10:20, 6] += 200
+    still, short = prepare(as_dataset([walk, standing, waving, walk[:6]], None, None)).notes
+    assert "static trial" in still and "(1 of 4 clips: clip 1)" in still
+    assert "under 0.3 s" in short and "(1 of 4 clips: clip 3)" in short
 
 
 @pytest.mark.parametrize("options", [{"window": 0}, {"window": 0.01}, {"window": 1, "hop": -1}, {"hop": 1}])
@@ -73,7 +127,14 @@ def test_newer_damaged_and_foreign_files_are_refused(recogniser, tmp_path):
             Recogniser.load(path)
 
 
-@pytest.mark.parametrize("name", ["prototype", "knn", "tangent", "multiview"])
+def test_every_kind_of_model_has_a_frozen_file():
+    models = [Recogniser.load(FROZEN / f"{name}_v1.npz").model for name in SAVED]
+    own = {name for name, model in base._models.items() if model.__module__.startswith("spdtorch.")}
+    assert {model.name for model in models} == own
+    assert {model.classifier for model in models if model.name == "kapur"} == set(CLASSIFIERS)
+
+
+@pytest.mark.parametrize("name", SAVED)
 def test_models_of_format_1_still_predict_the_same(as_dataset, name):
     recogniser, stored = Recogniser.load(FROZEN / f"{name}_v1.npz"), np.load(FROZEN / "clips_v1.npz")
     clips = as_dataset(list(stored["positions"]), None, None, recogniser.layout.markers)
