@@ -113,7 +113,8 @@ class Composer:
             return None
         key = unknown[1]
         if key.startswith("hydra"):
-            return f"unknown option {key}: see Hydra's own with `spdtorch {name} --cfg hydra`"
+            line = " ".join([name, *(line for line in overrides if key_of(line).startswith("hydra/"))])
+            return f"unknown option {key}: see Hydra's own with `spdtorch {line} --cfg hydra`"
         groups = [line for line in overrides if key_of(line) in {*GROUPS, "hydra.searchpath"} - {key}]
         composed = self.compose(groups)
         chosen = composed.hydra.runtime.choices

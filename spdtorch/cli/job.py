@@ -59,8 +59,7 @@ class Job:
         """Run the command, and return its score if it has one."""
         if "descriptor" in self.config and self.config.get("seed", 0) is None:
             self.config["seed"] = int.from_bytes(os.urandom(4))
-        if self.config.get("data", {}).get("path"):
-            _ = self.dataset  # a wrong path should not have to wait for torch
+        self.check_data()
         # While torch is imported, a second core has nothing else to do.
         apart = self.config.get("report", False) and self.threads > 1 and "torch" not in sys.modules
         with Painter(apart) as self.painter:
@@ -70,6 +69,11 @@ class Job:
                 module = import_module(f"spdtorch.cli.{self.command.module}")
             score: float | None = module.run(self)
         return score
+
+    def check_data(self) -> None:
+        """List the data now, so that a wrong path need not wait for torch."""
+        if self.config.get("data", {}).get("path"):
+            _ = self.dataset
 
     def path(self, option: str) -> Path:
         """Return the path that an option names."""

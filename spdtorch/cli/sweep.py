@@ -70,6 +70,9 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
         raise OptionError("hydra.run.dir is for a single run: a sweep takes hydra.sweep.dir")
     jobs = _plan(composer, master, overrides)
     configs = [composer.check(composer.compose(job), job) for job in jobs]
+    if all(config["data"] == configs[0]["data"] for config in configs):
+        # A wrong path would fail every job, perhaps after hours in a queue.
+        Job(command, configs[0], jobs[0], Path(), Path.cwd()).check_data()
     launcher = master.hydra.runtime.choices["hydra/launcher"]
     is_grid = master.hydra.runtime.choices["hydra/sweeper"] == "basic"
     chosen = Path(master.hydra.sweep.dir) if master.hydra.sweep.dir else None
@@ -89,6 +92,8 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
         if launcher == "submitit_local" and master.hydra.launcher.timeout_min == _HYDRA_MINUTES:
             # All its jobs start at once, and their clock runs while they wait for a seat.
             overrides.append(f"hydra.launcher.timeout_min={_HYDRA_MINUTES * max(len(jobs), count_cores())}")
+        logs = f"; their logs are in {folder / '.submitit'}" if launcher.startswith("submitit") else ""
+        print(f"Starting the sweep's jobs in {folder}{logs}.", flush=True)
         stopped = None
         try:
             with first_line_errors():
@@ -106,8 +111,8 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
     if stopped:
         raise SpdtorchError(f"the launcher stopped early: {stopped}")
     if comparison.failures:
-        count = len(comparison.failures)
-        raise SpdtorchError(f"{count} of the sweep's jobs failed; the results of the others are kept")
+        kept = "; the results of the others are kept" if comparison.runs else ""
+        raise SpdtorchError(f"{len(comparison.failures)} of the sweep's jobs failed{kept}")
 
 
 def _plan(composer: Composer, master: DictConfig, overrides: list[str]) -> list[list[str]]:

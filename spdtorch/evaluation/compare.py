@@ -144,7 +144,9 @@ def compare(folder: str | os.PathLike[str]) -> Comparison:
                 runs.append(_run(results, place))
         except (OSError, ValueError, KeyError, TypeError) as error:
             failed.append((place, [], f"its record cannot be read ({type(error).__name__}: {error})"))
-    failed += [(str(n), job, "it did not start") for jobs in planned.values() for n, job in jobs.items()]
+    for sweep, jobs in planned.items():
+        inside = sweep.relative_to(root)
+        failed += [((inside / str(n)).as_posix(), job, "it did not start") for n, job in jobs.items()]
     if not runs and not failed:
         raise DataError(f"{root} holds no results.json: name a folder that `spdtorch evaluate` wrote to")
 

@@ -66,12 +66,26 @@ def test_jobs_that_died_or_never_started_are_listed(spdtorch, workplace):
     causes = dict(compare(workplace).failures)
     assert causes.pop("job 0 seed=0") == "it was stopped" and causes.pop("job 2 seed=2") == "it did not start"
     assert "upgrade" in causes.pop("job 1") and not causes
+    assert f"job {workplace.name}/2 seed=2" in dict(compare(workplace.parent).failures)
+
+
+def test_a_wrong_path_starts_no_job(spdtorch, workplace):
+    outcome = spdtorch(*SWEEP, "nowhere", "model=prototype,knn")
+    assert outcome.status == 1 and outcome.err.count("\n") == 1 and "nowhere" in outcome.err
+    assert not outcome.out and not list(workplace.iterdir())
+
+
+def test_a_mistyped_launcher_option_leads_to_that_launchers_options(spdtorch):
+    outcome = spdtorch(*SWEEP, "hydra/launcher=joblib", "hydra.launcher.njobs=2")
+    assert "n_jobs" in spdtorch(*outcome.err.split("`")[1].split()[1:]).out
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_parallel_launchers_give_the_serial_predictions(spdtorch, takes, launcher):
     outcome = spdtorch(*SWEEP, takes, f"hydra/launcher={launcher}", "model=prototype,knn")
     assert outcome.status == 0, outcome.err
+    assert outcome.out.startswith("Starting the sweep's jobs in sweep")
+    assert (".submitit" in outcome.out) == any(Path("sweep").glob(".submitit/*/*.out"))
     for job, model in enumerate(["prototype", "knn"]):
         alone = spdtorch("evaluate", takes, f"model={model}", "report=false", "runtime.cache=null")
         assert Path(f"sweep/{job}/predictions.csv").read_text() == alone.predictions
