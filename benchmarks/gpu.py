@@ -95,6 +95,38 @@ def _main_job(device: torch.device, count: int, frames: int) -> dict[str, str]:
     }
 
 
+def _write(
+    folder: Path,
+    device: torch.device,
+    logs: list[Cell],
+    job: dict[str, str],
+    cells: list[Cell],
+    skipped: list[str],
+) -> None:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+    header = ["n", "batch", "contender", "time", "over spdtorch's", "relative error"]
+    rows = [
+        [
+            r["n"],
+            r["batch"],
+            r["contender"],
+            duration(r["seconds"]) + "*" * r["scaled"],
+            f"{r['ratio']:.1f}",
+            f"{r['error']:.0e}",
+        ]
+        for r in logs
+    ]
+    sections = [
+        f"## `logm`, float64\n\n{table(header, rows)}\n\n\\* Timed on {_SHARE} matrices and scaled up.",
+        "## The main job\n\n" + table(list(job), [list(job.values())]),
+        "## Every operation\n\n" + details(cells),
+        *([f"Not run: {', '.join(skipped)}."] if skipped else []),
+    ]
+    write_page("gpu", f"Operations on {name}", "python -m benchmarks.gpu", *sections, folder=folder)
+    record = {"environment": environment() | {"device": name}, "logm": logs, "main job": job, "cells": cells}
+    (folder / "gpu.json").write_text(json.dumps(record | {"skipped": skipped}, indent=1) + "\n")
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
@@ -115,42 +147,37 @@ def main(arguments: list[str] | None = None) -> None:
 
     run = partial(measure, rounds=1 if options.quick else 3, wrap=finished)
     sizes = {3: 16, 40: 4} if options.quick else _LOGM
-    logs = [row for n, count in sizes.items() for row in _logm(count, n, device, run)]
-    job = _main_job(device, *((16, 100) if options.quick else (10_000, 1200)))
+    logs: list[Cell] = []
+    job: dict[str, str] = {}
     cells: list[Cell] = []
-    skipped = []
-    for dtype in ["float64"] if options.quick else DTYPES:
-        for operation, make in OPERATIONS.items():
-            for n, count in ({5: 8} if options.quick else _OTHERS).items():
-                if time.monotonic() > deadline:
-                    skipped.append(f"{operation} ({dtype}, n = {n})")
-                    continue
-                cell = run(make(count, n, DTYPES[dtype], device))
-                cells.append({"operation": operation, "dtype": dtype, "n": n, **cell})
-                print(operation, dtype, n, f"{cell['ratio']:.2f}", file=sys.stderr)
 
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    header = ["n", "batch", "contender", "time", "over spdtorch's", "relative error"]
-    rows = [
-        [
-            r["n"],
-            r["batch"],
-            r["contender"],
-            duration(r["seconds"]) + "*" * r["scaled"],
-            f"{r['ratio']:.1f}",
-            f"{r['error']:.0e}",
-        ]
-        for r in logs
-    ]
-    sections = [
-        f"## `logm`, float64\n\n{table(header, rows)}\n\n\\* Timed on {_SHARE} matrices and scaled up.",
-        "## The main job\n\n" + table(list(job), [list(job.values())]),
-        "## Every operation\n\n" + details(cells),
-        *([f"Not run for lack of time: {', '.join(skipped)}."] if skipped else []),
-    ]
-    write_page("gpu", f"Operations on {name}", "python -m benchmarks.gpu", *sections, folder=options.out)
-    record = {"environment": environment() | {"device": name}, "logm": logs, "main job": job, "cells": cells}
-    (options.out / "gpu.json").write_text(json.dumps(record | {"skipped": skipped}, indent=1) + "\n")
+    def operation(name: str, dtype: str, n: int, count: int) -> None:
+        cells.append(
+            {"operation": name, "dtype": dtype, "n": n}
+            | run(OPERATIONS[name](count, n, DTYPES[dtype], device))
+        )
+
+    def log(n: int, count: int) -> None:
+        logs.extend(_logm(count, n, device, run))
+
+    steps: dict[str, Callable[[], None]] = {
+        f"logm at n = {n}": partial(log, n, count) for n, count in sizes.items()
+    }
+    steps["the main job"] = lambda: job.update(
+        _main_job(device, *((16, 100) if options.quick else (10_000, 1200)))
+    )
+    for dtype in ["float64"] if options.quick else DTYPES:
+        for name in OPERATIONS:
+            for n, count in ({5: 8} if options.quick else _OTHERS).items():
+                steps[f"{name} ({dtype}, n = {n})"] = partial(operation, name, dtype, n, count)
+    skipped = list(steps)
+    try:
+        while skipped and time.monotonic() < deadline:
+            print(skipped[0], file=sys.stderr)
+            steps[skipped[0]]()
+            del skipped[0]
+    finally:  # time on a card is too dear to lose
+        _write(options.out, device, logs, job, cells, skipped)
 
 
 if __name__ == "__main__":

@@ -183,7 +183,7 @@ def mean(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.devi
         return Case(
             f"{count:,}", partial(spdtorch.mean, x), peers, against(reference.mean_logeuclid(as_array(x)))
         )
-    tol = 1e-8 if dtype == torch.float64 else 1e-2  # float32 peers stall not far below
+    tol = 1e-8 if dtype == torch.float64 else 1e-4  # rounding the mean to float32 leaves 1e-5
     peers = _pyriemann("mean", "mean_riemann", x, tol=tol, maxiter=200)
     ours = partial(spdtorch.mean, x, "riemann", tol=tol)
     return Case(

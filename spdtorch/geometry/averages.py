@@ -114,6 +114,10 @@ def _weights(
     """Return weights that sum to one in each group, with the averaged dimension last."""
     size, batch, count = x.shape[axis], x.shape[:-2], 1
     if groups is not None:
+        if not isinstance(groups, Tensor) and any(isinstance(group, str) for group in groups):
+            raise OptionError(
+                "groups must be integers: number labels with numpy.unique(labels, return_inverse=True)"
+            )
         groups = torch.as_tensor(groups, device=x.device)
         if groups.shape != (size,) or groups.is_floating_point() or groups.min() < 0 or groups.max() >= size:
             raise OptionError(f"groups must be {size} integers, one for each matrix, that count up from 0")

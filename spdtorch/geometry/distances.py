@@ -4,7 +4,7 @@ A quick formula serves where its own error estimate allows. Near pairs, where it
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
@@ -72,16 +72,23 @@ def distance(
     """
     a, b = as_matrices(a, b)
     geometry = get_metric(metric)
-    batches = a.shape[:-2], b.shape[:-2]
-    indices = torch.broadcast_tensors(
-        *(torch.arange(math.prod(batch), device=a.device).view(batch) for batch in batches)
-    )
-    formula = _formula(geometry, check, indices[0].numel(), a, b)
+    batch = a.shape[:-2]
+    rows: Sequence[Tensor | range] = [range(math.prod(batch))] * 2
+    if b.shape != a.shape:
+        numbered = (torch.arange(math.prod(x.shape[:-2]), device=a.device).view(x.shape[:-2]) for x in (a, b))
+        indices = torch.broadcast_tensors(*numbered)
+        batch, rows = indices[0].shape, [index.flatten() for index in indices]
+    formula = _formula(geometry, check, math.prod(batch), a, b)
     first, second = (
-        Side(tuple(t.reshape(-1, *t.shape[-2:]) for t in (*geometry.prepare(x, check), x)), index.flatten())
-        for x, index in zip((a, b), indices, strict=True)
+        Side(
+            tuple(
+                t if t.ndim == 3 else t.reshape(-1, *t.shape[-2:]) for t in (*geometry.prepare(x, check), x)
+            ),
+            own,
+        )
+        for x, own in zip((a, b), rows, strict=True)
     )
-    return _finish(geometry, over_pairs(formula, first, second), squared).view(indices[0].shape).to(a.dtype)
+    return _finish(geometry, over_pairs(formula, first, second), squared).view(batch).to(a.dtype)
 
 
 @public

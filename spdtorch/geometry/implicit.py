@@ -103,8 +103,9 @@ def _newton(
             step, residual = step + amount * direction, residual - amount * curved.where(active, 0)
             size, previous = dot(residual, residual), size
             direction = (residual + size / previous * direction).where(active, 0)
+    cause = "median is not unique, or is" if robust else "mean is"
     raise ConvergenceError(
-        f"this {metric} {'median' if robust else 'mean'} is not unique, so it has no derivative"
+        f"this {metric} {cause} too ill-conditioned to differentiate: rescale, or add a ridge"
     )
 
 

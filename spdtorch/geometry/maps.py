@@ -10,7 +10,7 @@ from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.packing import unpack
 from spdtorch.linalg.tracing import public
-from spdtorch.linalg.validation import as_floats, as_matrices, validated
+from spdtorch.linalg.validation import as_floats, as_matrices, validated, without_overflow
 
 
 @public
@@ -25,7 +25,8 @@ def geodesic(
     tensor([[3.]])
     """
     a, b = as_matrices(a, b)
-    return get_metric(metric).geodesic(a, b, t, check).to(a.dtype)
+    result = get_metric(metric).geodesic(a, b, t, check).to(a.dtype)
+    return without_overflow(result) if check else result
 
 
 @public
@@ -51,7 +52,8 @@ def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
     tensor([[2.7183]])
     """
     v, base = as_matrices(v, base)
-    return get_metric(metric).exp_map(validated(v, v) if check else v, base, check).to(v.dtype)
+    result = get_metric(metric).exp_map(validated(v, v) if check else v, base, check).to(v.dtype)
+    return without_overflow(result) if check else result
 
 
 @public
@@ -97,6 +99,7 @@ def from_tangent(
     """
     step = unpack(as_floats(v))
     step, base = as_matrices(step, identity(step) if base is None else base)
-    return (
+    result = (
         get_metric(metric).from_tangent(validated(step, step) if check else step, base, check).to(step.dtype)
     )
+    return without_overflow(result) if check else result

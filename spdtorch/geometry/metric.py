@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
+import torch
 from torch import Tensor
 
 from spdtorch.geometry.weights import Weights
@@ -19,19 +20,34 @@ def squared_norm(x: Tensor) -> Tensor:
     return x.square().sum((-2, -1))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Side:
     """One side of a list of pairs: prepared tensors ``(N, a, b)``, and which of the N each pair takes."""
 
     tensors: Tensors
-    index: Tensor
+    rows: Tensor | range
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def __getitem__(self, which: int) -> Tensor:
         """Gather one tensor. A formula thus copies only what it uses."""
-        return self.tensors[which].index_select(0, self.index)
+        if isinstance(self.rows, range):
+            return self.tensors[which][self.rows.start : self.rows.stop]
+        return self.tensors[which].index_select(0, self.rows)
+
+    @property
+    def index(self) -> Tensor:
+        if isinstance(self.rows, range):
+            return torch.arange(self.rows.start, self.rows.stop, device=self.tensors[0].device)
+        return self.rows
+
+    def corners(self) -> Tensor:
+        """Return the last tensor's final entries, which tell most unequal matrices apart at a glance."""
+        return Side((self.tensors[-1][:, -1, -1],), self.rows)[0]
 
     def pick(self, pairs: Tensor | slice) -> "Side":
-        return Side(self.tensors, self.index[pairs])
+        return Side(self.tensors, self.rows[pairs] if isinstance(pairs, slice) else self.index[pairs])
 
 
 Estimate = Callable[[Side, Side], tuple[Tensor, Tensor]]
@@ -93,6 +109,10 @@ class Metric(ABC):
 
     def move(self, point: Tensor, step: Tensor) -> Tensor:
         return point + step
+
+    def first_step(self, loss: Tensor, n: int) -> Tensor:
+        """Return how much of the mean pull to move by at first, given the mean squared distance."""
+        return torch.ones_like(loss)
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
         """Return the part of ``step`` that changes the matrix."""

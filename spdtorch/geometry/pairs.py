@@ -13,9 +13,10 @@ from spdtorch.linalg.cpu import calls
 from spdtorch.linalg.cpu.loading import loaded
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.tracing import opaque, public, tracked
-from spdtorch.linalg.validation import EPS
+from spdtorch.linalg.validation import EPS, as_floats
 from spdtorch.runtime.devices import allocate, run_chunked
-from spdtorch.runtime.memory import chunks
+from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.memory import chunks, get_budget
 from spdtorch.runtime.threads import thread_map
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # on a quick squared distance, relative
@@ -32,6 +33,8 @@ def root(squared: Tensor) -> Tensor:
 
 def zero_where_equal(squared: Tensor, a: Side, b: Side) -> Tensor:
     """Remove what rounding leaves between equal matrices, each side's last tensor, and keep the derivatives."""
+    if not opaque(squared) and squared.is_cpu and not (a.corners() == b.corners()).any():
+        return squared
     return squared - squared.detach() * (a[-1] == b[-1]).all((-2, -1))
 
 
@@ -41,34 +44,34 @@ def over_pairs(function: Callable[[Side, Side], Tensor], a: Side, b: Side) -> Te
     def some(chunk: slice, *_: Tensor) -> Tensor:
         return function(a.pick(chunk), b.pick(chunk))
 
-    inputs, count = (*a.tensors, *b.tensors), a.index.shape[0]
+    inputs, count = (*a.tensors, *b.tensors), len(a)
     size = a.tensors[0].shape[1] * a.tensors[0].shape[2]
-    if count < 2:
+    if count < 2 or (count * size < 2**13 and count * size * 256 < get_budget()):
         return function(a, b)
     if tracked(*inputs):
         pieces = chunks(count, 256 * size)
         if len(pieces) > 1 and not opaque(*inputs):
             return torch.cat([checkpoint(some, piece, *inputs, use_reentrant=False) for piece in pieces])
         return torch.cat([some(piece) for piece in pieces])
-    if a.index.is_cpu:
+    if inputs[0].is_cpu:
         return torch.cat(thread_map(some, split(count, 8 * size, work(count, math.isqrt(size)))))
-    return torch.cat(list(run_chunked(some, count, 128 * size, a.index.device)))
+    return torch.cat(list(run_chunked(some, count, 128 * size, inputs[0].device)))
 
 
 def all_pairs(function: Callable[[Side, Side], Tensor], a: Tensors, b: Tensors | None) -> Tensor:
     """Return the table of ``function``; without ``b``, symmetric with a zero diagonal."""
-    count, device = a[0].shape[0], a[0].device
-    if b is None:
-        rows, columns = torch.triu_indices(count, count, 1, device=device)
-        values = over_pairs(function, Side(a, rows), Side(a, columns))
-        upper = (
-            values.new_zeros(count * count).index_copy(0, rows * count + columns, values).view(count, count)
-        )
-        return upper + upper.mT
-    grid = torch.meshgrid(
-        torch.arange(count, device=device), torch.arange(b[0].shape[0], device=device), indexing="ij"
-    )
-    return over_pairs(function, Side(a, grid[0].flatten()), Side(b, grid[1].flatten())).view(grid[0].shape)
+    count, width, device = a[0].shape[0], (b or a)[0].shape[0], a[0].device
+
+    def block(rows: slice) -> Tensor:
+        height = rows.stop - rows.start
+        i, j = torch.triu_indices(height, width, -height if b else rows.start + 1, device=device)
+        values = over_pairs(function, Side(a, i + rows.start), Side(b or a, j))
+        if not b:
+            values = values.new_zeros(height * width).index_copy(0, i * width + j, values)
+        return values.view(height, width)
+
+    table = torch.cat([block(rows) for rows in chunks(count, 256 * width) or [slice(0, 0)]])
+    return table if b else table + table.mT
 
 
 def _squared_gaps(a: Side, b: Side) -> Tensor:
@@ -89,7 +92,7 @@ def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Ten
         thread_map(lambda part: calls.distances(kernels, u[part], across, whole[part], not squared), parts)
         return whole
 
-    centre = v.detach().mean(0)  # what all rows share would only cancel
+    centre = v.detach().mean(0).nan_to_num_(0, 0, 0)  # what all rows share would only cancel
     left = u - centre
     right = v - centre if b else left
     left_norms, right_norms = (
@@ -127,4 +130,8 @@ def euclidean_distances(
     tensor([[0., 5.],
             [5., 0.]])
     """
-    return flat_pairs((u[:, None],) * 2, None if v is None else (v[:, None],) * 2, squared, check)
+    sets = [as_floats(x) for x in ([u] if v is None else [u, v])]
+    if any(x.ndim != 2 or x.shape[1] != u.shape[1] for x in sets):
+        raise OptionError(f"expected rows (N, K) and (M, K), not {[tuple(x.shape) for x in sets]}")
+    a, *b = ((x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype))[:, None],) * 2 for x in sets)
+    return flat_pairs(a, b[0] if b else None, squared, check)

@@ -95,7 +95,8 @@ def solve(
     evaluate = _median_state if robust else _mean_state
     state = evaluate(metric, metric.start(items, weights), items, weights, unit)
     history: list[tuple[Tensor, Tensor, Tensor]] = []
-    scale = reach = torch.ones_like(state.loss)[..., None, None]
+    reach = torch.ones_like(state.loss)[..., None, None]
+    scale = reach if robust else metric.first_step(state.loss, items.shape[-1])[..., None, None]
     best, idle = state.residual, 0
     for _ in range(max_iter - 1):
         active = state.residual > tol

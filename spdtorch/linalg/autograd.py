@@ -5,14 +5,14 @@ is again one of these, and the eigendecomposition itself, which has none at ties
 """
 
 import inspect
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.batching import broadcast_matrices, map_batch
+from spdtorch.linalg.batching import broadcast_matrices, map_batch, map_matrices
 from spdtorch.linalg.dispatch import compute, spectral
 from spdtorch.linalg.products import congruence, symmetrise
 from spdtorch.linalg.routes import Call
@@ -20,19 +20,20 @@ from spdtorch.linalg.scalars import divided_differences, higher_derivative
 from spdtorch.linalg.tracing import differentiated, operator, tracked
 
 
+def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
+    """The derivative in directions ``(..., k, n, n)``, from eigenvectors in the rows of ``v``. It broadcasts."""
+    directions = [congruence(v, direction) for direction in symmetrise(h).unbind(-3)]
+    if len(directions) == 1:
+        return [congruence(v.mT, directions[0].mul_(divided_differences(name, w, p)))]
+    return [congruence(v.mT, higher_derivative(name, w, p, directions))]
+
+
 @operator(
     "(Tensor h, Tensor w, Tensor v, Tensor? p, str name) -> Tensor", lambda h, w, v, *_: v.new_empty(v.shape)
 )
 def _derivative(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None, name: str) -> Tensor:
-    """The Daleckii-Krein formula, for directions ``(..., k, n, n)`` and eigenvectors in the rows of ``v``."""
-
-    def apply(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
-        directions = [congruence(v, direction) for direction in symmetrise(h).unbind(1)]
-        if len(directions) == 1:
-            return [congruence(v.mT, directions[0].mul_(divided_differences(name, w, p)))]
-        return [congruence(v.mT, higher_derivative(name, w, p, directions))]
-
-    return map_batch(apply, w.shape[:-1], h, w, v, *([] if p is None else [p]))[0].contiguous()
+    inputs = [h, w, v] if p is None else [h, w, v, p]
+    return map_batch(partial(_daleckii_krein, name), w.shape[:-1], *inputs, least=1)[0].contiguous()
 
 
 class Add(Function):
@@ -140,5 +141,8 @@ def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None 
 def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None = None) -> Tensor:
     """Return ``Df(x)[direction]``, broadcasting the two."""
     _, w, v = spectral(x.detach(), None, factor, call.name, call.method, call.check, None, True)
+    if x.numel() == x.shape[-1] ** 2 and not tracked(x, direction):  # one point serves every direction
+        one = partial(_daleckii_krein, call.name, w=w.flatten(), v=v.view(v.shape[-2:]))
+        return map_matrices(lambda h: one(h.unsqueeze(-3)), broadcast_matrices(x, direction)[1])[0]
     w, v, x, direction = broadcast_matrices(w.unsqueeze(-2), v, x, direction)
     return _Derivative.apply(call, None, w.squeeze(-2), v, x, direction)

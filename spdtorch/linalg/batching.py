@@ -26,6 +26,10 @@ def work(count: int, n: int) -> int:
     return count * n * (n * n + 160 * n + 100)
 
 
+def worth_threads(count: int, cost: int) -> bool:
+    return count > 1 and cost >= _THREAD_WORK and torch.get_num_threads() > 1
+
+
 def split(count: int, item_bytes: int, cost: int, copies: int = COPIES, least: int = LANES) -> list[slice]:
     """Return even CPU chunks: within the budget on all threads at once, and a multiple of them."""
     threads = min(torch.get_num_threads(), 1 + cost // _THREAD_WORK)
@@ -98,7 +102,7 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
     (height, depth), width = u.shape, len(u if v is None else v)
     side = int(math.sqrt(get_budget() / (COPIES * u.element_size())))
     if u.is_cpu:  # small enough for the cache, and enough of them for every thread
-        many = height * width * (depth + 40) > 4 * _THREAD_WORK and torch.get_num_threads() > 1
+        many = worth_threads(height * width, height * width * (depth + 40) // 4)
         side = min(side, _TILE, max(32, max(height, width) // 2 + 1) if many else _TILE)
     if max(height, width) <= side:
         return function(slice(0, height), slice(0, width))

@@ -1,32 +1,47 @@
 """Cholesky factors, and what follows from them."""
 
+import math
+from functools import partial
+
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import map_batch, map_matrices
+from spdtorch.linalg.batching import map_batch, map_matrices, work
 from spdtorch.linalg.cpu import calls
-from spdtorch.linalg.cpu.loading import loaded
+from spdtorch.linalg.cpu.loading import expect, loaded
 from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.tracing import tracked
-from spdtorch.linalg.validation import validated
+from spdtorch.linalg.validation import SKEW, examine_rest, validated
 
 
 def identity(like: Tensor) -> Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
-def factorise(x: Tensor) -> Tensor:
-    """Return the lower Cholesky factor of the symmetric part of ``x``, or NaN where there is none."""
-    if (kernels := loaded(x)) and not tracked(x):
-        return map_batch(lambda part: [calls.cholesky(kernels, part)], x.shape[:-2], x)[0]
-    factor, failed = torch.linalg.cholesky_ex(symmetrise(x))
-    return factor.masked_fill((failed > 0)[..., None, None], torch.nan)
+def factorise(x: Tensor, check: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+    """Return the lower Cholesky factor, in ``dtype``, of the symmetric part of ``x``; NaN where there is none."""
+    dtype, batch = dtype or x.dtype, x.shape[:-2]
+    if not tracked(x):
+        like, count = x.new_empty(0, x.shape[-1], dtype=dtype), math.prod(batch)
+        expect(like, count, cost := work(count, x.shape[-1]) // 10)
+        if kernels := loaded(like):
+            run = partial(calls.cholesky, kernels, SKEW[x.dtype])
+            factor, sound = map_batch(lambda part: run(part.to(dtype)), batch, x, cost=cost, least=1)
+            if check:
+                examine_rest(x, sound, positive=True)
+            return factor
+
+    def plain(part: Tensor) -> list[Tensor]:
+        factor, failed = torch.linalg.cholesky_ex(symmetrise(part.to(dtype)))
+        return [factor.masked_fill((failed > 0)[..., None, None], torch.nan)]
+
+    (factor,) = map_matrices(plain, x)
+    return validated(factor, x, factor) if check else factor
 
 
 def cholesky(x: Tensor, check: bool) -> Tensor:
     """Return the factor of a user's matrices, in float64: products of factors square the condition."""
-    (factor,) = map_matrices(lambda part: [factorise(part.double())], x)
-    return validated(factor, x, factor) if check else factor
+    return factorise(x, check, torch.float64)
 
 
 def invert_lower(factor: Tensor) -> Tensor:

@@ -48,8 +48,10 @@ def covariance(
     tensor([2., 1.])
     """
     known = shrinkage in ("ledoit_wolf", "oas") if isinstance(shrinkage, str) else 0 <= (shrinkage or 0) <= 1
-    if not known:
-        raise OptionError(f"shrinkage must be in [0, 1], 'ledoit_wolf' or 'oas', not {shrinkage!r}")
+    if not known or isinstance(shrinkage, Tensor):
+        raise OptionError(
+            f"shrinkage must be a Python number in [0, 1], 'ledoit_wolf' or 'oas', not {shrinkage!r}"
+        )
     if window is None and step != 1:
         raise OptionError("step is the distance between windows: give window too")
     if isinstance(x, list | tuple):
@@ -113,8 +115,11 @@ def _of_tensor(
     batch, (frames, n) = x.shape[:-2], x.shape[-2:]
     if frames < 2:
         raise OptionError(f"{_TOO_SHORT}, not {frames}")
-    if window is not None and not (2 <= window <= frames and step >= 1):
-        raise OptionError(f"need 2 <= window <= {frames} frames and step >= 1, not {window} and {step}")
+    whole = not isinstance(window, float) and not isinstance(step, float)
+    if window is not None and not (whole and 2 <= window <= frames and step >= 1):
+        raise OptionError(
+            f"need integers 2 <= window <= {frames} frames and step >= 1, not {window} and {step}"
+        )
     lengths, mask = _frames_that_count(x, lengths, mask, check)
     plain = tracked(x, *(t for t in (lengths, mask) if t is not None))
     cost = 0 if plain else _cost(x, math.prod(batch) * frames, math.prod(batch))
@@ -127,9 +132,7 @@ def _of_tensor(
         starts = torch.arange(0, len(table), frames, device=x.device).view(batch)
         if window is not None:
             starts = starts[..., None] + torch.arange(0, frames - window + 1, step, device=x.device)
-        sizes = (
-            torch.full_like(starts, window or frames) if lengths is None else lengths.long().clamp(0, frames)
-        )
+        sizes = torch.full_like(starts, window or frames) if lengths is None else lengths.clamp(0, frames)
 
         def stretches(starts: Tensor, sizes: Tensor) -> list[Tensor]:
             return [_shrink(calls.covariance(kernels, table, starts, sizes), sizes, shrinkage)]
@@ -175,6 +178,7 @@ def _frames_that_count(
             raise OptionError(
                 f"lengths must be integers of shape {tuple(x.shape[:-2])}, one for each sequence"
             )
+        lengths = lengths.long()
         if check:
             fits = (lengths >= 2) & (lengths <= x.shape[-2])
             lengths = lengths * require(fits, f"{_TOO_SHORT}, and a length cannot exceed the tensor's")

@@ -94,10 +94,12 @@ def _second_look(
                 )
             for result, part in zip(results, graded, strict=False):
                 result[lost] = part
+    if call.positive and (wide := ~(high / low < torch.finfo(x.dtype).max)).any():
+        refuse(int(at[wide][0]), batch, f"has a condition beyond the range of {x.dtype}: rescale its rows")
     overflow = ~y.to(x.dtype).isfinite().all((-2, -1))
     if overflow.any():
         problem = f"has a result that overflows {x.dtype}: its largest eigenvalue is {high[overflow][0]:.3g}"
-        refuse(int(at[overflow][0]), batch, f"{problem}. Scale it, or use a wider dtype")
+        refuse(int(at[overflow][0]), batch, f"{problem}. Scale it, use a wider dtype, or check the exponent")
     return results
 
 

@@ -118,7 +118,7 @@ def rectify(x: Tensor, floor: float, check: bool = True) -> Tensor:
             [0.0000, 2.0000]])
     """
     (x,) = as_matrices(x)
-    floors = torch.full(x.shape[:-2], floor, dtype=x.dtype, device=x.device)
+    floors = per_matrix(floor, x)[0, 0].expand(x.shape[:-2])
     return apply(Call("rectify", check=check), x, floors)
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.tracing import opaque, public
+from spdtorch.linalg.validation import as_matrices
 from spdtorch.runtime.errors import OptionError
 
 _layouts: dict[tuple[int, torch.dtype, torch.device], tuple[Tensor, Tensor, Tensor]] = {}
@@ -42,6 +43,7 @@ def pack(x: Tensor) -> Tensor:
     >>> pack(torch.tensor([[1.0, 2.0], [2.0, 3.0]]))
     tensor([1.0000, 2.8284, 3.0000])
     """
+    (x,) = as_matrices(x)
     positions, weights, _ = _layout(x.shape[-1], x)
     return _gather(x.flatten(-2), positions) * weights
 

@@ -3,10 +3,13 @@
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import broadcast_matrices, map_batch, map_tiles
+from spdtorch.linalg.batching import broadcast_matrices, map_tiles, split, worth_threads
 from spdtorch.linalg.cpu import calls
 from spdtorch.linalg.cpu.loading import LARGEST_ORDER, loaded
 from spdtorch.linalg.tracing import public, tracked
+from spdtorch.runtime.devices import allocate
+from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.threads import thread_map
 
 
 def symmetrise(x: Tensor) -> Tensor:
@@ -33,12 +36,22 @@ def torch_matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
 def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
     """Return ``a @ b``. ``symmetric`` promises a symmetric product, and makes it exactly so."""
     kernels = loaded(b)
-    if not kernels or not 1 < a.shape[-2] <= LARGEST_ORDER or 0 in b.shape[-2:] or tracked(a, b):
+    fits = a.shape[-1] == b.shape[-2] > 0 and b.shape[-1] and a.dtype == b.dtype and a.is_cpu
+    if not kernels or not fits or not 1 < a.shape[-2] <= LARGEST_ORDER or tracked(a, b):
         return torch_matmul(a, b, symmetric)
-    if a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0] <= 16 and b.numel() < 2**12:  # no need to chunk
+    if a.ndim != 3 or a.shape[:-2] != b.shape[:-2]:
+        a, b = broadcast_matrices(a, b)
+        product = matmul(a.reshape(-1, *a.shape[-2:]), b.reshape(-1, *b.shape[-2:]), symmetric)
+        return product.view(*a.shape[:-1], b.shape[-1])
+    count, cost = a.shape[0], a.numel() * (b.shape[2] + 40) // 6
+    if not worth_threads(count, cost):
         return calls.multiply(kernels, a, b, symmetric)
-    a, b = broadcast_matrices(a, b)
-    return map_batch(lambda a, b: [calls.multiply(kernels, a, b, symmetric)], a.shape[:-2], a, b, least=1)[0]
+    out = allocate((count, a.shape[1], b.shape[2]), a.dtype, a.device)
+    thread_map(
+        lambda part: calls.multiply(kernels, a[part], b[part], symmetric, out=out[part]),
+        split(count, 1, cost),
+    )
+    return out
 
 
 def congruence(a: Tensor, x: Tensor) -> Tensor:
@@ -57,6 +70,10 @@ def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
             [2., 1.]])
     """
     other = u if v is None else v
+    if min(u.ndim, other.ndim) < 2 or u.shape[-1] != other.shape[-1] or u.dtype != other.dtype:
+        raise OptionError(
+            f"expected rows of one length and dtype, not {tuple(u.shape)} and {tuple(other.shape)}"
+        )
     if u.ndim > 2 or other.ndim > 2 or not loaded(other.mT[:, :1]) or tracked(u, other):
         return matmul(u, other.mT, symmetric=v is None)
 

@@ -40,7 +40,7 @@ def on_host(x: Tensor) -> bool:
     return x.is_cpu
 
 
-def solve(x: Tensor, check: bool, vectors: bool = True, jacobi: bool = False) -> tuple[Tensor, Tensor]:
+def solve(x: Tensor, check: bool, vectors: bool = True, jacobi: bool = True) -> tuple[Tensor, Tensor]:
     """Decompose in torch, keeping what is not finite away from the solver."""
     host = on_host(x)
     if host and 0 < x.shape[0] <= 256:  # the fewest calls: one test for all, against the corner entries
@@ -55,14 +55,16 @@ def solve(x: Tensor, check: bool, vectors: bool = True, jacobi: bool = False) ->
     if host and sound.all():
         return eigen.eigh(x, vectors)
     x.nan_to_num_(0, 0, 0)
-    w, v = eigen.jacobi(x) if jacobi else eigen.eigh_in_chunks(x, vectors)
+    w, v = (
+        eigen.jacobi(x)
+        if jacobi and not host and x.shape[-1] <= eigen.JACOBI_ORDER
+        else eigen.eigh_in_chunks(x, vectors)
+    )
     return w.where(sound[:, None], torch.nan), v
 
 
 def plain(call: Call, x: Tensor, p: Tensor | None = None) -> Tensors:
-    w, v = solve(
-        x, call.check, jacobi=call.method == "auto" and x.shape[-1] <= eigen.JACOBI_ORDER and not on_host(x)
-    )
+    w, v = solve(x, call.check, jacobi=call.method != "eigh")
     return eigen.compose(evaluate(call.name, w, p), v), w, v
 
 

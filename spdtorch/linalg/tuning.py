@@ -1,5 +1,6 @@
 """Choosing between algorithms by timing them on the device in use: which wins depends on the card."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 from typing import TypeVar
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.batching import work
+from spdtorch.linalg.iterations import COPIES
 from spdtorch.linalg.routes import Call
+from spdtorch.runtime.memory import get_budget
 
 F = TypeVar("F", bound=Callable[[Call, Tensor], object])
 
@@ -23,7 +26,10 @@ def _seconds(candidate: Callable[[Call, Tensor], object], call: Call, x: Tensor)
     for _ in range(2):  # the first run pays for set-up
         device.synchronize(x.device)
         start = perf_counter()
-        candidate(call, x)
+        try:
+            candidate(call, x)
+        except torch.OutOfMemoryError:
+            return math.inf
         device.synchronize(x.device)
         times.append(perf_counter() - start)
     return min(times)
@@ -34,7 +40,7 @@ def fastest(candidates: Sequence[F], x: Tensor, call: Call) -> F:
     count, n, _ = x.shape
     if torch.are_deterministic_algorithms_enabled() or work(count, n) < _WORTH_TIMING:
         return candidates[0]
-    sample = x[: max(1, _SAMPLE_BYTES // (n * n * x.element_size()))]
+    sample = x[: max(1, min(_SAMPLE_BYTES, get_budget() // COPIES) // (n * n * x.element_size()))]
     key = x.device, x.dtype, n, call.name, len(sample).bit_length() // 2
     if key not in _winners:
         times = [_seconds(candidate, call, sample) for candidate in candidates]

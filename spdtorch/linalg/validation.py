@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NoReturn
 
 import torch
@@ -19,7 +20,12 @@ SKEW = {dtype: math.sqrt(eps) for dtype, eps in EPS.items()}  # allowed |x - x.m
 def as_floats(x: object) -> Tensor:
     """Accept a float32 or float64 tensor, or one that autocast has narrowed."""
     if not isinstance(x, Tensor):
-        raise OptionError(f"expected a tensor, not {type(x).__name__}: convert it with torch.as_tensor")
+        cures = {
+            "str": "pass a metric as metric=",
+            "list": "join tensors with torch.stack, or use torch.as_tensor",
+        }
+        cure = cures.get(type(x).__name__, "convert it with torch.as_tensor")
+        raise OptionError(f"expected a tensor, not {type(x).__name__}: {cure}")
     if x.dtype in EPS:
         return x
     if x.is_floating_point() and torch._C._is_any_autocast_enabled():
@@ -34,15 +40,14 @@ def broadcasts(first: Sequence[int], second: Sequence[int]) -> bool:
 def as_matrices(*tensors: Tensor) -> list[Tensor]:
     """Accept square matrices of one size whose batches broadcast, and give them one dtype."""
     matrices = [as_floats(x) for x in tensors]
-    first = matrices[0].shape
     for x in matrices:
         if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] == 0:
             raise OptionError(f"expected square matrices of shape (..., n, n), not {tuple(x.shape)}")
     if len(matrices) == 1:
         return matrices
-    for x in matrices[1:]:
-        if x.shape[-1] != first[-1] or not broadcasts(first, x.shape):
-            raise OptionError(f"matrices of shapes {tuple(first)} and {tuple(x.shape)} do not broadcast")
+    for a, b in combinations([tuple(x.shape) for x in matrices], 2):
+        if a[-1] != b[-1] or not broadcasts(a, b):
+            raise OptionError(f"matrices of shapes {a} and {b} do not broadcast")
     return matrices if len({x.dtype for x in matrices}) == 1 else [x.double() for x in matrices]
 
 
@@ -92,16 +97,37 @@ def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) 
         )
 
 
+def examine_rest(x: Tensor, sound: Tensor, positive: bool) -> None:
+    """`examine` the matrices that a quick test did not find ``sound``."""
+    if not sound.all():
+        examine(x[~sound], (~sound).flatten().nonzero(), sound.shape, positive)
+
+
 @operator("(Tensor x, Tensor? factor) -> Tensor", lambda x, factor: x.new_empty(x.shape[:-2]))
 def _validate(x: Tensor, factor: Tensor | None) -> Tensor:
     batch = x.shape[:-2]
-    (sound,) = map_batch(lambda part: [well_formed(part)], batch, x)
-    if factor is not None:
-        pivots = factor.diagonal(0, -2, -1).square()
-        sound &= (pivots > SKEW[x.dtype] * x.diagonal(0, -2, -1)).all(-1)
-    if not sound.all():
-        examine(x[~sound], (~sound).flatten().nonzero(), batch, factor is not None)
+    if factor is not None or not x.numel() or (x - x.mT).max() != 0:
+        (sound,) = map_batch(lambda part: [well_formed(part)], batch, x, cost=4 * x.numel())
+        if factor is not None:
+            pivots = factor.diagonal(0, -2, -1).square()
+            sound &= (pivots > SKEW[x.dtype] * x.diagonal(0, -2, -1)).all(-1)
+        examine_rest(x, sound, factor is not None)
     return x.new_zeros(batch)
+
+
+@operator("(Tensor x) -> Tensor", lambda x: x.new_empty(x.shape[:-2]))
+def _finite(x: Tensor) -> Tensor:
+    finite = x.diagonal(0, -2, -1).isfinite().all(-1)
+    if not finite.all():
+        position = int((~finite).flatten().nonzero()[0])
+        refuse(position, finite.shape, f"has a result that overflows {x.dtype}: take a shorter, finite step")
+    return x.new_zeros(finite.shape)
+
+
+def without_overflow(result: Tensor) -> Tensor:
+    """Return positive definite matrices that were just computed, unless one is not finite."""
+    zero = _finite(result.detach())
+    return result + zero[..., None, None] if opaque(result) else result
 
 
 def validated(result: Tensor, x: Tensor, factor: Tensor | None = None) -> Tensor:

@@ -223,6 +223,22 @@ def test_bad_matrices_are_named(metric, backend, dtype, device):
             mean(x, metric)
     assert not distance(good, x, metric, check=False)[2].isfinite()
     assert not mean(x, metric, check=False).isfinite().all()
+    x = tensor(spd(16, 4), device, dtype)
+    expected = pairwise_distance(x[1:], metric=metric)
+    x[0] = torch.nan
+    assert relative(pairwise_distance(x, metric=metric, check=False)[1:, 1:], expected) < 1e-4
+
+
+@pytest.mark.parametrize("metric", ["logeuclid", "logchol", "riemann"])
+def test_a_step_that_overflows_is_refused(metric, device):
+    eye = torch.eye(2, device=device)
+    for call in (
+        lambda: spd_ops.exp_map(300 * eye, eye, metric),
+        lambda: spd_ops.from_tangent(tensor([300, 0, 1], device, torch.float32), metric=metric),
+        lambda: spd_ops.geodesic(eye, 3 * eye, 200.0, metric),
+    ):
+        with pytest.raises(MatrixError, match="overflows"):
+            call()
 
 
 @every_metric
@@ -241,6 +257,10 @@ def test_empty_sets_of_pairs(metric, backend, device):
         (lambda x: distance(x, x, "rieman"), "unknown metric.*riemann"),
         (lambda x: distance(x, x[:2]), "do not broadcast"),
         (lambda x: distance(x, torch.eye(1)), "do not broadcast"),
+        (lambda x: spd_ops.transport(x[0], x[:2], x), "do not broadcast"),
+        (lambda x: pairwise_distance(x, "riemann"), "metric="),
+        (lambda x: mean(list(x)), "torch.stack"),
+        (lambda x: mean(x, groups=["a", "b", "a"]), "integers"),
         (lambda x: pairwise_distance(x[0]), r"\(N, n, n\)"),
         (lambda x: spd_ops.geodesic(x, x, 0.5, "logdet"), "no geodesics"),
         (lambda x: spd_ops.transport(x, x, x, "wasserstein"), "no parallel transport"),

@@ -69,6 +69,11 @@ def test_overflow_is_refused(backend, device):
         spdtorch.powm(tensor(1e-5 * np.eye(2), device, torch.float32), -9)
 
 
+def test_a_condition_whose_gradient_would_overflow_is_refused(backend, device):
+    with pytest.raises(MatrixError, match="beyond the range"):
+        spdtorch.logm(tensor(np.diag([1e20, 1e-20]), device, torch.float32))
+
+
 def test_rounding_asymmetry_is_averaged(backend, device):
     x = spd(20, 2)
     skew = 1e-10 * np.triu(np.ones(20), 1)
@@ -90,6 +95,12 @@ def test_rounding_asymmetry_is_averaged(backend, device):
         (lambda: spdtorch.powm(torch.eye(2), float("nan")), "finite"),
         (lambda: spdtorch.powm(torch.eye(2).expand(3, 2, 2), torch.ones(2)), "broadcast"),
         (lambda: spdtorch.linalg.unpack(torch.ones(4)), "packed triangle"),
+        (lambda: spdtorch.linalg.pack(torch.ones(5, 3)), "square"),
+        (lambda: spdtorch.linalg.rectify(torch.eye(2), float("nan")), "finite"),
+        (lambda: spdtorch.linalg.gram(torch.ones(3, 50), torch.ones(3, 4)), "one length"),
+        (lambda: spdtorch.geometry.euclidean_distances(torch.ones(3, 50), torch.ones(3, 4)), "expected rows"),
+        (lambda: spdtorch.covariance(torch.ones(5, 2), shrinkage=torch.tensor(0.5)), "Python number"),
+        (lambda: spdtorch.covariance(torch.ones(5, 2), window=3.0), "integers"),
     ],
 )
 def test_bad_arguments(call, message):

@@ -5,12 +5,17 @@ from torch import Tensor
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.linalg.cholesky import factorise
 from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.validation import validated
+from spdtorch.linalg.tracing import opaque
 
 
 class Euclid(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
-        return validated(symmetrise(x), x, factorise(x.detach())) if check else symmetrise(x)
+        if not check:
+            return symmetrise(x)
+        factor = factorise(x.detach(), check)
+        return (
+            symmetrise(x) + 0 * factor[..., :1, :1] if opaque(x) else symmetrise(x)
+        )  # keeps the check in a graph
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return symmetrise(point)

@@ -15,9 +15,10 @@ def _diagonal(x: Tensor) -> Tensor:
 
 
 def _mirror(lower: Tensor, diagonal: Tensor) -> Tensor:
-    """Return the symmetric matrix with the norm of this strict lower triangle and diagonal."""
-    half = lower.tril(-1) * math.sqrt(0.5)
-    return half + half.mT + torch.diag_embed(diagonal)
+    """Return the symmetric matrix with the norm of a lower triangular one that had this diagonal."""
+    mirrored = (lower + lower.mT).mul_(math.sqrt(0.5))
+    _diagonal(mirrored).copy_(diagonal)
+    return mirrored
 
 
 def _triangle(mirrored: Tensor, diagonal: Tensor) -> Tensor:

@@ -59,6 +59,11 @@ class Riemann(AffineInvariant):
         step = of_gram("log", matmul(anchor[0], item))
         return step, squared_norm(step)
 
+    def first_step(self, loss: Tensor, n: int) -> Tensor:
+        # The Hessian's eigenvalues are z coth z, for z half the gap between two log-eigenvalues.
+        typical = (loss / (2 * n)).sqrt().clamp_min(1e-4)
+        return typical.tanh() / typical
+
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         factor = cholesky(a, check)
         return gram(matmul(factor, between(factor, cholesky(b, check), t / 2)))
@@ -74,7 +79,7 @@ class Riemann(AffineInvariant):
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
         factor, inverse = self.prepare(a, check)
         carrier = matmul(factor, of_gram("sqrt", matmul(inverse, cholesky(b, check))))
-        return congruence(carrier, congruence(inverse, symmetrise(v.double())))
+        return congruence(matmul(carrier, inverse), symmetrise(v.double()))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         return pack(of_gram("log", matmul(of_gram("invsqrt", cholesky(base, check)), cholesky(x, check))))

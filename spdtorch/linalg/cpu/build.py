@@ -18,7 +18,7 @@ SIGNATURES: dict[Any, str] = {
     spectral.resolve: "void({f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8[:, ::1], f8, f8)",
     dense.multiply: "void({f}[:, :, :], {f}[:, :, :], {f}[:, ::1], {f}[:, :, ::1], b1)",
     dense.covariance: "void({f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1])",
-    dense.cholesky: "void({f}[:, :, :], {f}[:, :, ::1])",
+    dense.cholesky: "void({f}[:, :, ::1], {f}[:, :, ::1], b1[::1], f8)",
     dense.log_determinants: "void({f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1])",
     dense.distances: "void({f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1)",
 }

@@ -33,10 +33,15 @@ def resolve(kernels: Kernels, x: Tensor, name: str, skew_limit: float) -> tuple[
 
 
 def multiply(
-    kernels: Kernels, a: Tensor, b: Tensor, symmetric: bool, weights: Tensor | None = None
+    kernels: Kernels,
+    a: Tensor,
+    b: Tensor,
+    symmetric: bool,
+    weights: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Return ``a @ b``, or ``a @ diag(weights) @ b``."""
-    c = a.new_empty(a.shape[0], a.shape[1], b.shape[2])
+    c = a.new_empty(a.shape[0], a.shape[1], b.shape[2]) if out is None else out
     weights = a.new_empty(0, 0) if weights is None else weights.contiguous()
     kernels.multiply(
         a.numpy(force=True), b.numpy(force=True), weights.numpy(force=True), c.numpy(), symmetric
@@ -51,10 +56,11 @@ def covariance(kernels: Kernels, frames: Tensor, starts: Tensor, lengths: Tensor
     return c
 
 
-def cholesky(kernels: Kernels, x: Tensor) -> Tensor:
-    factor = x.new_empty(x.shape)
-    kernels.cholesky(x.numpy(force=True), factor.numpy())
-    return factor
+def cholesky(kernels: Kernels, limit: float, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the lower factors, and which matrices are clearly symmetric and definite."""
+    factor, sound = x.new_empty(x.shape), x.new_empty(x.shape[0], dtype=torch.bool)
+    kernels.cholesky(x.contiguous().numpy(force=True), factor.numpy(), sound.numpy(), limit)
+    return factor, sound
 
 
 def log_determinants(kernels: Kernels, a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:

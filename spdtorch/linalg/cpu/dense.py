@@ -97,19 +97,31 @@ def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
     keep(memory)
 
 
-def cholesky(x: Array, factor: Array) -> None:
-    """Set ``factor`` to the lower Cholesky factors of the symmetric parts of ``x``, or to NaN."""
+def cholesky(x: Array, factor: Array, sound: Array, limit: float) -> None:
+    """Set ``factor`` to the lower Cholesky factors of the symmetric parts of ``x``, or to NaN.
+
+    A matrix is ``sound`` if its asymmetry is below ``limit`` of its diagonal, and every pivot above.
+    """
     n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
     memory = np.zeros((rows + 1) * stride, x.dtype)
     r = aligned(memory)
     for index in range(len(x)):
+        a, skew, largest = at(address(x), index * n * n), 0.0, 0.0
         for i in range(n):
+            largest = max(largest, a[i * n + i])
             for j in range(i, n):
-                r[i * stride + j] = -0.5 * x[index, i, j] - 0.5 * x[index, j, i]
+                upper, lower = a[i * n + j], a[j * n + i]
+                r[i * stride + j], gap = -0.5 * upper - 0.5 * lower, abs(upper - lower)
+                skew = gap if gap > skew else skew
         worked = triangular.factorise(r, n, stride)
+        clear = worked and skew <= limit * largest
+        lower_part = at(address(factor), index * n * n)
+        layout.clear(lower_part, n * n)
         for i in range(n):
-            for j in range(n):
-                factor[index, i, j] = (r[j * stride + i] if j <= i else 0) if worked else np.nan
+            clear &= r[i * stride + i] ** 2 > limit * a[i * n + i]
+            for j in range(i + 1 if worked else n):
+                lower_part[i * n + j] = r[j * stride + i] if worked else np.nan
+        sound[index] = clear
     keep(memory)
 
 
