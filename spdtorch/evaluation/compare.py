@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from spdtorch.evaluation.scores import format_table
-from spdtorch.io.tables import write_table
+from spdtorch.io.tables import format_table, write_table
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import write_text
 

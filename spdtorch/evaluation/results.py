@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from spdtorch.evaluation.protocols import Protocol
-from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, format_table, interval
+from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, interval
 from spdtorch.io.names import listed
-from spdtorch.io.tables import write_table
+from spdtorch.io.tables import format_table, write_table
 from spdtorch.models.base import Fold, Model
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor

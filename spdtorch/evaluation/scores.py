@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
+from spdtorch.io.tables import format_table
+
 
 def recall(confusion: np.ndarray) -> np.ndarray:
     """Return the share of each class that was recognised; NaN for a class that was never tested."""
@@ -39,16 +41,6 @@ def interval(by_subject: np.ndarray, balanced: bool = True) -> tuple[float, floa
     half = stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * score(pooled - by_subject).var())
     low, high = np.clip(score(pooled) + np.array([-half, half]), 0, 1)
     return float(low), float(high)
-
-
-def format_table(rows: Sequence[Sequence[str]]) -> str:
-    """Align the cells in columns: the first to the left and the others to the right."""
-    # Labels come from users' files, and must not drive the terminal.
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
-    )
 
 
 def format_confusion(confusion: np.ndarray, labels: Sequence[str]) -> str:

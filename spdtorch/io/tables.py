@@ -1,4 +1,4 @@
-"""Tables that people save and open in spreadsheets."""
+"""Tables that people save and open in spreadsheets, or read in a terminal."""
 
 import csv
 import io
@@ -142,3 +142,13 @@ def write_table(
             writer.writerow(
                 f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row
             )
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    """Align the cells in columns: the first to the left and the others to the right."""
+    # Labels come from users' files, and must not drive the terminal.
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    )

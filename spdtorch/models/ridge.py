@@ -72,6 +72,14 @@ def similarity(squares: Tensor, variance: Tensor, linear: bool) -> Tensor:
     return squares * (-0.5 / variance) if linear else (squares * (-0.25 / variance)).exp_()
 
 
+def factorise(system: Tensor, penalty: float) -> Tensor:
+    """Return the Cholesky factor of a system that only its penalty keeps positive definite."""
+    factor, failed = torch.linalg.cholesky_ex(system)
+    if failed:
+        raise OptionError(f"a penalty of {penalty} is lost in rounding: raise model.penalty")
+    return factor
+
+
 def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float], inner: bool) -> Fit:
     """Fit one view under each penalty. With ``inner``, also score each training subject as if left out."""
     weights, targets = task.weights, task.targets
@@ -86,9 +94,7 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
     duals, held_out = [], []
     for penalty in penalties:
         kernel.diagonal().copy_(diagonal + penalty * scale / (len(weights) * weights))
-        factor, failed = torch.linalg.cholesky_ex(kernel)
-        if failed:
-            raise OptionError(f"a penalty of {penalty} is lost in rounding: raise model.penalty")
+        factor = factorise(kernel, penalty)
         duals.append(torch.cholesky_solve(targets, factor))
         held_out.append(targets.clone())
         if inner:
@@ -138,9 +144,12 @@ class Ridge(Model):
         kept = sum(len(range(width)[view.columns]) for view in self.views(width) if not view.linear)
         return 4 * count**2 + count * max(2 * _COLUMNS, kept)
 
+    @property
+    def _tried(self) -> Sequence[float]:
+        return self.penalties if self.penalty is None else [self.penalty]
+
     def _solve(self, squares: Tensor, view: View, views: Sequence[View], task: Task) -> Fit:
-        penalties = self.penalties if self.penalty is None else [self.penalty]
-        return solve(squares, view.linear, task, penalties, inner=len(views) * len(penalties) > 1)
+        return solve(squares, view.linear, task, self._tried, inner=len(views) * len(self._tried) > 1)
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         views, task = self.views(rows.width), Task(classes, subjects, rows.device)

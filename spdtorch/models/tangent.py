@@ -1,6 +1,18 @@
 """A class-balanced linear classifier on the matrix logs."""
 
-from spdtorch.models.ridge import Ridge, View
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.linalg import gram
+from spdtorch.models.base import Fold, Model, State
+from spdtorch.models.ridge import Ridge, Task, View, blend, factorise
+from spdtorch.motion.rows import Rows
+
+# From this many clips for each number in a row, the same fit is cheaper solved over numbers than over clips.
+_TALL = 4
 
 
 class Tangent(Ridge):
@@ -18,3 +30,35 @@ class Tangent(Ridge):
 
     def views(self, width: int) -> list[View]:
         return [View(slice(0, width), linear=True)]
+
+    def memory(self, count: int, width: int) -> int:
+        # A fold of a tall set may itself be just short of tall.
+        return super().memory(min(count, _TALL * width), width) + 3 * count * width * (count >= _TALL * width)
+
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        if len(rows) < _TALL * rows.width:
+            return super().learn(rows, classes, subjects)
+        task, x = Task(classes, subjects, rows.device), rows.tensor().double()
+        # Measured from one row, a column that never varies is centred to exactly zero.
+        centre, root = x[0] + task.weights @ (x - x[0]), task.weights.sqrt()[:, None]
+        x, y = (x - centre).mul_(root), task.targets * root
+        squares, products = gram(x.T), x.T @ y
+        variance = squares.trace()
+        unit = torch.diag(variance.where(variance > 0, 1).expand(rows.width) / len(rows))
+
+        def fit(squares: Tensor, products: Tensor) -> Tensor:
+            factors = (factorise(squares + penalty * unit, penalty) for penalty in self._tried)
+            return torch.stack([torch.cholesky_solve(products, factor) for factor in factors])
+
+        held_out = y.repeat(len(self._tried), 1, 1)
+        for own in task.inner if len(self._tried) > 1 else ():
+            part = x[own]
+            held_out[:, own] = part @ fit(squares - gram(part.T), products - part.T @ y[own])
+        weights = torch.tensordot(blend([held_out / root], task)[0], fit(squares, products), 1).T.contiguous()
+        return {"bias": 1 / y.shape[1] - weights @ centre, "weights0": weights}
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        way = Ridge if len(rows) < _TALL * rows.width else Model
+        return way.cross_scores(self, rows, classes, subjects, folds)

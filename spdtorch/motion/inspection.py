@@ -8,6 +8,7 @@ import numpy as np
 
 from spdtorch.io import Clip, Dataset
 from spdtorch.io.names import listed
+from spdtorch.io.tables import format_table
 from spdtorch.motion.cleaning import Cleaning
 from spdtorch.motion.decoding import survey_clips
 from spdtorch.motion.layout import ROLES, Layout
@@ -52,7 +53,7 @@ def inspect(
         }
     lines = [_wrapped(f"{name:9}", value) for name, value in facts.items()]
     if any(clip.subject or clip.label for clip in dataset.clips):
-        lines += ["", *_counts(dataset.clips)]
+        lines += ["", _counts(dataset.clips)]
     if len(dataset) > 1 and not all(clip.subject and clip.label for clip in dataset.clips):
         planner.notes.append(
             "To evaluate or fit, give subjects and labels in a labels.csv or by data.pattern."
@@ -99,7 +100,7 @@ def _gaps(plans: Sequence[Plan], layout: Layout) -> str:
     return f"{100 * missing.mean():.2g}% of samples, the longest {longest:.2f} s; most in {', '.join(worst)}"
 
 
-def _counts(clips: Sequence[Clip]) -> list[str]:
+def _counts(clips: Sequence[Clip]) -> str:
     """Return the table of clips for each subject and label."""
     counts = Counter((clip.subject, clip.label) for clip in clips)
     subjects, labels = (sorted({pair[side] for pair in counts}) for side in (0, 1))
@@ -107,5 +108,4 @@ def _counts(clips: Sequence[Clip]) -> list[str]:
     for name, group in [*((subject, [subject]) for subject in subjects), ("all", subjects)]:
         cells = [sum(counts[subject, label] for subject in group) for label in labels]
         rows.append([name, *map(str, cells), str(sum(cells))])
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+    return format_table(rows)

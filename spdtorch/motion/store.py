@@ -82,7 +82,7 @@ class Store:
         describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
         if not type(describer).__module__.startswith("spdtorch."):
             cache = None  # a key covers our code alone, and would not see a subclass change
-        missing = {}
+        missing: dict[int, str] = {}
 
         def fetch(i: int) -> str | None:
             """Keep a clip's row if it is in the cache, or else return its key."""

@@ -11,12 +11,13 @@ from sklearn.neighbors import KNeighborsClassifier
 import spdtorch
 from spdtorch.evaluation import evaluate
 from spdtorch.geometry import METRICS
-from spdtorch.models import Multiview, NearestNeighbours, Prototype, Tangent, find_model
+from spdtorch.models import Multiview, NearestNeighbours, Prototype, Tangent, find_model, tangent
 from spdtorch.models.ridge import Task, similarity, solve
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.reference import pipeline as reference
-from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.errors import DataError, OptionError, ResourceError
+from spdtorch.runtime.memory import memory_budget
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +127,7 @@ def test_identical_training_clips_give_even_scores():
 )
 def test_bad_arguments_are_refused(matrices, model):
     with pytest.raises(OptionError):
-        model.fit(*matrices).predict(matrices[0])
+        model.fit(*(part[:30] for part in matrices)).predict(matrices[0])
 
 
 def test_multiview_says_that_it_needs_views(matrices):
@@ -138,3 +139,18 @@ def test_models_are_found_by_name():
     assert find_model("knn") is NearestNeighbours
     with pytest.raises(OptionError, match="prototype"):
         find_model("os.system")
+
+
+@pytest.mark.parametrize("penalty", [None, 2])
+@pytest.mark.parametrize("subjects", [1, 7])
+def test_many_short_rows_get_the_same_fit_without_a_table(penalty, subjects, monkeypatch, device):
+    random = np.random.default_rng(0)
+    y, groups = random.choice(3, 400, p=[0.6, 0.3, 0.1]), random.integers(subjects, size=400)
+    x = torch.tensor(50 + random.normal(size=(400, 60)) + 0.3 * np.eye(60)[y], device=device)
+    with memory_budget(12 * 2**20):
+        scores = Tangent(penalty).fit(x, y, groups).class_scores(x)
+        np.testing.assert_allclose(Tangent(penalty).fit(x * 0 + 0.1, y).class_scores(x), 1 / 3)
+        monkeypatch.setattr(tangent, "_TALL", 1000)
+        with pytest.raises(ResourceError):
+            Tangent(penalty).fit(x, y, groups)
+    np.testing.assert_allclose(scores, Tangent(penalty).fit(x, y, groups).class_scores(x), atol=1e-9)

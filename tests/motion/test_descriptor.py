@@ -9,7 +9,7 @@ import spdtorch
 from spdtorch.io import Dataset, Recording
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments
-from spdtorch.motion.features import Motion, thin
+from spdtorch.motion.features import Motion, pca_axes, thin
 from spdtorch.motion.views import Views, view_columns
 from spdtorch.reference import pipeline as reference
 from spdtorch.runtime.errors import DataError, OptionError
@@ -159,3 +159,12 @@ def test_bare_arrays_need_names_a_rate_and_three_axes(clips):
         Descriptor().fit(clips)
     with pytest.raises(DataError, match=r"\(frames, markers, 3\)"):
         describe(Descriptor, clips[0])
+
+
+def test_every_backend_finds_the_torsos_principal_axes(backend, device):
+    random = np.random.default_rng(0)
+    turns = Rotation.random(600, 0).as_matrix().reshape(2, 300, 3, 3)
+    torso = np.linalg.qr(random.normal(size=(2, 300, 7, 3)))[0] * [2, 3, 1] @ turns.swapaxes(-1, -2)
+    near = turns @ Rotation.from_rotvec([0.1, 0.2, -0.1]).as_matrix()
+    axes = pca_axes(torch.tensor(torso, device=device), torch.tensor(near, device=device))
+    np.testing.assert_allclose(axes.cpu(), turns, atol=1e-10)
