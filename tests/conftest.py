@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,11 +14,16 @@ settings.load_profile("quick")
 
 
 @pytest.fixture
-def device(request):
+def bare_device(request):
+    """The device under test, for code in which torch itself makes tensors without ``device=``."""
+    return torch.device(request.config.getoption("--device"))
+
+
+@pytest.fixture
+def device(bare_device):
     """The device under test. On the CPU, any tensor made without ``device=`` lands on meta and fails."""
-    chosen = torch.device(request.config.getoption("--device"))
-    with torch.device("meta" if chosen.type == "cpu" else "cpu"):
-        yield chosen
+    with torch.device("meta") if bare_device.type == "cpu" else nullcontext():
+        yield bare_device
 
 
 @pytest.fixture(scope="session")

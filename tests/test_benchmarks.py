@@ -6,8 +6,8 @@ from benchmarks import gpu, ops
 from benchmarks.peers import OPERATIONS
 
 
-def test_the_gpu_benchmark_runs(tmp_path, request):
-    gpu.main(["--device", request.config.getoption("--device"), "--quick", "--out", str(tmp_path)])
+def test_the_gpu_benchmark_runs(tmp_path, bare_device):
+    gpu.main(["--device", str(bare_device), "--quick", "--out", str(tmp_path)])
     record = json.loads((tmp_path / "gpu.json").read_text())
     assert [cell["operation"] for cell in record["cells"]] == list(OPERATIONS)
     assert all(cell["errors"]["spdtorch"] < 1e-8 for cell in record["cells"])

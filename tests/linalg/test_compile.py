@@ -8,9 +8,9 @@ from tests.matrices import rotated, spd, symmetric, tensor
 
 
 @pytest.fixture
-def device(request):
+def device(bare_device):
     torch.compiler.reset()
-    return torch.device(request.config.getoption("--device"))
+    return bare_device
 
 
 def agrees(function, *inputs, backend="aot_eager"):

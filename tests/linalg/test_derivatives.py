@@ -97,25 +97,25 @@ def test_the_exponent_has_derivatives(exponent, device):
 
 @pytest.mark.parametrize("outer", [jacfwd, jacrev])
 @pytest.mark.parametrize("inner", [jacfwd, jacrev])
-def test_every_nesting_gives_the_hessian(outer, inner, backend, device):
+def test_every_nesting_gives_the_hessian(outer, inner, backend, bare_device):
     def curve(t):
-        return sym(tensor(np.eye(3), device) + (t[:, None, None] ** 2 * basis).sum(0) + t[0] * basis[1])
+        return sym(tensor(np.eye(3), bare_device) + (t[:, None, None] ** 2 * basis).sum(0) + t[0] * basis[1])
 
-    basis, t = tensor(0.1 * symmetric(3, 2), device), tensor([0.0, 0.0], device)
+    basis, t = tensor(0.1 * symmetric(3, 2), bare_device), tensor([0.0, 0.0], bare_device)
     result = outer(inner(lambda t: spdtorch.logm(curve(t)).trace()))(t)
     torch.testing.assert_close(result, jacrev(jacrev(lambda t: curve(t).logdet()))(t))
 
 
-def test_third_derivatives_in_mixed_modes(device):
-    x = tensor(2 * np.eye(2), device)
+def test_third_derivatives_in_mixed_modes(bare_device):
+    x = tensor(2 * np.eye(2), bare_device)
     expected = jacrev(jacrev(jacrev(lambda x: sym(x).logdet())))(x)
     for modes in ((jacfwd, jacfwd, jacrev), (jacrev, jacfwd, jacfwd), (jacrev, jacrev, jacrev)):
         result = modes[0](modes[1](modes[2](lambda x: spdtorch.logm(sym(x)).trace())))(x)
         torch.testing.assert_close(result, expected)
 
 
-def test_vmap_matches_a_loop(backend, device):
-    x = tensor(np.r_[spd(4, 2), np.eye(4)[None]], device)
+def test_vmap_matches_a_loop(backend, bare_device):
+    x = tensor(np.r_[spd(4, 2), np.eye(4)[None]], bare_device)
 
     def loss(x):
         return spdtorch.logm(x).square().sum()
@@ -124,7 +124,7 @@ def test_vmap_matches_a_loop(backend, device):
         torch.testing.assert_close(
             vmap(function, 1)(x.transpose(0, 1)), torch.stack([function(m) for m in x])
         )
-    powers = tensor([0.5, 2.0], device)
+    powers = tensor([0.5, 2.0], bare_device)
     torch.testing.assert_close(vmap(partial(spdtorch.powm, x))(powers), spdtorch.powm(x, powers[:, None]))
 
 
