@@ -26,7 +26,9 @@ def run(job: Job) -> float:
         if config["report"]:
             with importing():
                 from spdtorch.report import write_report
-            write_report(main, job.folder, config, job.painter)
+            # With data of one's own, the walkers' options played no part.
+            data = {k: v for k, v in config["data"].items() if k != "synthetic" or not config["data"]["path"]}
+            write_report(main, job.folder, config | {"data": data}, job.painter)
     job.announce(job.folder)
     return main.balanced_accuracy
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from spdtorch.cli.job import Job
-from spdtorch.evaluation.scores import format_table
+from spdtorch.io.tables import format_table
 from spdtorch.models import Recogniser
 
 _MOST_SHOWN = 200

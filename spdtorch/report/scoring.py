@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from spdtorch.evaluation.scores import accuracy, format_table, recall
+from spdtorch.evaluation.scores import accuracy, recall
 from spdtorch.io.names import folded, listed
-from spdtorch.io.tables import read_table, write_table
+from spdtorch.io.tables import format_table, read_table, write_table
 from spdtorch.report.pages import render
 from spdtorch.report.painter import Painter, Sketch
 from spdtorch.report.responses import Answer, Key, read_key, read_responses

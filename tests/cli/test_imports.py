@@ -19,7 +19,9 @@ assert fixes.scipy.stats.mode([1, 2, 2]).mode == 2
 def test_a_run_leaves_slow_imports_out_and_loses_nothing(takes, workplace):
     subprocess.run([sys.executable, "-c", SCRIPT, takes], check=True)
     assert len(list(workplace.glob("run/figures/*"))) == 8
-    assert (workplace / "run/report.html").read_text(encoding="utf-8").count("data:image/svg+xml") == 4
+    page = (workplace / "run/report.html").read_text(encoding="utf-8")
+    assert page.count("data:image/svg+xml") == 4
+    assert "data.max_gap" in page and "data.synthetic" not in page
 
 
 def test_a_stand_in_gives_way_when_a_name_is_wanted(monkeypatch):
