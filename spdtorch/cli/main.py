@@ -1,10 +1,12 @@
 """The entry point: read the command line, run the command, and turn an error into one message."""
 
 import argparse
+import atexit
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from spdtorch import __version__
@@ -77,3 +79,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("spdtorch: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def console() -> NoReturn:
+    """Run ``main`` as a whole process, which ends without taking torch's objects apart one by one."""
+    status = 1
+
+    @atexit.register  # first in, so it runs after every handler that the command adds
+    def leave() -> None:
+        with suppress(OSError, AttributeError):  # a stream may be closed, or missing
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(status)
+
+    status = main()
+    sys.exit(status)

@@ -93,8 +93,17 @@ def serve() -> None:
             figure = figures.confusion(np.ones((1, 1), int), ["a"], ["a"], "")
             for kind in ("svg", "pdf"):
                 figure.savefig(io.BytesIO(), format=kind)
+        copies = []
         with suppress(EOFError):
             while True:
-                pickle.load(sys.stdin.buffer).draw()
-        status = 0
+                sketch = pickle.load(sys.stdin.buffer)
+                # Where forking is safe, copies of this process draw the figures side by side.
+                if sys.platform != "linux":
+                    sketch.draw()
+                elif copy := os.fork():
+                    copies.append(copy)
+                else:
+                    sketch.draw()
+                    os._exit(0)
+        status = max((os.waitpid(copy, 0)[1] != 0 for copy in copies), default=0)
     os._exit(status)  # the caller is waiting, and nothing is left to tidy

@@ -30,3 +30,13 @@ def test_a_stand_in_gives_way_when_a_name_is_wanted(monkeypatch):
 
     assert rgb_to_hsv(1, 0, 0) == (0, 1, 1)
     assert not isinstance(sys.modules["colorsys"], _StandIn)
+
+
+def test_the_quick_exit_keeps_output_and_status_and_tidies_up(takes, tmp_path, monkeypatch):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    command = [sys.executable, "-m", "spdtorch.cli", "view", takes, "runtime.cache=null"]
+    done, refused = (subprocess.run(command + more, capture_output=True) for more in ([], ["strip=0"]))
+    assert (done.returncode, refused.returncode) == (0, 2) and b"Written to" in done.stdout
+    assert not list((tmp_path / "temporary").iterdir())
