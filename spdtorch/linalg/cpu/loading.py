@@ -52,13 +52,12 @@ def _load(dtype: torch.dtype, wait: bool) -> None:
         from spdtorch.linalg.cpu import build
 
         state.kernels = build.build(name, wait)
-        if not state.kernels and not state.compiler:
+        if not state.kernels and state.compiler:  # it failed, or wrote where we cannot read: look only rarely
+            state.spent = -1000 * _LARGE
+        elif not state.kernels:
             quiet = subprocess.DEVNULL
             command = [sys.executable, "-P", "-m", build.__name__, name]
             state.compiler = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
-        state.spent = (
-            -50 * _LARGE if state.compiler and state.compiler.returncode is not None else state.spent
-        )
     except Exception as error:  # torch gives the same results
         state.broken = True
         warnings.warn(f"spdtorch runs without its fast CPU kernels: {error}", RuntimeWarning, stacklevel=2)
