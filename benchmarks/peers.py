@@ -164,10 +164,11 @@ def covariance(ragged: bool, count: int, n: int, dtype: torch.dtype, device: tor
 
 def pairwise(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
     # A flat metric decomposes each matrix; the others, each pair. pyRiemann loops in Python over most of those.
-    count = min(count, 2000) if metric == "logeuclid" else max(6, min(int((3 * count) ** 0.5), 200))
+    pairs = (12 if metric == "logdet" else 3) * count  # for jobs of like length
+    count = min(count, 2000) if metric == "logeuclid" else max(6, min(int(pairs**0.5), 500))
     x = related(count, n, dtype).to(device)
     peers: dict[str, Run] = {"NumPy": partial(reference.pairwise_distance, x.cpu().numpy(), metric)}
-    if metric in ("logeuclid", "riemann") or count <= 60:
+    if metric in ("logeuclid", "riemann") or count <= 40:
         peers |= _pyriemann("distance", "pairwise_distance", x, metric=metric)
     expected = reference.pairwise_distance(as_array(x[:12]), metric)
     ours = partial(spdtorch.pairwise_distance, x, metric=metric)

@@ -37,8 +37,8 @@ def _choose(call: Call, x: Tensor, vectors: bool) -> Route:
     expect(x, count, work(count, n))
     if not loaded(x):
         return routes.plain
-    if n >= calls.TRIDIAGONAL_ORDER and call.name in calls.TRIDIAGONAL_FUNCTIONS and not vectors:
-        return routes.tridiagonal
+    if calls.can_resolve(call.name, n) and not vectors:
+        return routes.direct
     return routes.lanes
 
 

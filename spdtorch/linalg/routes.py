@@ -75,7 +75,7 @@ def lanes(call: Call, x: Tensor, p: Tensor | None = None) -> Tensors:
     return calls.multiply(kernels, v.mT, v, True, evaluate(call.name, w, p)), w, v
 
 
-def tridiagonal(call: Call, x: Tensor, p: Tensor | None = None) -> Tensors:
+def direct(call: Call, x: Tensor, p: Tensor | None = None) -> Tensors:
     kernels = loaded(x)
     assert kernels
     y, ends = calls.resolve(kernels, x, call.name, SKEW[x.dtype] if call.check else math.inf)

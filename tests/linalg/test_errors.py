@@ -55,6 +55,15 @@ def test_a_singular_covariance_never_slips_through(frames, features, method, bac
             spdtorch.logm(covariance, method=method)
 
 
+@pytest.mark.parametrize(("how", "cause"), [("skew", "symmetric"), ("nan", "finite"), ("inf", "finite")])
+def test_exp_refuses_malformed_matrices(how, cause, backend, dtype, device):
+    for n in (3, 20):
+        x = spd(n, 40)
+        spoil(x[37], how)
+        with pytest.raises(MatrixError, match=f"matrix 37 is not {cause}"):
+            spdtorch.expm(tensor(x, device, dtype))
+
+
 def test_errors_survive_vmap_and_gradients(device):
     x = tensor([np.eye(2), -np.eye(2)], device)
     for function in (torch.func.vmap(spdtorch.logm), torch.func.grad(lambda x: spdtorch.logm(x).sum())):

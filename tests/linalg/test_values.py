@@ -129,8 +129,9 @@ def test_large_matrices(n, backend):
 
 
 @pytest.mark.parametrize("width", [1e-20, 1e-3, 1, 20, 60, 120, 600])
-def test_exp_of_narrow_and_wide_spectra(width, backend, dtype):
-    x = tensor(rotated(np.linspace(-width, min(width, 5), 40), 3), dtype=dtype)
+@pytest.mark.parametrize("n", [3, 15, 40])
+def test_exp_of_narrow_and_wide_spectra(n, width, backend, dtype):
+    x = tensor(rotated(np.linspace(-width, min(width, 5), n), 35), dtype=dtype)
     expected = np.stack([scipy.linalg.expm(m) for m in array(x)])
     for method in METHODS:
         assert relative(spdtorch.expm(x, method=method), expected) < 10 * EPS[dtype] * (width + 10)

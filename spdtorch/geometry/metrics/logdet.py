@@ -14,14 +14,15 @@ from spdtorch.linalg.cholesky import (
     log_determinant,
     log_determinants_of_sums,
 )
-from spdtorch.linalg.products import gram, matmul, symmetrise
+from spdtorch.linalg.products import gram, matmul
 
 
 class LogDet(AffineInvariant):
     has_median = False
 
     def prepare(self, x: Tensor, check: bool) -> Tensors:
-        return symmetrise(x.double()) / 2, log_determinant(cholesky(x, check))[..., None, None]
+        quarter = x.double() * 0.25  # so that two of these add up to the midpoint
+        return quarter + quarter.mT, log_determinant(cholesky(x, check))[..., None, None]
 
     def estimates(self, differentiable: bool) -> list[Estimate]:
         def estimate(a: Side, b: Side) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from spdtorch.linalg.cpu import dense, spectral
+from spdtorch.linalg.cpu import dense, small, spectral
 from spdtorch.linalg.cpu.tiles import FEATURES
 
 # {f} is the dtype.
@@ -20,6 +20,8 @@ SIGNATURES: dict[Any, str] = {
     dense.covariance: "void({f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1])",
     dense.cholesky: "void({f}[:, :, ::1], {f}[:, :, ::1], b1[::1], f8)",
     dense.log_determinants: "void({f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1])",
+    small.exponential: "void({f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8)",
+    small.pivots: "void({f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1])",
     dense.distances: "void({f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1)",
 }
 

@@ -7,8 +7,12 @@ import torch
 from torch import Tensor
 
 Kernels = SimpleNamespace
-TRIDIAGONAL_ORDER = 16  # from here, a function of the tridiagonal form beats finding eigenvectors
-TRIDIAGONAL_FUNCTIONS = ("log", "sqrt", "invsqrt", "exp")
+_SMALL = 16  # below this order, matrices go side by side in the SIMD lanes
+
+
+def can_resolve(name: str, n: int) -> bool:
+    """Whether `resolve` is quicker for this function than finding eigenvectors."""
+    return name == "exp" or (n >= _SMALL and name in ("log", "sqrt", "invsqrt"))
 
 
 def decompose(
@@ -26,9 +30,13 @@ def resolve(kernels: Kernels, x: Tensor, name: str, skew_limit: float) -> tuple[
     from spdtorch.linalg.cpu import poles  # SciPy is slow to import
 
     y, ends = x.new_empty(x.shape), x.new_empty(len(x), 2)
-    rules = poles.table(name, torch.finfo(x.dtype).eps)
-    power = poles.POWERS.get(name, 0.0)
-    kernels.resolve(x.contiguous().numpy(force=True), y.numpy(), ends.numpy(), rules, power, skew_limit)
+    arrays = x.contiguous().numpy(force=True), y.numpy(), ends.numpy()
+    if x.shape[-1] < _SMALL:
+        kernels.exponential(*arrays, skew_limit)
+    else:
+        kernels.resolve(
+            *arrays, poles.table(name, torch.finfo(x.dtype).eps), poles.POWERS.get(name, 0.0), skew_limit
+        )
     return y, ends
 
 
@@ -66,7 +74,8 @@ def cholesky(kernels: Kernels, limit: float, x: Tensor) -> tuple[Tensor, Tensor]
 def log_determinants(kernels: Kernels, a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:
     """Return ``(pairs, 2)``: the log-determinant of each ``a[row] + b[column]``, and its error in units of eps."""
     results = a.new_empty(len(rows), 2)
-    kernels.log_determinants(*(x.contiguous().numpy(force=True) for x in (a, rows, b, columns, results)))
+    kernel = kernels.pivots if a.shape[-1] < _SMALL else kernels.log_determinants
+    kernel(*(x.contiguous().numpy(force=True) for x in (a, rows, b, columns, results)))
     return results
 
 

@@ -1,0 +1,117 @@
+"""Kernels for matrices too small to fill a register. Each SIMD lane takes one, through the scalar algorithm."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spdtorch.linalg.cpu.chebyshev import WIDEST
+from spdtorch.linalg.cpu.layout import Array, aligned, keep
+from spdtorch.linalg.cpu.tiles import (
+    Pointer,
+    address,
+    at,
+    epsilon,
+    inlined,
+    load_pair,
+    store,
+    where,
+    width,
+    zeros_like,
+)
+
+
+@inlined
+def _entry(a: Pointer, b: Pointer, n: int, i: int, j: int) -> Any:
+    """Entry ``(i, j)`` of the product of symmetric matrices."""
+    lanes = 2 * width(a)
+    total = zeros_like(load_pair(a, 0, 0))
+    for k in range(n):
+        total += load_pair(a, (i * n + k) * lanes, 0) * load_pair(b, (j * n + k) * lanes, 0)
+    return total
+
+
+def exponential(x: Array, y: Array, ends: Array, skew_limit: float) -> None:
+    """`spectral.resolve` for exp, by a Taylor series and squaring."""
+    n, lanes = x.shape[1], 2 * width(address(x))
+    size = n * n * lanes
+    memory = np.zeros(3 * size + 2 * lanes, x.dtype)
+    a = aligned(memory)
+    power, spare, scales = at(a, size), at(a, 2 * size), at(a, 3 * size)
+    degree = 14 if epsilon(a) < 1e-10 else 8  # for a norm up to a half
+    for start in range(0, len(x), lanes):
+        group, least = min(lanes, len(x) - start), 1.0
+        for lane in range(group):
+            norm = total = skew = largest = 0.0
+            for i in range(n):
+                row = 0.0
+                for j in range(n):
+                    here, mirrored = x[start + lane, i, j], x[start + lane, j, i]
+                    a[(i * n + j) * lanes + lane] = 0.5 * here + 0.5 * mirrored
+                    row, skew, largest = row + abs(here), max(skew, here - mirrored), max(largest, abs(here))
+                norm, total = max(norm, row), total + row
+            taken, scale = total < np.inf and norm <= WIDEST and not skew > skew_limit * largest, 1.0
+            while taken and norm * scale > 0.5:
+                scale *= 0.5
+            scales[lane], least = scale, min(least, scale)
+            ends[start + lane, 0], ends[start + lane, 1] = (-norm, norm) if taken else (np.nan, np.nan)
+        scale_each = load_pair(scales, 0, 0)
+        for i in range(n * n):
+            store(power, i * lanes, 0, zeros_like(scale_each) + (0.0 if i % (n + 1) else 1.0))
+        for step in range(degree - round(math.log2(least))):
+            factor, squaring = scale_each / max(degree - step, 1), step >= degree
+            for i in range(n):
+                for j in range(i + 1):
+                    if squaring:
+                        entry = where(
+                            scale_each < 1,
+                            _entry(power, power, n, i, j),
+                            load_pair(power, (i * n + j) * lanes, 0),
+                        )
+                    else:
+                        entry = _entry(a, power, n, i, j) * factor + (1.0 if i == j else 0.0)
+                    store(spare, (i * n + j) * lanes, 0, entry)
+                    store(spare, (j * n + i) * lanes, 0, entry)
+            power, spare, scale_each = spare, power, scale_each * (2.0 if squaring else 1.0)
+        for lane in range(group):
+            for i in range(n * n):
+                address(y)[(start + lane) * n * n + i] = power[i * lanes + lane]
+    keep(memory)
+
+
+def pivots(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:
+    """`dense.log_determinants`, by Gaussian elimination."""
+    n, lanes = a.shape[1], 2 * width(address(a))
+    memory = np.zeros((n * n + 3) * lanes, a.dtype)
+    m = aligned(memory)
+    first, losses = at(m, n * n * lanes), at(m, (n * n + 1) * lanes)
+    for start in range(0, len(rows), lanes):
+        group = min(lanes, len(rows) - start)
+        for lane in range(group):
+            x, y = at(address(a), rows[start + lane] * n * n), at(address(b), columns[start + lane] * n * n)
+            for i in range(n):
+                for j in range(i * n, i * n + i + 1):
+                    m[j * lanes + lane] = x[j] + y[j]
+        # Pivots are multiplied as fractions of the first, which keeps the product in range in any units.
+        corner = load_pair(m, 0, 0)
+        unit, product, lost = 1 / corner, zeros_like(corner) + 1, zeros_like(corner)
+        for i in range(n):
+            diagonal = pivot = load_pair(m, (i * n + i) * lanes, 0)
+            for j in range(i):
+                entry = load_pair(m, (i * n + j) * lanes, 0)
+                for k in range(j):
+                    entry -= load_pair(m, (i * n + k) * lanes, 0) * load_pair(m, (k * n + j) * lanes, 0)
+                multiplier = entry * load_pair(m, (j * n + j) * lanes, 0)
+                store(m, (i * n + j) * lanes, 0, entry)
+                store(m, (j * n + i) * lanes, 0, multiplier)
+                pivot -= entry * multiplier
+            inverse = where(pivot > 0, 1 / pivot, np.nan)
+            store(m, (i * n + i) * lanes, 0, inverse)
+            product, lost = product * (pivot * unit), lost + diagonal * inverse
+        store(first, 0, 0, product)
+        store(losses, 0, 0, where((product > 1e-290) & (product < 1e290), lost, np.nan))
+        store(m, 0, 0, corner)
+        for lane in range(group):
+            results[start + lane, 0] = math.log(first[lane]) + n * math.log(m[lane])
+            results[start + lane, 1] = losses[lane]
+    keep(memory)
