@@ -86,6 +86,8 @@ def small_calls(orders: list[int], rounds: int) -> list[list[object]]:
             for count in (1, 8):
                 x = matrices(count, n, 1e6).squeeze(0)
                 runs = {"plain": partial(plain_eigh, "logm", x), "ours": partial(spdtorch.logm, x)}
+                for run in runs.values():  # one-off set-up would leave a round with a single, cold call
+                    run()
                 plain, ours = map(statistics.median, interleaved(runs, 2 * rounds + 1, settle=0.02).values())
                 miss = "" if ours - plain <= max(50e-6, 0.2 * plain) else " (over)"
                 rows.setdefault((n, count), [n, count]).extend([duration(plain), duration(ours) + miss])

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory, TemporaryFile
 from threading import Timer
 
@@ -82,7 +83,8 @@ def memory(arguments: argparse.Namespace) -> Table:
 
 def cache(arguments: argparse.Namespace) -> Table:
     """`spdtorch evaluate FOLDER model=prototype` on synthetic C3D files of 43 markers and 500 to 900 frames,
-    beside `benchmarks/scale_peer.py`. Cold means an empty spdtorch cache, not a cold disk."""
+    beside `benchmarks/scale_peer.py`. Cold means an empty spdtorch cache, not a cold disk. Warm is
+    the median of five reruns."""
     count = 24 if arguments.quick else 1000
     folder = "walks"
     measure(*SPDTORCH, "synthesize", folder, f"data.synthetic.count={count}")
@@ -93,7 +95,8 @@ def cache(arguments: argparse.Namespace) -> Table:
         before, beside = peer, "the script"
         for state in ("cold", "warm"):
             places = ["hydra.run.dir=run", f"runtime.cache=cache-{len(options)}"]
-            seconds = measure(*SPDTORCH, "evaluate", folder, "model=prototype", *places, *options).seconds
+            command = *SPDTORCH, "evaluate", folder, "model=prototype", *places, *options
+            seconds = median(measure(*command).seconds for _ in range(5 if state == "warm" else 1))
             same = sum(map(str.__eq__, predicted("run/predictions.csv"), predicted("peer.csv")))
             ratio = f"{before / seconds:.1f}x as fast as {beside}"
             yield [", ".join([state, *options]), f"{seconds:.1f}", ratio, f"{same / count:.1%}"]
