@@ -72,15 +72,6 @@ class Number(Kind):
         return type(value) in (int, float) and 0 <= value < math.inf and (self.zero or value > 0)
 
 
-class Numbers(Number):
-    def names(self) -> list[str]:
-        return [*super().names(), "a list of such numbers"]
-
-    def accepts(self, value: Any) -> bool:
-        values = value if isinstance(value, list) else [value]
-        return bool(values) and all(Number.accepts(self, item) for item in values)
-
-
 class Text(Kind):
     """Taken from the command line as it was typed."""
 

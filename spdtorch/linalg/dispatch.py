@@ -94,8 +94,10 @@ def _second_look(
                 )
             for result, part in zip(results, graded, strict=False):
                 result[lost] = part
-    if call.positive and (wide := ~(high / low < torch.finfo(x.dtype).max)).any():
-        refuse(int(at[wide][0]), batch, f"has a condition beyond the range of {x.dtype}: rescale its rows")
+        if (wide := ~(high / low < torch.finfo(x.dtype).max)).any():
+            refuse(
+                int(at[wide][0]), batch, f"has a condition beyond the range of {x.dtype}: rescale its rows"
+            )
     overflow = ~y.to(x.dtype).isfinite().all((-2, -1))
     if overflow.any():
         problem = f"has a result that overflows {x.dtype}: its largest eigenvalue is {high[overflow][0]:.3g}"
@@ -190,8 +192,6 @@ def spectral(
 
 def _eigenvalues(x: Tensor) -> Tensor:
     """Return the eigenvalues, in any order, of plain symmetric matrices ``(..., n, n)``; NaN if not finite."""
-    count = math.prod(x.shape[:-2])
-    expect(x, count, work(count, x.shape[-1]) // 2)
     kernels = loaded(x)
 
     def run(part: Tensor) -> Tensors:

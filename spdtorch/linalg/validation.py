@@ -124,17 +124,19 @@ def _finite(x: Tensor) -> Tensor:
     return x.new_zeros(finite.shape)
 
 
+def after(check: Tensor, result: Tensor) -> Tensor:
+    """Tie matrices to a check's zeros ``(...)``, because a compiler drops a check whose result is unused."""
+    return result + check[..., None, None] if opaque(result) else result
+
+
 def without_overflow(result: Tensor) -> Tensor:
     """Return positive definite matrices that were just computed, unless one is not finite."""
-    zero = _finite(result.detach())
-    return result + zero[..., None, None] if opaque(result) else result
+    return after(_finite(result.detach()), result)
 
 
 def validated(result: Tensor, x: Tensor, factor: Tensor | None = None) -> Tensor:
     """Return ``result`` if ``x`` is finite, symmetric and, given its Cholesky ``factor``, positive definite."""
-    zero = _validate(x.detach(), None if factor is None else factor.detach())
-    # A compiler drops a check whose result is unused.
-    return result + zero[..., None, None] if opaque(x) else result
+    return after(_validate(x.detach(), None if factor is None else factor.detach()), result)
 
 
 @operator("(Tensor ok, str message) -> Tensor", lambda ok, message: ok.new_empty(ok.shape))

@@ -5,17 +5,12 @@ from torch import Tensor
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.linalg.cholesky import factorise
 from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.tracing import opaque
+from spdtorch.linalg.validation import after
 
 
 class Euclid(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
-        if not check:
-            return symmetrise(x)
-        factor = factorise(x.detach(), check)
-        return (
-            symmetrise(x) + 0 * factor[..., :1, :1] if opaque(x) else symmetrise(x)
-        )  # keeps the check in a graph
+        return after(0 * factorise(x.detach(), check)[..., 0, 0], symmetrise(x)) if check else symmetrise(x)
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return symmetrise(point)

@@ -14,7 +14,7 @@ from spdtorch.linalg.cholesky import (
     log_determinant,
     log_determinants_of_sums,
 )
-from spdtorch.linalg.products import gram, matmul
+from spdtorch.linalg.products import congruence, gram, matmul
 
 
 class LogDet(AffineInvariant):
@@ -37,7 +37,7 @@ class LogDet(AffineInvariant):
         # are 1 less a sum of squares, which log1p takes without cancellation.
         middle = factorise(a[0] + b[0])
         inverse = invert_lower(middle)
-        gap = matmul(matmul(inverse, a[0] - b[0]), inverse.mT, symmetric=True)
+        gap = congruence(inverse, a[0] - b[0])
         near = squared_norm(gap) < 0.5
         square = gram(gap * near[..., None, None])
         deficit = square.diagonal(0, -2, -1) + factorise(identity(gap) - square).tril(-1).square().sum(-1)
