@@ -29,7 +29,7 @@ from spdtorch.io import Recording
 from spdtorch.linalg import load_kernels
 from spdtorch.models import Kapur, Learned, Multiview, NearestNeighbours, Prototype, Tangent
 from spdtorch.motion.descriptor import Descriptor, Moments
-from spdtorch.motion.views import Views
+from spdtorch.motion.descriptor.views import Views
 from spdtorch.reference import pipeline, spd
 
 Row = tuple[str, Run, str, Run]

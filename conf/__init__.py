@@ -1,1 +1,1 @@
-"""The Hydra configs, installed as ``spdtorch.conf``. ``spdtorch.cli.options`` gives each option's type."""
+"""The Hydra configs, installed as ``spdtorch.conf``. ``spdtorch.cli.config.options`` gives each option's type."""

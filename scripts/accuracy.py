@@ -19,7 +19,7 @@ from spdtorch.io import open_dataset
 from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Tangent, find_model
 from spdtorch.motion import Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.store import Store
+from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.progress import progress
 
 HERE = Path(__file__).parent

@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spdtorch.geometry.averages import mean, median
     from spdtorch.geometry.distances import distance, pairwise_distance
     from spdtorch.geometry.maps import exp_map, from_tangent, geodesic, log_map, to_tangent, transport
+    from spdtorch.geometry.means.averages import mean, median
     from spdtorch.linalg.covariances import covariance
     from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, sqrtm
     from spdtorch.runtime.errors import (

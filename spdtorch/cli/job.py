@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spdtorch.cli.commands import Command
+from spdtorch.cli.config.options import flatten
 from spdtorch.cli.imports import import_estimators, importing
-from spdtorch.cli.options import flatten
-from spdtorch.cli.sharing import Seat, count_cores, share_out
+from spdtorch.cli.parallel.sharing import Seat, count_cores, share_out
 from spdtorch.io import Clip, Dataset, open_dataset
 from spdtorch.io.listing import with_labels
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import torch
 
     from spdtorch.models import Model
-    from spdtorch.motion.store import Store
+    from spdtorch.motion.storage.store import Store
 
 _LISTING = ("path", "pattern", "labels", "skip_bad", "synthetic")
 
@@ -66,7 +66,7 @@ class Job:
             with importing():
                 if "model" in self.config or "models" in self.config:
                     import_estimators()
-                module = import_module(f"spdtorch.cli.{self.command.module}")
+                module = import_module(f"spdtorch.cli.commands.{self.command.module}")
             score: float | None = module.run(self)
         return score
 

@@ -11,10 +11,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from spdtorch.cli.commands import Command
-from spdtorch.cli.compose import Composer, first_line_errors
+from spdtorch.cli.config.compose import Composer, first_line_errors
+from spdtorch.cli.config.help import command_help
+from spdtorch.cli.config.overrides import folder_overrides, is_override, key_of, plain, protect, quote
 from spdtorch.cli.folders import run_folder, set_aside
-from spdtorch.cli.help import command_help
-from spdtorch.cli.overrides import folder_overrides, is_override, key_of, plain, protect, quote
 from spdtorch.runtime.errors import OptionError, ResourceError
 
 _NO_FOLDER = ["hydra.run.dir=.", "hydra.output_subdir=null"]
@@ -39,7 +39,7 @@ def launch(command: Command, arguments: Namespace) -> None:
             with first_line_errors():
                 composer.hydra.show_cfg(command.module, overrides, arguments.cfg, package=None)
         elif arguments.multirun or master.hydra.mode == RunMode.MULTIRUN:
-            from spdtorch.cli.sweep import sweep
+            from spdtorch.cli.parallel.sweep import sweep
 
             sweep(composer, master, [protect(override, sweep=True) for override in typed])
         else:

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from spdtorch import __version__
 from spdtorch.cli.commands import COMMANDS, Command
-from spdtorch.cli.kinds import suggest
+from spdtorch.cli.config.kinds import suggest
 from spdtorch.runtime.errors import OptionError, SpdtorchError
 
 _FLAGS = ["--help", "--multirun", "--cfg", "--config-dir"]

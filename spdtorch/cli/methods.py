@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from inspect import signature
 from typing import Any
 
-from spdtorch.cli.kinds import suggest
+from spdtorch.cli.config.kinds import suggest
 from spdtorch.evaluation.protocols import PROTOCOLS, Protocol
 from spdtorch.models import Model, find_model
 from spdtorch.runtime.errors import OptionError

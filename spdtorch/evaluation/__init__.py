@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spdtorch.evaluation.job import evaluate
+    from spdtorch.evaluation.cross_validation import evaluate
     from spdtorch.evaluation.protocols import (
         PROTOCOLS,
         Holdout,
@@ -31,5 +31,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (import_module(f"{__name__}.{module}") for module in ("protocols", "results", "job"))
+    modules = (
+        import_module(f"{__name__}.{module}") for module in ("protocols", "results", "cross_validation")
+    )
     return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -19,7 +19,7 @@ from spdtorch.io.tables import format_table, write_table
 from spdtorch.models.base import Fold, Model
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.rows import Rows
+from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.files import write_text
 
 FORMAT = 1

@@ -1,9 +1,9 @@
 """Distances, means and maps under seven metrics."""
 
-from spdtorch.geometry.averages import mean, median
 from spdtorch.geometry.distances import distance, pairwise_distance
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.maps import exp_map, from_tangent, geodesic, log_map, to_tangent, transport
+from spdtorch.geometry.means.averages import mean, median
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import METRICS, get_metric
 from spdtorch.geometry.pairs import euclidean_distances

@@ -16,7 +16,7 @@ from torch import Tensor
 from spdtorch.io.names import listed
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, embed
-from spdtorch.motion.rows import Rows, room
+from spdtorch.motion.storage.rows import Rows, room
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 
 State = dict[str, Tensor]

@@ -10,8 +10,8 @@ import torch
 from spdtorch.models.prototype import Prototype
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, flat_metric
-from spdtorch.motion.rows import room
-from spdtorch.motion.store import Store
+from spdtorch.motion.storage.rows import room
+from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import OptionError, ResourceError
 from spdtorch.runtime.files import atomic_write

@@ -14,7 +14,7 @@ from torch import Tensor
 from spdtorch.linalg import gram
 from spdtorch.models.base import Model, State
 from spdtorch.motion.descriptor import Descriptor, Moments
-from spdtorch.motion.rows import Rows
+from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import OptionError
 
 Arrays = dict[str, Any]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from spdtorch.models.base import Fold, State, number
-from spdtorch.models.metric import MetricModel
-from spdtorch.motion.rows import Rows
+from spdtorch.models.metric_model import MetricModel
+from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import OptionError
 
 

@@ -14,7 +14,7 @@ from spdtorch.linalg.products import congruence
 from spdtorch.models.base import Model, State
 from spdtorch.models.ridge import Task
 from spdtorch.motion.descriptor import require_number
-from spdtorch.motion.rows import Rows, room
+from spdtorch.motion.storage.rows import Rows, room
 from spdtorch.runtime.errors import OptionError, ResourceError
 
 # Subjects are merged into this many groups at most, and the groups into this many inner folds.

@@ -2,7 +2,7 @@
 
 from spdtorch.models.ridge import Ridge, View
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.views import Views, view_columns
+from spdtorch.motion.descriptor.views import Views, view_columns
 
 
 class Multiview(Ridge):

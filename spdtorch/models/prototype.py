@@ -9,9 +9,9 @@ from torch import Tensor
 from spdtorch.geometry import mean
 from spdtorch.linalg import pack, unpack
 from spdtorch.models.base import Fold, State, number
-from spdtorch.models.metric import MetricModel
+from spdtorch.models.metric_model import MetricModel
 from spdtorch.motion.descriptor import flat_metric
-from spdtorch.motion.rows import Rows
+from spdtorch.motion.storage.rows import Rows
 
 
 class Prototype(MetricModel):

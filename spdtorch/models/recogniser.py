@@ -22,7 +22,7 @@ from spdtorch.models.base import Model, find_model, targets
 from spdtorch.models.windows import Windows
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.store import Store
+from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.files import atomic_write

@@ -14,7 +14,7 @@ from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram
 from spdtorch.models.base import Fold, Model, State, number
 from spdtorch.motion.descriptor import require_number
-from spdtorch.motion.rows import Rows
+from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.progress import progress
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from spdtorch.linalg import gram
 from spdtorch.models.base import Fold, Model, State
 from spdtorch.models.ridge import Ridge, Task, View, blend, factorise
-from spdtorch.motion.rows import Rows
+from spdtorch.motion.storage.rows import Rows
 
 # From this many clips for each number in a row, the same fit is cheaper solved over numbers than over clips.
 _TALL = 4

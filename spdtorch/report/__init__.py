@@ -4,16 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spdtorch.report.run import write_report
-    from spdtorch.report.scoring import score_study
-    from spdtorch.report.strip import write_strip
-    from spdtorch.report.study import build_study
-    from spdtorch.report.sweep import plot_sweep
-    from spdtorch.report.viewer import write_viewer
+    from spdtorch.report.ranking_plot import plot_sweep
+    from spdtorch.report.run.report import write_report
+    from spdtorch.report.study.design import build_study
+    from spdtorch.report.study.scoring import score_study
+    from spdtorch.report.viewer.page import write_viewer
+    from spdtorch.report.viewer.strip import write_strip
 
 __all__ = ["build_study", "plot_sweep", "score_study", "write_report", "write_strip", "write_viewer"]
 
-_HOMES = dict(zip(__all__, ("study", "sweep", "scoring", "run", "strip", "viewer"), strict=True))
+_HOMES = dict(
+    zip(
+        __all__,
+        ("study.design", "ranking_plot", "study.scoring", "run.report", "viewer.strip", "viewer.page"),
+        strict=True,
+    )
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,10 +10,10 @@ from hydra.types import RunMode
 
 from spdtorch import conf
 from spdtorch.cli.commands import COMMANDS
-from spdtorch.cli.compose import Composer, job_config
+from spdtorch.cli.config.compose import Composer, job_config
+from spdtorch.cli.config.options import GROUPS, OPTIONS, flatten, kind_of
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol
-from spdtorch.cli.options import GROUPS, OPTIONS, flatten, kind_of
 from spdtorch.evaluation.protocols import PROTOCOLS
 from spdtorch.geometry import METRICS
 from spdtorch.motion import Cleaning

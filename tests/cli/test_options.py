@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from spdtorch.cli.commands import COMMANDS
-from spdtorch.cli.overrides import protect, quote
+from spdtorch.cli.config.overrides import protect, quote
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from spdtorch.cli import sweep
-from spdtorch.cli.sharing import Seats, seated, share_out
+from spdtorch.cli.parallel import sweep
+from spdtorch.cli.parallel.sharing import Seats, seated, share_out
 from spdtorch.evaluation.compare import compare, record_job, record_plan
 from spdtorch.motion.descriptor import Descriptor
 

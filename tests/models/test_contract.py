@@ -16,7 +16,7 @@ from spdtorch.io import open_dataset, write_packed
 from spdtorch.models import Kapur, Learned, Multiview, NearestNeighbours, Prototype, Recogniser, Tangent
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.store import Store
+from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, ResourceError
 from spdtorch.runtime.memory import memory_budget
@@ -78,8 +78,8 @@ def test_chunks_threads_and_the_cache_change_nothing(prepared, model, tmp_path, 
     expected = scores(prepared, model)
     for _ in ("cold", "warm"):
         np.testing.assert_allclose(scores(prepared, model, cache=Cache(tmp_path)), expected, atol=1e-6)
-    monkeypatch.setattr("spdtorch.motion.batches._CPU_BATCH_BYTES", 1)
-    monkeypatch.setattr("spdtorch.motion.rows.room", lambda device: 0)
+    monkeypatch.setattr("spdtorch.motion.descriptor.batches._CPU_BATCH_BYTES", 1)
+    monkeypatch.setattr("spdtorch.motion.storage.rows.room", lambda device: 0)
     threads = torch.get_num_threads()
     try:
         torch.set_num_threads(1 if threads > 1 else 2)

@@ -7,7 +7,7 @@ import torch
 import spdtorch
 from spdtorch.models import Prototype
 from spdtorch.models.learned import Learned
-from spdtorch.motion.rows import Rows
+from spdtorch.motion.storage.rows import Rows
 
 
 def people(count=6, each=18, seed=0, device="cpu"):

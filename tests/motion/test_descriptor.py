@@ -9,8 +9,8 @@ import spdtorch
 from spdtorch.io import Dataset, Recording
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments
-from spdtorch.motion.features import Motion, pca_axes, thin
-from spdtorch.motion.views import Views, view_columns
+from spdtorch.motion.descriptor.kinematics import Motion, pca_axes, thin
+from spdtorch.motion.descriptor.views import Views, view_columns
 from spdtorch.reference import pipeline as reference
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers

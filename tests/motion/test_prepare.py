@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from spdtorch.io import Dataset, Recording, open_dataset, reading, workers, write_c3d
-from spdtorch.motion import Cleaning, Layout, decoding, prepare, survey_clips
-from spdtorch.motion.inspection import inspect
+from spdtorch.motion import Cleaning, Layout, prepare, survey_clips
+from spdtorch.motion.clean import decoding
+from spdtorch.motion.clean.inspection import inspect
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers

@@ -6,10 +6,10 @@ import torch
 
 from spdtorch.models import NearestNeighbours, Prototype, Tangent
 from spdtorch.motion import Cleaning, prepare
-from spdtorch.motion.batches import by_length, read_ahead, stream_to
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.rows import Rows
-from spdtorch.motion.store import Store
+from spdtorch.motion.descriptor.batches import by_length, read_ahead, stream_to
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, ResourceError
 from spdtorch.runtime.memory import memory_budget

@@ -12,8 +12,9 @@ from spdtorch.io import Dataset
 from spdtorch.models import Multiview, Prototype
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments
-from spdtorch.report import features, figures, plot_sweep, write_report
+from spdtorch.report import figures, plot_sweep, write_report
 from spdtorch.report.plotting import save, styled
+from spdtorch.report.run import feature_space
 from spdtorch.runtime.errors import OptionError
 from spdtorch.synthetic import Walkers
 
@@ -63,15 +64,15 @@ def test_the_default_models_views_weigh_alike(prepared, tmp_path):
     page = write_report(evaluate(prepared, Descriptor(), Multiview()), tmp_path).read_text(encoding="utf-8")
     assert re.search(r"their \d+ parts scaled", page)
     vectors = np.array([[1, 2, 300, 0], [-1, -2, -300, 0]], np.float32)
-    features.equalise(vectors, [0, 2, 3])
+    feature_space.equalise(vectors, [0, 2, 3])
     np.testing.assert_allclose(np.square(vectors).sum(0), [0.2, 0.8, 1, 0], rtol=1e-6)
 
 
 def test_the_map_is_the_principal_plane():
     vectors = np.random.default_rng(0).normal(size=(30, 50)) * np.geomspace(1e24, 1e20, 50) + 1e25
-    centred = features.centred(vectors.__getitem__, np.arange(30))
-    features.equalise(centred, [0])
-    points, shares = features.plane(centred)
+    centred = feature_space.centred(vectors.__getitem__, np.arange(30))
+    feature_space.equalise(centred, [0])
+    points, shares = feature_space.plane(centred)
     pca = PCA(2).fit(vectors)
     expected = np.abs(pca.transform(vectors))
     np.testing.assert_allclose(np.abs(points) / np.abs(points).max(), expected / expected.max(), atol=1e-4)
@@ -82,19 +83,19 @@ def test_the_map_is_the_principal_plane():
 def test_a_planted_difference_is_traced_to_its_marker(descriptor):
     owners, classes = descriptor.feature_markers(6), np.repeat([0, 1, 2], [100, 200, 300])
     vectors = np.random.default_rng(0).normal(size=(600, owners.shape[1]))
-    assert features.marker_effects(vectors, classes, owners, 6).max() < 0.17
+    assert feature_space.marker_effects(vectors, classes, owners, 6).max() < 0.17
     vectors[np.ix_(classes == 1, (owners == 4).any(0))] += 2
-    effects = features.marker_effects(vectors, classes, owners, 6)
+    effects = feature_space.marker_effects(vectors, classes, owners, 6)
     np.testing.assert_allclose(effects[:, 4], [1, 2, 1], atol=0.1)
     assert (effects.argmax(1) == 4).all()
 
 
 def test_the_sample_is_bounded_and_keeps_rare_classes():
     classes = np.repeat([0, 1, 2], [19_000, 998, 2])
-    chosen = features.sample(classes, 33_411)
+    chosen = feature_space.sample(classes, 33_411)
     assert len(set(chosen)) == len(chosen) <= 300
     assert np.bincount(classes[chosen])[2] == 2 and np.ptp(np.bincount(classes[chosen])[:2]) <= 1
-    assert features.sample(classes[::200], 33_411).tolist() == list(range(100))
+    assert feature_space.sample(classes[::200], 33_411).tolist() == list(range(100))
 
 
 @pytest.mark.parametrize("count", [1, 20, 100, 3000])

@@ -13,10 +13,11 @@ from scipy.spatial.transform import Rotation
 
 from spdtorch.io import Dataset, open_dataset
 from spdtorch.motion import prepare
-from spdtorch.motion.features import body_frame
-from spdtorch.report import viewer, write_strip, write_viewer
-from spdtorch.report.bones import bones
-from spdtorch.report.scene import stage, up_axis
+from spdtorch.motion.descriptor.kinematics import body_frame
+from spdtorch.report import write_strip, write_viewer
+from spdtorch.report.viewer import page as viewer
+from spdtorch.report.viewer.bones import bones
+from spdtorch.report.viewer.scene import stage, up_axis
 from spdtorch.runtime.errors import OptionError
 from spdtorch.synthetic import Walkers
 from spdtorch.synthetic.body import SEGMENTS

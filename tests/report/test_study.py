@@ -17,7 +17,7 @@ from spdtorch.io import Clip, Dataset
 from spdtorch.io.tables import write_table
 from spdtorch.motion import prepare
 from spdtorch.report import build_study, score_study
-from spdtorch.report.study import _design
+from spdtorch.report.study.design import _design
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.synthetic import Walkers
 

@@ -1,0 +1,58 @@
+"""``spdtorch evaluate``"""
+
+from spdtorch.cli.imports import importing
+from spdtorch.cli.job import Job
+from spdtorch.cli.methods import chosen, make_model, make_protocol
+from spdtorch.evaluation import Evaluation, evaluate, format_comparison
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.storage.store import Store
+
+
+def run(job: Job) -> float:
+    config = job.config
+    descriptor = Descriptor(**config["descriptor"])
+    models = {name: make_model(options) for name, options in chosen(config, "model").items()}
+    protocols = {name: make_protocol(options) for name, options in chosen(config, "protocol").items()}
+    with job.compute() as device:
+        prepared = job.prepare(need_torso=descriptor.needs_torso)
+        store = Store(prepared, descriptor, device, job.cache)
+        settings = {"seed": config["seed"], "recentre": config["recentre"], "store": store}
+        table = {}
+        for name, model in models.items():
+            job.share_descriptors(store, model)
+            for way, protocol in protocols.items():
+                table[name, way] = evaluate(prepared, descriptor, model, protocol, **settings)
+        main = _show_and_write(job, table)
+        if config["report"]:
+            with importing():
+                from spdtorch.report import write_report
+            # With data of one's own, the walkers' options played no part.
+            data = {k: v for k, v in config["data"].items() if k != "synthetic" or not config["data"]["path"]}
+            write_report(main, job.folder, config | {"data": data}, job.painter)
+    job.announce(job.folder)
+    return main.balanced_accuracy
+
+
+def _show_and_write(job: Job, table: dict[tuple[str, str], Evaluation]) -> Evaluation:
+    """Return the run's own result: the first that keeps subjects apart, whatever the scores."""
+    cells = list(table.values())
+    main = next((cell for cell in cells if cell.protocol.keeps_subjects_apart), cells[0])
+    record = {"config": job.config, "overrides": job.overrides}
+    for cell in cells:
+        cell.timings |= job.timings
+    print(main)
+    if len(cells) > 1:
+        rows = {
+            options.get("title", name): [cell for (model, _), cell in table.items() if model == name]
+            for name, options in chosen(job.config, "model").items()
+        }
+        print(f"\n{format_comparison(rows)}")
+        methods = {"-".join(names): cell for names, cell in table.items()}
+        for name, cell in methods.items():
+            cell.write(job.folder / "methods" / name, {**record, "method": name})
+        record["methods"] = {
+            name: {"accuracy": cell.accuracy, "balanced_accuracy": cell.balanced_accuracy}
+            for name, cell in methods.items()
+        }
+    main.write(job.folder, record)
+    return main

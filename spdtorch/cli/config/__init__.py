@@ -1,0 +1,1 @@
+"""Composing, checking and showing a command's options."""

@@ -1,0 +1,1 @@
+"""Sweeps and shards: many jobs on one machine or on a cluster."""

@@ -1,0 +1,143 @@
+"""Running ``evaluate`` as a Hydra sweep, in which one failed job costs only itself."""
+
+import itertools
+import sys
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import rmtree
+from tempfile import TemporaryDirectory
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from spdtorch.cli.commands import Command
+from spdtorch.cli.config.compose import Composer, first_line_errors, job_config
+from spdtorch.cli.config.options import check_config
+from spdtorch.cli.config.overrides import folder_overrides, key_of, plain
+from spdtorch.cli.folders import run_folder, set_aside
+from spdtorch.cli.job import Job
+from spdtorch.cli.parallel.sharing import Seats, count_cores, seated
+from spdtorch.evaluation.compare import PLAN, compare, record_job, record_plan
+from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError
+
+_HYDRA_MINUTES = 60
+_WRITES = (PLAN, "multirun.yaml", "comparison.*", ".submitit", *("[0-9]" * n for n in range(1, 6)))
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What Hydra calls for each job, in this process or another."""
+
+    command: Command
+    start: Path
+    seats: Seats | None
+    common: Path | None
+
+    def __call__(self, composed: DictConfig) -> float:
+        """Return the balanced accuracy for the sweeper to maximise: zero if the job fails."""
+        hydra = HydraConfig.get()
+        folder = self.start / hydra.sweep.dir / str(hydra.sweep.subdir)
+        overrides = plain(cast(list[str], OmegaConf.to_container(hydra.overrides.task)))
+        print(f"\nJob {hydra.job.num}: {' '.join(overrides)}", flush=True)
+        try:
+            set_aside(folder, self.command.writes)
+            record_job(folder, hydra.job.num, overrides, "it was stopped, or is still running")
+            config = job_config(composed)
+            check_config(config, [key_of(override) for override in overrides])
+            with seated(self.seats) as seat:
+                score = Job(self.command, config, overrides, folder, self.start, seat, self.common).run()
+            record_job(folder, hydra.job.num, overrides, None)
+        except Exception as error:
+            if not isinstance(error, SpdtorchError):
+                traceback.print_exc()
+            cause = str(error) if isinstance(error, SpdtorchError) else repr(error)
+            print(f"spdtorch: job {hydra.job.num} failed: {cause}", file=sys.stderr)
+            with suppress(ResourceError):  # on a full disk, the first record stands
+                record_job(folder, hydra.job.num, overrides, cause)
+            return 0.0
+        return score or 0.0
+
+
+def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
+    """Check the config of every job, run them with the chosen launcher and sweeper, and rank them."""
+    command = composer.command
+    if command.name != "evaluate":
+        raise OptionError(f"`{command.name}` does not sweep: only `spdtorch evaluate` takes -m")
+    if master.hydra.run.dir:
+        raise OptionError("hydra.run.dir is for a single run: a sweep takes hydra.sweep.dir")
+    jobs = _plan(composer, master, overrides)
+    configs = [composer.check(composer.compose(job), job) for job in jobs]
+    if all(config["data"] == configs[0]["data"] for config in configs):
+        # A wrong path would fail every job, perhaps after hours in a queue.
+        Job(command, configs[0], jobs[0], Path(), Path.cwd()).check_data()
+    launcher = master.hydra.runtime.choices["hydra/launcher"]
+    is_grid = master.hydra.runtime.choices["hydra/sweeper"] == "basic"
+    chosen = Path(master.hydra.sweep.dir) if master.hydra.sweep.dir else None
+    with run_folder(chosen, "multirun") as folder, TemporaryDirectory(prefix="spdtorch-") as locks:
+        if (folder / PLAN).exists():  # otherwise, numbered folders are not those of jobs
+            set_aside(folder, _WRITES)
+        record_plan(
+            folder,
+            [plain([line for line in job if not key_of(line).startswith("hydra")]) for job in jobs]
+            if is_grid
+            else [],
+        )
+        seats = _seats(master, configs, len(jobs) if is_grid else count_cores(), Path(locks))
+        common = folder.absolute() / ".common"
+        task = _Task(command, Path.cwd(), seats, None if launcher == "basic" else common)
+        overrides = [*overrides, *folder_overrides("hydra.sweep.dir", folder)]
+        if launcher == "submitit_local" and master.hydra.launcher.timeout_min == _HYDRA_MINUTES:
+            # All its jobs start at once, and their clock runs while they wait for a seat.
+            overrides.append(f"hydra.launcher.timeout_min={_HYDRA_MINUTES * max(len(jobs), count_cores())}")
+        logs = f"; their logs are in {folder / '.submitit'}" if launcher.startswith("submitit") else ""
+        print(f"Starting the sweep's jobs in {folder}{logs}.", flush=True)
+        stopped = None
+        try:
+            with first_line_errors():
+                composer.hydra.multirun(command.module, task, overrides)
+        except SpdtorchError:
+            raise
+        except Exception as error:  # each launcher has its own errors for a job that was killed
+            stopped = str(error).strip().partition("\n")[0] or repr(error)
+        finally:
+            rmtree(common, ignore_errors=True)
+    comparison = compare(folder)
+    print(
+        f"\n{comparison}\n\nThe sweep is in {folder}; `spdtorch compare` makes a CSV file and a plot of it."
+    )
+    if stopped:
+        raise SpdtorchError(f"the launcher stopped early: {stopped}")
+    if comparison.failures:
+        kept = "; the results of the others are kept" if comparison.runs else ""
+        raise SpdtorchError(f"{len(comparison.failures)} of the sweep's jobs failed{kept}")
+
+
+def _plan(composer: Composer, master: DictConfig, overrides: list[str]) -> list[list[str]]:
+    """Return the overrides of each job of the grid, leaving out the intervals that a sweeper samples."""
+    params = master.hydra.sweeper.get("params") or {}
+    axes = {}
+    for parsed in composer.parse([*(f"{key}={value}" for key, value in params.items()), *overrides]):
+        key = parsed.get_key_element()
+        if parsed.is_discrete_sweep():
+            axes[key] = [f"{key}={value}" for value in parsed.sweep_string_iterator()]
+        elif not parsed.is_sweep_override():
+            axes[key] = [f"{key}={parsed.get_value_element_as_str()}"]
+        elif master.hydra.runtime.choices["hydra/sweeper"] == "basic":
+            raise OptionError(
+                f"{parsed.input_line} needs a sweeper plugin, such as Optuna's: list the values"
+            )
+    return [list(job) for job in itertools.product(*axes.values())]
+
+
+def _seats(master: DictConfig, configs: list[dict[str, Any]], jobs: int, locks: Path) -> Seats | None:
+    """Divide this machine among the jobs that run on it at once. On a cluster, the scheduler does that."""
+    launcher, cores = master.hydra.runtime.choices["hydra/launcher"], count_cores()
+    if launcher == "joblib":
+        most = master.hydra.launcher.n_jobs
+        jobs = min(jobs, most if most > 0 else max(1, cores + 1 + most))
+    elif launcher != "submitit_local":
+        return None
+    return Seats.here(locks, jobs, on_cpu=all(config["runtime"]["device"] == "cpu" for config in configs))

@@ -1,0 +1,1 @@
+"""Means and medians, with their solver and their derivatives."""

@@ -1,0 +1,46 @@
+"""The base of the models that compare descriptors under one of the library's metrics."""
+
+import torch
+from torch import Tensor
+
+from spdtorch.geometry import FlatMetric, euclidean_distances, get_metric, pairwise_distance
+from spdtorch.linalg import unpack
+from spdtorch.models.base import Model
+from spdtorch.motion.storage.rows import Rows, room
+
+# Rows a side in a table of distances: enough for the matrix product to run at full speed.
+TILE = 512
+
+
+class MetricModel(Model):
+    """Under a flat metric the rows are points of its chart; under any other, the packed matrices."""
+
+    metric: str
+
+    @property
+    def flat(self) -> bool:
+        return isinstance(get_metric(self.metric), FlatMetric)
+
+    @property
+    def chart(self) -> str:
+        return self.metric if self.flat else "euclid"
+
+    def check(self) -> None:
+        get_metric(self.metric)
+
+    def distances(self, rows: Rows, others: Rows | None = None) -> Tensor:
+        """Return the ``(len(rows), len(others))`` distances; without ``others``, those among ``rows``."""
+        if others is None and 2 * rows.nbytes <= room(rows.device):
+            return self._between(rows.tensor(), None)
+        others = rows if others is None else others
+        most = TILE if len(others) > 64 else None
+        columns = [
+            torch.cat([self._between(block, other) for _, block in rows.blocks(most)])
+            for _, other in others.blocks(TILE)
+        ]
+        return torch.cat(columns, 1)
+
+    def _between(self, u: Tensor, v: Tensor | None) -> Tensor:
+        if self.flat:
+            return euclidean_distances(u, v)
+        return pairwise_distance(unpack(u), None if v is None else unpack(v), self.metric)

@@ -1,0 +1,183 @@
+"""Decoding each file once, in worker processes, and keeping the result on disk until it is needed."""
+
+import shutil
+import tempfile
+import weakref
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from os import getpid
+from pathlib import Path
+
+import numpy as np
+
+from spdtorch.io import Clip, Dataset, Recording
+from spdtorch.io.dataset import digest
+from spdtorch.io.reading import blamed_on, decode
+from spdtorch.io.workers import core_count, isolated, stop_idle
+from spdtorch.motion.clean.cleaning import Cleaning
+from spdtorch.motion.clean.survey import Survey, Surveyor
+from spdtorch.runtime.cache import Cache, key
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.progress import progress
+
+_BYTES_PER_WORKER = 2**23  # less than this is decoded before another worker has started
+_Task = list[tuple[int, Clip, str, str]]  # one file's clips: index, clip, and keys of positions and survey
+
+
+def survey_clips(
+    dataset: Dataset, cleaning: Cleaning | None = None, workers: int | None = None, cache: Cache | None = None
+) -> list[Survey | str]:
+    """Return each clip's survey, or why it cannot be read. Decoded files are left in ``cache``."""
+    return Decoder(dataset, cleaning or Cleaning(), cache).survey(workers)
+
+
+class Decoder:
+    """A data set's recordings. Those from files wait in the cache, or else in a temporary folder."""
+
+    def __init__(self, dataset: Dataset, cleaning: Cleaning, cache: Cache | None) -> None:
+        self.dataset, self._cleaning, self._cache = dataset, cleaning, cache
+        self._surveyor = Surveyor(cleaning)
+        self._sources: dict[int, str] = {}
+
+    def survey(self, workers: int | None, keep: bool = False) -> list[Survey | str]:
+        """Survey every clip. With ``keep``, files will not be decoded again even if there is no cache."""
+        if workers is not None and workers < 0:
+            raise OptionError(f"the number of workers cannot be {workers}: give 0 or more, or null")
+        clips = self.dataset.clips
+        if keep and self._cache is None and any(clip.path for clip in clips):
+            folder = tempfile.mkdtemp(prefix="spdtorch-")
+            weakref.finalize(self, _remove, folder, getpid())
+            self._cache = Cache(folder, 2**50)
+        results: dict[int, Survey | str] = {}
+        files: dict[Path, _Task] = defaultdict(list)
+        options = replace(self._cleaning, max_gap=0, lowpass=None)  # these two act later
+        stamp = key(options) if any(clip.path for clip in clips) else ""
+        for index, clip in enumerate(progress(clips, "listing")):
+            try:
+                if clip.path is None:
+                    results[index] = self._survey_here(index)
+                    continue
+                self._sources[index] = self.dataset.key(index)
+                keys = self._key(index), key("survey", self._sources[index], stamp)
+                if self._cache and (arrays := self._cache.get(keys[1])):
+                    results[index] = self._surveyor.from_arrays(arrays)
+                else:
+                    files[clip.path].append((index, clip, *keys))
+            except DataError as error:
+                results[index] = str(error)
+        if files:
+            results |= self._survey_files(files, workers)
+        return [results[index] for index in range(len(clips))]
+
+    def _key(self, index: int) -> str:
+        return key("recording", self._sources[index], self._cleaning.rate, self._cleaning.names)
+
+    def _survey_here(self, index: int) -> Survey:
+        outline = self.dataset.outline(index)
+        source = outline or self.dataset.load(index)
+        with blamed_on(self.dataset.clips[index].name):
+            if isinstance(source, Recording):
+                return self._surveyor.recording(source)
+            return self._surveyor.outline(source)
+
+    def _survey_files(self, files: dict[Path, _Task], workers: int | None) -> dict[int, Survey | str]:
+        sizes = {path: _size(path) for path in files}
+        if workers is None:
+            workers = min(core_count(), sum(sizes.values()) // _BYTES_PER_WORKER)
+        workers = min(workers, len(files))
+
+        def run(path: Path) -> dict[int, dict[str, np.ndarray] | str]:
+            work = partial(_survey_file, path, files[path], self._cleaning, self._cache)
+            try:
+                return isolated(sizes[path], work) if workers > 1 else work()
+            except DataError as error:
+                return {index: f"{clip.name}: {error}" for index, clip, *_ in files[path]}
+
+        results: dict[int, Survey | str] = {}
+        threads = ThreadPoolExecutor(max(workers, 1))
+        try:
+            for done in progress((threads.map if workers > 1 else map)(run, files), "reading", len(files)):
+                for index, result in done.items():
+                    results[index] = result if isinstance(result, str) else self._surveyor.from_arrays(result)
+        finally:
+            threads.shutdown(cancel_futures=True)
+            if workers > 1:
+                stop_idle()
+        return results
+
+    def key(self, index: int) -> str:
+        """Return the key of the clip's source, as it was when surveyed."""
+        return self._sources.get(index) or self.dataset.key(index)
+
+    def load(self, index: int) -> Recording:
+        """Return a clip's recording."""
+        clip = self.dataset.clips[index]
+        if clip.path is None:
+            return self.dataset.load(index)
+        if self._cache and (arrays := self._cache.get(self._key(index))):
+            return _from_arrays(arrays)
+        if self.dataset.key(index) != self._sources[index]:
+            raise DataError(f"{clip.name}: it changed during the run; run again")
+        with blamed_on(clip.name):
+            recording = clip.cut(self._surveyor.described(decode(clip.path)))
+        if self._cache:
+            self._cache.put(self._key(index), _to_arrays(recording))
+        return recording
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:  # reading it will say why
+        return 0
+
+
+def _remove(folder: str, owner: int) -> None:
+    if getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _survey_file(
+    path: Path, task: _Task, cleaning: Cleaning, cache: Cache | None
+) -> dict[int, dict[str, np.ndarray] | str]:
+    """Decode a file at most once, and survey and store each of its clips."""
+    surveyor, take = Surveyor(cleaning), None
+    results: dict[int, dict[str, np.ndarray] | str] = {}
+    for index, clip, positions_key, survey_key in task:
+        try:
+            with blamed_on(clip.name):
+                if cache and (stored := cache.get(positions_key)):
+                    recording = _from_arrays(stored)
+                else:
+                    take = take or surveyor.described(decode(path))
+                    recording = clip.cut(take)
+                    if cache:
+                        cache.put(positions_key, _to_arrays(recording))
+                survey = replace(surveyor.recording(recording), digest=digest(recording))
+            results[index] = arrays = survey.to_arrays()
+            if cache:
+                cache.put(survey_key, arrays)
+        except DataError as error:
+            results[index] = str(error)
+    return results
+
+
+def _to_arrays(recording: Recording) -> dict[str, np.ndarray]:
+    # C3D holds float32, and then half the bytes lose nothing.
+    single = recording.positions.astype(np.float32)
+    exact = ((single == recording.positions) | np.isnan(single)).all()
+    return {
+        "positions": single if exact else recording.positions,
+        "texts": np.array([recording.units or "", recording.positions.dtype.str, *recording.markers]),
+        "rate": np.array(recording.rate),
+        "parents": np.array(recording.parents or (), int),
+    }
+
+
+def _from_arrays(arrays: dict[str, np.ndarray]) -> Recording:
+    units, dtype, *markers = arrays["texts"].tolist()
+    parents = tuple(arrays["parents"].tolist()) or None
+    positions = arrays["positions"].astype(dtype, copy=False)
+    return Recording(positions, tuple(markers), float(arrays["rate"]), units, parents)

@@ -1,0 +1,130 @@
+"""Step 1 of the descriptor: every clip as gap-free frames of the same markers."""
+
+import hashlib
+from functools import cached_property
+
+import numpy as np
+
+from spdtorch.io import Dataset
+from spdtorch.io.names import listed
+from spdtorch.motion.clean import gaps
+from spdtorch.motion.clean.cleaning import Cleaning
+from spdtorch.motion.clean.decoding import Decoder
+from spdtorch.motion.clean.layout import Layout
+from spdtorch.motion.clean.plan import Planner
+from spdtorch.runtime.cache import Cache
+from spdtorch.runtime.errors import DataError
+
+
+def prepare(
+    dataset: Dataset,
+    cleaning: Cleaning | None = None,
+    layout: Layout | None = None,
+    workers: int | None = None,
+    cache: Cache | None = None,
+    skip_bad: bool = False,
+    need_torso: bool = True,
+) -> "Prepared":
+    """Survey a data set, choose its markers (unless ``layout`` fixes them), and plan each clip's frames.
+
+    Files are decoded by up to ``workers`` processes: by default as many as pay, one a core at most. A
+    ``DataError`` lists every clip that cannot be used, unless ``skip_bad`` leaves those out.
+    """
+    cleaning = cleaning or Cleaning()
+    decoder = Decoder(dataset, cleaning, cache)
+    planner = Planner(dataset, decoder.survey(workers, keep=True), cleaning)
+    layout = planner.plan(layout, need_torso)
+    if not planner.plans or (planner.faults and not skip_bad):
+        faults = [planner.faults[index] for index in sorted(planner.faults)]
+        if len(dataset) < 2:
+            raise DataError("".join(faults) or "the data set has no clips")
+        cure = "; mend them, or set data.skip_bad=true to go on without them" if planner.plans else ""
+        raise DataError(
+            "\n  ".join([f"{len(faults)} of {len(dataset)} clips cannot be used{cure}:", *faults])
+        )
+    return Prepared(decoder, cleaning, layout, planner)
+
+
+class Prepared:
+    """The usable clips of a data set. Frames are made on demand, from any thread, and are not kept.
+
+    ``notes`` says what was done to the data, and ``skipped`` why each bad clip was left out.
+    """
+
+    def __init__(self, decoder: Decoder, cleaning: Cleaning, layout: Layout, planner: Planner) -> None:
+        dataset = decoder.dataset
+        self._decoder, self._plans = decoder, list(planner.plans.values())
+        self.cleaning, self.layout, self.synthetic = cleaning, layout, dataset.synthetic
+        self.clips = tuple(dataset.clips[plan.source] for plan in self._plans)
+        self.lengths = np.array([plan.length for plan in self._plans], np.int64)
+        self.rates = np.array([plan.survey.rate for plan in self._plans])
+        self.skipped = {
+            (name := dataset.clips[index].name): fault.removeprefix(f"{name}: ")
+            for index, fault in sorted(planner.faults.items())
+        }
+        self.notes = planner.notes
+        if self.skipped:
+            self.notes.append(f"Skipped {len(self.skipped)} bad clip(s): {listed(list(self.skipped))}.")
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    def frames(self, index: int) -> np.ndarray:
+        """Return a clip's (frames, markers, 3) positions, its stretches end to end. Do not write to them."""
+        plan = self._plans[index]
+        survey = plan.survey
+        source = self._decoder.load(plan.source).positions[survey.first : survey.first + survey.length]
+        frames = survey.person.take(source, plan.places)
+        if len(plan.fills):
+            frames = frames.copy() if frames is source else frames
+            gaps.fill(frames, plan.fills)
+        parts = [frames[start:stop] for start, stop in plan.stretches]
+        if self.cleaning.lowpass:
+            parts = [gaps.lowpass(part, self.cleaning.lowpass, survey.rate) for part in parts]
+        frames = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return frames if plan.scale == 1 else frames * plan.scale
+
+    def breaks(self, index: int) -> np.ndarray:
+        """Return the rows of ``frames`` that follow a long gap, and so have no velocity."""
+        return np.cumsum([stop - start for start, stop in self._plans[index].stretches[:-1]], dtype=np.int64)
+
+    def times(self, index: int) -> np.ndarray:
+        """Return the time of each row of ``frames``, in seconds from the clip's first frame."""
+        plan = self._plans[index]
+        return (plan.rows() + plan.survey.first) / plan.survey.rate
+
+    def filled(self, index: int) -> np.ndarray:
+        """Return (frames, markers) flags of the samples that are interpolated."""
+        plan = self._plans[index]
+        return gaps.flags_of(plan.fills, plan.survey.length, len(plan.places))[plan.rows()]
+
+    def links(self, index: int) -> tuple[tuple[int, int], ...]:
+        """Return a skeleton's bones as (parent, child) columns of ``frames``; markers have none."""
+        plan = self._plans[index]
+        parents = self._decoder.load(plan.source).parents
+        if parents is None:
+            return ()
+        kept = {plan.survey.person.columns[place][0]: column for column, place in enumerate(plan.places)}
+        links = []
+        for joint, column in kept.items():
+            while (joint := parents[joint]) >= 0 and joint not in kept:
+                pass
+            if joint >= 0:
+                links.append((kept[joint], column))
+        return tuple(links)
+
+    @cached_property
+    def _settings(self) -> str:
+        return repr((self.layout, self.cleaning))
+
+    def key(self, index: int) -> str:
+        """Return a digest that changes whenever the clip's frames or layout may."""
+        source = self._decoder.key(self._plans[index].source)
+        return hashlib.sha256(ascii((source, self._settings)).encode()).hexdigest()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the clips' content, subjects and labels, the same wherever their files are."""
+        sources = (plan.survey.digest or self._decoder.key(plan.source) for plan in self._plans)
+        rows = [(source, clip.subject, clip.label) for source, clip in zip(sources, self.clips, strict=True)]
+        return hashlib.sha256(ascii(rows).encode()).hexdigest()

@@ -1,0 +1,174 @@
+"""What one clip holds, in a few kilobytes: enough to choose a data set's markers without keeping frames."""
+
+import json
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spdtorch.io import Outline, Recording
+from spdtorch.io.names import listed, marker_key
+from spdtorch.motion.clean import gaps
+from spdtorch.motion.clean.cleaning import Cleaning
+from spdtorch.motion.clean.layout import Layout
+from spdtorch.motion.clean.person import Person, choose_markers
+from spdtorch.motion.clean.torso import radius, with_torso
+from spdtorch.runtime.errors import DataError
+
+_SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into place
+_FOLLOWING = 8  # steps that the first is compared with
+_SWAY = 0.1  # of the torso's radius, about 2 cm: how far the markers of someone who stands still stray
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Survey:
+    """A clip's person, over ``length`` frames from frame ``first``. ``gaps`` are counted from there too."""
+
+    person: Person
+    rate: float
+    units: str | None
+    first: int
+    length: int
+    gaps: np.ndarray
+    calibrated: bool = False  # whether a calibration pose was dropped
+    pose: np.ndarray | None = None  # each marker near the clip's start, to check the torso by
+    digest: str = ""
+    still: bool = False
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        assert self.pose is not None
+        person = json.dumps(
+            [self.person.layout.to_json(), self.person.columns, self.person.notes, self.person.unmatched]
+        )
+        facts = json.dumps(
+            [self.rate, self.units, self.first, self.length, self.calibrated, self.digest, self.still]
+        )
+        texts = {"person": np.array(person.encode()), "facts": np.array(facts.encode())}
+        return {**texts, "gaps": self.gaps, "pose": self.pose}
+
+
+class Surveyor:
+    """Surveys clips. Clips with the same markers share one ``Person``, and the work of finding it."""
+
+    def __init__(self, cleaning: Cleaning) -> None:
+        self._cleaning = cleaning
+        self._people: dict[object, Person] = {}
+
+    def from_arrays(self, arrays: dict[str, np.ndarray]) -> Survey:
+        if (text := arrays["person"].item()) not in self._people:
+            layout, columns, notes, unmatched = json.loads(text)
+            self._people[text] = Person(
+                Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes), tuple(unmatched)
+            )
+        rate, units, first, length, calibrated, digest, still = json.loads(arrays["facts"].item())
+        holes, pose = arrays["gaps"].copy(), arrays["pose"].copy()
+        return Survey(self._people[text], rate, units, first, length, holes, calibrated, pose, digest, still)
+
+    def described(self, recording: Recording) -> Recording:
+        """Give a bare array the rate and names from the options."""
+        if not math.isnan(recording.rate):
+            return recording
+        if self._cleaning.rate is None:
+            raise DataError("a bare array has no frame rate or marker names: set data.rate and data.names")
+        names = self._cleaning.names or recording.markers
+        if len(names) != len(recording.markers):
+            raise DataError(f"it has {len(recording.markers)} markers, and data.names lists {len(names)}")
+        return replace(recording, rate=self._cleaning.rate, markers=names)
+
+    def outline(self, outline: Outline, skeleton: bool = False) -> Survey:
+        """Survey a clip from its names and gaps alone."""
+        if outline.length < 2:
+            raise DataError(f"it has {'one frame' if outline.length else 'no frames'}, and motion takes two")
+        if not len(outline.gaps):
+            person = self._person(outline.markers, None, skeleton)
+            return Survey(person, outline.rate, outline.units, 0, outline.length, gaps.NO_GAPS)
+        absent = gaps.flags_of(outline.gaps, outline.length, len(outline.markers)).T
+        person = self._person(outline.markers, absent, skeleton)
+        own = absent[[columns[0] for columns in person.columns]]
+        for place, columns in enumerate(person.columns):
+            if len(columns) > 1:
+                own[place] = absent[list(columns)].all(axis=0)
+        first, last = np.flatnonzero(~own.all(axis=0))[[0, -1]].tolist()
+        holes = gaps.runs(own[:, first : last + 1].T)
+        return Survey(person, outline.rate, outline.units, first, last + 1 - first, holes)
+
+    def recording(self, recording: Recording) -> Survey:
+        """Survey a clip, dropping empty frames at its ends and a calibration pose."""
+        recording = self.described(recording)
+        positions, rate = recording.positions, recording.rate
+        outline = Outline(recording.markers, rate, recording.units, len(positions), gaps.find_gaps(positions))
+        survey = self.outline(outline, recording.parents is not None)
+        first, length, holes, person = survey.first, survey.length, survey.gaps, survey.person
+        frames = positions[first : first + length]
+        if posed := _calibration_frames(frames, person):
+            dropped = min(posed + round(_SETTLING * rate), length)
+            first, length, frames = first + dropped, length - dropped, frames[dropped:]
+            holes = np.maximum(holes[holes[:, 2] > dropped] - (0, dropped, dropped), 0)
+        if length < 2:
+            cause = "after its calibration pose" if posed else "between its gaps"
+            raise DataError(f"it has {'one frame' if length else 'no frames'} {cause}, and motion takes two")
+        row = 0
+        if len(holes):
+            row = int(
+                gaps.flags_of(holes, length, len(person.columns))[:, person.layout.torso].sum(1).argmin()
+            )
+        pose = person.take(frames[row : row + 1])[0].copy()
+        still = _is_still(frames, pose, person)
+        return Survey(person, rate, recording.units, first, length, holes, bool(posed), pose, still=still)
+
+    def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
+        seen = (True,) * len(names) if absent is None else tuple(np.ravel(~absent.all(axis=1)).tolist())
+        if (names, seen, skeleton) in self._people:
+            return self._people[names, seen, skeleton]
+        chosen, notes, unmatched = choose_markers(names, seen, skeleton, self._cleaning)
+        pieces: dict[str, list[int]] = {}
+        for column, name in chosen.items():
+            pieces.setdefault(marker_key(name), []).append(column)
+        # Columns of one name are pieces of one trajectory, unless they are seen together.
+        kept: list[tuple[int, ...]] = []
+        twins: list[tuple[int, ...]] = []
+        for columns in pieces.values():
+            clash = len(columns) > 1 and (absent is None or ((~absent[columns]).sum(axis=0) > 1).any())
+            (twins if clash else kept).append(tuple(columns))
+        if twins:
+            notes.append(
+                f"Left out names that several markers share: {listed([chosen[c[0]] for c in twins])}"
+            )
+        if not kept:
+            raise DataError("each of its names belongs to several markers: give them names of their own")
+        layout = with_torso([chosen[columns[0]] for columns in kept], self._cleaning.torso)
+        person = Person(layout, tuple(kept), tuple(notes), unmatched)
+        if len(pieces) == len(chosen):  # otherwise the result depends on this clip's gaps
+            self._people[names, seen, skeleton] = person
+        return person
+
+
+def _is_still(frames: np.ndarray, pose: np.ndarray, person: Person) -> bool:
+    """Say whether no marker strays from ``pose`` by more than sway. Without a torso there is no measure."""
+    if not person.layout.torso:
+        return False
+    sway = _SWAY * radius(pose[list(person.layout.torso)])
+    # Most clips leave after one frame.
+    parts = frames[len(frames) // 2, None], frames
+    return bool(sway > 0) and not any((np.abs(person.take(part) - pose) > sway).any() for part in parts)
+
+
+def _calibration_frames(frames: np.ndarray, person: Person) -> int:
+    """Return the length of a calibration pose at the start: a still pose that ends in a jump."""
+    still = 1
+    while still < len(frames) - 2 and frames[still].tobytes() == frames[0].tobytes():
+        still += 1
+    head = person.take(frames[still - 1 : still + 1 + _FOLLOWING])
+    moves = head[1:] - head[:-1]
+    steps = np.sqrt(np.einsum("ijk,ijk->ij", moves, moves))
+    # Most clips leave here: the first step is nowhere near ten times the others.
+    if len(steps) < 2 or steps[0].sum() <= 10 * steps[1:].sum(axis=1).min():
+        return 0
+    seen = np.isfinite(steps)
+    mean = np.where(seen, steps, 0).sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
+    if not (seen[0].any() and seen[1:].any() and mean[0] > 10 * np.median(mean[1:][seen[1:].any(axis=1)])):
+        return 0
+    torso = [index for index in person.layout.torso if seen[0, index]]
+    # A whole body's radius is about twice its torso's.
+    size = radius(head[1, torso]) if len(torso) > 2 else radius(head[1, seen[0]]) / 2
+    return still if mean[0] > size / 2 else 0

@@ -1,0 +1,102 @@
+"""Finding the torso from marker names, and checking that it gives a body frame."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from spdtorch.io.names import marker_key
+from spdtorch.motion.clean.layout import Layout
+
+
+def _keys(names: str) -> list[str]:
+    return names.split()
+
+
+def _pairs(names: str) -> list[tuple[str, str]]:
+    """Return the left and right key of each name, in which @ stands for the side, spelt out or not."""
+    return [
+        (name.replace("@", left), name.replace("@", right))
+        for name in names.split()
+        for left, right in (("l", "r"), ("left", "right"))
+    ]
+
+
+_WAIST_FRONT = _pairs("@asi @asis asis@ @fwt waist@front @ias @frontwaist @waistfront @sias sias@ @eias")
+_WAIST_BACK = _pairs("@psi @psis psis@ @bwt waist@back @ips @backwaist @waistback @sips sips@ @eips")
+_SACRUM = _keys("sacr sacrum sacral vsacral vsac waistback")
+_ROOT = _keys("hips hip pelvis spinebase hipcenter midhip")
+# Of the hips, and of the shoulders, only the first pair that is present counts.
+_HIPS = _pairs("@upleg @upperleg upperleg@ upleg@ @hip hip@ @thigh thigh@ @femur")
+_SHOULDERS = _pairs("@sho @shouldertop @saj @caj @acromium @acromion @acr @should @shoulder shoulder@")
+_ARMS = _pairs("@arm @upperarm upperarm@ @uparm @shldr @humerus")
+_NECK = _keys(
+    "c7 cv7 t1 tv1 tv2 clav snj sjn ij man spinetop topspine backtop neck spineshoulder shouldercenter"
+)
+_THORAX = _keys("t8 t10 tv7 tv8 strn sternum sxs xiph xyp px middleback")
+_SPINE = _keys(
+    "spine spine1 spine2 spine3 spine01 spine02 spine03 spinemid lowerback chest chest1 chest2 chest3 chest4"
+)
+
+KNOWN = frozenset(
+    [key for pair in _WAIST_FRONT + _WAIST_BACK + _HIPS + _SHOULDERS + _ARMS for key in pair]
+    + _SACRUM + _ROOT + _NECK + _THORAX + _SPINE
+)  # fmt: skip
+
+Roles = Mapping[str, Sequence[str]]
+
+
+def find_roles(keys: Collection[str], named: Roles | None = None) -> Roles | None:
+    """Return the marker keys in each role, or None if ``keys`` hold no torso.
+
+    >>> find_roles({"lasi", "rasi", "sacr", "lkne"})["front"]
+    ['lasi', 'rasi']
+    """
+    if named:
+        roles = {role: [marker_key(name) for name in names] for role, names in named.items()}
+        return roles if all(key in keys for group in roles.values() for key in group) else None
+
+    def pairs(candidates: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        return [pair for pair in candidates if pair[0] in keys and pair[1] in keys]
+
+    def flat(groups: list[tuple[str, str]]) -> list[str]:
+        return [key for pair in groups for key in pair]
+
+    front, back = pairs(_WAIST_FRONT), pairs(_WAIST_BACK)
+    sacrum, root, neck, thorax, spine = (
+        [key for key in group if key in keys] for group in (_SACRUM, _ROOT, _NECK, _THORAX, _SPINE)
+    )
+    # A skeleton names a joint for the limb that starts there, and beside LeftArm its LeftShoulder is the
+    # clavicle's root, on the spine. Among markers, an arm or a thigh is halfway down the limb.
+    skeleton = bool(root or spine) and not (front or back or sacrum)
+    hips = front + back or [pair for pair in pairs(_HIPS) if skeleton or "hip" in pair[0]][:1]
+    shoulders = pairs(_ARMS * skeleton + _SHOULDERS)[:1]
+    pelvis = flat(hips) + sacrum + ([] if front or back else root)
+    top = flat(shoulders) or neck
+    left, right = ([pair[side] for pair in hips + shoulders] for side in (0, 1))
+    roles = {"left": left, "right": right, "spine": [key for key in neck + thorax + spine if key not in top]}
+    if left and top and (pelvis or thorax):
+        return roles | {"pelvis": pelvis or thorax, "shoulders": top}
+    if front and (back or sacrum):
+        return roles | {"pelvis": pelvis, "front": flat(front)}
+    return roles | {"pelvis": pelvis, "shoulders": spine} if left and pelvis and spine else None
+
+
+def with_torso(markers: Sequence[str], named: Roles | None, units: str | None = None) -> Layout:
+    """Return the layout of ``markers``, whose roles are empty if they hold no torso."""
+    column = {marker_key(name): index for index, name in enumerate(markers)}
+    roles = find_roles(column, named) or {}
+    indices = {role: tuple(sorted({column[key] for key in keys})) for role, keys in roles.items()}
+    return Layout(tuple(markers), units=units, **indices)
+
+
+def radius(points: np.ndarray) -> np.ndarray:
+    """Return the RMS distance of (..., markers, 3) points from their centre."""
+    centred = points - points.mean(axis=-2, keepdims=True)
+    return np.sqrt((centred**2).sum(axis=(-2, -1)) / points.shape[-2])
+
+
+def degenerate(layout: Layout, torsos: np.ndarray) -> np.ndarray:
+    """Say for each pose, (poses, torso markers, 3), whether its axes are too short or too nearly parallel."""
+    along, across = np.moveaxis(layout.weights[1:, layout.torso] @ torsos, 1, 0)
+    # In a standing adult this area is about three times the squared radius, and half of it in a bare pelvis.
+    return ~(np.linalg.norm(np.cross(along, across), axis=-1) > 0.02 * radius(torsos) ** 2)

@@ -1,0 +1,1 @@
+"""The table of one feature vector a clip, and its cache."""

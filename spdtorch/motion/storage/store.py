@@ -1,0 +1,112 @@
+"""A data set's descriptors, computed once: for all folds, all models and, through the cache, all runs."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.motion.descriptor import Descriptor, embed
+from spdtorch.motion.descriptor.batches import for_each_batch
+from spdtorch.motion.descriptor.kinematics import Clips
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.cache import Cache, key
+from spdtorch.runtime.devices import resolve_device
+from spdtorch.runtime.progress import progress
+from spdtorch.runtime.threads import thread_map
+
+_FETCHED = 256  # rows asked of the cache between two steps of the progress bar
+
+
+class Consumer(Protocol):
+    """What a model says about its input."""
+
+    @property
+    def chart(self) -> str: ...
+    def describer(self, descriptor: Descriptor) -> Descriptor: ...
+    def require(self, count: int, width: int, device: torch.device) -> None: ...
+
+
+class Store:
+    """Makes the rows that models ask for, and keeps the last for the next model that wants the same."""
+
+    def __init__(
+        self,
+        clips: Clips,
+        descriptor: Descriptor | None = None,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+    ) -> None:
+        self.clips, self.descriptor, self.cache = clips, descriptor or Descriptor(), cache
+        self.descriptor.check()
+        self.device, self.dtype = resolve_device(device), getattr(torch, self.descriptor.dtype)
+        self._first: dict[str, Tensor] = {}
+        self._last: dict[str, Rows] = {}
+
+    def require(self, model: Consumer) -> None:
+        """Raise ``ResourceError`` if the model could not be trained on the clips, having read one of them."""
+        model.require(len(self.clips.clips), self._first_row(model).shape[1], self.device)
+
+    def rows(self, model: Consumer, training: bool = True) -> Rows:
+        """Return one row a clip. When ``training``, ``require`` comes first."""
+        if training:
+            self.require(model)
+        recipe, count = self._recipe(model), len(self.clips.clips)
+        if recipe not in self._last:
+            self._last.clear()
+            first = self._first_row(model)
+            rows = Rows.empty(count, first.shape[1], self.dtype, self.device)
+            rows[:1].write(first)
+            self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
+            self._last[recipe] = rows
+        return self._last[recipe]
+
+    def extract(self, model: Consumer, index: np.ndarray | None = None) -> None:
+        """Put the rows of the clips at ``index``, or of all, in the cache, holding none of them."""
+        index = np.arange(len(self.clips.clips)) if index is None else np.asarray(index, int)
+        self._produce(model, index, lambda batch, values: None)
+
+    def _first_row(self, model: Consumer) -> Tensor:
+        if (recipe := self._recipe(model)) not in self._first:
+            self._produce(model, np.arange(1), lambda _, values: self._first.update({recipe: values}))
+        return self._first[recipe]
+
+    def _recipe(self, model: Consumer) -> str:
+        describer = model.describer(self.descriptor)
+        return repr((type(describer), describer.settings, model.chart, self.clips.layout.to_json()))
+
+    def _produce(
+        self, model: Consumer, index: np.ndarray, keep: Callable[[np.ndarray, Tensor], None]
+    ) -> None:
+        describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
+        if not type(describer).__module__.startswith("spdtorch."):
+            cache = None  # a key covers our code alone, and would not see a subclass change
+        missing: dict[int, str] = {}
+
+        def fetch(i: int) -> str | None:
+            """Keep a clip's row if it is in the cache, or else return its key."""
+            name = key("descriptor", recipe, self.clips.key(i))
+            if cache and (entry := cache.get(name)):
+                keep(np.array([i]), torch.from_numpy(entry["row"])[None])
+                return None
+            return name
+
+        for start in progress(range(0, len(index), _FETCHED), "cache") if cache else ():
+            part = index[start : start + _FETCHED].tolist()
+            missing |= {i: name for i, name in zip(part, thread_map(fetch, part), strict=True) if name}
+
+        def save(batch: np.ndarray, values: Tensor) -> None:
+            keep(batch, values)
+            if cache:
+                for i, row in zip(batch.tolist(), values.numpy(force=True), strict=True):
+                    cache.put(missing[i], {"row": row})
+
+        for_each_batch(
+            self.clips,
+            np.fromiter(missing, int) if cache else index,
+            lambda motion: embed(describer.describe(motion), model.chart),
+            save,
+            self.dtype,
+            self.device,
+        )

@@ -1,0 +1,87 @@
+"""The report of an evaluation."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from spdtorch.evaluation.results import Evaluation
+from spdtorch.evaluation.scores import accuracy
+from spdtorch.motion.descriptor import Moments
+from spdtorch.motion.descriptor.views import Views, view_columns
+from spdtorch.report.pages import render
+from spdtorch.report.painter import Painter, Sketch
+from spdtorch.report.run import feature_space
+from spdtorch.runtime.files import write_text
+
+_MOST_MISTAKES = 300
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """Return nested settings under the dotted names that the command line takes."""
+    flat: dict[str, str] = {}
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            flat |= _flat(value, f"{prefix}{name}.")
+        else:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+            flat[f"{prefix}{name}"] = text
+    return flat
+
+
+def _parts(run: Evaluation) -> Sequence[int]:
+    """Return where each part of a vector starts that has a unit of its own, and so needs its own scale."""
+    if isinstance(run.descriptor, Views):
+        return [columns.start for columns in view_columns(run.rows.width).values()]
+    return range(run.rows.width) if isinstance(run.descriptor, Moments) else [0]
+
+
+def write_report(
+    evaluation: Evaluation,
+    folder: str | os.PathLike[str],
+    config: Mapping[str, Any] | None = None,
+    painter: Painter | None = None,
+) -> Path:
+    """Write ``report.html``, and its figures as PDF and SVG under ``figures``. Returns the page's path."""
+    run, folder, markers = evaluation, Path(folder), evaluation.prepared.layout.markers
+    present, classes = np.unique(run.truth, return_inverse=True)
+    right, labels = run.truth == run.predicted, present.tolist()
+
+    painter = painter or Painter()
+
+    def draw(name: str, kind: str, *arguments: object) -> None:
+        painter.add(Sketch(name, kind, arguments, folder, run.prepared.synthetic))
+
+    by_subject = accuracy(run.by_subject)
+    draw("confusion", "confusion", run.confusion, run.labels, run.labels, "predicted label")
+    draw("subjects", "subjects", run.subjects, by_subject, run.accuracy, 1 / len(run.labels))
+    chosen = feature_space.sample(classes, run.rows.width)
+    owners = run.descriptor.feature_markers(len(markers))
+    # More BLAS threads would only spin, waiting for the core on which the figures are drawn.
+    with threadpool_limits(1, "blas"):
+        vectors, starts = feature_space.centred(run.features, chosen), _parts(run)
+        feature_space.equalise(vectors, starts)
+        effects = feature_space.marker_effects(vectors, classes[chosen], owners, len(markers))
+        draw("markers", "markers", effects, labels, markers)
+        draw("map", "clip_map", *feature_space.plane(vectors), classes[chosen], right[chosen], labels)
+
+    wrong = np.flatnonzero(~right)
+    margins = run.scores[wrong, np.searchsorted(run.labels, run.truth[wrong])] - run.scores[wrong].max(1)
+    worst = wrong[np.argsort(margins, kind="stable")[:_MOST_MISTAKES]]
+    page = render(
+        "report.html",
+        run=run,
+        images=painter.finish(),
+        sampled=len(chosen),
+        scales=len(starts),
+        lowest=[f"{run.subjects[i]} {by_subject[i]:.0%}" for i in np.argsort(by_subject, kind="stable")[:5]],
+        wrong=len(wrong),
+        mistakes=[(run.clips[i], run.predicted[i]) for i in worst],
+        config=_flat(config or {"model": run.model.get_params(), "descriptor": run.descriptor.settings}),
+    )
+    write_text(folder / "report.html", page)
+    return folder / "report.html"

@@ -1,0 +1,1 @@
+"""Perception studies: building one, and scoring its responses."""

@@ -1,0 +1,155 @@
+"""Scoring a study: the human confusion matrix, beside a model's on the same clips."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from spdtorch.evaluation.scores import accuracy, recall
+from spdtorch.io.names import folded, listed
+from spdtorch.io.tables import format_table, read_table, write_table
+from spdtorch.report.pages import render
+from spdtorch.report.painter import Painter, Sketch
+from spdtorch.report.study.design import FORMAT
+from spdtorch.report.study.responses import Answer, Key, read_key, read_responses
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.files import write_text
+
+
+@dataclass(frozen=True, eq=False)
+class StudyScore:
+    """Confusion matrices of counts, with true labels as rows. The last column of ``human`` counts the trials
+    in which time ran out, which are scored as wrong. ``left_out`` says why each unused file was not used.
+    """
+
+    key: Key
+    answers: dict[str, list[Answer]]
+    human: np.ndarray
+    model: np.ndarray | None
+    left_out: dict[str, str]
+    model_caveats: list[str]
+
+    @property
+    def panels(self) -> dict[str, tuple[np.ndarray, list[str]]]:
+        """Each judge's confusion matrix, with the names of its columns."""
+        labels, late = self.key.labels, self.human[:, -1].any()
+        people = (self.human, [*labels, "(no answer)"]) if late else (self.human[:, :-1], labels)
+        return {"people": people} | ({} if self.model is None else {"model": (self.model, labels)})
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said wherever the score is shown."""
+        notes = {
+            "The clips are synthetic: the scores say nothing of real people's movement.": self.key.synthetic,
+            "A trial with no answer in time counts as wrong.": self.human[:, -1].any(),
+            f"People saw only part of {self.key.cut} of the clips; the model had the whole of each.": (
+                self.key.cut and self.model is not None
+            ),
+        }
+        about_model = [f"The model's run: {note}" for note in self.model_caveats]
+        return [note for note, applies in notes.items() if applies] + about_model
+
+    def __str__(self) -> str:
+        lines = [f"{len(self.answers)} participants, {len(self.key.clips)} clips"]
+        for judge, (counts, columns) in self.panels.items():
+            rows = zip(self.key.labels, counts, recall(counts), strict=True)
+            table = [[label, *map(str, row), f"{share:.1%}"] for label, row, share in rows]
+            header = ["true \\ chosen", *columns, "recall"]
+            lines += ["", f"{judge}: accuracy {accuracy(counts):.1%}", format_table([header, *table])]
+        unused = [f"Left out {name!r}: {why}" for name, why in self.left_out.items()]
+        return "\n".join([*lines, "", *self.caveats, *unused]).rstrip()
+
+    def write(self, folder: str | os.PathLike[str]) -> Path:
+        """Write ``study.html``, ``study.json``, ``answers.csv`` and the figures. Returns the page's path."""
+        folder, key = Path(folder), self.key
+        names: dict[int | None, str] = {None: ""}
+        names.update(enumerate(key.labels))
+        rows = [
+            (who, order, key.clips[trial], key.subjects[trial], names[key.truth[trial]], names[choice], *rest)
+            for who, given in self.answers.items()
+            for order, (trial, choice, *rest) in enumerate(given, 1)
+        ]
+        header = ["participant", "order", "clip", "subject", "label", "answer", "milliseconds", "views"]
+        write_table(folder / "answers.csv", header, rows)
+        scores = {
+            judge: {"accuracy": accuracy(counts), "columns": columns, "confusion": counts.tolist()}
+            for judge, (counts, columns) in self.panels.items()
+        }
+        each = {
+            who: np.mean([answer.choice == key.truth[answer.trial] for answer in given])
+            for who, given in self.answers.items()
+        }
+        about = {"format": FORMAT, "study": key.study, "labels": key.labels, "synthetic": key.synthetic}
+        record = about | scores | {"participants": each, "left_out": self.left_out, "caveats": self.caveats}
+        write_text(folder / "study.json", json.dumps(record, indent=1))
+        painter = Painter()
+        for judge, (counts, columns) in self.panels.items():
+            painter.add(
+                Sketch(judge, "confusion", (counts, key.labels, columns, "answer"), folder, key.synthetic)
+            )
+        images = painter.finish()
+        page = render("scores.html", score=self, scores=scores, each=each, images=images)
+        write_text(folder / "study.html", page)
+        return folder / "study.html"
+
+
+def _model_caveats(predictions: Path) -> list[str]:
+    """Return what the run said of its own score, such as that it had trained on the test subjects."""
+    try:
+        return list(json.loads(predictions.with_name("results.json").read_bytes())["caveats"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return ["There is no results.json beside its predictions to say how it was tested."]
+
+
+def _model_confusion(path: Path, key: Key) -> np.ndarray:
+    rows: dict[str, dict[str, str]] = {}
+    for number, row in read_table(path, ["clip", "label", "predicted"]):
+        if rows.setdefault(row["clip"], row) != row:
+            raise DataError(f"{path}: row {number} predicts {row['clip']} a second time: keep one row a clip")
+    if missing := [clip for clip in key.clips if clip not in rows]:
+        raise DataError(
+            f"{path} has no prediction for {listed(missing, 3)}: evaluate the study's data set under a "
+            "protocol that tests every clip, such as leave-one-subject-out"
+        )
+    places = {folded(label): place for place, label in enumerate(key.labels)}
+    counts = np.zeros((len(places), len(places)), int)
+    for clip, truth in zip(key.clips, key.truth, strict=True):
+        label, predicted = rows[clip]["label"], rows[clip]["predicted"]
+        if places.get(folded(label)) != truth or folded(predicted) not in places:
+            raise DataError(
+                f"{path} has {clip} as {label!r}, predicted {predicted!r}, but in the study it is "
+                f"{key.labels[truth]!r} among {listed(key.labels)}: evaluate the same data and data.labels"
+            )
+        counts[truth, places[folded(predicted)]] += 1
+    return counts
+
+
+def score_study(
+    key: str | os.PathLike[str],
+    responses: str | os.PathLike[str],
+    predictions: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> StudyScore:
+    """Score the response files in the folder ``responses`` against a study's ``key``.
+
+    ``predictions`` is an evaluation's ``predictions.csv`` or its folder, for a model's scores on the same
+    clips. With ``out``, the scores are also written in that folder.
+    """
+    if out is not None and Path(out, "study.json").resolve() == Path(key).resolve():
+        raise OptionError(f"the scores would replace the key {key}: write them to another folder")
+    known = read_key(Path(key))
+    answers, left_out = read_responses(Path(responses), known)
+    human = np.zeros((len(known.labels), len(known.labels) + 1), int)
+    for given in answers.values():
+        for answer in given:
+            human[known.truth[answer.trial], -1 if answer.choice is None else answer.choice] += 1
+    model, caveats = None, []
+    if predictions is not None:
+        path = Path(predictions, "predictions.csv") if Path(predictions).is_dir() else Path(predictions)
+        model, caveats = _model_confusion(path, known), _model_caveats(path)
+    score = StudyScore(known, answers, human, model, left_out, caveats)
+    if out is not None:
+        score.write(out)
+    return score

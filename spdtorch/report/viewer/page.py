@@ -1,0 +1,60 @@
+"""A page that plays one recording."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from spdtorch.motion import Layout, Prepared
+from spdtorch.report.pages import render
+from spdtorch.report.viewer.bones import bones
+from spdtorch.report.viewer.scene import encode, stage
+from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.files import write_text
+
+# Longer takes are thinned to these, which keeps a page under 30 MB.
+_MAX_SAMPLES, _MAX_FRAMES = 2**21, 2**16
+
+
+def _body_frames(frames: np.ndarray, layout: Layout) -> np.ndarray:
+    """Return (frames, 4, 3): the torso's centre, and the tips of its anatomical axes."""
+    centre, along, across = np.moveaxis(layout.weights @ frames, 1, 0)
+    normal = np.cross(along, across)
+    axes = np.stack([along, np.cross(normal, along), normal], 1)
+    axes *= 0.16 / np.linalg.norm(axes, axis=2, keepdims=True).clip(1e-30)
+    return np.concatenate([centre[:, None], centre[:, None] + axes], 1)
+
+
+def write_viewer(prepared: Prepared, index: int, path: str | os.PathLike[str], up: str | None = None) -> Path:
+    """Write a page that plays the clip at ``index``. ``up`` names the vertical axis, such as ``y``."""
+    path, layout = Path(path), prepared.layout
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise OptionError(f"{path} is not the name of a page: end it in .html")
+    frames, filled, rate = prepared.frames(index), prepared.filled(index), float(prepared.rates[index])
+    step = -(-len(frames) // min(_MAX_FRAMES, _MAX_SAMPLES // frames.shape[1]))
+    points = stage(frames[::step], layout, up)
+    shown_filled = np.logical_or.reduceat(filled, np.arange(0, len(frames), step))
+    edges = np.diff(shown_filled.T.astype(np.int8), prepend=0, append=0)
+    (markers, starts), (_, stops) = np.nonzero(edges > 0), np.nonzero(edges < 0)
+    data = {
+        "markers": layout.markers,
+        "torso": list(map(int, layout.torso)),
+        "bones": bones(prepared, index, points),
+        "gaps": np.column_stack([markers, starts, stops]).tolist(),
+        "breaks": (-(-prepared.breaks(index) // step)).tolist(),
+        "times": prepared.times(index)[::step].round(3).tolist(),
+        "clip": encode(points, rate / step),
+        "axes": encode(_body_frames(points, layout), rate / step) if layout.torso else None,
+    }
+    page = render(
+        "viewer.html",
+        clip=prepared.clips[index],
+        prepared=prepared,
+        data=data,
+        frames=len(frames),
+        rate=rate,
+        step=step,
+        filled={name: int(n) for name, n in zip(layout.markers, filled.sum(0), strict=True) if n},
+    )
+    write_text(path, page)
+    return path

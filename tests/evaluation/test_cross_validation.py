@@ -1,0 +1,108 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from spdtorch.evaluation import Holdout, KFold, LeaveOneSubjectOut, WithinSubject, evaluate, format_comparison
+from spdtorch.evaluation.compare import compare
+from spdtorch.io import open_dataset
+from spdtorch.models import Multiview, Prototype
+from spdtorch.motion import Cleaning, prepare
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.storage.store import Store
+from spdtorch.reference import pipeline as reference
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.synthetic import Walkers
+
+FEW = Cleaning(include=["?ASI", "?SHO", "LWRA", "RANK"])
+
+
+@pytest.fixture(scope="module")
+def prepared():
+    return prepare(Walkers(30, subjects=3), FEW)
+
+
+def reference_predictions(prepared):
+    layout = prepared.layout
+    torso = reference.Torso(layout.torso, layout.pelvis, layout.shoulders, layout.left, layout.right)
+    labels, subjects = np.array([(clip.label, clip.subject) for clip in prepared.clips]).T
+    clips = [prepared.frames(i) for i in range(len(labels))]
+    return reference.leave_one_subject_out(clips, prepared.rates[0], torso, labels, subjects)
+
+
+def test_the_files_tell_one_story(prepared, tmp_path):
+    result = evaluate(prepared, Descriptor(), Prototype(), Holdout(["s02"]))
+    result.write(tmp_path, {"command": "test"})
+    saved = json.loads((tmp_path / "results.json").read_text())
+    rows = list(csv.DictReader((tmp_path / "predictions.csv").read_text("utf-8-sig").splitlines()))
+    truth, predicted = ([row[name] for row in rows] for name in ("label", "predicted"))
+    assert [row["clip"] for row in rows] == [clip.name for clip in prepared.clips if clip.subject != "s02"]
+    assert saved["confusion"] == metrics.confusion_matrix(truth, predicted, labels=saved["labels"]).tolist()
+    assert saved["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
+    assert saved["folds"][0]["accuracy"] == pytest.approx(metrics.accuracy_score(truth, predicted))
+    low, high = saved["balanced_accuracy_interval"]
+    assert low <= saved["balanced_accuracy"] <= high
+    assert (saved["synthetic"], saved["command"], saved["protocol"]["train"]) == (True, "test", ["s02"])
+    assert "synthetic" in str(result)
+
+
+def test_a_folder_of_c3d_files_gives_the_references_predictions(tmp_path):
+    Walkers(15, subjects=3).write(tmp_path)
+    prepared = prepare(open_dataset(tmp_path), FEW, workers=1)
+    result = evaluate(prepared, Descriptor(), Prototype())
+    np.testing.assert_array_equal(result.predicted, reference_predictions(prepared))
+
+
+def test_recentring_subtracts_each_subjects_mean_and_says_so(prepared):
+    store = Store(prepared)
+    result = evaluate(prepared, Descriptor(), Prototype(), recentre=True, store=store)
+    plain = evaluate(prepared, Descriptor(), Prototype(), store=store)
+    logs = plain.features(range(0, 30, 3))
+    np.testing.assert_allclose(result.features(range(0, 30, 3)), logs - logs.mean(0), atol=1e-12)
+    assert "unlabelled" in str(result)
+    assert "unlabelled" not in str(plain)
+    with pytest.raises(OptionError, match="logeuclid"):
+        evaluate(prepared, Descriptor(), Prototype("riemann"), recentre=True)
+
+
+def test_kapurs_table_says_which_column_keeps_subjects_apart(prepared):
+    protocols = KFold(), WithinSubject(), LeaveOneSubjectOut()
+    row = [evaluate(prepared, Descriptor(), Prototype(), protocol) for protocol in protocols]
+    text = format_comparison({"Prototype": row})
+    each = [fold["accuracy"] for fold in row[2].results()["folds"]]
+    assert text.splitlines()[1].endswith(f"{np.mean(each):.1%} +- {np.std(each, ddof=1):.1%}")
+    assert "Only Leave One Out keeps" in text
+    assert "also trained on" in str(row[0])
+
+
+def test_jobs_that_cannot_be_right_are_refused(prepared):
+    with pytest.raises(DataError, match="two or more"):
+        evaluate(prepare(Walkers(2), FEW), Descriptor(), Prototype())
+    with pytest.raises(OptionError, match="store"):
+        evaluate(prepared, Descriptor(floor=0.1), Prototype(), store=Store(prepared))
+
+
+def test_real_bvh_files_give_the_references_predictions(real_data):
+    prepared = prepare(open_dataset(real_data / "ebmdb4"))
+    result = evaluate(prepared, Descriptor(), Prototype())
+    assert len(result.clips) == 111
+    assert result.balanced_accuracy >= 0.45
+    np.testing.assert_array_equal(result.predicted, reference_predictions(prepared))
+    assert evaluate(prepared, Descriptor(), Multiview()).balanced_accuracy >= 0.53
+
+
+def test_the_default_model_keeps_its_accuracy_on_real_clips(real_data):
+    emotions = open_dataset(real_data / "ebmdb.npz", labels=["anger", "fear", "joy", "neutral", "sadness"])
+    assert evaluate(prepare(emotions), Descriptor(), Multiview()).balanced_accuracy >= 0.40
+    actions, odd = open_dataset(real_data / "msr_action3d.npz"), Holdout(["s01", "s03", "s05", "s07", "s09"])
+    assert evaluate(prepare(actions), Descriptor(), Multiview(), odd).accuracy >= 0.89
+
+
+def test_a_sweep_of_format_1_is_still_ranked():
+    comparison = compare(Path(__file__).parent / "frozen")
+    assert [run.name for run in comparison.runs] == ["model.k=1", "model.k=3"]
+    assert [run.balanced_accuracy for run in comparison.runs] == pytest.approx([0.9, 0.75])
+    assert [name for name, _ in comparison.failures] == ["job 2 model.k=50"]
