@@ -14,8 +14,6 @@ from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Estimate, Metric, Side
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.pairs import TOLERANCE, all_pairs, flat_pairs, over_pairs, root, zero_where_equal
-from spdtorch.linalg.batching import work
-from spdtorch.linalg.cpu.loading import expect
 from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import EPS, as_matrices
 from spdtorch.runtime.errors import OptionError
@@ -39,12 +37,10 @@ def _squared(metric: Metric, estimates: list[Estimate], tolerance: float, a: Sid
     )
 
 
-def _formula(metric: Metric, check: bool, pairs: int, a: Tensor, b: Tensor) -> Callable[[Side, Side], Tensor]:
-    """Return the squared distance to use for so many pairs of these matrices."""
+def _formula(metric: Metric, check: bool, a: Tensor, b: Tensor) -> Callable[[Side, Side], Tensor]:
+    """Return the squared distance to use for these matrices."""
     if opaque(a, b) or not (check or a.is_cpu):  # choosing among formulas reads values
         return partial(_squared, metric, [], 0.0)
-    if not isinstance(metric, FlatMetric):
-        expect(a.new_empty(0, a.shape[-1], dtype=torch.float64), pairs, work(pairs, a.shape[-1]) // 2)
     return partial(_squared, metric, metric.estimates(tracked(a, b)), TOLERANCE[a.dtype])
 
 
@@ -78,7 +74,7 @@ def distance(
         numbered = (torch.arange(math.prod(x.shape[:-2]), device=a.device).view(x.shape[:-2]) for x in (a, b))
         indices = torch.broadcast_tensors(*numbered)
         batch, rows = indices[0].shape, [index.flatten() for index in indices]
-    formula = _formula(geometry, check, math.prod(batch), a, b)
+    formula = _formula(geometry, check, a, b)
     first, second = (
         Side(
             tuple(
@@ -111,12 +107,8 @@ def pairwise_distance(
     sets = [x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype)) for x in sets]
     geometry = get_metric(metric)
     if isinstance(geometry, FlatMetric):
-        if not opaque(*sets):  # before either is decomposed, so that equal matrices take the same kernel
-            count = len(a) + len(sets[-1])
-            expect(sets[0], count, work(count, a.shape[-1]) + len(a) * len(sets[-1]) * 20)
         first, *second = ((geometry.embed(x, check).unsqueeze(1), x) for x in sets)
         return flat_pairs(first, second[0] if second else None, squared, check)
-    pairs = a.shape[0] * sets[-1].shape[0] // (2 if b is None else 1)
-    formula = _formula(geometry, check, pairs, sets[0], sets[-1])
+    formula = _formula(geometry, check, sets[0], sets[-1])
     left, *right = ((*geometry.prepare(x, check), x) for x in sets)
     return _finish(geometry, all_pairs(formula, left, right[0] if right else None), squared).to(sets[0].dtype)

@@ -9,18 +9,16 @@ from torch.utils.checkpoint import checkpoint
 
 from spdtorch.geometry.metric import Side, squared_norm
 from spdtorch.linalg.batching import Tensors, map_tiles, split, work
-from spdtorch.linalg.cpu import calls
-from spdtorch.linalg.cpu.loading import loaded
+from spdtorch.linalg.differences import distances_by_differences, prefers_differences
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import EPS, as_floats
-from spdtorch.runtime.devices import allocate, run_chunked
+from spdtorch.runtime.devices import run_chunked
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.memory import chunks, get_budget
 from spdtorch.runtime.threads import thread_map
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # on a quick squared distance, relative
-_SHORT = 100  # for vectors this short, taking every difference beats a product and its repairs
 
 
 def root(squared: Tensor) -> Tensor:
@@ -86,11 +84,8 @@ def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Ten
         result = all_pairs(_squared_gaps, a, b)
         return result if squared else root(result)
 
-    if (kernels := loaded(u)) and u.shape[1] <= _SHORT and not tracked(u, v):
-        whole, across = allocate((len(u), len(v)), u.dtype, u.device), v.mT.contiguous()
-        parts = split(len(u), 1, whole.numel() * (u.shape[1] + 10) // 4)
-        thread_map(lambda part: calls.distances(kernels, u[part], across, whole[part], not squared), parts)
-        return whole
+    if prefers_differences(u, v):
+        return distances_by_differences(u, v, squared)
 
     centre = v.detach().mean(0).nan_to_num_(0, 0, 0)  # what all rows share would only cancel
     left = u - centre

@@ -200,6 +200,11 @@ def _eigenvalues(x: Tensor) -> Tensor:
     return map_batch(run, x.shape[:-2], x)[0]
 
 
+def eigenvectors(x: Tensor) -> Tensor:
+    """Return the eigenvectors, in rows and in any order, of symmetric matrices ``(B, n, n)``."""
+    return routes.solve(x, False)[1]
+
+
 def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> tuple[Tensor, Tensor]:
     """Return the eigenvalues of ``factor @ factor.mT``, and their relative errors in units of eps.
 

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import work
-from spdtorch.linalg.cpu.loading import expect
 from spdtorch.motion.descriptor.kinematics import Clips, Motion
 from spdtorch.runtime.devices import run_chunked
 from spdtorch.runtime.errors import DataError, MatrixError
@@ -75,9 +73,7 @@ def for_each_batch(
         return values
 
     if device.type == "cpu":
-        threads, side = torch.get_num_threads(), 6 * len(clips.layout.markers)
-        # Each batch alone is too small to be worth loading the kernels for.
-        expect(torch.empty(0, side, dtype=dtype, device=device), len(index), work(len(index), side))
+        threads = torch.get_num_threads()
         batches = by_length(clips, index, dtype, min(_CPU_BATCH_BYTES, get_budget() // (4 * threads)))
         ticks = iter(progress(batches, "descriptors"))
         ticking = Lock()

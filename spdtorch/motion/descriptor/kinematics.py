@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.linalg import cross, vector_norm
 
 from spdtorch.io import Clip
-from spdtorch.linalg import routes
+from spdtorch.linalg.dispatch import eigenvectors
 from spdtorch.linalg.products import torch_matmul
 from spdtorch.motion import Layout
 from spdtorch.runtime.threads import thread_map
@@ -94,8 +94,7 @@ def anatomical_axes(along: Tensor, across: Tensor) -> Tensor:
 def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
     """Return the principal axes of the centred ``torso``, ordered and signed like the ``anatomy`` axes."""
     scatter = torch_matmul(torso.mT, torso).flatten(0, -3)
-    # With one frame of axes for every instant, a batch is past what a GPU's own solver takes.
-    axes = routes.solve(scatter, False, jacobi=not routes.on_host(scatter))[1].mT.reshape(anatomy.shape)
+    axes = eigenvectors(scatter).mT.reshape(anatomy.shape)
     cosines = torch_matmul(anatomy.mT, axes)
     first = cosines[..., 0, :].abs().argmax(-1, keepdim=True)
     second = cosines[..., 1, :].abs().scatter(-1, first, -1.0).argmax(-1, keepdim=True)
