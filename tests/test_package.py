@@ -1,6 +1,7 @@
 """The public names, the layers, and what importing costs."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -84,3 +85,9 @@ def test_every_package_is_installed():
     listed = (ROOT.parent / "pyproject.toml").read_text()
     for path in ROOT.rglob("__init__.py"):
         assert f'"{".".join(path.parent.relative_to(ROOT.parent).parts)}"' in listed
+
+
+def test_one_module_uses_torch_s_private_api():
+    private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[A-Za-z]|from torch\S* import .*\b_[A-Za-z]")
+    users = [path.name for path in ROOT.rglob("*.py") if private.search(path.read_text(encoding="utf-8"))]
+    assert users == ["torch_private.py"]

@@ -6,6 +6,7 @@ from torch import Tensor
 from spdtorch.linalg.batching import broadcast_matrices, map_tiles, split, worth_threads
 from spdtorch.linalg.cpu import calls
 from spdtorch.linalg.cpu.loading import LARGEST_ORDER, loaded
+from spdtorch.linalg.torch_private import autocast_enabled
 from spdtorch.linalg.tracing import public, tracked
 from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.errors import OptionError
@@ -22,7 +23,7 @@ def _loses_precision(x: Tensor) -> bool:
     if x.dtype != torch.float32:
         return False
     backend = torch.backends.cuda if x.is_cuda else torch.backends.mkldnn
-    return backend.matmul.fp32_precision not in ("none", "ieee") or torch._C._is_any_autocast_enabled()
+    return backend.matmul.fp32_precision not in ("none", "ieee") or autocast_enabled()
 
 
 def torch_matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:

@@ -6,7 +6,13 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+
+from spdtorch.linalg.torch_private import (
+    dispatch_mode_count,
+    forward_mode_active,
+    is_legacy_batched,
+    transforms_active,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -17,15 +23,14 @@ PUBLIC: dict[str, Callable[..., Any]] = {}
 
 def opaque(*tensors: Tensor) -> bool:
     """Whether the values are out of reach: under vmap or another transform, while compiling, on meta."""
-    if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
+    if transforms_active() or dispatch_mode_count():
         return True
-    legacy_vmap = torch._C._functorch.is_legacy_batchedtensor
-    return any(type(x) not in _PLAIN or x.is_meta or legacy_vmap(x) for x in tensors)
+    return any(type(x) not in _PLAIN or x.is_meta or is_legacy_batched(x) for x in tensors)
 
 
 def differentiated(*tensors: Tensor) -> bool:
     """Whether a derivative may be asked for. ``requires_grad`` is False in forward mode and under vmap."""
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+    if forward_mode_active() or transforms_active():
         return True
     return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from spdtorch.linalg.batching import map_batch
 from spdtorch.linalg.products import symmetrise
+from spdtorch.linalg.torch_private import autocast_enabled
 from spdtorch.linalg.tracing import opaque, operator
 from spdtorch.runtime.errors import MatrixError, OptionError
 
@@ -28,7 +29,7 @@ def as_floats(x: object) -> Tensor:
         raise OptionError(f"expected a tensor, not {type(x).__name__}: {cure}")
     if x.dtype in EPS:
         return x
-    if x.is_floating_point() and torch._C._is_any_autocast_enabled():
+    if x.is_floating_point() and autocast_enabled():
         return x.float()
     raise OptionError(f"expected float32 or float64, not {x.dtype}: convert it with .float() or .double()")
 
