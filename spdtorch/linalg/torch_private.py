@@ -33,7 +33,7 @@ def jit_script_for_import() -> Iterator[None]:
         if hasattr(torch.jit, "script"):
             yield
             return
-        torch.jit.script = lambda function: function  # type: ignore[assignment, misc]
+        torch.jit.script = lambda function: function  # type: ignore[assignment]
         try:
             yield
         finally:
