@@ -15,13 +15,13 @@ import numpy as np
 
 from spdtorch.cli.commands import Command
 from spdtorch.cli.config.options import flatten
-from spdtorch.cli.imports import import_estimators, importing
-from spdtorch.cli.parallel.sharing import Seat, count_cores, share_out
+from spdtorch.cli.parallel.locks import run_once_across_jobs
+from spdtorch.cli.parallel.slots import Slot
 from spdtorch.io import Clip, Dataset, open_dataset
 from spdtorch.io.listing import with_labels
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
-from spdtorch.report.painter import Painter
 from spdtorch.runtime.cache import Cache, default_folder, key
+from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.memory import memory_budget
 from spdtorch.synthetic import Walkers
@@ -42,7 +42,8 @@ class Job:
     Attributes:
         folder: The run's folder.
         start: The folder that relative paths start from.
-        common: A folder through which the parallel jobs of a sweep share work out.
+        slot: The cores and GPU that it may use, when other jobs share the machine.
+        common: A folder of locks, through which the parallel jobs of a sweep avoid repeating work.
     """
 
     command: Command
@@ -50,24 +51,16 @@ class Job:
     overrides: list[str]
     folder: Path
     start: Path
-    seat: Seat = field(default_factory=Seat)
+    slot: Slot = field(default_factory=Slot)
     common: Path | None = None
     timings: dict[str, float] = field(default_factory=dict)
-    painter: Painter = field(default_factory=Painter)
 
     def run(self) -> float | None:
         """Run the command, and return its score if it has one."""
         if "descriptor" in self.config and self.config.get("seed", 0) is None:
             self.config["seed"] = int.from_bytes(os.urandom(4))
         self.check_data()
-        # While torch is imported, a second core has nothing else to do.
-        apart = self.config.get("report", False) and self.threads > 1 and "torch" not in sys.modules
-        with Painter(apart) as self.painter:
-            with importing():
-                if "model" in self.config or "models" in self.config:
-                    import_estimators()
-                module = import_module(f"spdtorch.cli.commands.{self.command.module}")
-            score: float | None = module.run(self)
+        score: float | None = import_module(f"spdtorch.cli.commands.{self.command.module}").run(self)
         return score
 
     def check_data(self) -> None:
@@ -128,7 +121,7 @@ class Job:
 
     @property
     def threads(self) -> int:
-        return self.config["runtime"]["threads"] or self.seat.cores or count_cores()
+        return self.config["runtime"]["threads"] or self.slot.cores or core_count()
 
     @property
     def workers(self) -> int:
@@ -148,7 +141,7 @@ class Job:
         """Read and clean the job's data, and show what was noticed on the way."""
         with self.timed("reading"):
             if self.common and self.cache:
-                share_out(self.common / key(self.config["data"]), len(self.dataset), self.decode)
+                run_once_across_jobs(self.common / key(self.config["data"]), len(self.dataset), self.decode)
             dataset, cleaning = dataset or self.dataset, cleaning or self.cleaning
             skip_bad = self.config["data"]["skip_bad"]
             prepared = prepare(dataset, cleaning, layout, self.workers, self.cache, skip_bad, need_torso)
@@ -162,7 +155,7 @@ class Job:
             store.require(model)
             describer = model.describer(store.descriptor)
             name = key(self.config["data"], type(describer).__name__, describer.settings, model.chart)
-            share_out(
+            run_once_across_jobs(
                 self.common / name, len(store.clips.clips), lambda part: store.extract(model, np.array(part))
             )
 
@@ -175,11 +168,11 @@ class Job:
         from spdtorch.runtime.devices import resolve_device
 
         runtime = self.config["runtime"]
-        own_gpu = self.seat.gpu is not None and runtime["device"] in ("auto", "cuda")
-        device = resolve_device(f"cuda:{self.seat.gpu}" if own_gpu else runtime["device"])
+        own_gpu = self.slot.gpu is not None and runtime["device"] in ("auto", "cuda")
+        device = resolve_device(f"cuda:{self.slot.gpu}" if own_gpu else runtime["device"])
         before = torch.get_num_threads()
-        # Unasked, torch takes the physical cores, which beats one thread for each logical core.
-        threads = self.threads if runtime["threads"] or self.seat.cores else min(before, self.threads)
+        # torch's default is one thread for each physical core, which is faster than one for each logical core.
+        threads = self.threads if runtime["threads"] or self.slot.cores else min(before, self.threads)
         torch.set_num_threads(threads)
         try:
             with threadpool_limits(threads, "blas"), memory_budget(runtime["memory_gb"] * 2**30):

@@ -11,10 +11,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from spdtorch.cli.commands import Command
-from spdtorch.cli.config.compose import Composer, first_line_errors
+from spdtorch.cli.config.compose import Composer, job_config
 from spdtorch.cli.config.help import command_help
 from spdtorch.cli.config.overrides import folder_overrides, is_override, key_of, plain, protect, quote
 from spdtorch.cli.folders import run_folder, set_aside
+from spdtorch.cli.hydra_jobs import hydra_resolver, run_single
 from spdtorch.runtime.errors import OptionError, ResourceError
 
 _NO_FOLDER = ["hydra.run.dir=.", "hydra.output_subdir=null"]
@@ -31,23 +32,27 @@ def launch(command: Command, arguments: Namespace) -> None:
         composer = Composer(command)
         overrides = [protect(override, arguments.multirun) for override in typed]
         master = composer.compose(overrides, RunMode.MULTIRUN)
-        if master.hydra.verbose:
-            logging.basicConfig()
-        if arguments.help:
-            print(command_help(composer, master))
-        elif arguments.cfg:
-            with first_line_errors():
-                composer.hydra.show_cfg(command.module, overrides, arguments.cfg, package=None)
-        elif arguments.multirun or master.hydra.mode == RunMode.MULTIRUN:
-            from spdtorch.cli.parallel.sweep import sweep
+        with hydra_resolver(master):
+            if master.hydra.verbose:
+                logging.basicConfig()
+            if arguments.help:
+                print(command_help(composer, master))
+            elif arguments.cfg:
+                composer.hydra.show_cfg(
+                    command.module, overrides, arguments.cfg, arguments.package, arguments.resolve
+                )
+            elif arguments.info:
+                composer.hydra.show_info(arguments.info, command.module, overrides)
+            elif arguments.multirun or master.hydra.mode == RunMode.MULTIRUN:
+                from spdtorch.cli.parallel.sweep import sweep
 
-            sweep(composer, master, [protect(override, sweep=True) for override in typed])
-        else:
-            _run(composer, master, overrides)
+                sweep(composer, master, [protect(override, sweep=True) for override in typed])
+            else:
+                _run(composer, master, overrides)
 
 
 def _as_overrides(command: Command, words: list[str]) -> list[str]:
-    """Give the plain arguments to the options that they stand for."""
+    """Turn positional arguments, such as PATH, into the overrides that they stand for."""
     overrides = [word for word in words if is_override(word)]
     if "model.path" in command.arguments:
         overrides = [f"model.path={word[6:]}" if word.startswith("model=") else word for word in overrides]
@@ -75,22 +80,18 @@ def _run(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
         from spdtorch.cli.job import Job
 
         set_aside(folder, writes)
-        job, errors = Job(command, config, plain(overrides), folder.absolute(), Path.cwd()), []
+        absolute, start = folder.absolute(), Path.cwd()
 
-        def task(_: DictConfig) -> float | None:
-            try:
-                return job.run()
-            except Exception as error:  # Hydra would put lines of its own before the message
-                errors.append(error)
-                return None
+        def task(composed: DictConfig) -> float | None:
+            # Resolved again, because ${hydra:runtime.output_dir} has a value only inside the job.
+            return Job(command, job_config(composed), plain(overrides), absolute, start).run()
 
         place = folder_overrides("hydra.run.dir", folder) if chosen or writes else _NO_FOLDER
         try:
-            with first_line_errors():
-                composer.hydra.run(command.module, task, [*overrides, *place])
+            failure = run_single(composer, task, [*overrides, *place])
         except OSError as error:
             raise ResourceError(
                 f"{folder} cannot be written ({error.strerror}): free some space, or set hydra.run.dir"
             ) from error
-        if errors:
-            raise errors[0]
+        if failure:
+            raise failure

@@ -1,12 +1,11 @@
 """The entry point: read the command line, run the command, and turn an error into one message."""
 
 import argparse
-import atexit
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NoReturn
 
 from spdtorch import __version__
@@ -14,7 +13,8 @@ from spdtorch.cli.commands import COMMANDS, Command
 from spdtorch.cli.config.kinds import suggest
 from spdtorch.runtime.errors import OptionError, SpdtorchError
 
-_FLAGS = ["--help", "--multirun", "--cfg", "--config-dir"]
+_FLAGS = ["--help", "--multirun", "--cfg", "--package", "--resolve", "--info", "--config-dir"]
+_INFO = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
 
 
 class _Parser(argparse.ArgumentParser):
@@ -45,6 +45,9 @@ def _parse(words: list[str]) -> tuple[Command, argparse.Namespace]:
     parser.add_argument("-h", "--help", action="store_true")
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("-c", "--cfg", choices=["job", "hydra", "all"])
+    parser.add_argument("-p", "--package")
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("-i", "--info", nargs="?", const="all", choices=_INFO)
     parser.add_argument("-cd", "--config-dir")
     arguments, unknown = parser.parse_known_intermixed_args(words[len(name.split()) :])
     if unknown:
@@ -52,24 +55,27 @@ def _parse(words: list[str]) -> tuple[Command, argparse.Namespace]:
             f"unknown flag {unknown[0]}{suggest(unknown[0], _FLAGS)}: options are written option=value, "
             f"without dashes; see `spdtorch {name} --help`"
         )
+    if (arguments.resolve or arguments.package) and not (arguments.cfg or arguments.help):
+        raise OptionError("--resolve and --package change what --cfg prints: add --cfg job")
     return COMMANDS[name], arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run ``spdtorch`` and return its exit status: 0, 1 if the work failed, or 2 for a wrong command line."""
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    if words[0] in ("-h", "--help", "--version"):
-        print(f"spdtorch {__version__}" if words[0] == "--version" else _overview())
-        return 0
     # Idle OpenMP threads spin by default, which cripples runs that share a machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file name may not fit the terminal's encoding
     try:
-        command, arguments = _parse(words)
-        from spdtorch.cli.launch import launch
+        if words[0] in ("-h", "--help", "--version"):
+            print(f"spdtorch {__version__}" if words[0] == "--version" else _overview())
+        else:
+            command, arguments = _parse(words)
+            from spdtorch.cli.launch import launch
 
-        launch(command, arguments)
+            launch(command, arguments)
+        print(end="", flush=True)  # output that cannot be written is a failure too
     except BrokenPipeError:
         return 141
     except (SpdtorchError, OSError, MemoryError) as error:
@@ -82,15 +88,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def console() -> NoReturn:
-    """Run ``main`` as a whole process, which ends without taking torch's objects apart one by one."""
-    status = 1
-
-    @atexit.register  # first in, so it runs after every handler that the command adds
-    def leave() -> None:
-        with suppress(OSError, AttributeError):  # a stream may be closed, or missing
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(status)
-
+    """Run ``main`` as the whole process."""
+    # By default these signals end the process at once. Exiting instead removes its temporary files.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (stop := getattr(signal, name, None)) and signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     status = main()
+    try:
+        print(end="", flush=True)
+    except OSError:  # main has failed already; Python would try again at exit, and print a second error
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)

@@ -1,7 +1,8 @@
 """Protocols and scores. Names are loaded at first use, so that comparing finished runs needs no torch."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from spdtorch.evaluation.cross_validation import evaluate
@@ -27,11 +28,4 @@ __all__ = [
     "format_comparison",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (
-        import_module(f"{__name__}.{module}") for module in ("protocols", "results", "cross_validation")
-    )
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+__getattr__, __dir__ = lazy_exports(__name__)

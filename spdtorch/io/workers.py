@@ -27,13 +27,6 @@ _idle: list["subprocess.Popen[bytes]"] = []
 _inside = False
 
 
-def core_count() -> int:
-    """Return the cores that this process may use, honouring the share that joblib or a cluster gave it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores, int(share))) if share.isdecimal() else cores
-
-
 def isolated(size: int, function: Callable[..., R], *arguments: Any) -> R:
     """Return ``function(*arguments)`` from a worker, given the time and memory for ``size`` bytes of input.
 

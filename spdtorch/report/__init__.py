@@ -1,7 +1,8 @@
 """Plots and pages. Names load at first use, so the viewer waits for neither torch nor matplotlib."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from spdtorch.report.ranking_plot import plot_sweep
@@ -13,16 +14,4 @@ if TYPE_CHECKING:
 
 __all__ = ["build_study", "plot_sweep", "score_study", "write_report", "write_strip", "write_viewer"]
 
-_HOMES = dict(
-    zip(
-        __all__,
-        ("study.design", "ranking_plot", "study.scoring", "run.report", "viewer.strip", "viewer.page"),
-        strict=True,
-    )
-)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__, __dir__ = lazy_exports(__name__)

@@ -32,16 +32,21 @@ log = logging.getLogger(__name__)
 _SUFFIX = ".spdcache"
 _OURS = re.compile(rf"(?:[0-9a-f]{{64}}|{re.escape(PARTIAL)}[0-9a-f]+){re.escape(_SUFFIX)}")
 _ALIGNMENT = 64
-_LAYERS = ("runtime", "linalg", "geometry", "io", "motion", "synthetic", "models")
-_LIBRARIES = ("numpy", "scipy", "torch", "ezc3d")
 
 
 @functools.cache
-def code_version() -> str:
-    """Return a digest of the source files and library versions that cached values depend on."""
-    digest = hashlib.sha256(" ".join(map(version, _LIBRARIES)).encode())
-    for layer in _LAYERS:
-        for source in sorted((Path(__file__).parents[1] / layer).rglob("*.py")):
+def code_version(*names: str) -> str:
+    """Return a digest of some of spdtorch's modules or packages, and of the versions of other libraries.
+
+    A key includes this for the code that computes its entry, so that a change elsewhere keeps the entry.
+    """
+    digest = hashlib.sha256()
+    for name in names:
+        if not name.startswith("spdtorch."):
+            digest.update(version(name).encode())
+            continue
+        path = Path(__file__).parents[1].joinpath(*name.split(".")[1:])
+        for source in sorted(path.rglob("*.py")) if path.is_dir() else [path.with_suffix(".py")]:
             digest.update(source.read_bytes())
     return digest.hexdigest()
 
@@ -59,8 +64,8 @@ def _plain(part: object) -> object:
 
 
 def key(*parts: object) -> str:
-    """Return the key for ``parts`` (JSON values, dataclasses, paths or arrays) under today's code."""
-    text = json.dumps([code_version(), *parts], sort_keys=True, default=_plain)
+    """Return the key for ``parts``: JSON values, dataclasses, paths or arrays."""
+    text = json.dumps(parts, sort_keys=True, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -75,14 +80,14 @@ class _Allowance:
     """What one process may still write before it must measure the folder again."""
 
     room: int = 0
-    last: bool = False
+    last: bool = False  # no more room can be made once this is used up
     warned: bool = False
     lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
 
 
 @functools.lru_cache(maxsize=16)
 def _allowance(cache: "Cache", process: int) -> _Allowance:
-    # Kept outside the cache, which reaches a worker as a fresh copy with every task.
+    # Not a field of Cache, because a worker process unpickles a new Cache for every task.
     return _Allowance()
 
 
@@ -116,7 +121,7 @@ class Cache:
         return Path(self.folder, name[:2], name + _SUFFIX)
 
     def __contains__(self, key: str) -> bool:
-        """Say whether an entry is there, and count that as a use. Only ``get`` can tell if it is sound."""
+        """Say whether an entry is there, and count that as a use. Only ``get`` can tell if it is undamaged."""
         path = self.path(key)
         return _touch(path) or os.access(path, os.R_OK)
 
@@ -154,7 +159,7 @@ class Cache:
 
     @property
     def overflowed(self) -> bool:
-        """Whether this process has had an entry turned away."""
+        """Whether this process has had to leave an entry out for lack of room."""
         return _allowance(self, os.getpid()).warned
 
     def _reserve(self, allowance: _Allowance, size: int) -> bool:
@@ -191,7 +196,7 @@ class Cache:
 
 
 def _touch(path: Path) -> bool:
-    # The time is ours, not the file server's, so that it compares with Cache._opened.
+    # Use this machine's clock, not the file server's, because the time is compared with Cache._opened.
     now = time.time_ns()
     try:
         os.utime(path, ns=(now, now))

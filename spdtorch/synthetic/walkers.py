@@ -8,7 +8,8 @@ import numpy as np
 
 from spdtorch.io import Clip, Dataset, Outline, Recording, write_c3d
 from spdtorch.io.tables import write_table
-from spdtorch.io.workers import core_count, isolated
+from spdtorch.io.workers import isolated
+from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.progress import progress
 from spdtorch.synthetic.body import LEVERS, MARKERS

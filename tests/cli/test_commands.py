@@ -186,3 +186,11 @@ def test_study(spdtorch, takes):
 def test_the_real_recordings_need_no_option(spdtorch, real_data):
     results = spdtorch("evaluate", f"data.path={real_data / 'ebmdb4'}", *QUICK).results
     assert np.sum(results["confusion"]) == 111 and results["balanced_accuracy"] >= 0.45
+
+
+def test_a_report_holds_its_figures_and_only_the_options_that_applied(spdtorch, takes):
+    folder = spdtorch("evaluate", takes, "model=prototype").folder
+    assert len(list(folder.glob("figures/*"))) == 8
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert page.count("data:image/svg+xml") == 4
+    assert "data.max_gap" in page and "data.synthetic" not in page

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from spdtorch.cli.parallel import sweep
-from spdtorch.cli.parallel.sharing import Seats, seated, share_out
+from spdtorch.cli.parallel.locks import run_once_across_jobs
+from spdtorch.cli.parallel.slots import Slots, hold_slot
 from spdtorch.evaluation.compare import compare, record_job, record_plan
 from spdtorch.motion.descriptor import Descriptor
 
@@ -108,23 +109,23 @@ def test_extract_says_when_the_cache_is_too_small(spdtorch, takes):
 
 
 @pytest.mark.parametrize(("cores", "gpus", "at_once"), [(7, 0, 4), (3, 0, 3), (16, 2, 2)])
-def test_seats_share_cores_and_gpus_without_overlap(tmp_path, monkeypatch, cores, gpus, at_once):
+def test_slots_share_cores_and_gpus_without_overlap(tmp_path, monkeypatch, cores, gpus, at_once):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    seats, busy, full = Seats(tmp_path, 4, cores, gpus), [], threading.Barrier(at_once, timeout=20)
+    slots, busy, full = Slots(tmp_path, 4, cores, gpus), [], threading.Barrier(at_once, timeout=20)
 
     def job(_):
-        with seated(seats) as seat:
-            busy.append(seat)
+        with hold_slot(slots) as slot:
+            busy.append(slot)
             full.wait()
             together = list(busy)
             full.wait()
-            busy.remove(seat)
+            busy.remove(slot)
         return together
 
     with ThreadPoolExecutor(2 * at_once) as threads:
         for together in threads.map(job, range(2 * at_once)):
-            assert len(together) == at_once and sum(seat.cores for seat in together) == cores
-            assert {seat.gpu for seat in together} == (set(range(gpus)) or {None})
+            assert len(together) == at_once and sum(slot.cores for slot in together) == cores
+            assert {slot.gpu for slot in together} == (set(range(gpus)) or {None})
     assert os.environ["CUDA_VISIBLE_DEVICES"] == ("0,1" if gpus else "")
 
 
@@ -132,7 +133,7 @@ def test_shared_work_is_done_once_before_anyone_goes_on(tmp_path):
     done = []
 
     def job(_):
-        share_out(tmp_path, 100, lambda part: time.sleep(0.01) or done.extend(part))
+        run_once_across_jobs(tmp_path, 100, lambda part: time.sleep(0.01) or done.extend(part))
         return sorted(done)
 
     with ThreadPoolExecutor(3) as threads:

@@ -12,7 +12,6 @@ import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
-from spdtorch.runtime import cache as module
 from spdtorch.runtime.cache import Cache, default_folder, key
 from spdtorch.runtime.errors import ResourceError
 from spdtorch.runtime.files import atomic_write, write_text
@@ -63,7 +62,7 @@ def test_an_entry_is_not_served_under_another_key(tmp_path):
     assert cache.get("b") is None
 
 
-def test_keys_follow_every_part_and_the_code(monkeypatch):
+def test_keys_follow_every_part():
     @dataclass
     class Settings:
         floor: float
@@ -80,9 +79,6 @@ def test_keys_follow_every_part_and_the_code(monkeypatch):
     ]
     assert len({key(*part) for part in parts}) == len(parts)
     assert key({"a": 1, "b": Path("c")}) == key({"b": "c", "a": np.int64(1)})
-    before = key(1)
-    monkeypatch.setattr(module, "code_version", lambda: "later")
-    assert key(1) != before
     with pytest.raises(TypeError):
         key(object())
 

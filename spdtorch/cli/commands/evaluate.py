@@ -1,6 +1,5 @@
 """``spdtorch evaluate``"""
 
-from spdtorch.cli.imports import importing
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol
 from spdtorch.evaluation import Evaluation, evaluate, format_comparison
@@ -24,11 +23,11 @@ def run(job: Job) -> float:
                 table[name, way] = evaluate(prepared, descriptor, model, protocol, **settings)
         main = _show_and_write(job, table)
         if config["report"]:
-            with importing():
-                from spdtorch.report import write_report
+            from spdtorch.report import write_report
+
             # With data of one's own, the walkers' options played no part.
             data = {k: v for k, v in config["data"].items() if k != "synthetic" or not config["data"]["path"]}
-            write_report(main, job.folder, config | {"data": data}, job.painter)
+            write_report(main, job.folder, config | {"data": data})
     job.announce(job.folder)
     return main.balanced_accuracy
 

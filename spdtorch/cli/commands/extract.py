@@ -23,7 +23,7 @@ def run(job: Job) -> None:
     descriptor = Descriptor(**config["descriptor"])
     make_model(config["model"])
     if sharded:
-        # Which markers are kept depends on every file, so all are decoded before any is described.
+        # Which markers are kept depends on every file, so all are decoded before any descriptor is computed.
         run_shards(job, Job.decode, len(job.dataset))
     prepared = job.prepare(need_torso=descriptor.needs_torso)
     count = len(prepared.clips)

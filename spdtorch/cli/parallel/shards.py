@@ -10,17 +10,17 @@ import numpy as np
 import submitit
 
 from spdtorch.cli.job import Job
-from spdtorch.cli.parallel.sharing import Seats, seated
+from spdtorch.cli.parallel.slots import Slots, hold_slot
 from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError
 
 _SHARDS = 8
 
 
-def _shard(job: Job, seats: Seats | None, work: Callable[[Job, range], None], part: range) -> str | None:
+def _shard(job: Job, slots: Slots | None, work: Callable[[Job, range], None], part: range) -> str | None:
     """Do one shard's work, and return the message of an error that is meant for the user."""
     try:
-        with seated(seats) as seat:
-            job.seat = seat
+        with hold_slot(slots) as slot:
+            job.slot = slot
             work(job, part)
     except SpdtorchError as error:
         return str(error)
@@ -47,14 +47,14 @@ def run_shards(job: Job, work: Callable[[Job, range], None], count: int) -> None
     print(f"Running {len(parts)} shards {'on Slurm' if on_slurm else 'on this machine'}.", flush=True)
     with TemporaryDirectory(prefix="spdtorch-") as locks:
         on_cpu = config["runtime"]["device"] == "cpu"
-        seats = None if on_slurm else Seats.here(Path(locks), len(parts), on_cpu)
+        slots = None if on_slurm else Slots.of_this_machine(Path(locks), len(parts), on_cpu)
         try:
-            shards = executor.map_array(lambda part: _shard(job, seats, work, part), parts)
+            shards = executor.map_array(lambda part: _shard(job, slots, work, part), parts)
         except submitit.core.utils.FailedJobError as error:
             raise ResourceError(f"Slurm refused the shards: {' '.join(str(error).split())}") from error
         try:
             errors = [f"it died: see its log in {logs}" if s.exception() else s.result() for s in shards]
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SystemExit):
             for shard in shards:
                 shard.cancel(check=False)
             raise

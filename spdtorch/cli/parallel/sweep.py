@@ -2,12 +2,12 @@
 
 import itertools
 import sys
+import tempfile
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import rmtree
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
@@ -18,9 +18,11 @@ from spdtorch.cli.config.compose import Composer, first_line_errors, job_config
 from spdtorch.cli.config.options import check_config
 from spdtorch.cli.config.overrides import folder_overrides, key_of, plain
 from spdtorch.cli.folders import run_folder, set_aside
+from spdtorch.cli.hydra_jobs import hydra_resolver, run_sweep
 from spdtorch.cli.job import Job
-from spdtorch.cli.parallel.sharing import Seats, count_cores, seated
+from spdtorch.cli.parallel.slots import Slots, hold_slot
 from spdtorch.evaluation.compare import PLAN, compare, record_job, record_plan
+from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError
 
 _HYDRA_MINUTES = 60
@@ -33,22 +35,25 @@ class _Task:
 
     command: Command
     start: Path
-    seats: Seats | None
+    slots: Slots | None
     common: Path | None
+    #: Where temporary files go, if not in the usual place.
+    scratch: str | None
 
     def __call__(self, composed: DictConfig) -> float:
-        """Return the balanced accuracy for the sweeper to maximise: zero if the job fails."""
+        """Return the balanced accuracy for the sweeper to maximise, or record and raise the job's error."""
         hydra = HydraConfig.get()
         folder = self.start / hydra.sweep.dir / str(hydra.sweep.subdir)
         overrides = plain(cast(list[str], OmegaConf.to_container(hydra.overrides.task)))
         print(f"\nJob {hydra.job.num}: {' '.join(overrides)}", flush=True)
+        usual_place, tempfile.tempdir = tempfile.tempdir, self.scratch or tempfile.tempdir
         try:
             set_aside(folder, self.command.writes)
             record_job(folder, hydra.job.num, overrides, "it was stopped, or is still running")
             config = job_config(composed)
             check_config(config, [key_of(override) for override in overrides])
-            with seated(self.seats) as seat:
-                score = Job(self.command, config, overrides, folder, self.start, seat, self.common).run()
+            with hold_slot(self.slots) as slot:
+                score = Job(self.command, config, overrides, folder, self.start, slot, self.common).run()
             record_job(folder, hydra.job.num, overrides, None)
         except Exception as error:
             if not isinstance(error, SpdtorchError):
@@ -57,7 +62,9 @@ class _Task:
             print(f"spdtorch: job {hydra.job.num} failed: {cause}", file=sys.stderr)
             with suppress(ResourceError):  # on a full disk, the first record stands
                 record_job(folder, hydra.job.num, overrides, cause)
-            return 0.0
+            raise
+        finally:
+            tempfile.tempdir = usual_place
         return score or 0.0
 
 
@@ -69,14 +76,17 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
     if master.hydra.run.dir:
         raise OptionError("hydra.run.dir is for a single run: a sweep takes hydra.sweep.dir")
     jobs = _plan(composer, master, overrides)
-    configs = [composer.check(composer.compose(job), job) for job in jobs]
+    configs = []
+    for job in jobs:
+        with hydra_resolver(composed := composer.compose(job)):
+            configs.append(composer.check(composed, job))
     if all(config["data"] == configs[0]["data"] for config in configs):
         # A wrong path would fail every job, perhaps after hours in a queue.
         Job(command, configs[0], jobs[0], Path(), Path.cwd()).check_data()
     launcher = master.hydra.runtime.choices["hydra/launcher"]
     is_grid = master.hydra.runtime.choices["hydra/sweeper"] == "basic"
     chosen = Path(master.hydra.sweep.dir) if master.hydra.sweep.dir else None
-    with run_folder(chosen, "multirun") as folder, TemporaryDirectory(prefix="spdtorch-") as locks:
+    with run_folder(chosen, "multirun") as folder, tempfile.TemporaryDirectory(prefix="spdtorch-") as locks:
         if (folder / PLAN).exists():  # otherwise, numbered folders are not those of jobs
             set_aside(folder, _WRITES)
         record_plan(
@@ -85,19 +95,21 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
             if is_grid
             else [],
         )
-        seats = _seats(master, configs, len(jobs) if is_grid else count_cores(), Path(locks))
+        slots = _slots(master, configs, len(jobs) if is_grid else core_count(), Path(locks))
         common = folder.absolute() / ".common"
-        task = _Task(command, Path.cwd(), seats, None if launcher == "basic" else common)
+        # When the sweep is stopped, joblib kills its workers before they can remove their temporary files.
+        scratch = locks if launcher == "joblib" else None
+        task = _Task(command, Path.cwd(), slots, None if launcher == "basic" else common, scratch)
         overrides = [*overrides, *folder_overrides("hydra.sweep.dir", folder)]
         if launcher == "submitit_local" and master.hydra.launcher.timeout_min == _HYDRA_MINUTES:
-            # All its jobs start at once, and their clock runs while they wait for a seat.
-            overrides.append(f"hydra.launcher.timeout_min={_HYDRA_MINUTES * max(len(jobs), count_cores())}")
+            # All its jobs start at once, and their clock runs while they wait for a slot.
+            overrides.append(f"hydra.launcher.timeout_min={_HYDRA_MINUTES * max(len(jobs), core_count())}")
         logs = f"; their logs are in {folder / '.submitit'}" if launcher.startswith("submitit") else ""
         print(f"Starting the sweep's jobs in {folder}{logs}.", flush=True)
         stopped = None
         try:
             with first_line_errors():
-                composer.hydra.multirun(command.module, task, overrides)
+                run_sweep(composer, task, overrides)
         except SpdtorchError:
             raise
         except Exception as error:  # each launcher has its own errors for a job that was killed
@@ -132,12 +144,14 @@ def _plan(composer: Composer, master: DictConfig, overrides: list[str]) -> list[
     return [list(job) for job in itertools.product(*axes.values())]
 
 
-def _seats(master: DictConfig, configs: list[dict[str, Any]], jobs: int, locks: Path) -> Seats | None:
+def _slots(master: DictConfig, configs: list[dict[str, Any]], jobs: int, locks: Path) -> Slots | None:
     """Divide this machine among the jobs that run on it at once. On a cluster, the scheduler does that."""
-    launcher, cores = master.hydra.runtime.choices["hydra/launcher"], count_cores()
+    launcher, cores = master.hydra.runtime.choices["hydra/launcher"], core_count()
     if launcher == "joblib":
         most = master.hydra.launcher.n_jobs
         jobs = min(jobs, most if most > 0 else max(1, cores + 1 + most))
     elif launcher != "submitit_local":
         return None
-    return Seats.here(locks, jobs, on_cpu=all(config["runtime"]["device"] == "cpu" for config in configs))
+    return Slots.of_this_machine(
+        locks, jobs, on_cpu=all(config["runtime"]["device"] == "cpu" for config in configs)
+    )

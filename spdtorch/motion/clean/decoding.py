@@ -9,21 +9,34 @@ from dataclasses import replace
 from functools import partial
 from os import getpid
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from spdtorch.io import Clip, Dataset, Recording
 from spdtorch.io.dataset import digest
 from spdtorch.io.reading import blamed_on, decode
-from spdtorch.io.workers import core_count, isolated, stop_idle
+from spdtorch.io.workers import isolated, stop_idle
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.survey import Survey, Surveyor
-from spdtorch.runtime.cache import Cache, key
+from spdtorch.runtime.cache import Cache, code_version, key
+from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.progress import progress
 
-_BYTES_PER_WORKER = 2**23  # less than this is decoded before another worker has started
-_Task = list[tuple[int, Clip, str, str]]  # one file's clips: index, clip, and keys of positions and survey
+_BYTES_PER_WORKER = 2**23  # decoding less than this takes less time than starting a worker
+# The code that each kind of cache entry depends on.
+_RECORDING_CODE = ("spdtorch.io", __name__, "spdtorch.motion.clean.survey", "numpy", "ezc3d")
+_SURVEY_CODE = (*_RECORDING_CODE, "spdtorch.motion.clean", "scipy")
+
+
+class _Pending(NamedTuple):
+    """A clip that is not yet surveyed, with its number in the data set and its two cache keys."""
+
+    number: int
+    clip: Clip
+    recording_key: str
+    survey_key: str
 
 
 def survey_clips(
@@ -51,20 +64,20 @@ class Decoder:
             weakref.finalize(self, _remove, folder, getpid())
             self._cache = Cache(folder, 2**50)
         results: dict[int, Survey | str] = {}
-        files: dict[Path, _Task] = defaultdict(list)
-        options = replace(self._cleaning, max_gap=0, lowpass=None)  # these two act later
-        stamp = key(options) if any(clip.path for clip in clips) else ""
+        files: dict[Path, list[_Pending]] = defaultdict(list)
+        options = replace(self._cleaning, max_gap=0, lowpass=None)  # these two do not affect a survey
+        stamp = key(code_version(*_SURVEY_CODE), options) if any(clip.path for clip in clips) else ""
         for index, clip in enumerate(progress(clips, "listing")):
             try:
                 if clip.path is None:
                     results[index] = self._survey_here(index)
                     continue
                 self._sources[index] = self.dataset.key(index)
-                keys = self._key(index), key("survey", self._sources[index], stamp)
-                if self._cache and (arrays := self._cache.get(keys[1])):
+                survey_key = key("survey", self._sources[index], stamp)
+                if self._cache and (arrays := self._cache.get(survey_key)):
                     results[index] = self._surveyor.from_arrays(arrays)
                 else:
-                    files[clip.path].append((index, clip, *keys))
+                    files[clip.path].append(_Pending(index, clip, self._key(index), survey_key))
             except DataError as error:
                 results[index] = str(error)
         if files:
@@ -72,7 +85,8 @@ class Decoder:
         return [results[index] for index in range(len(clips))]
 
     def _key(self, index: int) -> str:
-        return key("recording", self._sources[index], self._cleaning.rate, self._cleaning.names)
+        code = code_version(*_RECORDING_CODE)
+        return key("recording", code, self._sources[index], self._cleaning.rate, self._cleaning.names)
 
     def _survey_here(self, index: int) -> Survey:
         outline = self.dataset.outline(index)
@@ -82,7 +96,9 @@ class Decoder:
                 return self._surveyor.recording(source)
             return self._surveyor.outline(source)
 
-    def _survey_files(self, files: dict[Path, _Task], workers: int | None) -> dict[int, Survey | str]:
+    def _survey_files(
+        self, files: dict[Path, list[_Pending]], workers: int | None
+    ) -> dict[int, Survey | str]:
         sizes = {path: _size(path) for path in files}
         if workers is None:
             workers = min(core_count(), sum(sizes.values()) // _BYTES_PER_WORKER)
@@ -93,7 +109,7 @@ class Decoder:
             try:
                 return isolated(sizes[path], work) if workers > 1 else work()
             except DataError as error:
-                return {index: f"{clip.name}: {error}" for index, clip, *_ in files[path]}
+                return {pending.number: f"{pending.clip.name}: {error}" for pending in files[path]}
 
         results: dict[int, Survey | str] = {}
         threads = ThreadPoolExecutor(max(workers, 1))
@@ -140,21 +156,21 @@ def _remove(folder: str, owner: int) -> None:
 
 
 def _survey_file(
-    path: Path, task: _Task, cleaning: Cleaning, cache: Cache | None
+    path: Path, clips: list[_Pending], cleaning: Cleaning, cache: Cache | None
 ) -> dict[int, dict[str, np.ndarray] | str]:
     """Decode a file at most once, and survey and store each of its clips."""
     surveyor, take = Surveyor(cleaning), None
     results: dict[int, dict[str, np.ndarray] | str] = {}
-    for index, clip, positions_key, survey_key in task:
+    for index, clip, recording_key, survey_key in clips:
         try:
             with blamed_on(clip.name):
-                if cache and (stored := cache.get(positions_key)):
+                if cache and (stored := cache.get(recording_key)):
                     recording = _from_arrays(stored)
                 else:
                     take = take or surveyor.described(decode(path))
                     recording = clip.cut(take)
                     if cache:
-                        cache.put(positions_key, _to_arrays(recording))
+                        cache.put(recording_key, _to_arrays(recording))
                 survey = replace(surveyor.recording(recording), digest=digest(recording))
             results[index] = arrays = survey.to_arrays()
             if cache:
@@ -165,7 +181,7 @@ def _survey_file(
 
 
 def _to_arrays(recording: Recording) -> dict[str, np.ndarray]:
-    # C3D holds float32, and then half the bytes lose nothing.
+    # Values from C3D are exactly float32, so they can be stored in half the space.
     single = recording.positions.astype(np.float32)
     exact = ((single == recording.positions) | np.isnan(single)).all()
     return {

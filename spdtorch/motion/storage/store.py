@@ -11,12 +11,15 @@ from spdtorch.motion.descriptor import Descriptor, embed
 from spdtorch.motion.descriptor.batches import for_each_batch
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.storage.rows import Rows
-from spdtorch.runtime.cache import Cache, key
+from spdtorch.runtime.cache import Cache, code_version, key
 from spdtorch.runtime.devices import resolve_device
 from spdtorch.runtime.progress import progress
 from spdtorch.runtime.threads import thread_map
 
 _FETCHED = 256  # rows asked of the cache between two steps of the progress bar
+# The code that a cached row depends on, besides the modules that define its descriptor and its clips.
+_LAYERS = ("runtime", "linalg", "geometry", "io", "motion", "synthetic")
+_CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch", "ezc3d")
 
 
 class Consumer(Protocol):
@@ -81,12 +84,14 @@ class Store:
     ) -> None:
         describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
         if not type(describer).__module__.startswith("spdtorch."):
-            cache = None  # a key covers our code alone, and would not see a subclass change
+            cache = None  # keys cover only spdtorch's code, so an edit to the user's subclass would go unseen
+        modules = (type(describer).__module__, type(self.clips).__module__)
+        code = code_version(*_CODE, *(name for name in modules if name.startswith("spdtorch.")))
         missing: dict[int, str] = {}
 
         def fetch(i: int) -> str | None:
             """Keep a clip's row if it is in the cache, or else return its key."""
-            name = key("descriptor", recipe, self.clips.key(i))
+            name = key("descriptor", code, recipe, self.clips.key(i))
             if cache and (entry := cache.get(name)):
                 keep(np.array([i]), torch.from_numpy(entry["row"])[None])
                 return None

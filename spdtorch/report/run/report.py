@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.scores import accuracy
 from spdtorch.motion.descriptor import Moments
 from spdtorch.motion.descriptor.views import Views, view_columns
+from spdtorch.report import figures
 from spdtorch.report.pages import render
-from spdtorch.report.painter import Painter, Sketch
+from spdtorch.report.plotting import page_figure
 from spdtorch.report.run import feature_space
 from spdtorch.runtime.files import write_text
 
@@ -44,30 +44,26 @@ def write_report(
     evaluation: Evaluation,
     folder: str | os.PathLike[str],
     config: Mapping[str, Any] | None = None,
-    painter: Painter | None = None,
 ) -> Path:
     """Write ``report.html``, and its figures as PDF and SVG under ``figures``. Returns the page's path."""
     run, folder, markers = evaluation, Path(folder), evaluation.prepared.layout.markers
     present, classes = np.unique(run.truth, return_inverse=True)
     right, labels = run.truth == run.predicted, present.tolist()
 
-    painter = painter or Painter()
-
-    def draw(name: str, kind: str, *arguments: object) -> None:
-        painter.add(Sketch(name, kind, arguments, folder, run.prepared.synthetic))
-
     by_subject = accuracy(run.by_subject)
-    draw("confusion", "confusion", run.confusion, run.labels, run.labels, "predicted label")
-    draw("subjects", "subjects", run.subjects, by_subject, run.accuracy, 1 / len(run.labels))
     chosen = feature_space.sample(classes, run.rows.width)
+    vectors, starts = feature_space.centred(run.features, chosen), _parts(run)
+    feature_space.equalise(vectors, starts)
     owners = run.descriptor.feature_markers(len(markers))
-    # More BLAS threads would only spin, waiting for the core on which the figures are drawn.
-    with threadpool_limits(1, "blas"):
-        vectors, starts = feature_space.centred(run.features, chosen), _parts(run)
-        feature_space.equalise(vectors, starts)
-        effects = feature_space.marker_effects(vectors, classes[chosen], owners, len(markers))
-        draw("markers", "markers", effects, labels, markers)
-        draw("map", "clip_map", *feature_space.plane(vectors), classes[chosen], right[chosen], labels)
+    effects = feature_space.marker_effects(vectors, classes[chosen], owners, len(markers))
+    plots = {
+        "confusion": lambda: figures.confusion(run.confusion, run.labels, run.labels, "predicted label"),
+        "subjects": lambda: figures.subjects(run.subjects, by_subject, run.accuracy, 1 / len(run.labels)),
+        "markers": lambda: figures.markers(effects, labels, markers),
+        "map": lambda: figures.clip_map(
+            *feature_space.plane(vectors), classes[chosen], right[chosen], labels
+        ),
+    }
 
     wrong = np.flatnonzero(~right)
     margins = run.scores[wrong, np.searchsorted(run.labels, run.truth[wrong])] - run.scores[wrong].max(1)
@@ -75,7 +71,9 @@ def write_report(
     page = render(
         "report.html",
         run=run,
-        images=painter.finish(),
+        images={
+            name: page_figure(draw, folder, name, run.prepared.synthetic) for name, draw in plots.items()
+        },
         sampled=len(chosen),
         scales=len(starts),
         lowest=[f"{run.subjects[i]} {by_subject[i]:.0%}" for i in np.argsort(by_subject, kind="stable")[:5]],

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from spdtorch.evaluation.scores import accuracy, recall
 from spdtorch.io.names import folded, listed
 from spdtorch.io.tables import format_table, read_table, write_table
+from spdtorch.report import figures
 from spdtorch.report.pages import render
-from spdtorch.report.painter import Painter, Sketch
+from spdtorch.report.plotting import page_figure
 from spdtorch.report.study.design import FORMAT
 from spdtorch.report.study.responses import Answer, Key, read_key, read_responses
 from spdtorch.runtime.errors import DataError, OptionError
@@ -84,12 +86,10 @@ class StudyScore:
         about = {"format": FORMAT, "study": key.study, "labels": key.labels, "synthetic": key.synthetic}
         record = about | scores | {"participants": each, "left_out": self.left_out, "caveats": self.caveats}
         write_text(folder / "study.json", json.dumps(record, indent=1))
-        painter = Painter()
+        images = {}
         for judge, (counts, columns) in self.panels.items():
-            painter.add(
-                Sketch(judge, "confusion", (counts, key.labels, columns, "answer"), folder, key.synthetic)
-            )
-        images = painter.finish()
+            draw = partial(figures.confusion, counts, key.labels, columns, "answer")
+            images[judge] = page_figure(draw, folder, judge, key.synthetic)
         page = render("scores.html", score=self, scores=scores, each=each, images=images)
         write_text(folder / "study.html", page)
         return folder / "study.html"
