@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spdtorch.cli.commands import Command
-from spdtorch.cli.config.options import flatten
 from spdtorch.cli.parallel.locks import run_once_across_jobs
 from spdtorch.cli.parallel.slots import Slot
 from spdtorch.io import Clip, Dataset, open_dataset
@@ -24,6 +23,7 @@ from spdtorch.runtime.cache import Cache, default_folder, key
 from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.memory import memory_budget
+from spdtorch.runtime.options import flatten
 from spdtorch.synthetic import Walkers
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from spdtorch import __version__
 from spdtorch.cli.commands import COMMANDS, Command
-from spdtorch.cli.config.kinds import suggest
 from spdtorch.runtime.errors import OptionError, SpdtorchError
+from spdtorch.runtime.options import suggest
 
 _FLAGS = ["--help", "--multirun", "--cfg", "--package", "--resolve", "--info", "--config-dir"]
 _INFO = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]

@@ -1,9 +1,9 @@
 """``spdtorch view``"""
 
 from spdtorch import report
-from spdtorch.cli.config.kinds import suggest
 from spdtorch.cli.job import Job
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import suggest
 
 _PICTURES = (".png", ".pdf", ".svg")
 

@@ -17,24 +17,17 @@ from spdtorch.report.pages import render
 from spdtorch.report.plotting import page_figure
 from spdtorch.report.run import feature_space
 from spdtorch.runtime.files import write_text
+from spdtorch.runtime.options import flatten
 
 _MOST_MISTAKES = 300
 
 
-def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """Return nested settings under the dotted names that the command line takes."""
-    flat: dict[str, str] = {}
-    for name, value in config.items():
-        if isinstance(value, Mapping) and value:
-            flat |= _flat(value, f"{prefix}{name}.")
-        else:
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-            flat[f"{prefix}{name}"] = text
-    return flat
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _parts(run: Evaluation) -> Sequence[int]:
-    """Return where each part of a vector starts that has a unit of its own, and so needs its own scale."""
+    """Return the first column of each block of features. Blocks differ in units, so each is scaled separately."""
     if isinstance(run.descriptor, Views):
         return [columns.start for columns in view_columns(run.rows.width).values()]
     return range(run.rows.width) if isinstance(run.descriptor, Moments) else [0]
@@ -68,6 +61,7 @@ def write_report(
     wrong = np.flatnonzero(~right)
     margins = run.scores[wrong, np.searchsorted(run.labels, run.truth[wrong])] - run.scores[wrong].max(1)
     worst = wrong[np.argsort(margins, kind="stable")[:_MOST_MISTAKES]]
+    options = flatten(config or {"model": run.model.get_params(), "descriptor": run.descriptor.settings})
     page = render(
         "report.html",
         run=run,
@@ -79,7 +73,7 @@ def write_report(
         lowest=[f"{run.subjects[i]} {by_subject[i]:.0%}" for i in np.argsort(by_subject, kind="stable")[:5]],
         wrong=len(wrong),
         mistakes=[(run.clips[i], run.predicted[i]) for i in worst],
-        config=_flat(config or {"model": run.model.get_params(), "descriptor": run.descriptor.settings}),
+        config={name: _as_text(value) for name, value in options.items()},
     )
     write_text(folder / "report.html", page)
     return folder / "report.html"
