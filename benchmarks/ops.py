@@ -27,7 +27,6 @@ from benchmarks.timing import (
 )
 from spdtorch.linalg import load_kernels
 from spdtorch.linalg.batching import work
-from spdtorch.linalg.cpu import loading
 
 ORDERS = (3, 8, 22, 64, 138, 258, 400)
 DTYPES = {"float64": torch.float64, "float32": torch.float32}
@@ -76,22 +75,18 @@ def measure(case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: ru
 
 
 def small_calls(orders: list[int], rounds: int) -> list[list[object]]:
-    """One matrix and eight against plain torch, first as in a process that has not loaded the kernels."""
-    rows: dict[tuple[int, int], list[object]] = {}
-    for state in ("without kernels", "with kernels"):
-        loading._states[torch.float64].broken = state == "without kernels"
-        if state == "with kernels":
-            load_kernels()
-        for n in orders:
-            for count in (1, 8):
-                x = matrices(count, n, 1e6).squeeze(0)
-                runs = {"plain": partial(plain_eigh, "logm", x), "ours": partial(spdtorch.logm, x)}
-                for run in runs.values():  # one-off set-up would leave a round with a single, cold call
-                    run()
-                plain, ours = map(statistics.median, interleaved(runs, 2 * rounds + 1, settle=0.02).values())
-                miss = "" if ours - plain <= max(50e-6, 0.2 * plain) else " (over)"
-                rows.setdefault((n, count), [n, count]).extend([duration(plain), duration(ours) + miss])
-    return list(rows.values())
+    """One matrix and eight against plain torch."""
+    rows: list[list[object]] = []
+    for n in orders:
+        for count in (1, 8):
+            x = matrices(count, n, 1e6).squeeze(0)
+            runs = {"plain": partial(plain_eigh, "logm", x), "ours": partial(spdtorch.logm, x)}
+            for run in runs.values():  # one-off set-up would leave a round with a single, cold call
+                run()
+            plain, ours = map(statistics.median, interleaved(runs, 2 * rounds + 1, settle=0.02).values())
+            miss = "" if ours - plain <= max(50e-6, 0.2 * plain) else " (over)"
+            rows.append([n, count, duration(plain), duration(ours) + miss])
+    return rows
 
 
 def details(cells: list[Cell]) -> str:
@@ -191,14 +186,7 @@ def main(arguments: list[str] | None = None) -> None:
                 cells.append({"operation": operation, "dtype": dtype, "n": n, **cell})
                 print(operation, dtype, n, f"{cell['ratio']:.2f}", cell["peer"], file=sys.stderr)
 
-    header = [
-        "n",
-        "matrices",
-        "plain torch",
-        "spdtorch, kernels not loaded",
-        "plain torch",
-        "spdtorch, loaded",
-    ]
+    header = ["n", "matrices", "plain torch", "spdtorch"]
     sections = [
         "![The ratios against n](ops.png)",
         "Bold cells miss their target. A covariance may instead reach 80% of NumPy's rate on a large product ("

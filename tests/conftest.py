@@ -7,7 +7,6 @@ import torch
 from hypothesis import settings
 
 from spdtorch.linalg import routes
-from spdtorch.linalg.cpu import loading
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -41,12 +40,6 @@ def dtype(request):
 @pytest.fixture(params=["torch", "kernels", "gpu"])
 def backend(request, monkeypatch):
     """Each family of algorithms: the CPU's with and without its kernels, and a GPU's, on whatever device."""
-    if request.param == "kernels":
-        loading.load_kernels()
-    else:
-        for state in loading._states.values():
-            monkeypatch.setattr(state, "kernels", None)
-            monkeypatch.setattr(state, "broken", True)
-    if request.param == "gpu":
-        monkeypatch.setattr(routes, "on_host", lambda x: False)
+    if request.param != "kernels":
+        monkeypatch.setattr(routes, "CPU", routes.GPU if request.param == "gpu" else routes.TORCH)
     return request.param

@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,22 @@ def test_imports_point_up_the_layers(layer):
         assert layer == "cli" or name[0] not in ("hydra", "omegaconf"), f"{file} knows Hydra"
 
 
+def test_only_linalg_knows_of_backends():
+    inner = {"cpu", "cuda", "backend", "backend_for", "load_kernels"}
+    for layer in set(LAYERS) - {"linalg"}:
+        assert [
+            file for file, name in imports(layer) if name[:2] == ["spdtorch", "linalg"] and inner & {*name}
+        ] == []
+
+
+def test_linalg_has_no_import_circle():
+    graph = {path.stem: set() for path in (ROOT / "linalg").rglob("*.py")}
+    for file, name in imports("linalg"):
+        if name[:2] == ["spdtorch", "linalg"]:
+            graph[file.removesuffix(".py")].add(next(part for part in name[2:] if part in graph))
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)  # a circle raises
+
+
 def test_the_reference_stands_alone():
     outside = [name for _, name in imports("reference") if name[0] in ("spdtorch", "torch")]
     assert [name for name in outside if name[1:2] != ["reference"]] == []
@@ -69,7 +86,7 @@ def test_the_reference_stands_alone():
         ),
         (
             "import torch, spdtorch; spdtorch.logm(torch.eye(3, requires_grad=True)).sum().backward()",
-            "numba scipy sklearn sympy geoopt hydra matplotlib torch._dynamo",
+            "scipy.linalg scipy.special sklearn sympy geoopt hydra matplotlib torch._dynamo",
         ),
     ],
 )

@@ -1,7 +1,7 @@
 """Functions of symmetric matrices, their derivatives, and the kernels behind them."""
 
 from spdtorch.linalg.covariances import covariance
-from spdtorch.linalg.cpu.loading import load_kernels
+from spdtorch.linalg.cpu.numba_backend import load_kernels
 from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectify, sqrtm
 from spdtorch.linalg.packing import pack, unpack
 from spdtorch.linalg.products import gram

@@ -1,7 +1,8 @@
 """Derivatives of any order, in both modes, of a function of a symmetric matrix.
 
 ``<g, D^k f(x)[h1, ..., hk]>`` is symmetric in ``g`` and all the ``h``. So every derivative of a derivative
-is again one of these, and the eigendecomposition itself, which has none at ties, is never differentiated.
+is again one of these, and the eigendecomposition is never differentiated: it has no derivative at
+repeated eigenvalues.
 """
 
 import inspect
@@ -13,10 +14,10 @@ from torch import Tensor
 from torch.autograd import Function
 
 from spdtorch.linalg.batching import broadcast_matrices, map_batch, map_matrices
+from spdtorch.linalg.derivatives import divided_differences, higher_derivative
 from spdtorch.linalg.dispatch import compute, spectral
 from spdtorch.linalg.products import congruence, symmetrise
 from spdtorch.linalg.routes import Call
-from spdtorch.linalg.scalars import divided_differences, higher_derivative
 from spdtorch.linalg.tracing import differentiated, operator, tracked
 
 
@@ -122,17 +123,17 @@ class _Value(Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> tuple[Tensor | None, ...]:
-        return _Derivative._term(ctx, 0, tangents[3]), None, None
+        return _Derivative._term(ctx, 0, tangents[-1]), None, None
 
 
-# Function.apply inspects this signature at every call.
+# Function.apply inspects this signature at every call, which is slow unless it is stored.
 _Value.forward.__signature__ = inspect.signature(_Value.forward)  # type: ignore[attr-defined]
 
 
 def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None) -> Tensor:
     """Return ``f(x)``. The exponents ``p`` ``(...)`` and a ``factor`` with ``factor @ factor.mT = x`` are constants."""
     if not tracked(x):
-        return compute(call, x, p, factor, False)[0]
+        return compute(call, x, p, factor, False).value
     if differentiated(x):
         return _Value.apply(call, p, factor, x)[0]
     return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, False)[0]

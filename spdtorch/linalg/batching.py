@@ -15,9 +15,9 @@ from spdtorch.runtime.threads import thread_map
 Tensors = tuple[Tensor, ...]
 
 COPIES = 12  # temporaries that a computation may hold, in units of its largest input
-LANES = 16  # the eigensolver is fastest with at least this many matrices side by side
+MIN_CHUNK = 16  # the CPU eigensolver needs this many matrices to fill its SIMD lanes
 _CHUNK_BYTES = 2**21  # of input: temporaries stay in the processor's cache
-_TILE = 384
+_TILE = 384  # the side of a tile of a table, at most
 _THREAD_WORK = 2**21  # below this much work, waking a thread costs more than it saves
 
 
@@ -30,8 +30,10 @@ def worth_threads(count: int, cost: int) -> bool:
     return count > 1 and cost >= _THREAD_WORK and torch.get_num_threads() > 1
 
 
-def split(count: int, item_bytes: int, cost: int, copies: int = COPIES, least: int = LANES) -> list[slice]:
-    """Return even CPU chunks: within the budget on all threads at once, and a multiple of them."""
+def split(
+    count: int, item_bytes: int, cost: int, copies: int = COPIES, least: int = MIN_CHUNK
+) -> list[slice]:
+    """Split a batch into equal chunks, as many for each thread, that fit the memory budget when run at once."""
     threads = min(torch.get_num_threads(), 1 + cost // _THREAD_WORK)
     rounds = math.ceil(count / (threads * max(least, _CHUNK_BYTES // item_bytes)))
     return chunks(count, threads * copies * item_bytes, math.ceil(count / max(1, threads * rounds)))
@@ -43,11 +45,12 @@ def map_chunks(
     copies: int = COPIES,
     item_bytes: int = 0,
     cost: int = 0,
-    least: int = LANES,
+    least: int = MIN_CHUNK,
 ) -> Tensors:
     """Apply ``function``, which maps tensors ``(B, ...)`` to tensors ``(B, ...)``, chunk by chunk.
 
-    ``item_bytes`` and ``cost`` default to those of decomposing a matrix the size of the largest input.
+    An item takes ``copies`` times ``item_bytes`` of memory, the whole call costs ``cost`` (see `work`), and a chunk
+    should hold at ``least`` so many items. The defaults are those of decomposing the largest input.
     """
     first = tensors[0]
     count = first.shape[0]

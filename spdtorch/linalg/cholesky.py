@@ -1,17 +1,15 @@
 """Cholesky factors, and what follows from them."""
 
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.backend import torch_cholesky
 from spdtorch.linalg.batching import map_batch, map_matrices, work
-from spdtorch.linalg.cpu import calls
-from spdtorch.linalg.cpu.loading import expect, loaded
-from spdtorch.linalg.products import symmetrise
+from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.tracing import tracked
-from spdtorch.linalg.validation import SKEW, examine_rest, validated
+from spdtorch.linalg.validation import examine_rest, validated
 
 
 def identity(like: Tensor) -> Tensor:
@@ -21,22 +19,14 @@ def identity(like: Tensor) -> Tensor:
 def factorise(x: Tensor, check: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     """Return the lower Cholesky factor, in ``dtype``, of the symmetric part of ``x``; NaN where there is none."""
     dtype, batch = dtype or x.dtype, x.shape[:-2]
-    if not tracked(x):
-        like, count = x.new_empty(0, x.shape[-1], dtype=dtype), math.prod(batch)
-        expect(like, count, cost := work(count, x.shape[-1]) // 10)
-        if kernels := loaded(like):
-            run = partial(calls.cholesky, kernels, SKEW[x.dtype])
-            factor, sound = map_batch(lambda part: run(part.to(dtype)), batch, x, cost=cost, least=1)
-            if check:
-                examine_rest(x, sound, positive=True)
-            return factor
-
-    def plain(part: Tensor) -> list[Tensor]:
-        factor, failed = torch.linalg.cholesky_ex(symmetrise(part.to(dtype)))
-        return [factor.masked_fill((failed > 0)[..., None, None], torch.nan)]
-
-    (factor,) = map_matrices(plain, x)
-    return validated(factor, x, factor) if check else factor
+    if tracked(x):
+        factor = torch_cholesky(x.to(dtype))
+        return validated(factor, x, factor) if check else factor
+    backend, cost = backend_for(x), work(math.prod(batch), x.shape[-1]) // 10
+    factor, valid = map_batch(lambda part: backend.cholesky(part, dtype, check), batch, x, cost=cost, least=1)
+    if check:
+        examine_rest(x, valid, positive=True)
+    return factor
 
 
 def cholesky(x: Tensor, check: bool) -> Tensor:
@@ -55,8 +45,8 @@ def log_determinant(factor: Tensor) -> Tensor:
 
 def log_determinants_of_sums(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
     """Return ``log det(a[rows] + b[columns])`` for symmetric matrices, and its rounding error in units of eps."""
-    if (kernels := loaded(a)) and not tracked(a, b):
-        return calls.log_determinants(kernels, a, rows, b, columns).unbind(1)
+    if not tracked(a, b) and (fused := backend_for(a).fused_log_determinants(a)):
+        return fused(a, rows, b, columns).unbind(1)
     sums = a.index_select(0, rows) + b.index_select(0, columns)
     factor = factorise(sums)
     return log_determinant(factor), (sums.diagonal(0, -2, -1) / factor.diagonal(0, -2, -1).square()).sum(-1)

@@ -1,12 +1,12 @@
 """The graph node behind ``tracing.public``. Imported only while compiling."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 
-from spdtorch.linalg.tracing import PUBLIC
-
 
 @torch.compiler.allow_in_graph
 def call_in_graph(name: str, *args: Any, **kwargs: Any) -> Any:
-    return PUBLIC[name](*args, **kwargs)
+    """Call the function that ``module:name`` decorates: a graph can hold a string, but no function."""
+    return resolve_name(name).__wrapped__(*args, **kwargs)

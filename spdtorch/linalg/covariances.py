@@ -9,9 +9,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from spdtorch.linalg.batching import map_batch, map_chunks
 from spdtorch.linalg.cholesky import identity
-from spdtorch.linalg.cpu import calls
-from spdtorch.linalg.cpu.loading import expect, loaded
 from spdtorch.linalg.products import gram
+from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import as_floats, require, validated
 from spdtorch.runtime.errors import OptionError
@@ -66,11 +65,9 @@ def covariance(
     return validated(result, result.diagonal(0, -2, -1).amax(-1)[..., None, None]) if check else result
 
 
-def _cost(x: Tensor, frames: int, count: int) -> int:
-    """Announce a call on so many frames in all to the kernels, and return its cost in torch."""
-    cost = frames * x.shape[-1] * (x.shape[-1] + 80) // 8
-    expect(x, count, cost)
-    return cost
+def _cost(frames: int, n: int) -> int:
+    """The cost, in the units of `batching.work`, of covariances over this many frames in all."""
+    return frames * n * (n + 80) // 8
 
 
 def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
@@ -81,13 +78,14 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
         raise OptionError(f"{_TOO_SHORT}, and sequence {sizes.index(min(sizes))} has {min(sizes)}")
     if tracked(*sequences) or not first.is_cpu:
         return _of_tensor(pad_sequence(sequences, batch_first=True), sizes, None, None, 1, shrinkage, False)
-    cost, lengths = _cost(first, sum(sizes), len(sizes)), torch.tensor(sizes, device="cpu")
+    cost, lengths = _cost(sum(sizes), first.shape[1]), torch.tensor(sizes, device="cpu")
+    fused = None if shrinkage == "ledoit_wolf" else backend_for(first).fused_covariance(first.dtype)
 
-    def some(indices: Tensor, lengths: Tensor) -> list[Tensor]:
+    def of_chunk(indices: Tensor, lengths: Tensor) -> list[Tensor]:
         part = sequences[int(indices[0]) : int(indices[-1]) + 1]
-        if (kernels := loaded(first)) and shrinkage != "ledoit_wolf":
+        if fused:
             frames = torch.cat(part) if len(part) > 1 else part[0]
-            result = calls.covariance(kernels, frames, lengths.cumsum(0) - lengths, lengths)
+            result = fused(frames, lengths.cumsum(0) - lengths, lengths)
             return [_shrink(result, lengths, shrinkage)]
         if len(part) > 1 and first.shape[1] * int(lengths.max()) < 2**14:
             return [
@@ -97,7 +95,7 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
 
     item_bytes = max(*sizes, first.shape[1]) * first.shape[1] * first.element_size()
     return map_chunks(
-        some, torch.arange(len(sizes), device="cpu"), lengths, item_bytes=item_bytes, cost=cost, least=1
+        of_chunk, torch.arange(len(sizes), device="cpu"), lengths, item_bytes=item_bytes, cost=cost, least=1
     )[0]
 
 
@@ -120,26 +118,26 @@ def _of_tensor(
         raise OptionError(
             f"need integers 2 <= window <= {frames} frames and step >= 1, not {window} and {step}"
         )
-    lengths, mask = _frames_that_count(x, lengths, mask, check)
+    lengths, mask = _valid_frames(x, lengths, mask, check)
     plain = tracked(x, *(t for t in (lengths, mask) if t is not None))
-    cost = 0 if plain else _cost(x, math.prod(batch) * frames, math.prod(batch))
-    kernels = None if plain or shrinkage == "ledoit_wolf" else loaded(x)
-    if lengths is not None and (window is not None or not kernels):
+    # Ledoit-Wolf shrinkage needs the centred frames, which a fused kernel does not keep.
+    fused = None if plain or shrinkage == "ledoit_wolf" else backend_for(x).fused_covariance(x.dtype)
+    if lengths is not None and (window is not None or not fused):
         mask = torch.arange(frames, device=x.device) < lengths[..., None]
 
-    if kernels and mask is None:  # every sequence or window is a stretch of one table of frames
+    if fused and mask is None:  # every sequence or window is a range of rows in one table of frames
         table = x.reshape(-1, n).contiguous()
         starts = torch.arange(0, len(table), frames, device=x.device).view(batch)
         if window is not None:
             starts = starts[..., None] + torch.arange(0, frames - window + 1, step, device=x.device)
         sizes = torch.full_like(starts, window or frames) if lengths is None else lengths.clamp(0, frames)
 
-        def stretches(starts: Tensor, sizes: Tensor) -> list[Tensor]:
-            return [_shrink(calls.covariance(kernels, table, starts, sizes), sizes, shrinkage)]
+        def of_ranges(starts: Tensor, sizes: Tensor) -> list[Tensor]:
+            return [_shrink(fused(table, starts, sizes), sizes, shrinkage)]
 
-        cost = _cost(x, int(sizes.sum()), starts.numel())
+        cost = _cost(int(sizes.sum()), n)
         return map_batch(
-            stretches, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), cost=cost, least=1
+            of_ranges, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), cost=cost, least=1
         )[0]
 
     if window is not None:
@@ -150,24 +148,23 @@ def _of_tensor(
     if plain:
         return _plain(x, mask, shrinkage)
 
-    def some(x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
-        if not kernels or mask is None:
+    def of_chunk(x: Tensor, mask: Tensor | None = None) -> list[Tensor]:
+        if not fused or mask is None:
             return [_plain(x, mask, shrinkage)]
         sizes = mask.sum(-1)
-        return [_shrink(calls.covariance(kernels, x[mask], sizes.cumsum(0) - sizes, sizes), sizes, shrinkage)]
+        return [_shrink(fused(x[mask], sizes.cumsum(0) - sizes, sizes), sizes, shrinkage)]
 
     inputs = [x] if mask is None else [x, mask]
-    if (
-        window is not None and math.prod(batch) > 1
-    ):  # flattening overlapping windows would copy them all at once
+    if window is not None and math.prod(batch) > 1:
+        # Flattening overlapping windows would copy them all at once.
         rows = [t.reshape(-1, *t.shape[len(batch) :]) for t in inputs]
-        return map_chunks(lambda *part: map_batch(some, part[0].shape[:2], *part), *rows)[0].unflatten(
+        return map_chunks(lambda *part: map_batch(of_chunk, part[0].shape[:2], *part), *rows)[0].unflatten(
             0, batch
         )
-    return map_batch(some, x.shape[:-2], *inputs, item_bytes=max(x.shape[-2:]) * n * x.element_size())[0]
+    return map_batch(of_chunk, x.shape[:-2], *inputs, item_bytes=max(x.shape[-2:]) * n * x.element_size())[0]
 
 
-def _frames_that_count(
+def _valid_frames(
     x: Tensor, lengths: Tensor | Sequence[int] | None, mask: Tensor | None, check: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     if lengths is not None:

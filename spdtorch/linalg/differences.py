@@ -1,27 +1,18 @@
-"""Euclidean distances between short vectors, from every difference."""
+"""Euclidean distances between short vectors, from every difference and not from inner products."""
 
 from torch import Tensor
 
-from spdtorch.linalg.batching import split
-from spdtorch.linalg.cpu import calls
-from spdtorch.linalg.cpu.loading import loaded
+from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.tracing import tracked
-from spdtorch.runtime.devices import allocate
-from spdtorch.runtime.threads import thread_map
-
-_SHORT = 100  # for vectors this short, taking every difference beats a matrix product
 
 
 def prefers_differences(u: Tensor, v: Tensor) -> bool:
     """Whether `distances_by_differences` is the quickest way to a table of distances between these rows."""
-    return bool(loaded(u)) and u.shape[1] <= _SHORT and not tracked(u, v)
+    return not tracked(u, v) and backend_for(u).fused_distances(u) is not None
 
 
 def distances_by_differences(u: Tensor, v: Tensor, squared: bool) -> Tensor:
     """Return ``|u_i - v_j|``, or its square, for rows that `prefers_differences` accepts."""
-    kernels = loaded(u)
-    assert kernels
-    table, columns = allocate((len(u), len(v)), u.dtype, u.device), v.mT.contiguous()
-    parts = split(len(u), 1, table.numel() * (u.shape[1] + 10) // 4)
-    thread_map(lambda part: calls.distances(kernels, u[part], columns, table[part], not squared), parts)
-    return table
+    distances = backend_for(u).fused_distances(u)
+    assert distances
+    return distances(u, v, squared)

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.iterations import Bounds
 from spdtorch.linalg.products import gram, matmul
-from spdtorch.linalg.routes import Call
+from spdtorch.linalg.routes import Bounds, Call
 from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_matrices, broadcasts
 from spdtorch.runtime.errors import OptionError
@@ -137,7 +136,7 @@ def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
 
 
 def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None) -> Tensor:
-    """`powm` on accepted arguments."""
+    """`powm` for a matrix whose shape and dtype are already checked."""
     exponent = per_matrix(p, x)
     x, spread = torch.broadcast_tensors(x, exponent)
     factor = None if factor is None else factor.expand_as(x)

@@ -1,4 +1,4 @@
-"""What lets eager code (threads, Numba, errors that read values) live under autograd, vmap and compile."""
+"""Making eager code (threads, Numba, checks that read values) work under autograd, vmap and compile."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -18,11 +18,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _library = torch.library.Library("spdtorch", "DEF")
 _PLAIN = (Tensor, torch.nn.Parameter)
-PUBLIC: dict[str, Callable[..., Any]] = {}
 
 
 def opaque(*tensors: Tensor) -> bool:
-    """Whether the values are out of reach: under vmap or another transform, while compiling, on meta."""
+    """Whether the values cannot be read: under vmap or another transform, while compiling, on meta."""
     if transforms_active() or dispatch_mode_count():
         return True
     return any(type(x) not in _PLAIN or x.is_meta or is_legacy_batched(x) for x in tensors)
@@ -36,7 +35,7 @@ def differentiated(*tensors: Tensor) -> bool:
 
 
 def tracked(*tensors: Tensor) -> bool:
-    """Whether anything records or transforms what is done to these tensors."""
+    """Whether autograd, vmap or compile is watching these tensors, so that only torch operations may touch them."""
     return differentiated(*tensors) or opaque(*tensors)
 
 
@@ -78,8 +77,7 @@ def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
 
 def public(function: F) -> F:
     """Make an entry point one node for ``torch.compile``, which cannot trace a custom ``jvp``."""
-    name = f"{function.__module__}.{function.__name__}"
-    PUBLIC[name] = function
+    name = f"{function.__module__}:{function.__qualname__}"
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -9,25 +9,25 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.batching import work
-from spdtorch.linalg.iterations import COPIES
+from spdtorch.linalg.newton_schulz import COPIES
 from spdtorch.linalg.routes import Call
 from spdtorch.runtime.memory import get_budget
 
-F = TypeVar("F", bound=Callable[[Call, Tensor], object])
+F = TypeVar("F", bound=Callable[..., object])
 
 _WORTH_TIMING = 10**8  # smaller calls, under about 20 ms of a CPU's time, take the first candidate
 _SAMPLE_BYTES = 2**24
 _winners: dict[Hashable, int] = {}
 
 
-def _seconds(candidate: Callable[[Call, Tensor], object], call: Call, x: Tensor) -> float:
+def _seconds(candidate: Callable[..., object], call: Call, x: Tensor) -> float:
     device = torch.get_device_module(x.device)
     times = []
     for _ in range(2):  # the first run pays for set-up
         device.synchronize(x.device)
         start = perf_counter()
         try:
-            candidate(call, x)
+            candidate(call, x, None, False)
         except torch.OutOfMemoryError:
             return math.inf
         device.synchronize(x.device)

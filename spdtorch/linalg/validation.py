@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.batching import map_batch
-from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.torch_private import autocast_enabled
+from spdtorch.linalg.torch_products import symmetrise
 from spdtorch.linalg.tracing import opaque, operator
 from spdtorch.runtime.errors import MatrixError, OptionError
 
@@ -58,6 +58,11 @@ def well_formed(x: Tensor) -> Tensor:
     return skew.sub_(x.abs().amax((-2, -1)), alpha=SKEW[x.dtype]) <= 0  # NaN for any NaN or infinity
 
 
+def clear_pivots(x: Tensor, factor: Tensor) -> Tensor:
+    """Return which matrices are clearly positive definite, judging by the pivots of their Cholesky factors."""
+    return (factor.diagonal(0, -2, -1).square() > SKEW[x.dtype] * x.diagonal(0, -2, -1)).all(-1)
+
+
 def refuse(position: int, batch: Sequence[int], problem: str) -> NoReturn:
     """Raise for the matrix at a flat ``position`` of a batch."""
     index = tuple(position // math.prod(batch[axis + 1 :]) % size for axis, size in enumerate(batch))
@@ -98,21 +103,20 @@ def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) 
         )
 
 
-def examine_rest(x: Tensor, sound: Tensor, positive: bool) -> None:
-    """`examine` the matrices that a quick test did not find ``sound``."""
-    if not sound.all():
-        examine(x[~sound], (~sound).flatten().nonzero(), sound.shape, positive)
+def examine_rest(x: Tensor, valid: Tensor, positive: bool) -> None:
+    """`examine` the matrices that a quick test did not find ``valid``."""
+    if not valid.all():
+        examine(x[~valid], (~valid).flatten().nonzero(), valid.shape, positive)
 
 
 @operator("(Tensor x, Tensor? factor) -> Tensor", lambda x, factor: x.new_empty(x.shape[:-2]))
 def _validate(x: Tensor, factor: Tensor | None) -> Tensor:
     batch = x.shape[:-2]
     if factor is not None or not x.numel() or (x - x.mT).max() != 0:
-        (sound,) = map_batch(lambda part: [well_formed(part)], batch, x, cost=4 * x.numel())
+        (valid,) = map_batch(lambda part: [well_formed(part)], batch, x, cost=4 * x.numel())
         if factor is not None:
-            pivots = factor.diagonal(0, -2, -1).square()
-            sound &= (pivots > SKEW[x.dtype] * x.diagonal(0, -2, -1)).all(-1)
-        examine_rest(x, sound, factor is not None)
+            valid &= clear_pivots(x, factor)
+        examine_rest(x, valid, factor is not None)
     return x.new_zeros(batch)
 
 
@@ -126,7 +130,7 @@ def _finite(x: Tensor) -> Tensor:
 
 
 def after(check: Tensor, result: Tensor) -> Tensor:
-    """Tie matrices to a check's zeros ``(...)``, because a compiler drops a check whose result is unused."""
+    """Make ``result`` depend on the zeros ``(...)`` that a check returned, or a compiler would drop the check."""
     return result + check[..., None, None] if opaque(result) else result
 
 

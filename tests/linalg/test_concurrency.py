@@ -1,8 +1,6 @@
-"""Threads, forks, and when the kernels are loaded."""
+"""Threads and forks."""
 
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import current_thread, main_thread
 
@@ -11,7 +9,6 @@ import torch
 from threadpoolctl import threadpool_info
 
 import spdtorch
-from spdtorch.linalg.cpu import build, loading
 from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.threads import thread_map
 from tests.matrices import relative, spd, tensor
@@ -57,7 +54,6 @@ def test_calls_from_several_threads(backend):
 @pytest.mark.filterwarnings("ignore:.*(fork|worker)")
 def test_a_forked_data_loader(threads):
     threads(2)
-    loading.load_kernels()
     x = tensor(spd(20, 200))
     expected = spdtorch.logm(x)
     options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
@@ -66,53 +62,6 @@ def test_a_forked_data_loader(threads):
 
 
 def test_a_matrix_s_result_does_not_depend_on_its_batch(dtype):
-    loading.load_kernels()
     for n in (7, 30):
         x = tensor(spd(n, 40), dtype=dtype)
         assert torch.equal(spdtorch.sqrtm(x)[35], spdtorch.sqrtm(x[35]))
-
-
-@pytest.fixture
-def cold(monkeypatch):
-    """A machine that has not compiled the kernels. Lists whether each request would wait, and each launch."""
-    events = []
-
-    class Compiler:
-        returncode = None
-
-        def __init__(self, *args, **kwargs):
-            events.append("background")
-
-        def poll(self):
-            return None
-
-    monkeypatch.setitem(loading._states, torch.float64, loading._State())
-    monkeypatch.setattr(build, "build", lambda dtype, wait: events.append("wait" if wait else "look"))
-    monkeypatch.setattr(subprocess, "Popen", Compiler)
-    return events
-
-
-def test_only_a_large_call_waits_for_the_compiler(cold):
-    for _ in range(200):
-        spdtorch.logm(tensor(spd(22, 8)))
-    assert cold == []
-    for _ in range(30):
-        spdtorch.logm(tensor(spd(64, 8)))
-    assert cold == ["look", "background"]
-    spdtorch.logm(tensor(spd(64, 200)))
-    assert cold[2] == "wait"
-
-
-def test_results_come_without_kernels_that_cannot_be_built(cold, monkeypatch):
-    monkeypatch.setattr(build, "build", lambda dtype, wait: 1 / 0)
-    x = tensor(spd(64, 200))
-    with pytest.warns(RuntimeWarning, match="without its fast CPU kernels"):
-        assert relative(spdtorch.logm(x), spdtorch.logm(x, method="eigh")) < 1e-13
-
-
-def test_looking_in_an_empty_cache_compiles_nothing(tmp_path):
-    code = "from spdtorch.linalg.cpu.build import build; assert build('float64', wait=False) is None"
-    subprocess.run(
-        [sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    )
-    assert not list(tmp_path.rglob("*.nbc"))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import spdtorch
-from spdtorch.linalg import eigen, routes, tuning
+from spdtorch.linalg import dispatch, eigensolver, routes, tuning
 from spdtorch.runtime.devices import run_chunked
 from tests.matrices import array, relative, rotated, spd, symmetric, tensor
 
@@ -56,7 +56,7 @@ def test_only_the_failed_matrix_turns_to_nan(device):
 def test_products_with_bounds_never_read_a_value(name):
     """A meta tensor has no values, so whatever would synchronise a GPU raises."""
     call, x = routes.Call(name, "matmul", False, (1e-4, 9.0)), torch.empty(5, 7, 7, device="meta")
-    assert spdtorch.linalg.dispatch.compute(call, x, None, None, False)[0].shape == x.shape
+    assert dispatch.compute(call, x, None, None, False).value.shape == x.shape
 
 
 def test_products_can_be_captured_in_a_cuda_graph(device):
@@ -76,7 +76,7 @@ def test_products_can_be_captured_in_a_cuda_graph(device):
 @pytest.fixture
 def race(monkeypatch):
     """Take a GPU's routes, slow one of them down, and list the calls."""
-    monkeypatch.setattr(routes, "on_host", lambda x: False)
+    monkeypatch.setattr(routes, "CPU", routes.GPU)
     monkeypatch.setattr(tuning, "_winners", {})
     monkeypatch.setattr(tuning, "_WORTH_TIMING", 10**5)
     calls = []
@@ -87,14 +87,16 @@ def race(monkeypatch):
             time.sleep(0.3 * (name == loser))
             return real(*args)
 
-        for name in ("plain", "products"):
-            monkeypatch.setattr(routes, name, partial(route, name, getattr(routes, name)))
+        for name in ("backend", "products"):
+            monkeypatch.setattr(
+                dispatch, f"_by_{name}", partial(route, name, getattr(dispatch, f"_by_{name}"))
+            )
         return calls
 
     return handicap
 
 
-@pytest.mark.parametrize(("loser", "winner"), [("plain", "products"), ("products", "plain")])
+@pytest.mark.parametrize(("loser", "winner"), [("backend", "products"), ("products", "backend")])
 def test_auto_remembers_the_faster_route(loser, winner, race, device):
     x = tensor(spd(9, 20), device)
     expected, calls = spdtorch.logm(x, method="eigh"), race(loser)
@@ -106,7 +108,7 @@ def test_auto_remembers_the_faster_route(loser, winner, race, device):
 
 def test_auto_redoes_what_products_cannot_take(race, device):
     x = tensor(spd(9, 20), device)
-    race("plain")
+    race("backend")
     spdtorch.logm(x)
     assert relative(spdtorch.logm(x, bounds=(0.9, 1.0)), spdtorch.logm(x, method="eigh")) < 1e-13
 
@@ -119,16 +121,16 @@ def test_small_calls_and_deterministic_mode_skip_the_timing(race, device):
         spdtorch.logm(tensor(spd(9, 20), device))
     finally:
         torch.use_deterministic_algorithms(False)
-    assert calls == ["plain", "plain"]
+    assert calls == ["backend", "backend"]
 
 
-@pytest.mark.parametrize("n", range(1, eigen.JACOBI_ORDER + 1))
+@pytest.mark.parametrize("n", range(1, eigensolver.JACOBI_ORDER + 1))
 def test_jacobi_converges(n, device):
     rng = np.random.default_rng(0)
     spectra = np.r_[10 ** rng.uniform(-14, 0, (3000, n)), 1 + 1e-8 * rng.integers(0, 3, (3000, n))]
     x = np.r_[rotated(spectra, 6000), symmetric(n, 3000), np.zeros((1, n, n))]
-    w, v = eigen.jacobi(tensor(x, device))
-    assert np.abs(array(eigen.compose(w, v)) - x).max() < 1e-14
+    w, v = eigensolver.jacobi(tensor(x, device))
+    assert np.abs(array(eigensolver.compose(w, v)) - x).max() < 1e-14
     assert np.abs(array(v @ v.mT) - np.eye(n)).max() < 1e-14
 
 
@@ -137,9 +139,9 @@ def test_the_solver_gets_batches_below_its_limit(monkeypatch, device):
     monkeypatch.setattr(torch.linalg, "eigh", lambda x: sizes.append(len(x)) or real(x))
     x = tensor(symmetric(2, 33_000), device)
     with spdtorch.memory_budget(2**40):
-        w, v = eigen.eigh_in_chunks(x)
+        w, v = eigensolver.eigh_in_chunks(x)
     assert max(sizes) <= 16_000
-    assert relative(eigen.compose(w, v), x) < 1e-14
+    assert relative(eigensolver.compose(w, v), x) < 1e-14
 
 
 def test_out_of_memory_halves_the_chunk(device):

@@ -1,1 +1,1 @@
-"""CPU kernels in Numba. ``loading`` decides when they are worth having, and ``calls`` runs them on tensors."""
+"""CPU kernels in Numba. `numba_backend` runs them on tensors, and `build` compiles and caches them."""

@@ -1,71 +1,103 @@
-"""Compiling the kernels, or reading them from Numba's disk cache. Run as a module, it fills that cache."""
+"""Compiling a kernel, or reading it from disk. Run as a module, it compiles all kernels ahead of time.
 
-import hashlib
+Numba's own cache does not serve: it runs damaged machine code, cannot be read where it cannot be written, and
+misses edits to the files that a kernel imports. So each kernel is stored here, in a file with a checksum.
+"""
+
+import logging
+import pickle
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
 from typing import Any
+from uuid import uuid4
 
 import numba
-from numba.core import event
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
+from numba.core.serialize import dumps
+from numba.misc.appdirs import user_cache_dir
 
-from spdtorch.linalg.cpu import dense, small, spectral
-from spdtorch.linalg.cpu.tiles import FEATURES
+from spdtorch.linalg.cpu import product_kernels, small_kernels, spectral_kernels
 
-# {f} is the dtype.
-SIGNATURES: dict[Any, str] = {
-    spectral.decompose: "void({f}[:, :, ::1], {f}[:, ::1], {f}[:, :, ::1], f8)",
-    spectral.resolve: "void({f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8[:, ::1], f8, f8)",
-    dense.multiply: "void({f}[:, :, :], {f}[:, :, :], {f}[:, ::1], {f}[:, :, ::1], b1)",
-    dense.covariance: "void({f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1])",
-    dense.cholesky: "void({f}[:, :, ::1], {f}[:, :, ::1], b1[::1], f8)",
-    dense.log_determinants: "void({f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1])",
-    small.exponential: "void({f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8)",
-    small.pivots: "void({f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1])",
-    dense.distances: "void({f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1)",
+_SUMS = "{f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1]"
+_ARGUMENTS: dict[Callable[..., None], str] = {  # {f} is the dtype
+    spectral_kernels.decompose: "{f}[:, :, ::1], {f}[:, ::1], {f}[:, :, ::1], f8",
+    spectral_kernels.tridiagonal_function: "{f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8[:, ::1], f8, f8",
+    product_kernels.multiply: "{f}[:, :, :], {f}[:, :, :], {f}[:, ::1], {f}[:, :, ::1], b1",
+    product_kernels.covariance: "{f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1]",
+    product_kernels.cholesky: "{f}[:, :, ::1], {f}[:, :, ::1], b1[::1], f8",
+    product_kernels.log_determinants: _SUMS,
+    product_kernels.distances: "{f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1",
+    small_kernels.small_exponential: "{f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8",
+    small_kernels.small_log_determinants: _SUMS,
 }
+KERNELS = {function.__name__: function for function in _ARGUMENTS}
 
 
-class NotCompiled(Exception):
-    """The cache lacks a kernel, and the caller will not wait for it."""
+def cache_folders() -> list[Path]:
+    """Return where kernels are kept. All are read, and the first that is writable is written."""
+    package, user = Path(__file__).parent / "__pycache__", Path(user_cache_dir("numba", False), "spdtorch")
+    return [Path(folder) for folder in (numba.config.CACHE_DIR, package, user) if folder]
 
 
-class _Refuse(event.Listener):
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith(__package__):
-            raise NotCompiled
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-def _compile(dtype: str) -> SimpleNamespace:
-    # Numba watches only a kernel's own file, and processes race when they share an index. So each version of
-    # the sources, processor and dtype gets a cache file of its own, through the function's name.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    digest = hashlib.sha256(sources + FEATURES.encode()).hexdigest()[:12]
-    kernels = SimpleNamespace()
-    for function, signature in SIGNATURES.items():
-        own = FunctionType(function.__code__, function.__globals__)
-        own.__qualname__ = f"{function.__name__}_{dtype}_{digest}"
-        jit = numba.njit(
-            signature.format(f=dtype), cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True
-        )
-        setattr(kernels, function.__name__, jit(own))
-    return kernels
+@cache
+def _version() -> str:
+    """Return a hash of what machine code depends on: the kernels' sources, the compiler and the processor."""
+    paths = sorted(path for path in Path(__file__).parent.glob("*.py") if path.stem != "numba_backend")
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    tools = repr((numba.__version__, sys.implementation.cache_tag, processor))
+    return sha256(b"".join(path.read_bytes() for path in paths) + tools.encode()).hexdigest()[:16]
 
 
-def build(dtype: str, wait: bool) -> SimpleNamespace | None:
-    """Return the kernels for ``float32`` or ``float64``; None if they need compiling and ``wait`` is off."""
-    if wait:
-        return _compile(dtype)
-    try:
-        with event.install_listener("numba:compile", _Refuse()):
-            return _compile(dtype)
-    except NotCompiled:
+def _read(name: str) -> bytes | None:
+    for folder in cache_folders():
+        with suppress(OSError):
+            checksum, _, code = (folder / name).read_bytes().partition(b"\n")
+            if checksum == sha256(code).hexdigest().encode():
+                return code
+    return None
+
+
+def _write(name: str, code: bytes) -> None:
+    for folder in cache_folders():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            draft = folder / f"{name}.{uuid4().hex}"  # other processes must never see half a file
+            try:
+                draft.write_bytes(sha256(code).hexdigest().encode() + b"\n" + code)
+                draft.replace(folder / name)
+                return
+            finally:
+                draft.unlink(missing_ok=True)
+    logging.getLogger(__name__).warning("spdtorch cannot save its kernels: set NUMBA_CACHE_DIR to a folder")
+
+
+@global_compiler_lock
+def build(name: str, dtype: str) -> Any:
+    """Return a kernel for ``"float32"`` or ``"float64"``, or None if Numba's compiler is switched off."""
+    if numba.config.DISABLE_JIT:
         return None
+    function, file = KERNELS[name], f"{name}-{dtype}-{_version()}.kernel"
+    kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    if code := _read(file):
+        rtsys.initialize(kernel.targetctx)  # the allocator that kernels call
+        kernel.add_overload(CompileResult._rebuild(kernel.targetctx, *pickle.loads(code)))
+    else:
+        logging.getLogger(__name__).warning("spdtorch is compiling its %s kernel for %s, once", name, dtype)
+        kernel.compile(f"void({_ARGUMENTS[function].format(f=dtype)})")
+        (compiled,) = kernel.overloads.values()
+        _write(file, dumps(compiled._reduce()))
+    kernel.disable_compile()
+    return kernel
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["float64", "float32"]:
-        build(name, wait=True)
+    for dtype_name in sys.argv[1:] or ["float64", "float32"]:
+        for kernel_name in KERNELS:
+            build(kernel_name, dtype_name)

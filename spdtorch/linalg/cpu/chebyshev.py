@@ -4,28 +4,28 @@ import math
 
 import numpy as np
 
-from spdtorch.linalg.cpu.layout import clear, mirror_blocks
-from spdtorch.linalg.cpu.tiles import (
+from spdtorch.linalg.cpu.simd import (
     Pointer,
-    across,
     at,
-    count_from,
     epsilon,
-    heads,
+    first_lanes,
+    iota,
     load,
     routine,
     store,
+    sum_lanes,
     where,
     width,
 )
+from spdtorch.linalg.cpu.workspace import clear, mirror_blocks
 
-WIDEST = 64.0  # half the spectrum's width, beyond which eigenvalues do better
-MOST_TERMS = 96
+MAX_RADIUS = 64.0  # half the spectrum's width, beyond which an eigendecomposition is quicker
+MAX_TERMS = 96
 
 
 @routine
 def bounds(d: Pointer, e: Pointer, n: int) -> tuple[float, float]:
-    """Return bounds on the eigenvalues; NaN if the matrix splits, as its blocks then keep their own accuracy.
+    """Return bounds on the eigenvalues; NaN if T is block diagonal, where QL is accurate block by block.
 
     The series is accurate relative to exp(high), so Gershgorin's ``high`` is tightened by bisection.
     """
@@ -38,13 +38,13 @@ def bounds(d: Pointer, e: Pointer, n: int) -> tuple[float, float]:
     gap = high - low
     for _ in range(3):
         gap /= width(d)
-        trials = high - count_from(d, 1, 1) * gap
+        trials = high - iota(d, 1, 1) * gap
         pivots = trials - d[0]
         definite = pivots > 0
         for i in range(1, n):
             pivots = trials - d[i] - e[i - 1] * e[i - 1] / pivots
             definite = definite & (pivots > 0)
-        high -= gap * heads(across(where(definite, 1, 0)))[0]
+        high -= gap * first_lanes(sum_lanes(where(definite, 1, 0)))[0]
     return low, high
 
 
@@ -54,11 +54,11 @@ def exponential(
 ) -> float:
     """Set ``f`` to a multiple of ``exp(radius (T - I))``, for a spectrum in [-1, 1], and return that multiple.
 
-    Clenshaw's recurrence sums the series from its last term, as Miller's makes the Bessel coefficients.
+    Clenshaw's recurrence sums the series, while Miller's backward recurrence gives its Bessel coefficients.
     Band ``b`` holds the entry ``(i, i - b)`` at ``i``. ``e[-1]`` and ``e[n - 1]`` are zero.
     """
     lanes, digits = width(d), -math.log(epsilon(d))
-    terms = min(int(math.sqrt(2 * digits * radius) + digits / 3) + 2, MOST_TERMS - 2)
+    terms = min(int(math.sqrt(2 * digits * radius) + digits / 3) + 2, MAX_TERMS - 2)
     size = (min(terms, n) + 2) * stride
     clear(work, 2 * size + lanes)
     newer, older = at(work, lanes), at(work, size + lanes)

@@ -1,4 +1,4 @@
-"""Householder reduction ``A = Q T Q^T`` to a tridiagonal T, and the ways back.
+"""Householder reduction ``A = Q T Q^T`` to a tridiagonal T, and the back-transformations by Q.
 
 Reflector ``k`` is ``I - tau[k] v v^T``, with ``v`` in row ``k`` of a zero-padded matrix. It acts on the first
 ``k`` coordinates, so every loop starts at a register's boundary. Row 0 stays zero.
@@ -6,19 +6,19 @@ Reflector ``k`` is ``I - tau[k] v v^T``, with ``v`` in row ``k`` of a zero-padde
 
 import math
 
-from spdtorch.linalg.cpu.tiles import (
+from spdtorch.linalg.cpu.simd import (
     Pointer,
-    across,
     at,
-    count_from,
-    down,
     epsilon,
-    heads,
+    first_lanes,
+    iota,
     load,
     load_rows,
     routine,
-    spread_rows,
+    splat_rows,
     store,
+    sum_lanes,
+    sum_registers,
     where,
     width,
     zeros_like,
@@ -44,7 +44,7 @@ def _sweep(
     """
     lanes = width(a)
     for i in range(0, rows, 4):
-        ui, wi, vi = spread_rows(u, i, 1), spread_rows(w, i, 1), spread_rows(v, i, 1)
+        ui, wi, vi = splat_rows(u, i, 1), splat_rows(w, i, 1), splat_rows(v, i, 1)
         diagonal = i & -lanes
         if diagonal:
             dots = zeros_like(vi)
@@ -52,16 +52,16 @@ def _sweep(
                 vj = load(v, j, 0)
                 block = load_rows(a, i * stride + j, stride) - ui * load(w, j, 0) - wi * load(u, j, 0)
                 store(a, i * stride + j, stride, block)
-                store(p, j, 0, down(load(p, j, 0), block * vi))
+                store(p, j, 0, sum_registers(load(p, j, 0), block * vi))
                 dots += block * vj
-            sums = heads(across(dots))
+            sums = first_lanes(sum_lanes(dots))
             for r in range(4):
                 p[stride + i + r] = sums[r]
         if diagonal < columns:
             j = diagonal
             block = load_rows(a, i * stride + j, stride) - ui * load(w, j, 0) - wi * load(u, j, 0)
             store(a, i * stride + j, stride, block)
-            store(p, j, 0, down(load(p, j, 0), block * vi))
+            store(p, j, 0, sum_registers(load(p, j, 0), block * vi))
     zero = dot = zeros_like(load(v, 0, 0))
     for j in range(0, rows, lanes):
         product = (load(p, j, 0) + load(p, stride + j, 0)) * tau
@@ -69,7 +69,7 @@ def _sweep(
         store(w, j, 0, product)
         store(p, j, 0, zero)
         store(p, stride + j, 0, zero)
-    dot = across(dot) * (0.5 * tau)
+    dot = sum_lanes(dot) * (0.5 * tau)
     for j in range(0, rows, lanes):
         store(w, j, 0, load(w, j, 0) - dot * load(v, j, 0))
 
@@ -86,7 +86,7 @@ def tridiagonalise(
     step: int,
     work: Pointer,
 ) -> None:
-    """Reduce ``a``, whose entries are at most near 1.
+    """Reduce ``a``, scaled to entries of about 1, to the diagonal ``d`` and off-diagonal ``e`` of T.
 
     ``e[i]`` joins ``d[i]`` and ``d[i + 1]``. The entries of both lie ``step`` apart.
     """
@@ -100,15 +100,15 @@ def tridiagonalise(
         squares = zeros_like(load(v, 0, 0))
         for j in range(0, k, lanes):
             row = load(a, k * stride + j, 0) - load(w, j, 0) * uk - load(u, j, 0) * wk
-            row = where(count_from(v, j, 1) < k - 1, row, 0)
+            row = where(iota(v, j, 1) < k - 1, row, 0)
             store(v, j, 0, row)
             squares += row * row
-        rest = heads(across(squares))[0]
+        rest = first_lanes(sum_lanes(squares))[0]
         if rest > epsilon(a) ** 4:
             norm = math.copysign(math.sqrt(rest + 1.0 * last * last), last)
             e[(k - 1) * step] = -norm
             j = (k - 1) & -lanes
-            store(v, j, 0, where(count_from(v, j, 1) == k - 1, last + norm, load(v, j, 0)))
+            store(v, j, 0, where(iota(v, j, 1) == k - 1, last + norm, load(v, j, 0)))
             tau[k] = 1 / (norm * (last + norm))
         else:
             e[(k - 1) * step] = last
@@ -121,12 +121,12 @@ def tridiagonalise(
 
 @routine
 def accumulate(reflectors: Pointer, tau: Pointer, n: int, stride: int, z: Pointer) -> None:
-    """Set ``z`` to ``Q^T``. Four rows at a time meet every reflector."""
+    """Set ``z`` to ``Q^T``. All reflectors are applied to four rows at a time."""
     lanes = width(z)
     for i in range(0, n, 4):
         for r in range(i, i + 4):
             for j in range(0, n, lanes):
-                store(z, r * stride + j, 0, where(count_from(z, j, 1) == r, 1, 0))
+                store(z, r * stride + j, 0, where(iota(z, j, 1) == r, 1, 0))
         amounts = zeros_like(load_rows(z, 0, 0))
         previous = reflectors
         for k in range(max(i, 2), n + 1):
@@ -136,7 +136,7 @@ def accumulate(reflectors: Pointer, tau: Pointer, n: int, stride: int, z: Pointe
                 block = load_rows(z, i * stride + j, stride) - amounts * load(previous, j, 0)
                 store(z, i * stride + j, stride, block)
                 dots += block * load(v, j, 0)
-            amounts, previous = across(dots) * tau[k], v
+            amounts, previous = sum_lanes(dots) * tau[k], v
 
 
 @routine

@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from spdtorch.linalg.cpu.layout import mirror_blocks
-from spdtorch.linalg.cpu.poles import MOST_POLES
-from spdtorch.linalg.cpu.tiles import (
+from spdtorch.linalg.cpu.quadrature import MAX_POLES
+from spdtorch.linalg.cpu.simd import (
     Pointer,
     at,
-    count_from,
-    down,
     epsilon,
+    iota,
     load,
     load_pair,
     load_rows,
     routine,
-    spread_rows,
+    splat_rows,
     store,
+    sum_registers,
     where,
     width,
     zeros_like,
 )
+from spdtorch.linalg.cpu.workspace import mirror_blocks
 
 
 @routine
@@ -56,7 +56,7 @@ def rational(
     Below the diagonal, each row of a tridiagonal matrix's inverse is a multiple of the row above.
     """
     lanes, flush = width(d), epsilon(d) ** 3  # decayed entries must not turn subnormal, which is slow
-    size = MOST_POLES
+    size = MAX_POLES
     factors = at(work, 2 * size)
     diagonals = at(factors, n * size)
     state = at(diagonals, n * size)
@@ -80,13 +80,18 @@ def rational(
         for q in range(0, poles, 4):
             store(state, q * lanes, lanes, nothing)
         for i in range(j, n):
-            on_diagonal, total = count_from(d, j, 1) == i, nothing
+            on_diagonal, total = iota(d, j, 1) == i, nothing
             for q in range(0, poles, 4):
-                rows = load_rows(state, q * lanes, lanes) * spread_rows(factors, i * size + q, 1)
+                rows = load_rows(state, q * lanes, lanes) * splat_rows(factors, i * size + q, 1)
                 if i < j + lanes:
-                    rows = where(on_diagonal, spread_rows(diagonals, i * size + q, 1), rows)
+                    rows = where(on_diagonal, splat_rows(diagonals, i * size + q, 1), rows)
                 rows = where(abs(rows) > flush, rows, 0)
                 store(state, q * lanes, lanes, rows)
                 total += rows
-            store(f, i * stride + j, 0, down(where(on_diagonal, constant, zeros_like(load(d, 0, 0))), total))
+            store(
+                f,
+                i * stride + j,
+                0,
+                sum_registers(where(on_diagonal, constant, zeros_like(load(d, 0, 0))), total),
+            )
     mirror_blocks(f, n, stride)

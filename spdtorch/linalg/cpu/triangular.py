@@ -2,8 +2,8 @@
 
 import math
 
-from spdtorch.linalg.cpu.multiply import ROWS, narrow_tile, wide_tile
-from spdtorch.linalg.cpu.tiles import Pointer, at, count_from, load, routine, store, where, width
+from spdtorch.linalg.cpu.microkernel import ROWS, narrow_tile, wide_tile
+from spdtorch.linalg.cpu.simd import Pointer, at, iota, load, routine, store, where, width
 
 
 @routine
@@ -28,5 +28,5 @@ def factorise(r: Pointer, n: int, stride: int) -> bool:
                 row = load(r, i * stride + j, 0)
                 for k in range(top, i):
                     row += load(r, k * stride + j, 0) * r[k * stride + i]
-                store(r, i * stride + j, 0, where(count_from(r, j, 1) < i, 0, row * scale))
+                store(r, i * stride + j, 0, where(iota(r, j, 1) < i, 0, row * scale))
     return True

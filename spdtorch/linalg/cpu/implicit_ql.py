@@ -4,14 +4,14 @@ One sweep is a chain of dependent square roots and divisions, so a single matrix
 Each lane works on its own unreduced block, and gets the result that it would get alone.
 """
 
-from spdtorch.linalg.cpu.tiles import (
+from spdtorch.linalg.cpu.simd import (
     Pointer,
     copysign,
     epsilon,
     fma,
     load_pair,
     routine,
-    spread,
+    splat,
     sqrt,
     store,
     where,
@@ -21,10 +21,10 @@ from spdtorch.linalg.cpu.tiles import (
 
 
 @routine
-def sweep(d: Pointer, e: Pointer, n: int, first: int, turns: Pointer, span: Pointer) -> int:
+def sweep(d: Pointer, e: Pointer, n: int, first: int, givens: Pointer, span: Pointer) -> int:
     """Sweep each lane's topmost unreduced block, which starts no higher than row ``first``.
 
-    Row ``i`` of ``turns`` gets the cosines and sines that mix rows ``i`` and ``i + 1``, and ``span`` each block's
+    Row ``i`` of ``givens`` gets the cosines and sines that mix rows ``i`` and ``i + 1``, and ``span`` each block's
     first and last row. Returns the first row that any lane swept, or ``n`` when all have converged.
     """
     lanes, eps = 2 * width(d), epsilon(d)
@@ -56,11 +56,11 @@ def sweep(d: Pointer, e: Pointer, n: int, first: int, turns: Pointer, span: Poin
         f, b = s * off, c * off
         squares = f * f + g * g
         radius = sqrt(squares)
-        regular = squares > tiny * eps  # else the bulge has vanished, and nothing turns
+        regular = squares > tiny * eps  # else the bulge has vanished, and the rotation is the identity
         inverse = 1 / radius
         cosine, sine = where(regular, g * inverse, 1), where(regular, f * inverse, 0)
-        store(turns, 2 * i * lanes, 0, cosine)
-        store(turns, (2 * i + 1) * lanes, 0, sine)
+        store(givens, 2 * i * lanes, 0, cosine)
+        store(givens, (2 * i + 1) * lanes, 0, sine)
         below = load_pair(d, (i + 1) * lanes, 0)
         shifted = below - p
         r = (here - shifted) * sine + (b + b) * cosine
@@ -75,7 +75,7 @@ def sweep(d: Pointer, e: Pointer, n: int, first: int, turns: Pointer, span: Poin
 
 @routine
 def rotate(
-    z: Pointer, n: int, stride: int, turns: Pointer, spans: Pointer, sweeps: int, own: Pointer
+    z: Pointer, n: int, stride: int, givens: Pointer, spans: Pointer, sweeps: int, packed: Pointer
 ) -> None:
     """Apply one lane's recorded sweeps to the rows of ``z``, a strip that fits the first-level cache at a time."""
     lanes = 2 * width(z)
@@ -83,9 +83,9 @@ def rotate(
     count = 0
     for k in range(sweeps):
         for i in range(int(spans[(2 * k + 1) * lanes]) - 1, int(spans[2 * k * lanes]) - 1, -1):
-            own[count], own[count + 1] = (
-                turns[k * size + 2 * i * lanes],
-                turns[k * size + (2 * i + 1) * lanes],
+            packed[count], packed[count + 1] = (
+                givens[k * size + 2 * i * lanes],
+                givens[k * size + (2 * i + 1) * lanes],
             )
             count += 2
     for j in range(0, n, lanes):
@@ -96,8 +96,8 @@ def rotate(
                 carried = load_pair(z, bottom * stride + j, 0)
                 for i in range(bottom - 1, top - 1, -1):
                     c, s, row = (
-                        spread(own, count, 0),
-                        spread(own, count + 1, 0),
+                        splat(packed, count, 0),
+                        splat(packed, count + 1, 0),
                         load_pair(z, i * stride + j, 0),
                     )
                     store(z, (i + 1) * stride + j, 0, s * row + c * carried)

@@ -1,7 +1,7 @@
-"""Matrix functions from batched products alone: what a GPU does best.
+"""Matrix functions from batched products alone, which a GPU does best: Newton-Schulz roots and Chebyshev series.
 
 The steps depend only on the ratio of the spectral bounds, so nothing waits for the device. Each matrix is
-scaled by a norm of its own, and one that the steps did not suffice for comes out as NaN.
+scaled by a norm of its own, and one that has not converged after those steps comes out as NaN.
 """
 
 import math
@@ -12,9 +12,9 @@ from torch import Tensor
 
 from spdtorch.linalg.cholesky import factorise, identity, invert_lower
 from spdtorch.linalg.products import matmul, symmetrise
+from spdtorch.linalg.routes import Bounds
 from spdtorch.linalg.validation import EPS
 
-Bounds = tuple[float, float]
 COPIES = 48  # of the input, held at once by the longest polynomial
 
 
@@ -25,7 +25,7 @@ def _tolerance(low: float, n: int, eps: float) -> float:
 
 @cache
 def _schedule(low: float, n: int, eps: float) -> tuple[tuple[float, ...], float]:
-    """Return the gains that take [low, 1] to 1, and the least value that would still pass the residual test."""
+    """Return each step's scaling, to take [low, 1] to 1, and a lower bound that passing the residual test proves."""
 
     def step(x: float, gain: float) -> float:
         return 1.5 * gain * x - 0.5 * (gain * x) ** 3
@@ -50,10 +50,8 @@ def _roots(a: Tensor, low: float) -> tuple[Tensor, Tensor, Tensor]:
     y, z, product = a, None, a
     for gain in _schedule(low, n, eps)[0]:
         correction = torch.add(1.5 * gain * eye, product, alpha=-0.5 * gain**3)
-        y, z = (
-            matmul(y, correction),
-            correction if z is None else matmul(correction, z),
-        )  # z @ correction is unstable
+        y = matmul(y, correction)
+        z = correction if z is None else matmul(correction, z)  # z @ correction is unstable
         product = matmul(z, y)
     assert z is not None
     return symmetrise(y), z, torch.linalg.matrix_norm(product - eye) <= _tolerance(low, n, eps)
@@ -93,11 +91,11 @@ def _polynomial(x: Tensor, blocks: Tensor) -> Tensor:
     basis = [identity(x).expand_as(x), x]
     while len(basis) <= blocks.shape[1]:
         basis.append(matmul(x, basis[-1]).mul_(2).sub_(basis[-2]))
-    giant = basis.pop()
+    block_power = basis.pop()
     parts = matmul(blocks, torch.stack(basis).flatten(1)).unflatten(1, x.shape)
     newer, older = parts[-1], torch.zeros_like(x)
     for j in range(len(parts) - 2, -1, -1):
-        newer, older = torch.add(parts[j] - older, matmul(giant, newer), alpha=2 if j else 1), newer
+        newer, older = torch.add(parts[j] - older, matmul(block_power, newer), alpha=2 if j else 1), newer
     return newer
 
 
@@ -124,10 +122,10 @@ def _worst(values: Tensor) -> float:
     return float(values.nan_to_num(0, 0, 0).max()) if values.numel() else 0.0
 
 
-def _exp(x: Tensor, reach: float | None) -> tuple[Tensor, Tensor]:
+def _exp(x: Tensor, norm_bound: float | None) -> tuple[Tensor, Tensor]:
     """Scaling and squaring, given a bound on `_norm`. Each matrix is squared only as often as it needs."""
     needed = _norm(x).log2().ceil().clamp_min(0)
-    most = int(_worst(needed)) if reach is None else math.ceil(math.log2(max(1.01 * reach, 1)))
+    most = int(_worst(needed)) if norm_bound is None else math.ceil(math.log2(max(1.01 * norm_bound, 1)))
     y = _polynomial(x * (-needed).exp2(), _blocks(None, x.dtype, x.device))
     for done in range(most):
         y = torch.where(needed > done, matmul(y, y), y)
@@ -141,34 +139,36 @@ def _positive(x: Tensor, name: str, ratio: float | None) -> tuple[Tensor, Tensor
     if ratio is None:  # the trace of the inverse bounds it
         ratio = _worst(invert_lower(factorise(a)).square().sum((-2, -1)))
     low = 2 ** (-math.ceil(math.log2(min(max(ratio, 2), n / eps))) / 2)  # rounded, so that plans are reused
-    root, inverse, sound = _roots(a, low)
-    ends = torch.cat([scale / _norm(inverse).square(), scale], 1)[..., 0]
+    root, inverse, valid = _roots(a, low)
+    spectrum = torch.cat([scale / _norm(inverse).square(), scale], 1)[..., 0]
     if name != "log":
-        return root * scale.sqrt() if name == "sqrt" else inverse * scale.rsqrt(), sound, ends
+        return root * scale.sqrt() if name == "sqrt" else inverse * scale.rsqrt(), valid, spectrum
     count = _root_count(low, n, eps)
     for _ in range(count - 1):
         low = math.sqrt(_schedule(low, n, eps)[1])
         root, _, converged = _roots(root, low)
-        sound &= converged
+        valid &= converged
     low, eye = _schedule(low, n, eps)[1], identity(x)
     series = _polynomial((2 * root - (1 + low) * eye) / (1 - low), _blocks(low, x.dtype, x.device))
-    return 2**count * series + scale.log() * eye, sound, ends
+    return 2**count * series + scale.log() * eye, valid, spectrum
 
 
 def by_products(x: Tensor, name: str, p: Tensor | None, bounds: Bounds | None) -> tuple[Tensor, Tensor]:
     """Return ``f(x)`` and bounds on the spectra, both NaN for a matrix that is invalid or breaks ``bounds``."""
     x, slack = symmetrise(x), math.sqrt(x.shape[-1])
     if name == "exp":
-        y, sound = _exp(x, bounds and slack * max(map(abs, bounds)))
-        ends = y.diagonal(0, -2, -1).amax(-1, keepdim=True).log()
+        y, valid = _exp(x, bounds and slack * max(map(abs, bounds)))
+        spectrum = y.diagonal(0, -2, -1).amax(-1, keepdim=True).log()
     else:
-        y, sound, ends = _positive(x, name if p is None else "log", bounds and slack * bounds[1] / bounds[0])
+        y, valid, spectrum = _positive(
+            x, name if p is None else "log", bounds and slack * bounds[1] / bounds[0]
+        )
     if p is not None:
-        y, finished = _exp(symmetrise(y).where(sound[:, None, None], 0) * p[:, None, None], None)
-        sound &= finished
-    if bounds:  # what the diagonal disproves, though the steps may have sufficed
+        y, finished = _exp(symmetrise(y).where(valid[:, None, None], 0) * p[:, None, None], None)
+        valid &= finished
+    if bounds:  # a diagonal entry outside the bounds proves them wrong, even if the steps converged
         margin = 16 * x.shape[-1] * EPS[x.dtype] * max(map(abs, bounds))
         low, high = x.diagonal(0, -2, -1).aminmax(dim=-1)
-        sound &= (low >= bounds[0] - margin) & (high <= bounds[1] + margin)
-    sound &= y.isfinite().all((-2, -1))
-    return symmetrise(y).where(sound[:, None, None], torch.nan), ends.where(sound[:, None], torch.nan)
+        valid &= (low >= bounds[0] - margin) & (high <= bounds[1] + margin)
+    valid &= y.isfinite().all((-2, -1))
+    return symmetrise(y).where(valid[:, None, None], torch.nan), spectrum.where(valid[:, None], torch.nan)

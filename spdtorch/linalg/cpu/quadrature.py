@@ -9,13 +9,14 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ellipj, ellipk
 
 POWERS = {"log": 0.0, "sqrt": 0.5, "invsqrt": -0.5}  # how each scales with its argument
-MOST_POLES = 64
+MAX_POLES = 64
 
 
 def _rule(name: str, condition: float, eps: float) -> tuple[float, NDArray[np.float64], NDArray[np.float64]]:
+    from scipy.special import ellipj, ellipk  # slow to import, and small matrices never need it
+
     parameter = ((math.sqrt(condition) - 1) / (math.sqrt(condition) + 1)) ** 2
     quarter = ellipk(parameter)
     count = math.ceil(math.log(16 * condition) * math.log(4 / eps) / (2 * math.pi**2)) + 1
@@ -42,9 +43,9 @@ def table(name: str, eps: float) -> NDArray[np.float64]:
     """
     if name not in POWERS:
         return np.zeros((0, 0))
-    rules = np.zeros((min(21, int(-math.log(eps, 4)) + 2), 2 + 2 * MOST_POLES))
+    rules = np.zeros((min(21, int(-math.log(eps, 4)) + 2), 2 + 2 * MAX_POLES))
     for level, row in enumerate(rules, 1):
         constant, shifts, weights = _rule(name, 4.0**level, eps)
         row[:2] = len(shifts), constant
-        row[2:][: len(shifts)], row[2 + MOST_POLES :][: len(shifts)] = shifts, weights
+        row[2:][: len(shifts)], row[2 + MAX_POLES :][: len(shifts)] = shifts, weights
     return rules

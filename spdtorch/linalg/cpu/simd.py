@@ -91,7 +91,7 @@ def _elementwise(function: Any, arity: int, emit: Callable[..., Any], is_mask: b
 
 
 def _name(name: str) -> Any:
-    """A name that has a meaning only inside a kernel."""
+    """A placeholder for a function that exists only in compiled code."""
     return type(name, (), {"__module__": __name__})
 
 
@@ -189,8 +189,8 @@ def loader(builder: Any, tile: Tile, *args: Any) -> list[Any]:
 
 
 @_maker
-def spreader(builder: Any, tile: Tile, *args: Any) -> list[Any]:
-    """``spreader(rows, 1)(pointer, offset, stride)`` fills each row with one number."""
+def splatter(builder: Any, tile: Tile, *args: Any) -> list[Any]:
+    """``splatter(rows, 1)(pointer, offset, stride)`` fills each row with one number."""
     number = tile.register.element
     cells = (builder.bitcast(cell, number.as_pointer()) for cell in _cell_addresses(builder, tile, *args))
     return [_splat(builder, builder.load(cell, typ=number), tile.width) for cell in cells]
@@ -262,7 +262,7 @@ def zeros_like(typing: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def across(typing: Any, tile: Any) -> Any:
+def sum_lanes(typing: Any, tile: Any) -> Any:
     """Fill each register with the sum of its numbers."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -276,7 +276,7 @@ def across(typing: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def down(typing: Any, start: Any, tile: Any) -> Any:
+def sum_registers(typing: Any, start: Any, tile: Any) -> Any:
     """Add all the tile's registers to the one register ``start``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -289,7 +289,7 @@ def down(typing: Any, start: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def heads(typing: Any, tile: Any) -> Any:
+def first_lanes(typing: Any, tile: Any) -> Any:
     """The first number of each register, as a tuple."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -307,5 +307,5 @@ def epsilon(typing: Any, pointer: Any) -> Any:
 
 
 load, load_pair, load_rows = loader(1, 1), loader(1, 2), loader(4, 1)
-spread, spread_rows, count_from = spreader(1, 1), spreader(4, 1), ramp(1, 1)
+splat, splat_rows, iota = splatter(1, 1), splatter(4, 1), ramp(1, 1)
 Pointer = Any

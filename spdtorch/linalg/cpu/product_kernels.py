@@ -1,28 +1,31 @@
-"""Kernels for products and factors. Each loops over a batch and fills arrays that it is given."""
+"""Kernels for products, covariances, Cholesky factors and distances. Each fills arrays that it is given."""
 
 import math
 
 import numpy as np
 
-from spdtorch.linalg.cpu import layout, triangular
-from spdtorch.linalg.cpu.layout import Array, aligned, keep, padded
-from spdtorch.linalg.cpu.multiply import DEPTH, HOP, add_product, read_strips
-from spdtorch.linalg.cpu.tiles import (
+from spdtorch.linalg.cpu import triangular, workspace
+from spdtorch.linalg.cpu.microkernel import DEPTH, STRIP, add_product, read_strips
+from spdtorch.linalg.cpu.simd import (
     address,
     at,
     load,
     load_first,
-    spread_rows,
+    splat_rows,
     sqrt,
     store,
     store_first,
     width,
     zeros_like,
 )
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded
 
 
 def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> None:
-    """Set ``c`` to ``a @ diag(weights) @ b``, or ``a @ b`` if there are no weights. Strides may be any."""
+    """Set ``c`` to ``a @ diag(weights) @ b``, or ``a @ b`` if there are no weights, for any strides.
+
+    With ``symmetric`` only the lower triangle is computed, and copied to the upper.
+    """
     m, total, n, item, lanes = a.shape[1], a.shape[2], b.shape[2], a.itemsize, width(address(c))
     if m * n * total <= 64:  # too small to fill registers
         for index in range(len(c)):
@@ -37,13 +40,13 @@ def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> N
                         c[index, j, i] = entry
         return
     rows, stride = padded(m, address(c))[0], padded(n, address(c))[1]
-    memory = np.zeros(rows * stride + (rows + stride + lanes) * HOP, c.dtype)
+    memory = np.zeros(rows * stride + (rows + stride + lanes) * STRIP, c.dtype)
     sums = aligned(memory)
-    right, left = at(sums, rows * stride), at(sums, (rows + HOP) * stride)
+    right, left = at(sums, rows * stride), at(sums, (rows + STRIP) * stride)
     a0, a1, a2 = a.strides[0] // item, a.strides[1] // item, a.strides[2] // item
     b0, b1, b2 = b.strides[0] // item, b.strides[1] // item, b.strides[2] // item
     if a.ctypes.data == b.ctypes.data and (m, a0, a1, a2) == (n, b0, b2, b1) and not weights.size:
-        left, a0 = right, -1
+        left, a0 = right, -1  # a is the transpose of b, so one packed copy serves as both
     for index in range(len(c)):
         for k in range(0, total, DEPTH):
             depth = min(DEPTH, total - k)
@@ -52,23 +55,23 @@ def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> N
                 read_strips(at(address(a), index * a0 + k * a2), depth, m, a2, a1, left)
             for j in range(0, m if weights.size else 0, lanes):
                 for i in range(depth):
-                    term = j * HOP + (i + 1) * lanes
+                    term = j * STRIP + (i + 1) * lanes
                     store(left, term, 0, load(left, term, 0) * weights[index, k + i])
             add_product(sums, stride, m, n, left, right, k == 0, symmetric)
-        layout.write(sums, stride, m, n, 1.0, at(address(c), index * m * n), symmetric)
-    keep(memory)
+        workspace.write(sums, stride, m, n, 1.0, at(address(c), index * m * n), symmetric)
+    keep_alive(memory)
 
 
 def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
-    """Set each ``c`` to the covariance of a stretch of the rows of ``x``, in one pass over them.
+    """Set each ``c`` to the covariance of a range of rows of ``x``, in one pass over them.
 
     Each block of frames is centred on its own mean, taken relative to the first frame so that nothing large
-    cancels. One more term joins it to the frames before (Chan, Golub and LeVeque 1983).
+    cancels. A rank-one correction merges it with the earlier blocks (Chan, Golub and LeVeque 1983).
     """
     n, (rows, stride), lanes = x.shape[1], padded(x.shape[1], address(x)), width(address(x))
-    memory = np.zeros((rows + HOP + 3) * stride, x.dtype)
+    memory = np.zeros((rows + STRIP + 3) * stride, x.dtype)
     mean = aligned(memory)
-    block, strips, sums = at(mean, stride), at(mean, 2 * stride), at(mean, (HOP + 2) * stride)
+    block, strips, sums = at(mean, stride), at(mean, 2 * stride), at(mean, (STRIP + 2) * stride)
     for index in range(len(c)):
         frames, total = at(address(x), starts[index] * n), lengths[index]
         for seen in range(0, total, DEPTH):
@@ -80,27 +83,27 @@ def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
                     offsets = load(block, j, 0) if k else zeros_like(first)
                     for i in range(k, min(k + 16, depth)):
                         offset = load_first(frames, (seen + i) * n + j, n - j) - first
-                        store(strips, j * HOP + (i + 1) * lanes, 0, offset)
+                        store(strips, j * STRIP + (i + 1) * lanes, 0, offset)
                         offsets += offset
                     store(block, j, 0, offsets)
             for j in range(0, n, lanes):
-                strip, centre = at(strips, j * HOP + lanes), load(block, j, 0) / depth
+                strip, centre = at(strips, j * STRIP + lanes), load(block, j, 0) / depth
                 before = load(mean, j, 0) if seen else zeros_like(centre)
                 for k in range(depth):
                     store(strip, k * lanes, 0, load(strip, k * lanes, 0) - centre)
                 store(strip, depth * lanes, 0, (centre - before) * math.sqrt(seen * share))
                 store(mean, j, 0, before + (centre - before) * share)
-                strips[j * HOP], strips[j * HOP + 1] = 0, depth + 1
+                strips[j * STRIP], strips[j * STRIP + 1] = 0, depth + 1
             add_product(sums, stride, n, n, strips, strips, seen == 0, True)
         scale = 1 / (total - 1) if total > 1 else np.nan
-        layout.write(sums, stride, n, n, scale, at(address(c), index * n * n), True)
-    keep(memory)
+        workspace.write(sums, stride, n, n, scale, at(address(c), index * n * n), True)
+    keep_alive(memory)
 
 
-def cholesky(x: Array, factor: Array, sound: Array, limit: float) -> None:
+def cholesky(x: Array, factor: Array, valid: Array, limit: float) -> None:
     """Set ``factor`` to the lower Cholesky factors of the symmetric parts of ``x``, or to NaN.
 
-    A matrix is ``sound`` if its asymmetry is below ``limit`` of its diagonal, and every pivot above.
+    A matrix is ``valid`` if, relative to its diagonal, its asymmetry is below ``limit`` and every pivot above.
     """
     n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
     memory = np.zeros((rows + 1) * stride, x.dtype)
@@ -114,19 +117,19 @@ def cholesky(x: Array, factor: Array, sound: Array, limit: float) -> None:
                 r[i * stride + j], gap = -0.5 * upper - 0.5 * lower, abs(upper - lower)
                 skew = gap if gap > skew else skew
         worked = triangular.factorise(r, n, stride)
-        clear = worked and skew <= limit * largest
+        passed = worked and skew <= limit * largest
         lower_part = at(address(factor), index * n * n)
-        layout.clear(lower_part, n * n)
+        workspace.clear(lower_part, n * n)
         for i in range(n):
-            clear &= r[i * stride + i] ** 2 > limit * a[i * n + i]
+            passed &= r[i * stride + i] ** 2 > limit * a[i * n + i]
             for j in range(i + 1 if worked else n):
                 lower_part[i * n + j] = r[j * stride + i] if worked else np.nan
-        sound[index] = clear
-    keep(memory)
+        valid[index] = passed
+    keep_alive(memory)
 
 
 def log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:
-    """For each sum ``a[row] + b[column]`` give its log-determinant, and its diagonal over its pivots, summed."""
+    """Give each ``a[row] + b[column]`` its log-determinant and an error estimate, ``sum(diagonal / pivots)``."""
     n, (height, stride), lanes = a.shape[1], padded(a.shape[1], address(a)), width(address(a))
     memory = np.zeros((height + 1) * stride, a.dtype)
     r = aligned(memory)
@@ -137,27 +140,27 @@ def log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: A
                 store(
                     r, i * stride + j, 0, -load_first(x, i * n + j, n - j) - load_first(y, i * n + j, n - j)
                 )
-        total, product, lost = 0.0 if triangular.factorise(r, n, stride) else np.nan, 1.0, 0.0
+        total, product, error = 0.0 if triangular.factorise(r, n, stride) else np.nan, 1.0, 0.0
         for i in range(n):
             product *= r[i * stride + i]
-            lost += (x[i * n + i] + y[i * n + i]) / (r[i * stride + i] * r[i * stride + i])
+            error += (x[i * n + i] + y[i * n + i]) / (r[i * stride + i] * r[i * stride + i])
             if not 1e-100 < product < 1e100 or i == n - 1:
                 total, product = total + math.log(product), 1.0
-        results[index, 0], results[index, 1] = 2 * total, lost
-    keep(memory)
+        results[index, 0], results[index, 1] = 2 * total, error
+    keep_alive(memory)
 
 
 def distances(u: Array, v: Array, table: Array, root: bool) -> None:
     """Set ``table`` to the distances, or their squares, from the rows of ``u`` to the columns of ``v``."""
     (count, depth), others, lanes = u.shape, v.shape[1], width(address(u))
     for i in range(0, count, 4):
-        # The last rows overlap those before them; fewer than four all repeat one.
+        # Four rows at a time: the last four may overlap earlier ones. With under four, one at a time.
         top, step = (min(i, count - 4), 1) if count >= 4 else (0, 0)
         for row in range(top, top + 1 if step else count):
             for j in range(0, others, lanes):
-                squares = zeros_like(spread_rows(address(u), 0, 0))
+                squares = zeros_like(splat_rows(address(u), 0, 0))
                 for k in range(depth):
-                    gap = spread_rows(address(u), row * depth + k, step * depth)
+                    gap = splat_rows(address(u), row * depth + k, step * depth)
                     gap -= load_first(address(v), k * others + j, others - j)
                     squares += gap * gap
                 result = sqrt(squares) if root else squares

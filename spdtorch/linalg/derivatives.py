@@ -1,6 +1,6 @@
-"""The scalar functions, and derivatives of the matrix functions in the eigenbasis.
+"""Derivatives of the matrix functions, in the eigenbasis of their argument.
 
-Every formula is free of cancellation and of thresholds, so ties need no special case.
+Every formula is free of cancellation and of thresholds, so repeated eigenvalues need no special case.
 """
 
 import torch
@@ -11,16 +11,9 @@ from spdtorch.linalg.products import matmul
 FIXED_POWERS = {"sqrt": 0.5, "invsqrt": -0.5}
 _SQUARINGS = 36  # the Taylor start is then off by (2**-36 * spread)**2, below eps for any finite spectrum
 
-# A jet holds one matrix for each non-empty subset of the directions, keyed by bit mask: the mixed
-# derivative in those directions, at a diagonal matrix.
+# Higher derivatives use Taylor-mode differentiation. A jet maps each non-empty subset of the directions, as a
+# bit mask, to the mixed derivative in those directions at a diagonal matrix.
 Jet = dict[int, Tensor]
-
-
-def evaluate(name: str, w: Tensor, p: Tensor | None) -> Tensor:
-    """Apply a function to eigenvalues ``(..., n)``. ``p`` ``(...)`` is power's exponent or rectify's floor."""
-    if p is not None:
-        return w.pow(p[..., None]) if name == "power" else w.maximum(p[..., None])
-    return w.rsqrt() if name == "invsqrt" else getattr(w, name)()
 
 
 def _ratio(numerator: Tensor, x: Tensor) -> Tensor:
@@ -29,7 +22,7 @@ def _ratio(numerator: Tensor, x: Tensor) -> Tensor:
 
 
 def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
-    """Return ``(f(wi) - f(wj)) / (wi - wj)``, and ``f'(wi)`` at ties: ``(..., n) -> (..., n, n)``."""
+    """Return ``(f(wi) - f(wj)) / (wi - wj)``, and ``f'(wi)`` where they are equal: ``(..., n) -> (..., n, n)``."""
     a, b = w[..., :, None], w[..., None, :]
     if name in FIXED_POWERS:
         a, b = a.sqrt(), b.sqrt()
@@ -58,7 +51,7 @@ def _cross(jet: Jet, subset: int) -> Tensor | float:
 
 
 def _exp_jet(w: Tensor, jet: Jet, full: int) -> Jet:
-    """Push a jet at ``diag(w)`` through exp by scaling and squaring, in which no terms cancel."""
+    """Propagate a jet at ``diag(w)`` through exp by scaling and squaring, in which no terms cancel."""
     step = 2.0**-_SQUARINGS
     subsets = [subset for subset in range(1, full + 1) if subset & full == subset]
     slope = step + step**2 / 2 * (w[..., :, None] + w[..., None, :])
@@ -71,7 +64,7 @@ def _exp_jet(w: Tensor, jet: Jet, full: int) -> Jet:
 
 
 def _absolute_jet(w: Tensor, jet: Jet, full: int) -> Jet:
-    """Push a jet at ``diag(w)`` through the absolute value, by matching the squares order by order."""
+    """Propagate a jet at ``diag(w)`` through the absolute value, by matching the squares order by order."""
     sizes = w.abs()[..., :, None] + w.abs()[..., None, :]
     result: Jet = {}
     for s in range(1, full + 1):
@@ -100,7 +93,8 @@ def higher_derivative(name: str, w: Tensor, p: Tensor | None, directions: list[T
     if name == "log":
         return log_jet[full].to(dtype)
     power = w.new_full((), FIXED_POWERS[name]) if p is None else p
-    # Above 1 that chain cancels. x times x**(p - 1) does not, with x on the smaller eigenvalue's side.
+    # For p > 1 that suffers cancellation, so the product rule is applied to x @ x**(p - 1), and each entry is
+    # taken from the triangle in which x contributes the smaller eigenvalue.
     steep = power > 1
     power = power - steep.double()
     scaled = {subset: power[..., None, None] * term for subset, term in log_jet.items()}

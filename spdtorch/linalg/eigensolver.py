@@ -1,16 +1,38 @@
-"""Plain eigensolvers in torch. Eigenvectors are rows, and eigenvalues come in any order."""
+"""Eigensolvers in plain torch, and functions of a matrix from its eigenvalues."""
 
+from collections.abc import Callable
 from itertools import combinations
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.products import torch_matmul
+from spdtorch.linalg.torch_products import symmetrise, torch_matmul
+from spdtorch.linalg.validation import well_formed
 from spdtorch.runtime.devices import run_chunked
 
 JACOBI_ORDER = 4  # up to here, a few elementwise sweeps avoid cuSOLVER's workspace
 _SOLVER_BATCH = 16_000  # cuSOLVER's batched solver fails near 32,000 matrices, and past 2**31 entries
 _SOLVER_WORKSPACE = 300_000  # bytes a matrix, even for 3 x 3
+
+
+class Eigen(NamedTuple):
+    values: Tensor  # (B, n), in any order
+    vectors: Tensor  # (B, n, n), in rows; may be empty if they were not asked for
+
+
+def evaluate(name: str, w: Tensor, p: Tensor | None) -> Tensor:
+    """Apply a function to eigenvalues ``(..., n)``. ``p`` ``(...)`` is power's exponent or rectify's floor."""
+    if p is not None:
+        return w.pow(p[..., None]) if name == "power" else w.maximum(p[..., None])
+    return w.rsqrt() if name == "invsqrt" else getattr(w, name)()
+
+
+def guarded(solver: Callable[[Tensor, bool], Eigen], x: Tensor, check: bool, vectors: bool) -> Eigen:
+    """Run a solver on the symmetric parts. Invalid matrices, which would make it raise, get NaN eigenvalues."""
+    valid = well_formed(x) if check else x.isfinite().all((-2, -1))
+    w, v = solver(symmetrise(x).nan_to_num_(0, 0, 0), vectors)
+    return Eigen(w.where(valid[:, None], torch.nan), v)
 
 
 def compose(values: Tensor, v: Tensor) -> Tensor:
@@ -19,15 +41,15 @@ def compose(values: Tensor, v: Tensor) -> Tensor:
     return half + half.mT
 
 
-def eigh(x: Tensor, vectors: bool = True) -> tuple[Tensor, Tensor]:
+def eigh(x: Tensor, vectors: bool = True) -> Eigen:
     """Decompose finite symmetric matrices ``(B, n, n)`` with torch's own solver."""
     if vectors:
         w, v = torch.linalg.eigh(x)
-        return w, v.mT
-    return torch.linalg.eigvalsh(x), x[:, :0]
+        return Eigen(w, v.mT)
+    return Eigen(torch.linalg.eigvalsh(x), x[:, :0])
 
 
-def eigh_in_chunks(x: Tensor, vectors: bool = True) -> tuple[Tensor, Tensor]:
+def eigh_in_chunks(x: Tensor, vectors: bool = True) -> Eigen:
     """`eigh` within cuSOLVER's limits."""
     count, size = x.shape[0], x.shape[-1] ** 2
     most = min(_SOLVER_BATCH, max(1, (2**31 - 1) // size))
@@ -35,15 +57,15 @@ def eigh_in_chunks(x: Tensor, vectors: bool = True) -> tuple[Tensor, Tensor]:
     parts = list(run_chunked(lambda chunk: eigh(x[chunk], vectors), count, bytes_each, x.device, most))
     if len(parts) < 2:
         return parts[0] if parts else eigh(x, vectors)
-    return torch.cat([w for w, _ in parts]), torch.cat([v for _, v in parts])
+    return Eigen(torch.cat([w for w, _ in parts]), torch.cat([v for _, v in parts]))
 
 
-def jacobi(x: Tensor) -> tuple[Tensor, Tensor]:
+def jacobi(x: Tensor, vectors: bool = True) -> Eigen:
     """Decompose tiny symmetric matrices ``(B, n, n)`` by cyclic Jacobi sweeps, without synchronising."""
     n = x.shape[-1]
     # The batch goes last, so that each step is a few contiguous elementwise operations.
-    vectors = torch.eye(n, dtype=x.dtype, device=x.device)[..., None].expand(n, n, len(x))
-    rows = torch.cat([x.permute(1, 2, 0), vectors], 1)
+    eye = torch.eye(n, dtype=x.dtype, device=x.device)[..., None].expand(n, n, len(x))
+    rows = torch.cat([x.permute(1, 2, 0), eye], 1)
     a = rows[:, :n]
     for _ in range(1 if n == 2 else n + 3):  # convergence is quadratic from the second sweep
         for i, j in combinations(range(n), 2):
@@ -57,4 +79,6 @@ def jacobi(x: Tensor) -> tuple[Tensor, Tensor]:
             rows[i], rows[j] = cosine * rows[i] - sine * rows[j], sine * rows[i] + cosine * rows[j]
             a[i, i], a[j, j], a[i, j], a[j, i] = first, second, 0, 0
             a[:, i], a[:, j] = a[i].clone(), a[j].clone()
-    return a.diagonal().contiguous(), rows[:, n:].permute(2, 0, 1).contiguous()
+    return Eigen(
+        a.diagonal().contiguous(), rows[:, n : 2 * n if vectors else n].permute(2, 0, 1).contiguous()
+    )

@@ -1,13 +1,12 @@
-"""Kernels for matrices too small to fill a register. Each SIMD lane takes one, through the scalar algorithm."""
+"""Kernels for matrices too small to fill a register. Each SIMD lane runs the scalar algorithm on one matrix."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from spdtorch.linalg.cpu.chebyshev import WIDEST
-from spdtorch.linalg.cpu.layout import Array, aligned, keep
-from spdtorch.linalg.cpu.tiles import (
+from spdtorch.linalg.cpu.chebyshev import MAX_RADIUS
+from spdtorch.linalg.cpu.simd import (
     Pointer,
     address,
     at,
@@ -19,6 +18,7 @@ from spdtorch.linalg.cpu.tiles import (
     width,
     zeros_like,
 )
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive
 
 
 @inlined
@@ -31,8 +31,8 @@ def _entry(a: Pointer, b: Pointer, n: int, i: int, j: int) -> Any:
     return total
 
 
-def exponential(x: Array, y: Array, ends: Array, skew_limit: float) -> None:
-    """`spectral.resolve` for exp, by a Taylor series and squaring."""
+def small_exponential(x: Array, y: Array, bounds: Array, skew_limit: float) -> None:
+    """`spectral_kernels.tridiagonal_function` for exp, by scaling and squaring with a Taylor series."""
     n, lanes = x.shape[1], 2 * width(address(x))
     size = n * n * lanes
     memory = np.zeros(3 * size + 2 * lanes, x.dtype)
@@ -50,11 +50,11 @@ def exponential(x: Array, y: Array, ends: Array, skew_limit: float) -> None:
                     a[(i * n + j) * lanes + lane] = 0.5 * here + 0.5 * mirrored
                     row, skew, largest = row + abs(here), max(skew, here - mirrored), max(largest, abs(here))
                 norm, total = max(norm, row), total + row
-            taken, scale = total < np.inf and norm <= WIDEST and not skew > skew_limit * largest, 1.0
+            taken, scale = total < np.inf and norm <= MAX_RADIUS and not skew > skew_limit * largest, 1.0
             while taken and norm * scale > 0.5:
                 scale *= 0.5
             scales[lane], least = scale, min(least, scale)
-            ends[start + lane, 0], ends[start + lane, 1] = (-norm, norm) if taken else (np.nan, np.nan)
+            bounds[start + lane, 0], bounds[start + lane, 1] = (-norm, norm) if taken else (np.nan, np.nan)
         scale_each = load_pair(scales, 0, 0)
         for i in range(n * n):
             store(power, i * lanes, 0, zeros_like(scale_each) + (0.0 if i % (n + 1) else 1.0))
@@ -76,15 +76,15 @@ def exponential(x: Array, y: Array, ends: Array, skew_limit: float) -> None:
         for lane in range(group):
             for i in range(n * n):
                 address(y)[(start + lane) * n * n + i] = power[i * lanes + lane]
-    keep(memory)
+    keep_alive(memory)
 
 
-def pivots(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:
-    """`dense.log_determinants`, by Gaussian elimination."""
+def small_log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:
+    """`product_kernels.log_determinants`, by Gaussian elimination."""
     n, lanes = a.shape[1], 2 * width(address(a))
     memory = np.zeros((n * n + 3) * lanes, a.dtype)
     m = aligned(memory)
-    first, losses = at(m, n * n * lanes), at(m, (n * n + 1) * lanes)
+    first, errors = at(m, n * n * lanes), at(m, (n * n + 1) * lanes)
     for start in range(0, len(rows), lanes):
         group = min(lanes, len(rows) - start)
         for lane in range(group):
@@ -94,7 +94,7 @@ def pivots(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> N
                     m[j * lanes + lane] = x[j] + y[j]
         # Pivots are multiplied as fractions of the first, which keeps the product in range in any units.
         corner = load_pair(m, 0, 0)
-        unit, product, lost = 1 / corner, zeros_like(corner) + 1, zeros_like(corner)
+        unit, product, error = 1 / corner, zeros_like(corner) + 1, zeros_like(corner)
         for i in range(n):
             diagonal = pivot = load_pair(m, (i * n + i) * lanes, 0)
             for j in range(i):
@@ -107,11 +107,11 @@ def pivots(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> N
                 pivot -= entry * multiplier
             inverse = where(pivot > 0, 1 / pivot, np.nan)
             store(m, (i * n + i) * lanes, 0, inverse)
-            product, lost = product * (pivot * unit), lost + diagonal * inverse
+            product, error = product * (pivot * unit), error + diagonal * inverse
         store(first, 0, 0, product)
-        store(losses, 0, 0, where((product > 1e-290) & (product < 1e290), lost, np.nan))
+        store(errors, 0, 0, where((product > 1e-290) & (product < 1e290), error, np.nan))
         store(m, 0, 0, corner)
         for lane in range(group):
             results[start + lane, 0] = math.log(first[lane]) + n * math.log(m[lane])
-            results[start + lane, 1] = losses[lane]
-    keep(memory)
+            results[start + lane, 1] = errors[lane]
+    keep_alive(memory)

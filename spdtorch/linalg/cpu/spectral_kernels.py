@@ -4,16 +4,10 @@ import math
 
 import numpy as np
 
-from spdtorch.linalg.cpu import chebyshev, householder, layout, resolvents, rotations
-from spdtorch.linalg.cpu.layout import Array, aligned, keep, padded
-from spdtorch.linalg.cpu.poles import MOST_POLES
-from spdtorch.linalg.cpu.tiles import (
-    Pointer,
-    address,
-    at,
-    routine,
-    width,
-)
+from spdtorch.linalg.cpu import chebyshev, householder, implicit_ql, resolvents, workspace
+from spdtorch.linalg.cpu.quadrature import MAX_POLES
+from spdtorch.linalg.cpu.simd import Pointer, address, at, routine, width
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded
 
 _RECORDED = 32  # sweeps recorded before they are applied to the eigenvectors
 
@@ -31,14 +25,14 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
     reflectors, tau, work = at(a, size), at(a, 2 * size), at(a, 2 * size + stride)
     z = at(work, 3 * stride)
     d, e = at(z, bases + lanes), at(z, bases + (n + 2) * lanes)  # a sweep touches the row before the first
-    turns, spans = at(z, bases + record + 2 * lanes), at(z, bases + (kept + 1) * record + 2 * lanes)
+    givens, spans = at(z, bases + record + 2 * lanes), at(z, bases + (kept + 1) * record + 2 * lanes)
     scales = at(spans, 2 * kept * lanes)
-    own = at(scales, lanes)
+    packed = at(scales, lanes)
     for start in range(0, count, lanes):
         group = min(lanes, count - start)
-        layout.clear(e, n * lanes)
+        workspace.clear(e, n * lanes)
         for lane in range(group):
-            scales[lane] = layout.read_symmetric(
+            scales[lane] = workspace.read_symmetric(
                 at(address(x), (start + lane) * n * n), n, a, stride, skew_limit
             )
             householder.tridiagonalise(a, n, stride, reflectors, tau, at(d, lane), at(e, lane), lanes, work)
@@ -46,13 +40,15 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
                 householder.accumulate(reflectors, tau, n, stride, at(z, lane * size))
         first = sweeps = 0
         for _ in range(40 * n):
-            first = rotations.sweep(d, e, n, first, at(turns, sweeps * record), at(spans, 2 * sweeps * lanes))
+            first = implicit_ql.sweep(
+                d, e, n, first, at(givens, sweeps * record), at(spans, 2 * sweeps * lanes)
+            )
             if vectors:
                 sweeps += first < n
                 if sweeps == kept or first == n:
                     for lane in range(group):
-                        rotations.rotate(
-                            at(z, lane * size), n, stride, at(turns, lane), at(spans, lane), sweeps, own
+                        implicit_ql.rotate(
+                            at(z, lane * size), n, stride, at(givens, lane), at(spans, lane), sweeps, packed
                         )
                     sweeps = 0
             if first == n:
@@ -61,14 +57,14 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
             for i in range(n):
                 w[start + lane, i] = d[i * lanes + lane] * (scales[lane] if first == n else np.nan)
             if vectors:
-                layout.write(
+                workspace.write(
                     at(z, lane * size), stride, n, n, 1.0, at(address(v), (start + lane) * n * n), False
                 )
-    keep(memory)
+    keep_alive(memory)
 
 
 @routine
-def _by_poles(
+def _by_quadrature(
     d: Pointer,
     e: Pointer,
     n: int,
@@ -84,7 +80,7 @@ def _by_poles(
     if not high / low < 4.0 ** len(rules):
         return np.nan, np.nan, np.nan
     level, centre = min(int(math.log(high / low) / math.log(4)), len(rules) - 1), math.sqrt(low * high)
-    for q in range(2 * MOST_POLES):
+    for q in range(2 * MAX_POLES):
         work[q] = rules[level, 2 + q] * centre
     constant = rules[level, 1] + (math.log(centre * scale) if power == 0 else 0.0)
     resolvents.rational(d, e, n, int(rules[level, 0]), constant, f, stride, work)
@@ -95,41 +91,42 @@ def _by_poles(
 def _by_series(
     d: Pointer, e: Pointer, n: int, scale: float, f: Pointer, stride: int, work: Pointer
 ) -> tuple[float, float, float]:
-    """The same for exp."""
+    """`_by_quadrature` for exp, by a Chebyshev series."""
     low, high = chebyshev.bounds(d, e, n)
     half = max(high - low, 1 / scale) / 2
-    if not half * scale < chebyshev.WIDEST or not abs(high * scale) < 40:
+    if not half * scale < chebyshev.MAX_RADIUS or not abs(high * scale) < 40:
         return np.nan, np.nan, np.nan
     for i in range(n):
         d[i], e[i] = (d[i] - (high - half)) / half, e[i] / half
     return math.exp(high * scale) / chebyshev.exponential(d, e, n, half * scale, f, stride, work), low, high
 
 
-def resolve(x: Array, y: Array, ends: Array, rules: Array, power: float, skew_limit: float) -> None:
-    """Set ``y`` to the function that ``rules`` approximate, or without any to exp, and ``ends`` to spectral bounds.
+def tridiagonal_function(
+    x: Array, y: Array, bounds: Array, rules: Array, power: float, skew_limit: float
+) -> None:
+    """Set ``y = Q f(T) Q^T`` for ``x = Q T Q^T`` with T tridiagonal, and ``bounds`` around the eigenvalues.
 
-    The bounds are NaN, and ``y`` is untouched, for a matrix that needs its eigenvalues instead.
+    f is the function that the quadrature ``rules`` approximate, or exp if there are none. Where this would be
+    inaccurate the bounds are NaN and ``y`` is untouched: that matrix needs an eigendecomposition.
     """
     n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
     size = rows * stride
     extra = (
-        MOST_POLES * (2 * n + 2 + width(address(x)))
-        if len(rules)
-        else 2 * (chebyshev.MOST_TERMS + 1) * stride
+        MAX_POLES * (2 * n + 2 + width(address(x))) if len(rules) else 2 * (chebyshev.MAX_TERMS + 1) * stride
     )
     memory = np.zeros(2 * size + 7 * stride + extra, x.dtype)
     a = aligned(memory)
     reflectors, tau, work = at(a, size), at(a, 2 * size), at(a, 2 * size + stride)
     d, e, spare = at(work, 3 * stride), at(work, 4 * stride), at(work, 5 * stride)
     for index in range(len(x)):
-        scale = layout.read_symmetric(at(address(x), index * n * n), n, a, stride, skew_limit)
+        scale = workspace.read_symmetric(at(address(x), index * n * n), n, a, stride, skew_limit)
         householder.tridiagonalise(a, n, stride, reflectors, tau, d, e, 1, work)
         if len(rules):
-            factor, low, high = _by_poles(d, e, n, scale, rules, power, a, stride, spare)
+            factor, low, high = _by_quadrature(d, e, n, scale, rules, power, a, stride, spare)
         else:
             factor, low, high = _by_series(d, e, n, scale, a, stride, spare)
-        ends[index, 0], ends[index, 1] = low * scale, high * scale
+        bounds[index, 0], bounds[index, 1] = low * scale, high * scale
         if low == low:
             householder.transform_back(a, n, stride, reflectors, tau, work)
-            layout.write(a, stride, n, n, factor, at(address(y), index * n * n), True)
-    keep(memory)
+            workspace.write(a, stride, n, n, factor, at(address(y), index * n * n), True)
+    keep_alive(memory)

@@ -1,6 +1,6 @@
 """Moving matrices into and out of padded workspace, whose rows hold whole registers.
 
-A symmetric matrix there is its lower triangle and, whole, the register-sized blocks on its diagonal.
+Of a symmetric matrix it stores the lower triangle, and both halves of the register-sized diagonal blocks.
 """
 
 from typing import Any
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spdtorch.linalg.cpu.tiles import (
+from spdtorch.linalg.cpu.simd import (
     REGISTER_BYTES,
     Pointer,
     address,
     at,
     epsilon,
-    heads,
+    first_lanes,
     inlined,
     load,
     load_first,
@@ -31,7 +31,7 @@ Array = NDArray[Any]
 
 @routine
 def padded(n: int, like: Pointer) -> tuple[int, int]:
-    """Return rows for whole tiles, and a stride with an odd count of registers, which spreads over cache sets."""
+    """Return padded rows and row stride. An odd number of registers in a row avoids cache conflicts."""
     pair = 2 * width(like)
     return (n + 7) & -8, ((n + pair - 1) & -pair) + width(like)
 
@@ -42,7 +42,7 @@ def aligned(memory: Array) -> Pointer:
 
 
 @routine
-def keep(memory: Array) -> None:
+def keep_alive(memory: Array) -> None:
     """Use the workspace once more: Numba frees an array after its last use, whatever points into it."""
     memory[0] = 0
 
@@ -62,11 +62,11 @@ def mirror_blocks(a: Pointer, n: int, stride: int) -> None:
 
 @routine
 def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: float) -> float:
-    """Copy the symmetric part of ``x`` to ``a``, over a power of two near its largest entry, and return that.
+    """Copy the symmetric part of ``x`` to ``a``, divided by a power of two near its largest entry; return that.
 
     A matrix that is not finite or not symmetric gives zeros and NaN.
     """
-    largest = skew = poison = 0.0
+    largest = skew = total_skew = 0.0
     for i in range(n):
         for j in range(i + 1):
             lower, upper = np.float64(x[i * n + j]), np.float64(x[j * n + i])
@@ -74,9 +74,9 @@ def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: floa
             a[i * stride + j] = middle
             largest = abs(middle) if abs(middle) > largest else largest
             skew = gap if gap > skew else skew
-            poison += gap
+            total_skew += gap
     mirror_blocks(a, n, stride)
-    valid = poison < np.inf and not skew > skew_limit * largest
+    valid = total_skew < np.inf and not skew > skew_limit * largest
     power: Any = np.int64(np.float64(largest).view(np.int64) & 0x7FF << 52).view(np.float64)
     power = max(power, 2.0**-1000 if epsilon(a) < 1e-10 else 2.0**-120)
     inverse = 1 / power if valid else np.nan
@@ -96,7 +96,7 @@ def write(
         for j in range(0, i + 1 if symmetric else columns, width(a)):
             store_first(y, i * columns + j, 0, columns - j, load(a, i * stride + j, 0) * scale)
     if symmetric:
-        own_scale = heads(zeros_like(load(a, 0, 0)) + scale)[0]  # rounded as above
+        rounded_scale = first_lanes(zeros_like(load(a, 0, 0)) + scale)[0]  # rounded as above
         for j in range(rows):
             for i in range(j + 1, rows):
-                y[j * columns + i] = a[i * stride + j] * own_scale
+                y[j * columns + i] = a[i * stride + j] * rounded_scale

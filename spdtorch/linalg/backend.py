@@ -1,0 +1,100 @@
+"""The interface to all kernels, and its implementation in plain torch. `routes.backend_for` picks one.
+
+A subclass overrides what it does faster, and leaves to ``super()`` the shapes that it cannot take. Methods get
+ordinary tensors that autograd does not record, and do not raise for an invalid matrix: they mark it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from spdtorch.linalg import eigensolver
+from spdtorch.linalg.eigensolver import Eigen, compose, evaluate
+from spdtorch.linalg.torch_products import symmetrise, torch_matmul
+from spdtorch.linalg.validation import SKEW, clear_pivots, well_formed
+
+
+class Evaluation(NamedTuple):
+    """A function of symmetric matrices ``(B, n, n)``."""
+
+    value: Tensor
+    spectrum: Tensor  # (B, k): the eigenvalues or, without `vectors`, any numbers whose extremes bound them
+    vectors: Tensor | None = None  # eigenvectors in rows
+
+
+class Factorisation(NamedTuple):
+    factor: Tensor  # lower triangular, or NaN
+    valid: Tensor  # (B,): whether a matrix is clearly symmetric and positive definite; may be True unchecked
+
+
+def torch_cholesky(x: Tensor) -> Tensor:
+    """Return the lower Cholesky factor of the symmetric part, differentiably; NaN where there is none."""
+    factor, failed = torch.linalg.cholesky_ex(symmetrise(x))
+    return factor.masked_fill((failed > 0)[..., None, None], torch.nan)
+
+
+class Backend:
+    """Plain torch on the CPU."""
+
+    tries_products = False  # whether method="auto" times `newton_schulz` against `function`
+    least_chunk = 1  # how many matrices `function` needs at once to run at full speed
+
+    def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        """`decompose` by torch's own solver, as ``method="eigh"`` asks."""
+        if 0 < x.shape[0] <= 256:  # a small batch gets one cheap test for all, relative to the first entries
+            skew = x - x.mT
+            worst = skew.max().item()
+            if worst == 0:
+                return eigensolver.eigh(x, vectors)
+            if worst < SKEW[x.dtype] * min(map(abs, x[:, 0, 0].tolist())):
+                return eigensolver.eigh(x.sub(skew, alpha=0.5), vectors)
+        return eigensolver.guarded(eigensolver.eigh, x, check, vectors)
+
+    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        """Decompose ``(B, n, n)``. Eigenvalues are NaN if a matrix is not finite or, with ``check``, not symmetric."""
+        return self.eigh(x, check, vectors)
+
+    def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
+        """Apply a function (see `evaluate`) to ``(B, n, n)``. The spectrum is NaN as for `decompose`."""
+        w, v = self.decompose(x, check)
+        return Evaluation(compose(evaluate(name, w, p), v), w, v)
+
+    def multiply(self, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
+        """Return ``a @ b``, broadcasting. If it is ``known_symmetric``, make it exactly so; one triangle will do."""
+        return torch_matmul(a, b, known_symmetric)
+
+    def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
+        """Factorise the symmetric parts of ``(B, n, n)`` in ``dtype``."""
+        factor = torch_cholesky(x.to(dtype))
+        valid = well_formed(x) & clear_pivots(x, factor) if check else x.new_ones(len(x), dtype=torch.bool)
+        return Factorisation(factor, valid)
+
+    # Fused operations. Where a backend has none, the caller's differentiable formula runs.
+
+    def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+        """Return ``f(frames, starts, lengths)``: the covariance of each range of the rows of ``frames``."""
+        return None
+
+    def fused_log_determinants(self, a: Tensor) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None:
+        """Return ``f(a, rows, b, columns)``: the results of `cholesky.log_determinants_of_sums`, as two columns."""
+        return None
+
+    def fused_distances(self, u: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
+        """Return ``f(u, v, squared)``: all distances between rows, if that beats a matrix product for ``u``."""
+        return None
+
+
+class GpuBackend(Backend):
+    """Plain torch on an accelerator: within cuSOLVER's limits, and with few waits for the device."""
+
+    tries_products = True
+
+    def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        return eigensolver.guarded(eigensolver.eigh_in_chunks, x, check, vectors)
+
+    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        if x.shape[-1] > eigensolver.JACOBI_ORDER:
+            return self.eigh(x, check, vectors)
+        return eigensolver.guarded(eigensolver.jacobi, x, check, vectors)
