@@ -1,7 +1,6 @@
 """What the report, the viewer and the study cost: ``python -m benchmarks.pages [--quick]``."""
 
 import argparse
-import gc
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -33,7 +32,6 @@ def evaluation_of(prepared: Prepared) -> Evaluation:
 def measure(page: str, count: int) -> list[str]:
     prepared = prepare(Walkers(count))
     evaluation = evaluation_of(prepared) if page == "report" else None
-    gc.freeze()  # as the commands do; walking torch's objects would add 0.4 s
     with tempfile.TemporaryDirectory() as name:
         folder, start = Path(name), time.perf_counter()
         if evaluation:
@@ -63,8 +61,7 @@ def main() -> None:
         "pages",
         "The cost of the pages",
         "python -m benchmarks.pages" + " --quick" * quick,
-        "One call each on the synthetic walkers, in a new process, with the imports of matplotlib and Jinja, "
-        "and after `gc.freeze()` as in the commands. "
+        "One call each on the synthetic walkers, in a new process, with the imports of matplotlib and Jinja. "
         "The report is of the default model and includes its PDF and SVG figures. Past 160 clips, its "
         "evaluation repeats the first 160 vectors, in memory.",
         table(["page", "clips", "time", "size"], rows),

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from spdtorch.models import Model
     from spdtorch.motion.storage.store import Store
 
+# The options under ``data`` that choose clips. The rest say how to clean them.
 _LISTING = ("path", "pattern", "labels", "skip_bad", "synthetic")
 
 
@@ -161,7 +162,7 @@ class Job:
 
     @contextmanager
     def compute(self) -> Iterator["torch.device"]:
-        """Hold the block to the job's threads and memory budget, and yield its device."""
+        """Limit the block to the job's threads and memory budget, and yield its device."""
         import torch
         from threadpoolctl import threadpool_limits
 

@@ -14,8 +14,8 @@ from spdtorch.cli.commands import Command
 from spdtorch.cli.config.compose import Composer, job_config
 from spdtorch.cli.config.help import command_help
 from spdtorch.cli.config.overrides import folder_overrides, is_override, key_of, plain, protect, quote
-from spdtorch.cli.folders import run_folder, set_aside
 from spdtorch.cli.hydra_jobs import hydra_resolver, run_single
+from spdtorch.cli.run_folders import run_folder, set_aside
 from spdtorch.runtime.errors import OptionError, ResourceError
 
 _NO_FOLDER = ["hydra.run.dir=.", "hydra.output_subdir=null"]

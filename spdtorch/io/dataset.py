@@ -31,7 +31,7 @@ class Clip:
         if not rate > 0:
             raise DataError("start and end need a frame rate, and it states none: set data.rate")
         start, end = self.start or 0, frames / rate if self.end is None else self.end
-        # People round the end of a take up.
+        # Half a second is allowed, because people round the end of a take up.
         if start * rate >= frames or end > frames / rate + 0.5:
             raise DataError(f"the take lasts only {frames / rate:.2f} s: give start and end in seconds")
         return replace(recording, positions=recording.positions[round(start * rate) : round(end * rate)])
@@ -79,7 +79,7 @@ class Dataset:
         )
 
     def outline(self, index: int) -> Outline | None:
-        """Describe a generated clip without making it. It must have a sound torso and no calibration pose."""
+        """Describe a generated clip without making it. It must have a valid torso and no calibration pose."""
         return None
 
     def subset(self, indices: Iterable[int]) -> "Dataset":

@@ -126,7 +126,7 @@ def _recordings(folder: Path) -> dict[str, Path]:
         for path in (Path(parent, name) for name in names if not name.startswith((".", "~$"))):
             if path.suffix.lower() in extensions() and path.name.lower() not in _MANIFESTS:
                 found[path.relative_to(folder).as_posix()] = path
-    # Text that is not motion is a side file, unless the recordings are of its kind: then it may be a bad one.
+    # Unrecognised text files are skipped, unless recordings have that extension: then they may be damaged ones.
     kinds = {path.suffix.lower() for path in found.values() if not _is_other_text(path)}
     return {name: path for name, path in sorted(found.items()) if not kinds or path.suffix.lower() in kinds}
 

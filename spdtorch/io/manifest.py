@@ -7,6 +7,7 @@ from collections import defaultdict
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from spdtorch.io.dataset import Clip, Dataset
 from spdtorch.io.names import folded, listed, one_spelling
@@ -16,7 +17,7 @@ from spdtorch.runtime.errors import DataError
 
 _SECONDS = r"(time)?(in)?(s|secs?|seconds)?"
 _OTHER_UNITS = r"(time)?(in)?(frames?|samples?|index|ms|msec|milliseconds|min|minutes)(no|number)?"
-# What people call each column, by its letters alone. Missing a start or an end would score whole takes.
+# Other names for each column, compared by letters only. An unrecognised start or end would score whole takes.
 _HEADERS = {
     "file": r"file(name|path)?|path",
     "subject": r"(subject|participant|actor)(id)?",
@@ -80,7 +81,7 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
 
 
 def _lookalikes(subjects: list[str]) -> tuple[str, ...]:
-    """Point out subjects such as 01 and 1. A spreadsheet makes one into the other, which splits a person."""
+    """Point out subjects such as 01 and 1. A spreadsheet drops the zero, which makes one person into two."""
     numbers = defaultdict(list)
     for subject in sorted(set(subjects)):
         numbers[re.sub(r"(?<!\d)0+(?=\d)", "", folded(subject).removesuffix(".0"))].append(subject)
@@ -100,25 +101,33 @@ def _seconds(row: dict[str, str], column: str) -> float | None:
     raise DataError(f"has {row[column][:40]!r} as its {column}: give seconds from the take's first frame")
 
 
+class _Entry(NamedTuple):
+    """A clip, with its stretch of the take in seconds and the place where it is listed."""
+
+    start: float
+    end: float
+    place: str
+    clip: Clip
+
+
 def repeats(clips: dict[str, Clip]) -> list[str]:
     """Describe each clip that is listed twice, or shares frames with a clip of another subject."""
     takes = defaultdict(list)
     for place, clip in clips.items():
-        assert clip.path is not None
-        takes[clip.path].append((clip.start or 0, clip.end or math.inf, place, clip))
+        takes[clip.path].append(_Entry(clip.start or 0, clip.end or math.inf, place, clip))
     faults = []
-    for stretches in takes.values():
-        stretches.sort(key=lambda stretch: stretch[:2])
-        longest = stretches[0]
-        for before, (start, end, place, clip) in pairwise(stretches):
-            longest = max(longest, before, key=lambda stretch: stretch[1])
-            if start < longest[1] and clip.subject != longest[3].subject:
-                subjects = f"{longest[3].subject} and {clip.subject}"
+    for entries in takes.values():
+        entries.sort(key=lambda entry: (entry.start, entry.end))
+        ends_last = entries[0]
+        for before, (start, end, place, clip) in pairwise(entries):
+            ends_last = max(ends_last, before, key=lambda entry: entry.end)
+            if start < ends_last.end and clip.subject != ends_last.clip.subject:
+                subjects = f"{ends_last.clip.subject} and {clip.subject}"
                 faults.append(
-                    f"{longest[2]} and {place} put {clip.name} under two subjects, {subjects}: keep one"
+                    f"{ends_last.place} and {place} put {clip.name} under two subjects, {subjects}: keep one"
                 )
-            elif (start, end) == before[:2]:
-                faults.append(f"{before[2]} and {place} list {clip.name} twice: keep one")
+            elif (start, end) == (before.start, before.end):
+                faults.append(f"{before.place} and {place} list {clip.name} twice: keep one")
     return faults
 
 

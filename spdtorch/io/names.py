@@ -1,4 +1,4 @@
-"""When two names, typed by people, are the same name."""
+"""Comparing and listing names that people typed."""
 
 import unicodedata
 from collections import Counter
@@ -15,7 +15,7 @@ def folded(text: str) -> str:
 
 @lru_cache(maxsize=2**14)
 def marker_key(name: str) -> str:
-    """Return what markers are matched by.
+    """Return the normalised name by which markers are matched.
 
     >>> marker_key("Ann:R.Shoulder"), marker_key("r_shoulder")
     ('rshoulder', 'rshoulder')

@@ -53,7 +53,7 @@ class Recording:
 
 
 def check_size(frames: int, markers: int) -> None:
-    """Refuse a recording past the limits. Readers call this on a header's word, before they allocate."""
+    """Refuse a recording past the limits. Readers pass the sizes in a header, before they allocate."""
     if markers > MAX_MARKERS:
         raise DataError(f"it claims {markers} markers, and the limit is {MAX_MARKERS}: export fewer")
     if frames * max(markers, 1) > MAX_SAMPLES:
@@ -73,7 +73,7 @@ def check_length(promised: float, found: int) -> None:
 
 
 def stated_rate(rate: float) -> float:
-    """Return a rate read from a header, where NaN is damage and does not mean that it is unknown."""
+    """Check a rate read from a header. There, NaN means a damaged file, not an unknown rate."""
     if math.isnan(rate):
         raise DataError("its frame rate is not a number: export it again")
     return rate

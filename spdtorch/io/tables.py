@@ -34,8 +34,8 @@ def read_table(
     """Return each row of a CSV, TSV or xlsx table as its row number and ``{column: text}``.
 
     The header is the first row that has all of ``columns``, in any case and order. Empty rows are skipped,
-    and an ``optional`` column that is absent reads as empty. ``meaning`` turns another name for a column
-    into its own, which counts only in a header that lacks that.
+    and an ``optional`` column that is absent reads as empty. ``meaning`` maps a synonym to its column's
+    name, and applies only if the header lacks that name.
     """
     path = Path(path)
     with blamed_on(path):
@@ -146,7 +146,7 @@ def write_table(
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:
     """Align the cells in columns: the first to the left and the others to the right."""
-    # Labels come from users' files, and must not drive the terminal.
+    # Labels come from users' files, and must not send control codes to the terminal.
     rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

@@ -57,7 +57,7 @@ def numbers(lines: Sequence[str], start: int, width: int, separator: str | None)
         if lines[-1].count(separator) < needed:
             raise DataError(f"it is cut short in the middle of line {len(lines)}: copy or export it again")
     rows = [_tidy(lines[index], width, separator) for index in where]
-    # Beside decimal points, a comma may be marking thousands, and is refused.
+    # In a file with decimal points, a comma may be a thousands separator, so it is refused.
     if separator != "," and not any("." in row for row in rows):
         rows = [row.replace(",", ".") for row in rows]
     try:
@@ -129,7 +129,7 @@ def on_clock(
     slots = ((frames - frames[0]) // stride).astype(int)
     if slots[-1] > 10 * len(slots):
         raise DataError("its frame numbers skip most of the take: export it again")
-    # A thinned export keeps the camera's frame numbers, and states the camera's rate or its own.
+    # A downsampled export keeps the camera's frame numbers, and states the camera's rate or its own.
     rates = [rate / stride, rate]
     if times is not None and rate > 0 and (span := float(times[-1]) - float(times[0])) > 0:
         rates = [r for r in rates if abs(slots[-1] / r - span) <= 0.05 * span + 0.011]

@@ -19,7 +19,7 @@ from spdtorch.runtime.errors import DataError, ResourceError
 
 R = TypeVar("R")
 
-# What a file may cost before it counts as having hung the reader: far above any sound file.
+# The time and memory that reading one file may take: far more than any valid file needs.
 SECONDS, SECONDS_PER_BYTE = 30.0, 2e-6
 MEMORY, MEMORY_PER_BYTE = 2**30, 100
 
@@ -65,7 +65,7 @@ def _take() -> "subprocess.Popen[bytes]":
         env={**os.environ, **threads, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         start_new_session=True,  # Ctrl-C is for the caller, which then stops its workers
     )
-    # Waiting for a sign of life keeps a broken installation from being blamed on a file.
+    # Wait until the worker has started, so that a broken installation is not reported as a damaged file.
     if not (worker.stdout and worker.stdout.readline().endswith(b"ready\n")):
         _stop(worker)
         raise ResourceError(f"a worker process did not start: check that {sys.executable} imports spdtorch")

@@ -66,7 +66,7 @@ def descriptor(
 
 
 def log_vector(matrix: np.ndarray) -> np.ndarray:
-    """Return the flattened matrix logarithm, between which LERM is the Euclidean distance (eq. 2)."""
+    """Return the flattened matrix logarithm. Euclidean distances between these are log-Euclidean ones (eq. 2)."""
     values, vectors = np.linalg.eigh(matrix)
     return ((vectors * np.log(values)) @ vectors.T).ravel()
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from spdtorch.report.plotting import BLUE, GREY, ORANGE, sheet, short
+from spdtorch.report.plotting import BLUE, GREY, ORANGE, new_figure, short
 
 _MOST_NAMES = 40
 _MOST_BARS = 200
@@ -17,7 +17,7 @@ _SHAPES = "os^DvPX"
 
 
 def _name_ticks(axis: Any, names: Sequence[str], inches: float = np.inf, most: int = _MOST_NAMES) -> None:
-    """Name evenly spaced places along an axis, slanting names that would collide in its length."""
+    """Label evenly spaced ticks of an axis that is ``inches`` long, slanting labels that would overlap."""
     places = range(0, len(names), -(-len(names) // most))
     shown = [short(names[place]) for place in places]
     room = inches / len(shown)
@@ -26,9 +26,9 @@ def _name_ticks(axis: Any, names: Sequence[str], inches: float = np.inf, most: i
 
 
 def _heat(values: np.ndarray, width: float, height: float, top: float) -> tuple[Figure, Axes, Any]:
-    figure, axes = sheet(width, height)
+    figure, axes = new_figure(width, height)
     rows, columns = values.shape
-    # As vectors, thousands of cells would take seconds.
+    # As vector graphics, thousands of cells would take seconds.
     cells: dict[str, Any] = {"rasterized": True} if values.size > 600 else {"ec": "white", "lw": 0.5}
     x, y = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
     mesh = axes.pcolormesh(x, y, values, cmap="Blues", vmin=0, vmax=top, **cells)
@@ -58,7 +58,7 @@ def confusion(counts: np.ndarray, labels: Sequence[str], columns: Sequence[str],
 def subjects(names: Sequence[str], scores: np.ndarray, overall: float, chance: float) -> Figure:
     """Draw a bar for each subject, as in Figure 2 of Kapur et al. Too many to name are ranked."""
     width = float(np.clip(0.2 * len(names), 3, 7))
-    figure, axes = sheet(width, 2.5)
+    figure, axes = new_figure(width, 2.5)
     axes.set(ylim=(0, 100), xlim=(-0.6, len(names) - 0.4), ylabel="accuracy (%)", xlabel="subject")
     if len(names) <= _MOST_NAMES:
         axes.bar(range(len(names)), 100 * scores, 0.72, color=BLUE)
@@ -79,7 +79,7 @@ def clip_map(
     points: np.ndarray, shares: np.ndarray, classes: np.ndarray, right: np.ndarray, labels: Sequence[str]
 ) -> Figure:
     """Draw each clip, hollow where it was misclassified, and each class's mean."""
-    figure, axes = sheet(6.2, 3.6)
+    figure, axes = new_figure(6.2, 3.6)
     handles = []
     for place in range(len(labels)):
         own, colour = classes == place, _COLOURS[place % len(_COLOURS)]

@@ -55,7 +55,7 @@ def short(text: str, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
-def sheet(width: float, height: float) -> tuple[Figure, Axes]:
+def new_figure(width: float, height: float) -> tuple[Figure, Axes]:
     """Return a figure whose one plot is this many inches; ``save`` adds room for its labels."""
     figure = Figure(figsize=(width, height))
     return figure, figure.add_axes((0, 0, 1, 1))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from spdtorch.report.plotting import BLUE, save, sheet, short, styled
+from spdtorch.report.plotting import BLUE, new_figure, save, short, styled
 from spdtorch.runtime.errors import OptionError
 
 _MOST_RUNS = 50
@@ -28,7 +28,7 @@ def plot_sweep(
         )
     order = np.argsort(-np.array(scores), kind="stable")[:_MOST_RUNS]
     with styled():
-        figure, axes = sheet(4, 0.22 * len(order) + 0.2)
+        figure, axes = new_figure(4, 0.22 * len(order) + 0.2)
         for row, run in enumerate(order):
             if span := intervals[run]:
                 axes.plot(100 * np.array(span), [row, row], c=BLUE, lw=3, alpha=0.3, solid_capstyle="butt")

@@ -60,7 +60,8 @@ _LEFT_LIMBS = {
 
 def _limbs(side: str, sign: int) -> dict[str, Segment]:
     def mirror(offset: Offset) -> Offset:
-        return offset[0], sign * offset[1], offset[2]
+        forward, left, up = offset
+        return forward, sign * left, up
 
     return {
         side + name: Segment(

@@ -74,7 +74,8 @@ def walk(style: Style, levers: np.ndarray, frames: int, rng: np.random.Generator
     slow = np.sin(rng.uniform(0.6, 4, (4, 1)) * time + rng.uniform(0, 2 * np.pi, (4, 1)))
     cadence = 0.9 * np.exp(0.07 * style.cadence) * (1 + 0.03 * slow[0])
     phase = 2 * np.pi * (rng.uniform() + np.cumsum(cadence) / RATE)
-    cycle = np.array([np.ones(frames), np.cos(phase), np.sin(phase), np.cos(2 * phase), np.sin(2 * phase)])
+    once_a_stride, once_a_step = np.sin(phase), np.cos(2 * phase)
+    cycle = np.array([np.ones(frames), np.cos(phase), once_a_stride, once_a_step, np.sin(2 * phase)])
     weights = np.radians(np.concatenate([_harmonics(style), _drift(style, rng, len(slow))], axis=2))
     angles = weights.astype(np.float32) @ np.vstack([cycle, slow], dtype=np.float32)
 
@@ -86,9 +87,9 @@ def walk(style: Style, levers: np.ndarray, frames: int, rng: np.random.Generator
     leg = -levers[_SOLES, :, 2].sum() / len(_SOLES)
     speed = 1.4 * leg * np.exp(0.1 * style.stride) * cadence * (0.8 + 0.2 * turn**2)
     ahead = np.exp(1j * heading)
-    path = np.cumsum(speed * ahead) / RATE + 1j * ahead * 20 * np.exp(0.2 * style.sway) * cycle[2]
+    path = np.cumsum(speed * ahead) / RATE + 1j * ahead * 20 * np.exp(0.2 * style.sway) * once_a_stride
     path += complex(*rng.normal(0, 100, 2))
-    rise = -16 * np.exp(0.25 * style.bounce) * cycle[3]
+    rise = -16 * np.exp(0.25 * style.bounce) * once_a_step
     rise += 20 - (positions[_SOLES, 2] + rise).min()
     positions += np.array([path.real, path.imag, rise], np.float32)
     return np.ascontiguousarray(positions.transpose(2, 0, 1))

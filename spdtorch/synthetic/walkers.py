@@ -23,7 +23,7 @@ EMOTIONS = {
     "sadness": Style(cadence=-1.8, stride=-1.4, swing=-1.6, elbows=-1.0, lean=1.2, bow=2.2, bounce=-1.2),
 }
 
-# How far style strays from the emotion's: by subject, by a subject's way with one emotion, and by take.
+# The spread of style about the emotion's mean: between subjects, subject-emotion pairs, and takes.
 # These set how hard the set is.
 _HABIT, _MANNER, _TAKE = 0.5, 0.4, 0.3
 _FRAMES = 500, 900

@@ -1,6 +1,7 @@
 """Hydra's flags, interpolations and callbacks work as in any Hydra application."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -31,9 +32,10 @@ class Listener(Callback):
         ),
     ],
 )
-def test_callbacks_hear_how_each_job_ended(spdtorch, takes, words, status, heard):
+def test_callbacks_hear_how_each_job_ended(spdtorch, takes, monkeypatch, words, status, heard):
+    monkeypatch.setitem(sys.modules, "listening", sys.modules[__name__])
     Listener.heard.clear()
-    outcome = spdtorch("evaluate", takes, *QUICK, *words, f"+hydra.callbacks.x._target_={__name__}.Listener")
+    outcome = spdtorch("evaluate", takes, *QUICK, *words, "+hydra.callbacks.x._target_=listening.Listener")
     assert (outcome.status, Listener.heard) == (status, heard)
     assert "Error executing job" not in outcome.err
 

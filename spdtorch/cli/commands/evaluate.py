@@ -33,7 +33,7 @@ def run(job: Job) -> float:
 
 
 def _show_and_write(job: Job, table: dict[tuple[str, str], Evaluation]) -> Evaluation:
-    """Return the run's own result: the first that keeps subjects apart, whatever the scores."""
+    """Print and save all results. Return the main one: the first that tests on unseen subjects."""
     cells = list(table.values())
     main = next((cell for cell in cells if cell.protocol.keeps_subjects_apart), cells[0])
     record = {"config": job.config, "overrides": job.overrides}

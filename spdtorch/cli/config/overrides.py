@@ -15,6 +15,7 @@ from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import Names, Place, Source, Text
 
 _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@-]*=")
+# Under these, + and ~ may add and remove keys.
 _OPEN = ("hydra", "model.", "models.", "protocols.")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"\s*({_QUOTED}|\[[^\]]*\]|[^,]*?)\s*(?:,|$)")

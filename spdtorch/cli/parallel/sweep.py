@@ -17,10 +17,10 @@ from spdtorch.cli.commands import Command
 from spdtorch.cli.config.compose import Composer, first_line_errors, job_config
 from spdtorch.cli.config.options import check_config
 from spdtorch.cli.config.overrides import folder_overrides, key_of, plain
-from spdtorch.cli.folders import run_folder, set_aside
 from spdtorch.cli.hydra_jobs import hydra_resolver, run_sweep
 from spdtorch.cli.job import Job
 from spdtorch.cli.parallel.slots import Slots, hold_slot
+from spdtorch.cli.run_folders import run_folder, set_aside
 from spdtorch.evaluation.compare import PLAN, compare, record_job, record_plan
 from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError

@@ -1,4 +1,4 @@
-"""C3D, through ezc3d. Its result is held to the file's own header, since it misreads some files silently."""
+"""C3D, through ezc3d. Its result is checked against the file's own header, since it misreads some files silently."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from spdtorch.io.points import physical
+from spdtorch.io.physical_markers import physical
 from spdtorch.io.recording import Recording, check_length, check_size, mark_gaps, stated_rate
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import atomic_write
@@ -149,14 +149,14 @@ def _long_length(parameters: dict[str, list[Any]]) -> int:
 
 
 def _frame_count(header: _Header, parameters: dict[str, list[Any]], positions: np.ndarray, size: int) -> int:
-    """Return the take's true length, after checking that ezc3d found just that."""
+    """Return the take's true length, after checking that ezc3d read that many frames."""
     frames, stated = header.frames, _long_length(parameters)
     held = (size - header.start) // header.frame_bytes
     if header.last == _LAST_FRAME:
         frames = max(frames, stated or len(positions))
         check_length(frames, held)
     elif frames < stated <= held and header.last + stated - frames > _LAST_FRAME:
-        frames = stated  # the header wrapped round; a clip cropped from a longer take would not hold so many
+        frames = stated  # the header's 16 bits overflowed; a cropped take would not hold so many frames
     unpadded = max(frames, held - _BLOCK // header.frame_bytes)
     surplus = np.nan_to_num(positions[frames:unpadded]).any()
     if len(positions) < frames or surplus or positions.shape[1] != header.points:

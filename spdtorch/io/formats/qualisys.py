@@ -51,7 +51,7 @@ def read(path: Path) -> Recording:
 
 
 def _columns(rows: list[str], separator: str, count: int, header: dict[str, list[str]]) -> tuple[int, int]:
-    """Return the first marker's column and the columns a marker. Frame and time are optional."""
+    """Return the first marker's column and the number of columns for each marker. Frame and time are optional."""
     filled = (line.rstrip(separator + " ") for line in rows)
     width = max((line.count(separator) + 1 for line in filled if line), default=3 * count)
     step = (

@@ -22,18 +22,19 @@ def read(path: Path) -> Recording:
     rows = [i for i in range(first or 0, len(lines)) if not text.is_blank(lines[i])][:4]
     if first is None or len(rows) < 4 or "frame" not in lines[rows[2]][:12].lower():
         raise DataError("its header lacks the DataRate, Frame# or X, Y, Z line: copy or export it again")
-    separator = text.separator_of(lines[rows[2]])
+    _, values_row, names_row, axes_row = rows
+    separator = text.separator_of(lines[names_row])
     keys, values = (
         " ".join(text.cells(line, text.separator_of(lines[first]))).split()
-        for line in (lines[first].lower(), lines[rows[1]])
+        for line in (lines[first].lower(), lines[values_row])
     )
     header = dict(zip(keys, values, strict=False))
     rate = text.number(header.get("datarate", ""), "DataRate")
     promised = text.number(header.get("numframes", ""), "NumFrames")
-    names = _names(text.cells(lines[rows[2]], separator), text.cells(lines[rows[3]], separator))
+    names = _names(text.cells(lines[names_row], separator), text.cells(lines[axes_row], separator))
     columns = list(names)
     check_size(int(promised), len(columns))
-    start = rows[3] + ("x" in lines[rows[3]].lower())
+    start = axes_row + ("x" in lines[axes_row].lower())
     table = text.numbers(lines, start, columns[-1] + 3 if columns else 2, separator)
     check_length(promised, len(table))
     positions, rate = text.on_clock(text.positions_of(table, columns), rate, table[:, 0], table[:, 1])

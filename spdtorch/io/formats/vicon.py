@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from spdtorch.io import text
-from spdtorch.io.points import physical
+from spdtorch.io.physical_markers import physical
 from spdtorch.io.recording import Recording
 from spdtorch.runtime.errors import DataError
 
@@ -31,17 +31,18 @@ def read(path: Path) -> Recording:
         raise DataError(
             f"it is a Vicon export of {found}: export it with the markers, as one Trajectories block"
         )
-    # The next block, known or not, has a title, where a row of this one has a frame number.
     rows = [i for i in range(starts[0] + 1, len(lines)) if not text.is_blank(lines[i])]
     if len(rows) < 4:
         raise DataError("its Trajectories block is cut short: copy or export it again")
+    # Rows of data start with a frame number, so a line that starts with a letter begins the next block.
     titles = (i for i in rows[4:] if i in blocks or (text.is_blank(lines[i - 1]) and lines[i][0].isalpha()))
     stop = next(titles, len(lines))
-    separator = text.separator_of(lines[rows[2]])
+    axes_row, units_row = rows[2:4]
+    separator = text.separator_of(lines[axes_row])
     rate, names, axes, units = (text.cells(lines[i], separator) for i in rows[:4])
     axes = [axis.upper() for axis in axes]
     if "X" not in axes:
-        raise DataError(f"line {rows[2] + 1} does not name X, Y and Z columns: export it again")
+        raise DataError(f"line {axes_row + 1} does not name X, Y and Z columns: export it again")
     # Velocities and accelerations, when exported, have X' and X'' under the same name.
     named = [c for c in range(axes.index("X"), len(names)) if names[c] and axes[c : c + 3] == ["X", "Y", "Z"]]
     columns = [named[i] for i in physical([names[c] for c in named])]
@@ -51,7 +52,7 @@ def read(path: Path) -> Recording:
         raise DataError(
             f"its markers are in several units ({', '.join(sorted(stated)[:5])}): export it again"
         )
-    table = text.numbers(lines[:stop], rows[3] + has_units, max(columns, default=0) + 3, separator)
+    table = text.numbers(lines[:stop], units_row + has_units, max(columns, default=0) + 3, separator)
     positions, hertz = text.on_clock(
         text.positions_of(table, columns), text.number(rate[0], "the frame rate"), table[:, 0]
     )

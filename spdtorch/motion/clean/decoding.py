@@ -47,7 +47,7 @@ def survey_clips(
 
 
 class Decoder:
-    """A data set's recordings. Those from files wait in the cache, or else in a temporary folder."""
+    """Loads a data set's recordings. Decoded files are kept in the cache, or else in a temporary folder."""
 
     def __init__(self, dataset: Dataset, cleaning: Cleaning, cache: Cache | None) -> None:
         self.dataset, self._cleaning, self._cache = dataset, cleaning, cache

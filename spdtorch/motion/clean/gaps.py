@@ -1,4 +1,4 @@
-"""Gaps as runs of frames: finding them, filling the short ones, and stepping around the rest."""
+"""Finding gaps, filling the short ones and leaving out the rest. A gap is a row (column, start, stop)."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def missing(positions: np.ndarray) -> np.ndarray:
 def find_gaps(positions: np.ndarray) -> np.ndarray:
     """Return the runs of missing samples."""
     flat = positions.ravel(order="K")
-    # One pass at memory speed settles the common case.
+    # The sum of squares is finite only if there are no gaps, which is the common case and quick to test.
     return NO_GAPS if np.isfinite(np.einsum("i,i", flat, flat)) else runs(missing(positions))
 
 
@@ -40,8 +40,9 @@ def flags_of(gaps: np.ndarray, length: int, columns: int) -> np.ndarray:
 
 def fillable(gaps: np.ndarray, length: int, longest: float) -> np.ndarray:
     """Say for each run whether it has a sample on both sides and at most ``longest`` frames."""
-    # The slack keeps 0.25 s at 119.9995 Hz at 30 frames.
-    return (gaps[:, 1] > 0) & (gaps[:, 2] < length) & (gaps[:, 2] - gaps[:, 1] <= longest * (1 + 1e-3))
+    _, start, stop = gaps.T
+    # The tolerance lets 0.25 s be 30 frames when a file states its rate as 119.9995 Hz.
+    return (start > 0) & (stop < length) & (stop - start <= longest * (1 + 1e-3))
 
 
 def fill(positions: np.ndarray, gaps: np.ndarray) -> None:
@@ -53,10 +54,10 @@ def fill(positions: np.ndarray, gaps: np.ndarray) -> None:
     positions[start + step, column] = before + ((step + 1) / (stop - start + 1))[:, None] * (after - before)
 
 
-def stretches(holes: np.ndarray, length: int) -> list[tuple[int, int]]:
-    """Return the (start, stop) of each stretch of two or more frames that no run touches."""
+def stretches(gaps: np.ndarray, length: int) -> list[tuple[int, int]]:
+    """Return the (start, stop) of each stretch of two or more frames without a gap."""
     found, clear = [], 0
-    for start, stop in [*sorted(holes[:, 1:].tolist()), (length, length)]:
+    for start, stop in [*sorted(gaps[:, 1:].tolist()), (length, length)]:
         if start - clear >= 2:
             found.append((clear, start))
         clear = max(clear, stop)

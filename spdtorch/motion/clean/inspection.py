@@ -89,9 +89,9 @@ def _tally(values: Iterable[str]) -> str:
 def _gaps(plans: Sequence[Plan], layout: Layout) -> str:
     missing, longest = np.zeros(len(layout.markers)), 0.0
     for plan in (plan for plan in plans if len(plan.survey.gaps)):
-        own = plan.survey.gaps[np.isin(plan.survey.gaps[:, 0], plan.places)]
+        own = plan.survey.gaps[np.isin(plan.survey.gaps[:, 0], plan.indices)]
         sizes = own[:, 2] - own[:, 1]
-        missing += np.bincount(own[:, 0], sizes, len(plan.survey.person.columns))[plan.places]
+        missing += np.bincount(own[:, 0], sizes, len(plan.survey.person.columns))[plan.indices]
         longest = max(longest, sizes.max(initial=0) / plan.survey.rate)
     if not missing.any():
         return "none"

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from spdtorch.io.names import folded, listed, marker_key
-from spdtorch.io.points import physical
+from spdtorch.io.physical_markers import physical
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.layout import Layout
 from spdtorch.motion.clean.torso import KNOWN, Roles, find_roles
@@ -27,26 +27,26 @@ class Person:
     layout: Layout
     columns: tuple[tuple[int, ...], ...]
     notes: tuple[str, ...]
-    unmatched: tuple[str, ...]  # what include and exclude name that the recording does not have
+    unmatched: tuple[str, ...]  # the patterns in include and exclude that match no marker
 
     @cached_property
     def index(self) -> dict[str, int]:
-        """Each marker's place, by its key."""
-        return {marker_key(name): place for place, name in enumerate(self.layout.markers)}
+        """Each marker's index in ``layout``, by its ``marker_key``."""
+        return {marker_key(name): index for index, name in enumerate(self.layout.markers)}
 
     @cached_property
     def _plain(self) -> list[tuple[int, ...]]:
         return [(column,) for column in range(len(self.columns))]
 
-    def take(self, positions: np.ndarray, places: Sequence[int] | None = None) -> np.ndarray:
-        """Return the markers at ``places`` (or all) from a recording's positions, uncopied if possible."""
-        columns = list(self.columns) if places is None else [self.columns[place] for place in places]
+    def take(self, positions: np.ndarray, indices: Sequence[int] | None = None) -> np.ndarray:
+        """Return the markers at ``indices`` (or all) from a recording's positions, uncopied if possible."""
+        columns = list(self.columns) if indices is None else [self.columns[index] for index in indices]
         if positions.shape[1] == len(columns) and columns == self._plain:
             return positions
         taken = positions.take([pieces[0] for pieces in columns], axis=1)
-        for place, pieces in enumerate(columns):
+        for index, pieces in enumerate(columns):
             for piece in pieces[1:]:
-                np.copyto(taken[:, place], positions[:, piece], where=np.isnan(taken[:, place]))
+                np.copyto(taken[:, index], positions[:, piece], where=np.isnan(taken[:, index]))
         return taken
 
 
@@ -99,7 +99,7 @@ def _by_prefix(names: dict[int, str], named: Roles | None) -> dict[str, dict[int
 
 
 def _spaced_prefixes(names: list[str], named: Roles | None) -> list[str]:
-    """Return prefixes such as ``Ann_`` or ``Bip01 ``, which show only by the torso that follows them."""
+    """Return prefixes such as ``Ann_`` or ``Bip01 ``, recognised because the names after them form a torso."""
     known = {marker_key(name) for group in named.values() for name in group} if named else KNOWN
     found = defaultdict(set)
     for name in names:

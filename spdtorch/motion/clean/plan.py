@@ -1,4 +1,4 @@
-"""Deciding, from the surveys alone, which columns and frames of each clip are used, and saying so."""
+"""Deciding, from the surveys alone, which markers and frames of each clip are used, with notes for the user."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -13,22 +13,26 @@ from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.layout import Layout
 from spdtorch.motion.clean.person import Person
-from spdtorch.motion.clean.selection import LEAST, frames_in_view, holes, shared_markers
+from spdtorch.motion.clean.shared_markers import MIN_COMPLETE, frames_in_view, long_gaps, shared_markers
 from spdtorch.motion.clean.survey import Survey
 from spdtorch.motion.clean.torso import degenerate, with_torso
 from spdtorch.runtime.errors import DataError, OptionError
 
-_BRIEF = 0.3  # seconds
+_BRIEF = 0.3  # seconds: a shorter clip is named in a note
 _NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Plan:
-    """How one clip becomes frames: the person's markers at ``places``, with ``fills`` interpolated."""
+    """How one clip becomes frames.
+
+    Take the person's markers at ``indices`` from clip ``source`` of the data set, interpolate the gaps in
+    ``fills``, keep the (start, stop) ``stretches``, and multiply by ``scale`` to convert the units.
+    """
 
     source: int
     survey: Survey
-    places: list[int]
+    indices: list[int]
     fills: np.ndarray
     stretches: list[tuple[int, int]]
     scale: float
@@ -65,12 +69,12 @@ class Planner:
         """Plan every clip for ``layout``, or for the markers that the clips share; return that layout."""
         self._refuse_copies()
         layout = layout or self._choose_layout(need_torso)
-        places: dict[Person, list[int]] = {}
+        indices: dict[Person, list[int]] = {}
         for index, survey in list(self._surveys.items()):
             try:
-                if survey.person not in places:
-                    places[survey.person] = _places(survey.person, layout)
-                self.plans[index] = self._plan(index, survey, places[survey.person], layout)
+                if survey.person not in indices:
+                    indices[survey.person] = _marker_indices(survey.person, layout)
+                self.plans[index] = self._plan(index, survey, indices[survey.person], layout)
             except DataError as error:
                 self._refuse(index, str(error))
         if layout.torso and need_torso:
@@ -84,7 +88,7 @@ class Planner:
         self.plans.pop(index, None)
 
     def _refuse_copies(self) -> None:
-        """A copy of a training clip among the test clips would raise the score."""
+        """Refuse duplicates: a copy of a training clip among the test clips would raise the score."""
         originals: dict[str, int] = {}
         for index, survey in list(self._surveys.items()):
             if survey.digest and self._clips[index].label:
@@ -93,7 +97,7 @@ class Planner:
                     self._refuse(index, f"it is the same clip as {original.name}, listed twice: keep one")
 
     def _choose_layout(self, need_torso: bool) -> Layout:
-        # A clip with no torso of its own can only cost the others markers.
+        # A clip with no torso of its own is refused first, so that no marker is dropped for its sake.
         if need_torso and any(survey.person.layout.torso for survey in self._surveys.values()):
             for index, survey in list(self._surveys.items()):
                 if not survey.person.layout.torso:
@@ -117,19 +121,24 @@ class Planner:
             self.notes += [*notes, f"Kept {len(markers)} markers: {', '.join(markers)}."]
         return layout
 
-    def _plan(self, index: int, survey: Survey, places: list[int], layout: Layout) -> Plan:
+    def _plan(self, index: int, survey: Survey, indices: list[int], layout: Layout) -> Plan:
         known = survey.units in METRES and layout.units in METRES
         scale = METRES[str(survey.units)] / METRES[str(layout.units)] if known else 1.0
         if not len(survey.gaps):
-            return Plan(index, survey, places, survey.gaps, [(0, survey.length)], scale)
+            return Plan(index, survey, indices, survey.gaps, [(0, survey.length)], scale)
         column = np.full(len(survey.person.columns), -1)
-        column[places] = np.arange(len(places))
-        mine = np.column_stack([column[survey.gaps[:, 0]], survey.gaps[:, 1:]])
-        mine = mine[mine[:, 0] >= 0]
-        short = gaps.fillable(mine, survey.length, self._cleaning.max_gap * survey.rate)
-        plan = Plan(index, survey, places, mine[short], gaps.stretches(mine[~short], survey.length), scale)
-        if plan.length < max(2, LEAST * frames_in_view(survey, holes(survey, self._cleaning.max_gap))):
-            lost = np.bincount(mine[~short, 0], mine[~short, 2] - mine[~short, 1])
+        column[indices] = np.arange(len(indices))
+        kept_gaps = np.column_stack([column[survey.gaps[:, 0]], survey.gaps[:, 1:]])
+        kept_gaps = kept_gaps[kept_gaps[:, 0] >= 0]
+        short = gaps.fillable(kept_gaps, survey.length, self._cleaning.max_gap * survey.rate)
+        plan = Plan(
+            index, survey, indices, kept_gaps[short], gaps.stretches(kept_gaps[~short], survey.length), scale
+        )
+        if plan.length < max(
+            2, MIN_COMPLETE * frames_in_view(survey, long_gaps(survey, self._cleaning.max_gap))
+        ):
+            markers, starts, stops = kept_gaps[~short].T
+            lost = np.bincount(markers, stops - starts)
             worst = [layout.markers[c] for c in np.argsort(-lost, kind="stable") if lost[c] >= lost.max() / 2]
             raise DataError(
                 f"only {plan.length} of its {survey.length} frames have every marker, for long gaps in "
@@ -140,7 +149,7 @@ class Planner:
     def _check_torsos(self, layout: Layout) -> None:
         torso = list(layout.torso)
         poses = {
-            i: p.survey.pose[p.places][torso] for i, p in self.plans.items() if p.survey.pose is not None
+            i: p.survey.pose[p.indices][torso] for i, p in self.plans.items() if p.survey.pose is not None
         }
         if not poses:
             return
@@ -153,7 +162,7 @@ class Planner:
     def _report(self, layout: Layout) -> None:
         plans = self.plans.values()
 
-        def tell(what: str, applies: Callable[[Plan], object]) -> None:
+        def note_clips(what: str, applies: Callable[[Plan], object]) -> None:
             if names := [self._clips[plan.source].name for plan in plans if applies(plan)]:
                 where = f" ({len(names)} of {len(plans)} clips: {listed(names, 3)})" * (len(self._clips) > 1)
                 self.notes.append(f"{what}{where}.")
@@ -163,22 +172,26 @@ class Planner:
             for note in plan.survey.person.notes:
                 remarks[note].add(plan.source)
         for note, sources in list(remarks.items())[:20]:
-            tell(note, lambda plan: plan.source in sources)  # noqa: B023  (called at once)
-        tell("Dropped a calibration pose and the next 0.1 s", lambda plan: plan.survey.calibrated)
-        tell("Hardly moves, like a static trial, so its label means little", lambda plan: plan.survey.still)
+            note_clips(note, lambda plan: plan.source in sources)  # noqa: B023  (called at once)
+        note_clips("Dropped a calibration pose and the next 0.1 s", lambda plan: plan.survey.calibrated)
+        note_clips(
+            "Hardly moves, like a static trial, so its label means little", lambda plan: plan.survey.still
+        )
         brief = f"Has under {_BRIEF:g} s of usable frames, so its label means little"
-        tell(brief, lambda plan: plan.length < _BRIEF * plan.survey.rate)
-        tell(f"Interpolated gaps of up to {self._cleaning.max_gap:g} s", lambda plan: len(plan.fills))
+        note_clips(brief, lambda plan: plan.length < _BRIEF * plan.survey.rate)
+        note_clips(f"Interpolated gaps of up to {self._cleaning.max_gap:g} s", lambda plan: len(plan.fills))
         lost = sum(plan.survey.length - plan.length for plan in plans)
         share = lost / max(sum(plan.survey.length for plan in plans), 1)
         what = f"Left out {lost} frames ({share:.1%} of all) for gaps that are longer or at an end"
-        tell(what, lambda plan: plan.length < plan.survey.length)
-        tell(f"Converted positions to {layout.units}", lambda plan: plan.scale != 1)
+        note_clips(what, lambda plan: plan.length < plan.survey.length)
+        note_clips(f"Converted positions to {layout.units}", lambda plan: plan.scale != 1)
         if layout.units:
-            tell(f"Took unknown units to be {layout.units}", lambda plan: plan.survey.units not in METRES)
+            note_clips(
+                f"Took unknown units to be {layout.units}", lambda plan: plan.survey.units not in METRES
+            )
 
 
-def _places(person: Person, layout: Layout) -> list[int]:
+def _marker_indices(person: Person, layout: Layout) -> list[int]:
     if absent := [name for name in layout.markers if marker_key(name) not in person.index]:
         raise DataError(
             f"it lacks {len(absent)} of the {len(layout.markers)} markers in use, or never sees them: "

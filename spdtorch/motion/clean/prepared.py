@@ -74,7 +74,7 @@ class Prepared:
         plan = self._plans[index]
         survey = plan.survey
         source = self._decoder.load(plan.source).positions[survey.first : survey.first + survey.length]
-        frames = survey.person.take(source, plan.places)
+        frames = survey.person.take(source, plan.indices)
         if len(plan.fills):
             frames = frames.copy() if frames is source else frames
             gaps.fill(frames, plan.fills)
@@ -96,7 +96,7 @@ class Prepared:
     def filled(self, index: int) -> np.ndarray:
         """Return (frames, markers) flags of the samples that are interpolated."""
         plan = self._plans[index]
-        return gaps.flags_of(plan.fills, plan.survey.length, len(plan.places))[plan.rows()]
+        return gaps.flags_of(plan.fills, plan.survey.length, len(plan.indices))[plan.rows()]
 
     def links(self, index: int) -> tuple[tuple[int, int], ...]:
         """Return a skeleton's bones as (parent, child) columns of ``frames``; markers have none."""
@@ -104,7 +104,7 @@ class Prepared:
         parents = self._decoder.load(plan.source).parents
         if parents is None:
             return ()
-        kept = {plan.survey.person.columns[place][0]: column for column, place in enumerate(plan.places)}
+        kept = {plan.survey.person.columns[marker][0]: column for column, marker in enumerate(plan.indices)}
         links = []
         for joint, column in kept.items():
             while (joint := parents[joint]) >= 0 and joint not in kept:

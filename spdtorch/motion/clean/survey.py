@@ -1,4 +1,4 @@
-"""What one clip holds, in a few kilobytes: enough to choose a data set's markers without keeping frames."""
+"""A survey is a small summary of a clip: enough to choose a data set's markers without keeping its frames."""
 
 import json
 import math
@@ -15,9 +15,9 @@ from spdtorch.motion.clean.person import Person, choose_markers
 from spdtorch.motion.clean.torso import radius, with_torso
 from spdtorch.runtime.errors import DataError
 
-_SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into place
-_FOLLOWING = 8  # steps that the first is compared with
-_SWAY = 0.1  # of the torso's radius, about 2 cm: how far the markers of someone who stands still stray
+_SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into index
+_FOLLOWING = 8  # frame-to-frame movements that the first one is compared with, to detect a jump
+_SWAY = 0.1  # how far someone who stands still moves, in torso radii: about 2 cm
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -32,8 +32,8 @@ class Survey:
     gaps: np.ndarray
     calibrated: bool = False  # whether a calibration pose was dropped
     pose: np.ndarray | None = None  # each marker near the clip's start, to check the torso by
-    digest: str = ""
-    still: bool = False
+    digest: str = ""  # a hash of the content, to find duplicates
+    still: bool = False  # whether it hardly moves, like a static trial
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         assert self.pose is not None
@@ -61,8 +61,10 @@ class Surveyor:
                 Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes), tuple(unmatched)
             )
         rate, units, first, length, calibrated, digest, still = json.loads(arrays["facts"].item())
-        holes, pose = arrays["gaps"].copy(), arrays["pose"].copy()
-        return Survey(self._people[text], rate, units, first, length, holes, calibrated, pose, digest, still)
+        found_gaps, pose = arrays["gaps"].copy(), arrays["pose"].copy()
+        return Survey(
+            self._people[text], rate, units, first, length, found_gaps, calibrated, pose, digest, still
+        )
 
     def described(self, recording: Recording) -> Recording:
         """Give a bare array the rate and names from the options."""
@@ -85,12 +87,12 @@ class Surveyor:
         absent = gaps.flags_of(outline.gaps, outline.length, len(outline.markers)).T
         person = self._person(outline.markers, absent, skeleton)
         own = absent[[columns[0] for columns in person.columns]]
-        for place, columns in enumerate(person.columns):
+        for index, columns in enumerate(person.columns):
             if len(columns) > 1:
-                own[place] = absent[list(columns)].all(axis=0)
+                own[index] = absent[list(columns)].all(axis=0)
         first, last = np.flatnonzero(~own.all(axis=0))[[0, -1]].tolist()
-        holes = gaps.runs(own[:, first : last + 1].T)
-        return Survey(person, outline.rate, outline.units, first, last + 1 - first, holes)
+        found_gaps = gaps.runs(own[:, first : last + 1].T)
+        return Survey(person, outline.rate, outline.units, first, last + 1 - first, found_gaps)
 
     def recording(self, recording: Recording) -> Survey:
         """Survey a clip, dropping empty frames at its ends and a calibration pose."""
@@ -98,23 +100,25 @@ class Surveyor:
         positions, rate = recording.positions, recording.rate
         outline = Outline(recording.markers, rate, recording.units, len(positions), gaps.find_gaps(positions))
         survey = self.outline(outline, recording.parents is not None)
-        first, length, holes, person = survey.first, survey.length, survey.gaps, survey.person
+        first, length, found_gaps, person = survey.first, survey.length, survey.gaps, survey.person
         frames = positions[first : first + length]
         if posed := _calibration_frames(frames, person):
             dropped = min(posed + round(_SETTLING * rate), length)
             first, length, frames = first + dropped, length - dropped, frames[dropped:]
-            holes = np.maximum(holes[holes[:, 2] > dropped] - (0, dropped, dropped), 0)
+            found_gaps = np.maximum(found_gaps[found_gaps[:, 2] > dropped] - (0, dropped, dropped), 0)
         if length < 2:
             cause = "after its calibration pose" if posed else "between its gaps"
             raise DataError(f"it has {'one frame' if length else 'no frames'} {cause}, and motion takes two")
         row = 0
-        if len(holes):
+        if len(found_gaps):
             row = int(
-                gaps.flags_of(holes, length, len(person.columns))[:, person.layout.torso].sum(1).argmin()
+                gaps.flags_of(found_gaps, length, len(person.columns))[:, person.layout.torso].sum(1).argmin()
             )
         pose = person.take(frames[row : row + 1])[0].copy()
         still = _is_still(frames, pose, person)
-        return Survey(person, rate, recording.units, first, length, holes, bool(posed), pose, still=still)
+        return Survey(
+            person, rate, recording.units, first, length, found_gaps, bool(posed), pose, still=still
+        )
 
     def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
         seen = (True,) * len(names) if absent is None else tuple(np.ravel(~absent.all(axis=1)).tolist())
@@ -126,13 +130,15 @@ class Surveyor:
             pieces.setdefault(marker_key(name), []).append(column)
         # Columns of one name are pieces of one trajectory, unless they are seen together.
         kept: list[tuple[int, ...]] = []
-        twins: list[tuple[int, ...]] = []
+        ambiguous: list[tuple[int, ...]] = []
         for columns in pieces.values():
-            clash = len(columns) > 1 and (absent is None or ((~absent[columns]).sum(axis=0) > 1).any())
-            (twins if clash else kept).append(tuple(columns))
-        if twins:
+            seen_together = len(columns) > 1 and (
+                absent is None or ((~absent[columns]).sum(axis=0) > 1).any()
+            )
+            (ambiguous if seen_together else kept).append(tuple(columns))
+        if ambiguous:
             notes.append(
-                f"Left out names that several markers share: {listed([chosen[c[0]] for c in twins])}"
+                f"Left out names that several markers share: {listed([chosen[c[0]] for c in ambiguous])}"
             )
         if not kept:
             raise DataError("each of its names belongs to several markers: give them names of their own")
@@ -144,11 +150,11 @@ class Surveyor:
 
 
 def _is_still(frames: np.ndarray, pose: np.ndarray, person: Person) -> bool:
-    """Say whether no marker strays from ``pose`` by more than sway. Without a torso there is no measure."""
+    """Say whether every marker stays near ``pose``. False without a torso, which gives the scale."""
     if not person.layout.torso:
         return False
     sway = _SWAY * radius(pose[list(person.layout.torso)])
-    # Most clips leave after one frame.
+    # Checking the middle frame first settles most clips quickly.
     parts = frames[len(frames) // 2, None], frames
     return bool(sway > 0) and not any((np.abs(person.take(part) - pose) > sway).any() for part in parts)
 
@@ -161,7 +167,7 @@ def _calibration_frames(frames: np.ndarray, person: Person) -> int:
     head = person.take(frames[still - 1 : still + 1 + _FOLLOWING])
     moves = head[1:] - head[:-1]
     steps = np.sqrt(np.einsum("ijk,ijk->ij", moves, moves))
-    # Most clips leave here: the first step is nowhere near ten times the others.
+    # A quick test that settles most clips: the first movement is not ten times any later one.
     if len(steps) < 2 or steps[0].sum() <= 10 * steps[1:].sum(axis=1).min():
         return 0
     seen = np.isfinite(steps)

@@ -13,7 +13,7 @@ def _keys(names: str) -> list[str]:
 
 
 def _pairs(names: str) -> list[tuple[str, str]]:
-    """Return the left and right key of each name, in which @ stands for the side, spelt out or not."""
+    """Return the left and right key of each name, in which @ stands for l or left, and r or right."""
     return [
         (name.replace("@", left), name.replace("@", right))
         for name in names.split()
@@ -56,7 +56,7 @@ def find_roles(keys: Collection[str], named: Roles | None = None) -> Roles | Non
         return roles if all(key in keys for group in roles.values() for key in group) else None
 
     def pairs(candidates: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        return [pair for pair in candidates if pair[0] in keys and pair[1] in keys]
+        return [(left, right) for left, right in candidates if left in keys and right in keys]
 
     def flat(groups: list[tuple[str, str]]) -> list[str]:
         return [key for pair in groups for key in pair]
@@ -65,8 +65,8 @@ def find_roles(keys: Collection[str], named: Roles | None = None) -> Roles | Non
     sacrum, root, neck, thorax, spine = (
         [key for key in group if key in keys] for group in (_SACRUM, _ROOT, _NECK, _THORAX, _SPINE)
     )
-    # A skeleton names a joint for the limb that starts there, and beside LeftArm its LeftShoulder is the
-    # clavicle's root, on the spine. Among markers, an arm or a thigh is halfway down the limb.
+    # In a skeleton, a joint is named for the limb that starts there: LeftArm is the shoulder, and LeftShoulder
+    # the root of the clavicle, on the spine. In a marker set, an arm or thigh marker is halfway down the limb.
     skeleton = bool(root or spine) and not (front or back or sacrum)
     hips = front + back or [pair for pair in pairs(_HIPS) if skeleton or "hip" in pair[0]][:1]
     shoulders = pairs(_ARMS * skeleton + _SHOULDERS)[:1]

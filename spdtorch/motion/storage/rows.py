@@ -27,7 +27,7 @@ def room(device: torch.device) -> int:
 
 
 class _File:
-    """Rows in a nameless temporary file. It is read, not mapped, so its pages never count as ours."""
+    """Rows in a nameless temporary file. It is not memory-mapped, which would add to the resident memory."""
 
     def __init__(self, count: int, width: int, dtype: torch.dtype) -> None:
         self.width, self.dtype, self.stride = width, dtype, width * dtype.itemsize

@@ -23,7 +23,7 @@ _CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch",
 
 
 class Consumer(Protocol):
-    """What a model says about its input."""
+    """What the store needs to know of a model: which descriptor it takes, in which coordinates, at what cost."""
 
     @property
     def chart(self) -> str: ...
@@ -32,7 +32,7 @@ class Consumer(Protocol):
 
 
 class Store:
-    """Makes the rows that models ask for, and keeps the last for the next model that wants the same."""
+    """Computes the table of features that a model asks for, and keeps the latest for the next model to reuse."""
 
     def __init__(
         self,
@@ -48,11 +48,11 @@ class Store:
         self._last: dict[str, Rows] = {}
 
     def require(self, model: Consumer) -> None:
-        """Raise ``ResourceError`` if the model could not be trained on the clips, having read one of them."""
+        """Raise ``ResourceError`` if the model could not be trained on the clips. Only one is read."""
         model.require(len(self.clips.clips), self._first_row(model).shape[1], self.device)
 
     def rows(self, model: Consumer, training: bool = True) -> Rows:
-        """Return one row a clip. When ``training``, ``require`` comes first."""
+        """Return one row a clip. When ``training``, first check that the model has the memory for them."""
         if training:
             self.require(model)
         recipe, count = self._recipe(model), len(self.clips.clips)

@@ -1,4 +1,4 @@
-"""What the report says about the clips' feature vectors, from a sample of bounded size."""
+"""Principal components and effect sizes of the clips' feature vectors, from a sample of bounded size."""
 
 from collections.abc import Callable, Sequence
 

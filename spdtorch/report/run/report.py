@@ -13,8 +13,8 @@ from spdtorch.evaluation.scores import accuracy
 from spdtorch.motion.descriptor import Moments
 from spdtorch.motion.descriptor.views import Views, view_columns
 from spdtorch.report import figures
-from spdtorch.report.pages import render
 from spdtorch.report.plotting import page_figure
+from spdtorch.report.rendering import render
 from spdtorch.report.run import feature_space
 from spdtorch.runtime.files import write_text
 from spdtorch.runtime.options import flatten

@@ -15,7 +15,7 @@ import numpy as np
 from spdtorch.io import Clip
 from spdtorch.io.names import listed
 from spdtorch.motion import Prepared
-from spdtorch.report.pages import render
+from spdtorch.report.rendering import render
 from spdtorch.report.viewer.scene import encode, stage
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.files import write_text
@@ -83,7 +83,7 @@ def _excerpt(prepared: Prepared, index: int, seconds: float) -> np.ndarray:
 
 
 def _places(folder: Path, key: Path | None) -> tuple[Path, Path]:
-    """Return the paths of the page and the key, once it is clear that neither loses or reveals anything."""
+    """Return the paths of the page and the key, after checking that no file is replaced and the key stays private."""
     key = key or Path(f"{folder.resolve()}.key.json")
     if key.resolve().is_relative_to(folder.resolve()):
         raise OptionError(f"the key {key} would be handed out with {folder}: keep it outside that folder")
@@ -135,7 +135,7 @@ def build_study(
         )
     shown = [encode(stage(_excerpt(prepared, i, seconds), prepared.layout, up), _RATE) for i in chosen]
 
-    # A trial is known by its place in the shuffled list, which says nothing about it.
+    # A trial's identifier is its position in the shuffled list, which does not reveal its label.
     public = {"format": FORMAT, "study": secrets.token_hex(8), "labels": labels, "deadline": deadline}
     cut = (durations > seconds) | [len(prepared.breaks(i)) > 0 for i in chosen]
     trials = [
@@ -147,6 +147,6 @@ def build_study(
     try:
         write_text(page, html)
     except ResourceError:
-        key.unlink()  # ours, of no study, and in the way of a second try
+        key.unlink()  # without its page the key is useless, and would block a second try
         raise
     return Study(page, key, len(chosen), len(blocks), left_out)

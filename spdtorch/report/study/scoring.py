@@ -12,8 +12,8 @@ from spdtorch.evaluation.scores import accuracy, recall
 from spdtorch.io.names import folded, listed
 from spdtorch.io.tables import format_table, read_table, write_table
 from spdtorch.report import figures
-from spdtorch.report.pages import render
 from spdtorch.report.plotting import page_figure
+from spdtorch.report.rendering import render
 from spdtorch.report.study.design import FORMAT
 from spdtorch.report.study.responses import Answer, Key, read_key, read_responses
 from spdtorch.runtime.errors import DataError, OptionError
@@ -35,7 +35,7 @@ class StudyScore:
 
     @property
     def panels(self) -> dict[str, tuple[np.ndarray, list[str]]]:
-        """Each judge's confusion matrix, with the names of its columns."""
+        """The people's and the model's confusion matrices, each with the names of its columns."""
         labels, late = self.key.labels, self.human[:, -1].any()
         people = (self.human, [*labels, "(no answer)"]) if late else (self.human[:, :-1], labels)
         return {"people": people} | ({} if self.model is None else {"model": (self.model, labels)})

@@ -36,7 +36,7 @@ def _named(markers: tuple[str, ...]) -> set[tuple[int, int]]:
             links = [link.split("|") for link in template.replace("*", side).split()]
             found = [next((places[name] for name in link if name in places), None) for link in links]
             chain = [place for place in found if place is not None]
-            # A few names in common are chance, or a marker set with too little of this chain to draw.
+            # If only a few names match, that is a coincidence, or too little of the chain to draw.
             if 2 * len(chain) > len(links):
                 pairs |= {(min(pair), max(pair)) for pair in pairwise(chain) if pair[0] != pair[1]}
     return pairs
@@ -46,11 +46,11 @@ def bones(prepared: Prepared, index: int, frames: np.ndarray) -> list[tuple[int,
     """Return pairs of markers to join: the file's skeleton, or known chains and then rigid neighbours."""
     pairs = set(prepared.links(index)) or _named(prepared.layout.markers)
     count = frames.shape[1]
-    # The distances take markers squared of memory for each frame.
+    # Few frames are used, because each needs a (markers, markers) table of distances.
     poses = some_frames(frames, max(1, min(100, 2**22 // count**2)))
     distances = np.sqrt(sum((axis[:, None] - axis[:, :, None]) ** 2 for axis in np.moveaxis(poses, 2, 0)))
     cost = distances.mean(0) + 8 * distances.std(0)
-    cost[np.ix_(prepared.layout.torso, prepared.layout.torso)] /= 3  # or an arm may stand in for the spine
+    cost[np.ix_(prepared.layout.torso, prepared.layout.torso)] /= 3  # keeps an arm from replacing the spine
     known = np.zeros((count, count), bool)
     for pair in pairs:
         known[pair] = True

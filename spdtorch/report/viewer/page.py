@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from spdtorch.motion import Layout, Prepared
-from spdtorch.report.pages import render
+from spdtorch.report.rendering import render
 from spdtorch.report.viewer.bones import bones
 from spdtorch.report.viewer.scene import encode, stage
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.files import write_text
 
-# Longer takes are thinned to these, which keeps a page under 30 MB.
+# Longer takes are downsampled to these limits, which keeps a page under 30 MB.
 _MAX_SAMPLES, _MAX_FRAMES = 2**21, 2**16
 
 

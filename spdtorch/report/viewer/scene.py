@@ -28,13 +28,14 @@ def up_axis(frames: np.ndarray, layout: Layout) -> np.ndarray:
     """Return the lab axis that points up. Files do not state it, so it is judged from the body.
 
     The spine alone misleads on someone who stoops, and the body's extent on someone who sits or spreads
-    their arms, so each has a vote.
+    their arms, so the two are added.
     """
     poses = some_frames(frames)
     extent = poses[:, on_body(poses)].std(1).mean(0)
     votes, spine = extent / (extent.max() or 1), np.zeros(3)
     if layout.upright:
-        spine = (layout.weights[1] @ poses).mean(0)
+        _, along, _ = layout.weights
+        spine = (along @ poses).mean(0)
         votes += np.abs(spine) / (np.linalg.norm(spine) or 1)
     axis = votes.argmax()
     return np.eye(3)[axis] * (-1 if spine[axis] < 0 else 1)
@@ -45,7 +46,8 @@ def stage(frames: np.ndarray, layout: Layout, up: str | None = None) -> np.ndarr
     if up is not None and up.lower() not in _AXES:
         raise OptionError(f"up must be one of {', '.join(_AXES)}, not {up!r}")
     z = up_axis(frames, layout) if up is None else _AXES[up.lower()]
-    x = np.cross(z, layout.weights[2] @ frames[0]) if layout.torso else np.zeros(3)
+    _, _, across = layout.weights
+    x = np.cross(z, across @ frames[0]) if layout.torso else np.zeros(3)
     x = x / np.linalg.norm(x) if x.any() else np.roll(z, 1)
     body = on_body(frames)
     staged = (frames - frames[0, body].mean(0, dtype=float)) @ np.array([x, np.cross(z, x), z]).T

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 
 from spdtorch.motion import Prepared
-from spdtorch.report.plotting import BLUE, GREY, ORANGE, save, sheet, short, styled
+from spdtorch.report.plotting import BLUE, GREY, ORANGE, new_figure, save, short, styled
 from spdtorch.report.viewer.bones import bones
 from spdtorch.report.viewer.scene import on_body, stage
 from spdtorch.runtime.errors import OptionError
@@ -38,7 +38,7 @@ def write_strip(
     colours[prepared.filled(index)[chosen]] = "#ff4d8d"
     lines = np.stack([x, z], 2)[:, np.array(bones(prepared, index, frames), int)].reshape(-1, 2, 2)
     with styled():
-        figure, axes = sheet(inches * pitch * len(chosen), inches * (high - low))
+        figure, axes = new_figure(inches * pitch * len(chosen), inches * (high - low))
         axes.add_collection(LineCollection(list(lines), colors=GREY, linewidths=0.7, zorder=1))
         axes.scatter(x[:, body], z[:, body], 6, colours[:, body].ravel(), linewidths=0, zorder=2)
         axes.set(xlim=(0, pitch * len(chosen)), ylim=(low, high), yticks=[])

@@ -30,13 +30,13 @@ def physical(names: Sequence[str]) -> list[int]:
     bare = [name.rpartition(":")[2].strip() for name in names]
     present = set(bare)
     virtual = {name for name in present if _NEVER.fullmatch(name)}
-    # One name of a family proves nothing: LCLA and RFOO are also markers.
+    # A single match does not show a virtual segment: LCLA and RFOO are also names of real markers.
     families = [{segment + end for end in "OALP"} for segment in _SEGMENTS]
     families += [{name[:-1] + end for end in "XYZ"} for name in present if name.endswith("_X")]
     virtual.update(*(family for family in families if len(family & present) >= 3))
     if {"midASIS", "midHJC"} <= present:
         virtual.update(filter(_CGM.fullmatch, present))
     centres = set(filter(_JOINT_CENTRE.fullmatch, present))
-    if len(present - virtual) > 2 * len(centres):  # otherwise the centres are the data
+    if len(present - virtual) > 2 * len(centres):  # otherwise the file is a skeleton of joint centres
         virtual |= centres
     return [index for index, name in enumerate(bare) if name not in virtual]
