@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from threading import Timer
 
 from benchmarks.timing import RESULTS, table, write_page
+from spdtorch.models.options import MODEL_OPTIONS
 
 SPDTORCH = (sys.executable, "-m", "spdtorch.cli")
 Table = Iterator[list[str]]
@@ -68,7 +69,7 @@ def memory(arguments: argparse.Namespace) -> Table:
     yield ["prototype", f"{small:,}", f"{first.seconds:.1f}", f"{first.gigabytes:.2f}", "scored"]
     growth = f"scored, in {second.seconds / first.seconds:.1f}x the time"
     yield ["prototype", f"{large:,}", f"{second.seconds:.1f}", f"{second.gigabytes:.2f}", growth]
-    for model in sorted(path.stem for path in (Path(__file__).parents[1] / "conf/model").glob("*.yaml")):
+    for model in sorted(MODEL_OPTIONS):
         if model != "prototype":
             other = run(model, large)
             cause = other.last_line.removeprefix("spdtorch: error: ").partition(": ")[0]

@@ -1,4 +1,5 @@
-# What every command shares.
+# What every command shares. The defaults of all options are declared in Python (see
+# spdtorch/cli/config/options.py); the files here choose among them and name presets.
 defaults:
   - _self_
   - override /hydra/job_logging: none

@@ -1,6 +1,4 @@
 defaults:
   - base
+  - options/compare
   - _self_
-
-folder: ???
-out: null

@@ -5,9 +5,6 @@ defaults:
   - model: multiview
   - protocol: loso
   - runtime: default
+  - options/evaluate
   - _self_
   - experiment: null
-
-seed: 0
-recentre: false
-report: true

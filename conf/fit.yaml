@@ -4,8 +4,5 @@ defaults:
   - descriptor: default
   - model: multiview
   - runtime: default
+  - options/fit
   - _self_
-
-seed: 0
-out: null
-overwrite: false

@@ -2,12 +2,5 @@ defaults:
   - base
   - data: default
   - runtime: default
+  - options/study
   - _self_
-
-out: null
-key: null
-per_cell: 1
-seconds: 10.0
-deadline: null
-up: null
-seed: null

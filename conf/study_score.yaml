@@ -1,7 +1,4 @@
 defaults:
   - base
+  - options/study_score
   - _self_
-
-key: ???
-responses: ???
-predictions: null

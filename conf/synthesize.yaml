@@ -1,6 +1,4 @@
 defaults:
   - base
-  - walkers
+  - options/synthesize
   - _self_
-
-folder: ???

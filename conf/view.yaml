@@ -2,10 +2,5 @@ defaults:
   - base
   - data: default
   - runtime: default
+  - options/view
   - _self_
-
-clip: null
-strip: null
-up: null
-out: null
-overwrite: false

@@ -1,5 +1,6 @@
 # @package _global_
 # Daoudi et al. (2017): their descriptor, and their three classifiers side by side.
+# LERM is their name for the log-Euclidean Riemannian metric.
 defaults:
   - override /descriptor: daoudi
   - override /model: null

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from inspect import signature
 from typing import Any
 
-from spdtorch.cli.config.kinds import suggest
 from spdtorch.evaluation.protocols import PROTOCOLS, Protocol
 from spdtorch.models import Model, find_model
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import suggest
 
 
 def _arguments(options: Mapping[str, Any], kind: type) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def evaluate(
 ) -> Evaluation:
     """Score ``model`` on the clips under ``protocol``, which is leave-one-subject-out unless given.
 
-    ``seed`` deals the folds, and seeds a model whose own ``seed`` is None. ``recentre`` subtracts each
+    ``seed`` shuffles the folds, and seeds a model whose own ``seed`` is None. ``recentre`` subtracts each
     subject's mean from its clips, which uses the test subject's unlabelled clips. Calls that share a
     ``store``, made from the same clips and descriptor, compute their descriptors once.
 

@@ -1,14 +1,15 @@
-"""Protocols: which clips train and which test, round by round."""
+"""Protocols: which clips train and which test, fold by fold."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 
-from spdtorch.models.base import Fold
+from spdtorch.models.fold import Fold
 from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.options import Count, Names, check_options
 
 
 class Protocol(ABC):
@@ -49,7 +50,7 @@ class LeaveOneSubjectOut(Protocol):
 class Holdout(Protocol):
     """Train on the subjects named in ``train``, and test on the others."""
 
-    train: Sequence[str]
+    train: Annotated[Sequence[str], Names("the subjects to train on, as in [s01,s03]")]
 
     name = "holdout"
     title = "held-out subjects"
@@ -74,15 +75,14 @@ class Holdout(Protocol):
 class KFold(Protocol):
     """Stratified folds over all clips: Kapur et al.'s "All". Every test subject is also trained on."""
 
-    folds: int = 10
+    folds: Annotated[int, Count("how many folds", least=2)] = 10
 
     name = "kfold"
     title = "folds over all clips"
     keeps_subjects_apart = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.folds, int) or self.folds < 2:
-            raise OptionError(f"protocol.folds must be a whole number from 2 up, not {self.folds!r}")
+        check_options(self, "protocol.")
 
     def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
         return self._deal("", np.arange(len(labels)), labels, seed)

@@ -16,7 +16,8 @@ from spdtorch.evaluation.protocols import Protocol
 from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, interval
 from spdtorch.io.names import listed
 from spdtorch.io.tables import format_table, write_table
-from spdtorch.models.base import Fold, Model
+from spdtorch.models.base import Model
+from spdtorch.models.fold import Fold
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.rows import Rows
@@ -58,8 +59,8 @@ class Evaluation:
         subjects, owner = np.unique([clip.subject for clip in self.clips], return_inverse=True)
         self.labels: list[str] = names.tolist()
         self.subjects: list[str] = subjects.tolist()
-        self._pairs = classes[self.tested], self.scores.argmax(1)
-        self.truth, self.predicted = (names[side] for side in self._pairs)
+        self._true_classes, predicted = classes[self.tested], self.scores.argmax(1)
+        self.truth, self.predicted = names[self._true_classes], names[predicted]
         self.by_subject = self._confusions(owner)
         self.confusion = self.by_subject.sum(0)
         self.accuracy = float(accuracy(self.confusion))
@@ -68,7 +69,7 @@ class Evaluation:
 
     def _confusions(self, groups: np.ndarray) -> np.ndarray:
         counts = np.zeros((groups.max() + 1, len(self.labels), len(self.labels)), int)
-        np.add.at(counts, (groups, *self._pairs), 1)
+        np.add.at(counts, (groups, self._true_classes, self.scores.argmax(1)), 1)
         return counts
 
     def features(self, index: ArrayLike) -> np.ndarray:
@@ -78,7 +79,7 @@ class Evaluation:
     @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
-        own = self.scores[np.arange(len(self.clips)), self._pairs[0]]
+        own = self.scores[np.arange(len(self.clips)), self._true_classes]
         unseen = listed(np.unique(self.truth[np.isneginf(own)]).tolist())
         notes = {
             "The data are synthetic: the score says nothing of real people.": self.prepared.synthetic,

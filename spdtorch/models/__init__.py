@@ -1,14 +1,22 @@
-"""Scikit-learn classifiers of descriptors, and ``Recogniser``, which takes recordings to labels."""
+"""Scikit-learn classifiers of descriptors, and ``Recogniser``, which takes recordings to labels.
 
-from spdtorch.models.base import Model, find_model
-from spdtorch.models.export import export
-from spdtorch.models.kapur import Kapur
-from spdtorch.models.knn import NearestNeighbours
-from spdtorch.models.learned import Learned
-from spdtorch.models.multiview import Multiview
-from spdtorch.models.prototype import Prototype
-from spdtorch.models.recogniser import Prediction, Recogniser
-from spdtorch.models.tangent import Tangent
+Names are loaded at first use, so that reading the models' options needs no torch.
+"""
+
+from typing import TYPE_CHECKING
+
+from spdtorch.runtime.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from spdtorch.models.base import Model, find_model
+    from spdtorch.models.exporting import export
+    from spdtorch.models.kapur import Kapur
+    from spdtorch.models.knn import NearestNeighbours
+    from spdtorch.models.learned import Learned
+    from spdtorch.models.multiview import Multiview
+    from spdtorch.models.prototype import Prototype
+    from spdtorch.models.recogniser import Prediction, Recogniser
+    from spdtorch.models.tangent import Tangent
 
 __all__ = [
     "Kapur",
@@ -23,3 +31,5 @@ __all__ = [
     "export",
     "find_model",
 ]
+
+__getattr__, __dir__ = lazy_exports(__name__)

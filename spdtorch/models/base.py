@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,22 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from spdtorch.io.names import listed
+from spdtorch.models.fold import Fold
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, embed
 from spdtorch.motion.storage.rows import Rows, room
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
+from spdtorch.runtime.options import check_options
 
 State = dict[str, Tensor]
 
 _models: dict[str, type["Model"]] = {}
-
-
-class Fold(NamedTuple):
-    """The indices of the clips that one round of a protocol trains and tests on."""
-
-    name: str
-    train: np.ndarray
-    test: np.ndarray
 
 
 def number(values: ArrayLike) -> np.ndarray:
@@ -67,7 +61,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     @property
     def chart(self) -> str:
-        """The flat metric whose packed vectors are the model's rows."""
+        """The flat metric that turns a matrix into a row: under ``logeuclid``, the log's upper triangle."""
         return "logeuclid"
 
     def describer(self, descriptor: Descriptor) -> Descriptor:
@@ -76,6 +70,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     def check(self) -> None:
         """Raise ``OptionError`` if a constructor argument is out of range."""
+        check_options(self, "model.")
 
     def seeded(self, seed: int) -> Self:
         """Return the model, or a copy with this seed if it has a ``seed`` argument that is None."""
@@ -164,7 +159,7 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         return self.predict_rows(self._rows(X))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Like ``class_scores``, but with two classes return the second's lead, as scikit-learn expects."""
+        """Like ``class_scores``, but with two classes return their difference, as scikit-learn expects."""
         scores = self.class_scores(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 

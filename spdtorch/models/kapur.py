@@ -13,13 +13,13 @@ from torch import Tensor
 
 from spdtorch.linalg import gram
 from spdtorch.models.base import Model, State
+from spdtorch.models.options import KapurOptions
 from spdtorch.motion.descriptor import Descriptor, Moments
 from spdtorch.motion.storage.rows import Rows
-from spdtorch.runtime.errors import OptionError
 
 Arrays = dict[str, Any]
 
-# Of a feature's variance over all classes: a class of one clip has none of its own.
+# Added to each class's variance of a standardised feature, because a class of one clip has none.
 _LEAST_VARIANCE = 1e-4
 
 
@@ -32,7 +32,7 @@ def _fit_logistic(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
 
 def _score_logistic(state: State, x: Tensor) -> Tensor:
     logits = gram(x, state["weights"]) + state["bias"]
-    # With two classes scikit-learn keeps one output: the second's lead.
+    # With two classes scikit-learn keeps one output: the second's log-odds.
     return (torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits).softmax(1)
 
 
@@ -45,8 +45,8 @@ def _fit_bayes(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
 
 def _score_bayes(state: State, x: Tensor) -> Tensor:
     classes = zip(state["means"], state["variances"], strict=True)
-    surprise = [((x - mean).square() / variance + variance.log()).sum(1) for mean, variance in classes]
-    return (state["priors"].log() - torch.stack(surprise, 1) / 2).softmax(1)
+    deviance = [((x - mean).square() / variance + variance.log()).sum(1) for mean, variance in classes]
+    return (state["priors"].log() - torch.stack(deviance, 1) / 2).softmax(1)
 
 
 def _fit_tree(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
@@ -54,7 +54,7 @@ def _fit_tree(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
 
     tree = DecisionTreeClassifier(criterion="entropy", min_samples_leaf=2, random_state=seed).fit(x, y).tree_
     children = np.stack([tree.children_left, tree.children_right], 1)
-    # A leaf is its own child, so that all clips can descend in step.
+    # A leaf is its own child, so that all clips can take the same number of steps down.
     children = np.where(children < 0, np.arange(tree.node_count)[:, None], children)
     splits = {"features": tree.feature.clip(0), "thresholds": tree.threshold}
     return {"children": children, "shares": tree.value[:, 0], **splits}
@@ -95,6 +95,7 @@ def _fit_svm(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
     # Weka's SMO scales each feature to a range of 1, which is what gives C = 1 its strength.
     span = np.ptp(x, axis=0).clip(1)
     fitted = SVC(kernel="linear").fit(x / span, y)
+    # One-against-one: `sides` has a row for each pair of classes, with 1 and -1 at its two classes.
     first, second = np.eye(y.max() + 1)[np.array(np.triu_indices(y.max() + 1, 1))]
     sides = first - second if y.max() > 1 else second - first
     return {"weights": fitted.coef_ / span, "bias": fitted.intercept_, "sides": sides}
@@ -103,7 +104,7 @@ def _fit_svm(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
 def _score_svm(state: State, x: Tensor) -> Tensor:
     margins, sides = gram(x, state["weights"]) + state["bias"], state["sides"]
     wins, lead = (margins.sign() @ sides + sides.shape[1] - 1) / 2, margins @ sides
-    # The summed margins, squeezed to under a third of a vote, settle ties.
+    # The summed margins, scaled to under a third of a vote, break ties.
     return wins + lead / (3 * (lead.abs() + 1))
 
 
@@ -121,13 +122,13 @@ CLASSIFIERS = {
 }
 
 
-class Kapur(Model):
+class Kapur(Model, KapurOptions):
     """One of Kapur et al.'s classifiers, on the vectors of ``Moments``, scaled by the training clips alone.
 
     Args:
         classifier: ``logistic``, ``bayes``, ``tree`` or ``mlp``, whose scores sum to 1, or ``svm``, whose
             scores count the pairs of classes won.
-        seed: Starts the perceptron and settles the tree's ties.
+        seed: Initialises the perceptron and breaks the tree's ties.
 
     >>> model = Kapur("bayes").fit([[0.0], [1.0], [8.0], [9.0]], ["sad", "sad", "joy", "joy"])
     >>> model.predict([[7.0]]).tolist()
@@ -136,16 +137,8 @@ class Kapur(Model):
 
     name = "kapur"
 
-    def __init__(self, classifier: str = "svm", seed: int | None = None) -> None:
-        self.classifier = classifier
-        self.seed = seed
-
     def describer(self, descriptor: Descriptor) -> Descriptor:
         return Moments(**descriptor.settings)
-
-    def check(self) -> None:
-        if self.classifier not in tuple(CLASSIFIERS):
-            raise OptionError(f"unknown classifier {self.classifier!r}: use one of {', '.join(CLASSIFIERS)}")
 
     def memory(self, count: int, width: int) -> int:
         # The rows, their scaled copy and scikit-learn's; the perceptron's weights, gradient and moments.

@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.models.base import Fold, State, number
+from spdtorch.models.base import State, number
+from spdtorch.models.fold import Fold
 from spdtorch.models.metric_model import MetricModel
+from spdtorch.models.options import NearestNeighboursOptions
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import OptionError
 
 
-class NearestNeighbours(MetricModel):
+class NearestNeighbours(MetricModel, NearestNeighboursOptions):
     """Give each clip the commonest label of its ``k`` nearest training clips; the nearest breaks a tie.
 
     A class's score is its number of votes, less a fraction that grows with the distance to its nearest clip.
@@ -20,15 +22,6 @@ class NearestNeighbours(MetricModel):
     """
 
     name = "knn"
-
-    def __init__(self, metric: str = "logeuclid", k: int = 1) -> None:
-        self.metric = metric
-        self.k = k
-
-    def check(self) -> None:
-        super().check()
-        if not isinstance(self.k, int | np.integer) or self.k < 1:
-            raise OptionError(f"k must be a whole number from 1 up, not {self.k!r}")
 
     def memory(self, count: int, width: int) -> int:
         return (1 if self.flat else 5) * count * width + 3 * count**2

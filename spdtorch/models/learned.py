@@ -1,7 +1,6 @@
-"""Nearest prototype under a log-Euclidean metric that is learned, for as long as that helps new subjects."""
+"""Nearest prototype under a log-Euclidean metric that is learned, with early stopping on held-out subjects."""
 
 from collections.abc import Iterator
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -12,19 +11,22 @@ from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram, pack, unpack
 from spdtorch.linalg.products import congruence
 from spdtorch.models.base import Model, State
+from spdtorch.models.options import LearnedOptions
 from spdtorch.models.ridge import Task
-from spdtorch.motion.descriptor import require_number
 from spdtorch.motion.storage.rows import Rows, room
-from spdtorch.runtime.errors import OptionError, ResourceError
+from spdtorch.runtime.errors import ResourceError
 
 # Subjects are merged into this many groups at most, and the groups into this many inner folds.
 _GROUPS, _FOLDS = 10, 5
-# The clips of a group that judge a round, and the clips that aim the first projection.
-_JUDGES, _AIMERS = 256, 64
-# Soft logits let every clip pull, not only the few that are wrong.
-_SHARPNESS = 4.0
-# The weight of the penalty that draws the metric back to the plain one.
-_PULL = 0.1
+# The most clips of a held-out group that are used for validation.
+_VALIDATION_CLIPS = 256
+# The clips from which the projection is initialised.
+_INITIAL_CLIPS = 64
+# The softmax's inverse temperature. It is low, so that every clip has a gradient, not only the misclassified.
+_INVERSE_TEMPERATURE = 4.0
+# The weight of the penalty on the distance from the plain log-Euclidean metric.
+_REGULARISATION = 0.1
+# Early stopping: the rounds to wait for a better validation loss, and the level at which a gain must be significant.
 _PATIENCE, _CONFIDENCE = 5, 0.9
 # Any weight gives a true metric, so it may be found in single precision. It is applied in the rows' own.
 _DTYPE = torch.float32
@@ -40,15 +42,15 @@ class _Clips:
         groups = np.empty_like(classes)
         for i, own in enumerate(task.inner):
             groups[own.numpy(force=True)] = i % _GROUPS
-        shape = groups.max() + 1, classes.max() + 1
-        cells = groups * shape[1] + classes
-        self.counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+        group_count, class_count = shape = groups.max() + 1, classes.max() + 1
+        cells = groups * class_count + classes
+        self.counts = np.bincount(cells, minlength=group_count * class_count).reshape(shape)
         sums, counts = rows.sums(cells, self.counts.size), torch.as_tensor(self.counts, device=rows.device)
-        # What all clips share would only cancel, and take the digits with it.
+        # Centred before the cast to single precision, to avoid cancellation in the distances.
         self.centre = sums.sum(0) / len(rows)
         self.sums = sums.addr_(counts.flatten().to(sums), self.centre, alpha=-1).to(_DTYPE).view(*shape, -1)
         order = np.random.default_rng(seed).permutation(len(rows))
-        self.members = [order[groups[order] == group] for group in range(shape[0])]
+        self.members = [order[groups[order] == group] for group in range(group_count)]
 
     def vectors(self, index: np.ndarray) -> Tensor:
         return (self.rows[index].tensor() - self.centre).to(_DTYPE)
@@ -63,15 +65,15 @@ class _Clips:
         """Sum the class-balanced cross-entropy of ``(..., clips, classes)``, over classes that are known."""
         at = torch.as_tensor(index, device=logits.device)
         classes = self.classes[at]
-        chances = logits.where(known, -1e30).log_softmax(-1)
-        right = chances[..., torch.arange(len(at), device=at.device), classes]
-        return -(right * (self.weights[at] * known[classes])).sum(-1)
+        log_probabilities = logits.where(known, -1e30).log_softmax(-1)
+        of_true_class = log_probabilities[..., torch.arange(len(at), device=at.device), classes]
+        return -(of_true_class * (self.weights[at] * known[classes])).sum(-1)
 
 
 class _Training:
-    """A metric under which each of some groups is near the right prototypes of the others.
+    """Trains a metric by classifying each group's clips with the prototypes of the other groups.
 
-    A clip is never compared with prototypes that hold its own subject: those are right on any labels.
+    Prototypes that included a clip's own subject would leak its label, and fit even random labels.
     """
 
     def __init__(self, model: "Learned", clips: _Clips, groups: np.ndarray) -> None:
@@ -79,17 +81,20 @@ class _Training:
 
         self.clips, self.groups, self.batch_size = clips, groups, model.batch_size
         self.random = np.random.default_rng(model.seed or 0)
-        aimers = np.concatenate([clips.members[group][: _AIMERS // len(groups)] for group in groups])
-        logs = unpack(clips.vectors(aimers))
+        initial = np.concatenate([clips.members[group][: _INITIAL_CLIPS // len(groups)] for group in groups])
+        logs = unpack(clips.vectors(initial))
         self.metric = LearnedMetric(logs.shape[-1], min(model.rank, logs.shape[-1]), logs.device, _DTYPE)
         self.metric.align(logs)
-        # A turn of the projection moves the metric further than a step of the weight.
-        turns = {"params": [self.metric.projection], "lr": model.learning_rate / 3}
-        self.optimiser = RiemannianAdam([{"params": [self.metric.weight]}, turns], lr=model.learning_rate)
+        # A step of the projection moves the metric further than a step of the weight.
+        projection = {"params": [self.metric.projection], "lr": model.learning_rate / 3}
+        self.optimiser = RiemannianAdam(
+            [{"params": [self.metric.weight]}, projection], lr=model.learning_rate
+        )
 
     def _logits(self, group: int, index: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Minus the squared distances, up to a constant a clip. Only the few prototypes need weighing."""
+        """Return minus the squared distances, up to a constant for each clip, and which classes are known."""
         prototypes, known = self.clips.prototypes(self.groups[self.groups != group])
+        # The metric is applied twice to the few prototypes, which spares applying it to the many clips.
         weighed = pack(self.metric.weigh(unpack(prototypes), times=2))
         parts = np.split(index, range(self.batch_size, len(index), self.batch_size))
         inner = torch.cat([gram(self.clips.vectors(part), weighed) for part in parts])
@@ -99,66 +104,40 @@ class _Training:
         return (2 * inner - norms) / variance.where(variance > 0, 1), known
 
     @torch.no_grad()
-    def judge(self, group: int) -> Tensor:
-        """Return a held-out group's loss under each sharpness of a wide range."""
-        index = self.clips.members[group][:_JUDGES]
+    def validation_loss(self, group: int) -> Tensor:
+        """Return a held-out group's loss at each of a wide range of softmax temperatures."""
+        index = self.clips.members[group][:_VALIDATION_CLIPS]
         logits, known = self._logits(group, index)
-        sharpness = 2 ** torch.arange(-8, 8, 0.25, dtype=_DTYPE, device=logits.device)
-        return self.clips.loss(sharpness[:, None, None] * logits, known, index)
+        inverse_temperatures = 2 ** torch.arange(-8, 8, 0.25, dtype=_DTYPE, device=logits.device)
+        return self.clips.loss(inverse_temperatures[:, None, None] * logits, known, index)
 
     def train(self) -> None:
         """One round: a mini-batch from each group."""
         for group in self.random.permutation(self.groups):
             index = self.random.permutation(self.clips.members[group])[: self.batch_size]
             logits, known = self._logits(group, index)
-            loss = self.clips.loss(_SHARPNESS * logits, known, index) / len(index)
+            loss = self.clips.loss(_INVERSE_TEMPERATURE * logits, known, index) / len(index)
             self.optimiser.zero_grad()
-            (loss + _PULL * self.metric.penalty()).backward()
+            (loss + _REGULARISATION * self.metric.penalty()).backward()
             self.optimiser.step()
 
 
-class Learned(Model):
+class Learned(Model, LearnedOptions):
     """Give each clip the label of the nearest class mean under a trained ``spdtorch.nn.LearnedMetric``.
 
     Inner folds over the training subjects find how many rounds help subjects that were held out. The metric
     is then trained that long on them all. If none clearly helps, or with two subjects, where that cannot be
     told, the model is ``Prototype``. The scores are minus the distances.
 
-    Args:
-        rank: How many directions are weighed; at most the size of the matrices are.
-        learning_rate: The length of a step, on the manifold.
-        rounds: The most rounds. A round is one mini-batch from each subject, or each of ten groups of them.
-        batch_size: The most clips in a mini-batch.
-        seed: Draws the mini-batches.
+    A round is one mini-batch from each subject, or from each of ten groups of them. ``seed`` draws the
+    mini-batches, and ``rank`` is capped at the size of the matrices.
     """
 
     name = "learned"
 
-    def __init__(
-        self,
-        rank: int = 32,
-        learning_rate: float = 0.2,
-        rounds: int = 12,
-        batch_size: int = 64,
-        seed: int | None = None,
-    ) -> None:
-        self.rank = rank
-        self.learning_rate = learning_rate
-        self.rounds = rounds
-        self.batch_size = batch_size
-        self.seed = seed
-
-    def check(self) -> None:
-        for name in ("rank", "rounds", "batch_size"):
-            if not isinstance(value := getattr(self, name), Integral) or value < 1:
-                raise OptionError(f"model.{name} must be a whole number from 1 up, not {value!r}")
-        require_number("model.learning_rate", self.learning_rate, positive=True)
-        if self.learning_rate > 1:
-            raise OptionError(f"model.learning_rate must be 1 at most, not {self.learning_rate}: lower it")
-
     def memory(self, count: int, width: int) -> int:
         # The rows are streamed. A mini-batch is held as vectors and as matrices, with their copies.
-        return 6 * min(count, max(self.batch_size, _AIMERS)) * width
+        return 6 * min(count, max(self.batch_size, _INITIAL_CLIPS)) * width
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         # Each group's class sums, and what autograd keeps of the prototypes.
@@ -191,7 +170,7 @@ class Learned(Model):
             best = int(np.argmin(np.sum(history, 1)))
             if len(history) > best + _PATIENCE:
                 break
-        # A paired, one-sided t-test over the groups: a gain that a few subjects carry is likely luck.
+        # A paired, one-sided t-test over the groups: a gain that comes from a few subjects is likely chance.
         gains = history[0] - history[best]
         error = gains.std(ddof=1) / len(gains) ** 0.5
         return best if gains.mean() > stdtrit(len(gains) - 1, _CONFIDENCE) * error else 0
@@ -203,8 +182,10 @@ class Learned(Model):
         for done in range(self.rounds + 1):
             for fold in folds if done else ():
                 fold.train()
-            losses = torch.stack([folds[group % _FOLDS].judge(group) for group in groups.tolist()], 1)
-            # Under the best sharpness, because only the order of the distances matters in the end.
+            losses = torch.stack(
+                [folds[group % _FOLDS].validation_loss(group) for group in groups.tolist()], 1
+            )
+            # At the best temperature, because only the order of the distances matters in the end.
             yield losses[losses.sum(1).argmin()].numpy(force=True)
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:

@@ -6,16 +6,16 @@ from torch import Tensor
 from spdtorch.geometry import FlatMetric, euclidean_distances, get_metric, pairwise_distance
 from spdtorch.linalg import unpack
 from spdtorch.models.base import Model
+from spdtorch.models.options import MetricOptions
 from spdtorch.motion.storage.rows import Rows, room
+from spdtorch.runtime.options import check_options
 
-# Rows a side in a table of distances: enough for the matrix product to run at full speed.
+# The side of one tile of a table of distances: enough for the matrix product to run at full speed.
 TILE = 512
 
 
-class MetricModel(Model):
-    """Under a flat metric the rows are points of its chart; under any other, the packed matrices."""
-
-    metric: str
+class MetricModel(Model, MetricOptions):
+    """Under a flat metric, rows are vectors whose Euclidean distance is the metric's; else packed matrices."""
 
     @property
     def flat(self) -> bool:
@@ -26,7 +26,8 @@ class MetricModel(Model):
         return self.metric if self.flat else "euclid"
 
     def check(self) -> None:
-        get_metric(self.metric)
+        get_metric(self.metric)  # which also knows metrics that are defined outside the package
+        check_options(self, "model.", skip=["metric"])
 
     def distances(self, rows: Rows, others: Rows | None = None) -> Tensor:
         """Return the ``(len(rows), len(others))`` distances; without ``others``, those among ``rows``."""

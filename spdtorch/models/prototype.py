@@ -8,7 +8,8 @@ from torch import Tensor
 
 from spdtorch.geometry import mean
 from spdtorch.linalg import pack, unpack
-from spdtorch.models.base import Fold, State, number
+from spdtorch.models.base import State, number
+from spdtorch.models.fold import Fold
 from spdtorch.models.metric_model import MetricModel
 from spdtorch.motion.descriptor import flat_metric
 from spdtorch.motion.storage.rows import Rows
@@ -17,7 +18,8 @@ from spdtorch.motion.storage.rows import Rows
 class Prototype(MetricModel):
     """Give each clip the label of the nearest class mean. The scores are minus the distances.
 
-    With ``metric="logeuclid"`` a prototype is ``exp(mean(log C))`` (Daoudi et al., eq. 6) and the distance is
+    A prototype is the class's Riemannian centre of mass (Daoudi et al., eq. 5). Under ``metric="logeuclid"``,
+    their log-Euclidean Riemannian metric (LERM), it is ``exp(mean(log C))`` (eq. 6) and the distance is
     ``|log C1 - log C2|`` (eq. 2). Flat metrics stream, so the data set may be larger than memory.
 
     >>> x = torch.tensor([1.0, 2.0, 50.0, 90.0])[:, None, None] * torch.eye(3)
@@ -27,18 +29,15 @@ class Prototype(MetricModel):
 
     name = "prototype"
 
-    def __init__(self, metric: str = "logeuclid") -> None:
-        self.metric = metric
-
     def memory(self, count: int, width: int) -> int:
         # Iterative means hold the full matrices, and their eigenvectors.
         return 0 if self.flat else 6 * count * width
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         if self.flat:
-            return {"prototypes": rows.means(classes)}
+            return {"prototypes": rows.means(classes)}  # eq. 6: the rows are the logs
         groups = torch.as_tensor(classes, device=rows.device)
-        return {"prototypes": pack(mean(unpack(rows.tensor()), self.metric, groups=groups))}
+        return {"prototypes": pack(mean(unpack(rows.tensor()), self.metric, groups=groups))}  # eq. 5
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
         return -self.distances(rows, Rows.of(state["prototypes"]))
@@ -52,7 +51,7 @@ class Prototype(MetricModel):
         count = classes.max() + 1
         totals = rows.sums(classes, count)
         for _, train, test in folds:
-            # The totals less the held-out clips: any number of folds then reads each row three times.
+            # Subtracting the held-out clips from the totals reads each row three times, however many folds.
             rest = np.delete(np.arange(len(rows)), train)
             if len(rest) < len(train):
                 sums = totals - rows[rest].sums(classes[rest], count)

@@ -12,15 +12,17 @@ from torch import Tensor
 
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram
-from spdtorch.models.base import Fold, Model, State, number
-from spdtorch.motion.descriptor import require_number
+from spdtorch.models.base import Model, State, number
+from spdtorch.models.fold import Fold
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.progress import progress
 
+# How many columns of the rows are in memory at a time.
 _COLUMNS = 2048
-_STAND_IN_FOLDS = 5
-# Draws the blend towards equal shares, because a few subjects rank the candidates only roughly.
+# The number of inner folds when they cannot be made of subjects.
+_CLIP_FOLDS = 5
+# Shrinks the blend towards equal shares, because a few subjects rank the candidates only roughly.
 _BLEND_PENALTY = 0.03
 
 
@@ -35,7 +37,8 @@ class Task:
     """The training clips of one fit: their weights, targets and inner folds."""
 
     def __init__(self, classes: np.ndarray, subjects: np.ndarray, device: torch.device) -> None:
-        # Classes weigh the same. A subject's clips are alike, so its share grows as their root.
+        # Classes weigh the same. Within one, a subject's clips are correlated, so their total weight grows
+        # only as the square root of their number.
         cells = number(subjects * (classes.max() + 1) + classes)
         weights = np.bincount(cells)[cells] ** -0.5
         shares = np.bincount(classes, weights)
@@ -44,12 +47,15 @@ class Task:
         groups = subjects
         if np.bincount(classes[np.unique(cells, return_index=True)[1]]).max() < 2:
             # No class has two subjects, so leaving a subject out would show nothing: leave clips out.
-            groups = np.argsort(np.argsort(classes, kind="stable")) % _STAND_IN_FOLDS
+            groups = np.argsort(np.argsort(classes, kind="stable")) % _CLIP_FOLDS
         self.inner = [torch.as_tensor(np.flatnonzero(groups == g), device=device) for g in np.unique(groups)]
 
 
 class Fit(NamedTuple):
-    """A clip scores ``similarity(its squared distances) @ duals + bias``. The first axis is the penalty's."""
+    """One view's dual solution: a clip scores ``similarity(its squared distances) @ duals + bias``.
+
+    ``held_out`` has the training clips' cross-validated scores. All but ``variance`` have a first axis of penalties.
+    """
 
     variance: Tensor
     duals: Tensor
@@ -61,10 +67,10 @@ def squared_distances(rows: Rows) -> Tensor:
     """Return the table of squared distances, reading the rows once, a few columns at a time."""
     table = torch.zeros(len(rows), len(rows), dtype=torch.float64, device=rows.device)
     for start in range(0, rows.width, _COLUMNS):
-        block = rows.columns(slice(start, start + _COLUMNS)).tensor().double()
-        table += gram(block - block.mean(0))
-    norms = table.diagonal().clone()
-    return table.mul_(-2).add_(norms).add_(norms[:, None]).clamp_min_(0)
+        table += euclidean_distances(
+            rows.columns(slice(start, start + _COLUMNS)).tensor().double(), squared=True
+        )
+    return table
 
 
 def similarity(squares: Tensor, variance: Tensor, linear: bool) -> Tensor:
@@ -87,7 +93,7 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
     # A view that varies by rounding alone, such as the posture of a rigid torso, must not be magnified.
     variance = variance.where(variance > (0 if linear else 1e-18), 1)
     kernel = similarity(squares, variance, linear)
-    means = kernel @ weights
+    means = kernel @ weights  # centring the kernel matrix fits the intercept
     kernel.sub_(means).sub_(means[:, None]).add_(weights @ means)
     diagonal = kernel.diagonal().clone()
     scale = (weights @ diagonal).clamp_min(1e-6)
@@ -98,7 +104,8 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
         duals.append(torch.cholesky_solve(targets, factor))
         held_out.append(targets.clone())
         if inner:
-            # Refitting without a group moves its residuals by the inverse of its block of the inverse.
+            # Leave-one-group-out in closed form: with G the inverse of the regularised kernel matrix, the
+            # residuals of group g in a fit without it are inv(G[g, g]) @ duals[g].
             inverse = torch.cholesky_inverse(factor)
             for own in task.inner:
                 held_out[-1][own] -= torch.linalg.solve(inverse[own[:, None], own], duals[-1][own])
@@ -107,7 +114,7 @@ def solve(squares: Tensor, linear: bool, task: Task, penalties: Sequence[float],
 
 
 def blend(by_view: Sequence[Tensor], task: Task) -> Tensor:
-    """Return ``(views, penalties)`` shares that sum to 1: the non-negative best fit of held-out scores."""
+    """Return ``(views, penalties)`` shares that sum to 1: stacking, by non-negative least squares."""
     from scipy.optimize import nnls  # slow to import, and other models do without
 
     held_out = torch.stack(list(by_view))
@@ -136,10 +143,6 @@ class Ridge(Model):
     def views(self, width: int) -> list[View]:
         """Return the views of rows of ``width`` numbers."""
 
-    def check(self) -> None:
-        if self.penalty is not None:
-            require_number("model.penalty", self.penalty, positive=True)
-
     def memory(self, count: int, width: int) -> int:
         kept = sum(len(range(width)[view.columns]) for view in self.views(width) if not view.linear)
         return 4 * count**2 + count * max(2 * _COLUMNS, kept)
@@ -161,10 +164,12 @@ class Ridge(Model):
         for i, (view, fit, shares) in enumerate(zip(views, fits, blended, strict=True)):
             own, duals = rows.columns(view.columns), torch.tensordot(shares, fit.duals, 1)
             if view.linear:
+                # One pass over the rows gives both the primal weights and the weighted mean.
                 mix = torch.cat([duals / fit.variance, task.weights[:, None]], 1)
                 sums = reduce(add, (mix[part].T @ block.double() for part, block in own.blocks()))
-                state[f"weights{i}"] = sums[:-1]
-                state["bias"] -= sums[:-1] @ sums[-1]
+                primal, centre = sums[:-1], sums[-1]
+                state[f"weights{i}"] = primal
+                state["bias"] -= primal @ centre
             elif shares.any():
                 state |= {f"rows{i}": own.tensor().clone(), f"duals{i}": duals, f"variance{i}": fit.variance}
                 state["bias"] += shares @ fit.bias
@@ -188,16 +193,22 @@ class Ridge(Model):
     ) -> Iterator[Tensor]:
         views = self.views(rows.width)
         tasks = [Task(number(classes[train]), number(subjects[train]), rows.device) for _, train, _ in folds]
-        results: list[list[tuple[Tensor, Tensor]]] = [[] for _ in folds]
+        held_out: list[list[Tensor]] = [[] for _ in folds]
+        scores: list[list[Tensor]] = [[] for _ in folds]
         # View by view, so that one table is held at a time.
         for view in progress(views, "views"):
             table = squared_distances(rows.columns(view.columns))
-            for fold, task, result in zip(folds, tasks, results, strict=True):
-                train, test = (torch.as_tensor(index, device=rows.device) for index in fold[1:])
+            for i, (fold, task) in enumerate(zip(folds, tasks, strict=True)):
+                train, test = (
+                    torch.as_tensor(index, device=rows.device) for index in (fold.train, fold.test)
+                )
                 fit = self._solve(table[train[:, None], train], view, views, task)
                 kernel = similarity(table[test[:, None], train], fit.variance, view.linear)
-                result.append((fit.held_out, kernel @ fit.duals + fit.bias[:, None]))
+                held_out[i].append(fit.held_out)
+                scores[i].append(kernel @ fit.duals + fit.bias[:, None])
             del table
-        for task, result in zip(tasks, results, strict=True):
-            held_out, scores = zip(*result, strict=True)
-            yield torch.tensordot(blend(held_out, task), torch.stack(scores), 2) + 1 / task.targets.shape[1]
+        for i, task in enumerate(tasks):
+            yield (
+                torch.tensordot(blend(held_out[i], task), torch.stack(scores[i]), 2)
+                + 1 / task.targets.shape[1]
+            )

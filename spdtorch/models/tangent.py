@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram
-from spdtorch.models.base import Fold, Model, State
+from spdtorch.models.base import Model, State
+from spdtorch.models.fold import Fold
+from spdtorch.models.options import TangentOptions
 from spdtorch.models.ridge import Ridge, Task, View, blend, factorise
 from spdtorch.motion.storage.rows import Rows
 
-# From this many clips for each number in a row, the same fit is cheaper solved over numbers than over clips.
+# From this many clips per feature, the primal problem is cheaper to solve than the dual (kernel) one.
 _TALL = 4
 
 
-class Tangent(Ridge):
+class Tangent(Ridge, TangentOptions):
     """Ridge regression from the logs to the labels, in which every class weighs the same.
 
     Args:
@@ -25,14 +27,11 @@ class Tangent(Ridge):
 
     name = "tangent"
 
-    def __init__(self, penalty: float | None = None) -> None:
-        self.penalty = penalty
-
     def views(self, width: int) -> list[View]:
         return [View(slice(0, width), linear=True)]
 
     def memory(self, count: int, width: int) -> int:
-        # A fold of a tall set may itself be just short of tall.
+        # A fold may have just too few clips for the primal problem, and so still solve the dual.
         return super().memory(min(count, _TALL * width), width) + 3 * count * width * (count >= _TALL * width)
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
@@ -42,23 +41,23 @@ class Tangent(Ridge):
         # Measured from one row, a column that never varies is centred to exactly zero.
         centre, root = x[0] + task.weights @ (x - x[0]), task.weights.sqrt()[:, None]
         x, y = (x - centre).mul_(root), task.targets * root
-        squares, products = gram(x.T), x.T @ y
-        variance = squares.trace()
+        scatter, products = gram(x.T), x.T @ y
+        variance = scatter.trace()
         unit = torch.diag(variance.where(variance > 0, 1).expand(rows.width) / len(rows))
 
-        def fit(squares: Tensor, products: Tensor) -> Tensor:
-            factors = (factorise(squares + penalty * unit, penalty) for penalty in self._tried)
+        def fit(scatter: Tensor, products: Tensor) -> Tensor:
+            factors = (factorise(scatter + penalty * unit, penalty) for penalty in self._tried)
             return torch.stack([torch.cholesky_solve(products, factor) for factor in factors])
 
         held_out = y.repeat(len(self._tried), 1, 1)
         for own in task.inner if len(self._tried) > 1 else ():
             part = x[own]
-            held_out[:, own] = part @ fit(squares - gram(part.T), products - part.T @ y[own])
-        weights = torch.tensordot(blend([held_out / root], task)[0], fit(squares, products), 1).T.contiguous()
+            held_out[:, own] = part @ fit(scatter - gram(part.T), products - part.T @ y[own])
+        weights = torch.tensordot(blend([held_out / root], task)[0], fit(scatter, products), 1).T.contiguous()
         return {"bias": 1 / y.shape[1] - weights @ centre, "weights0": weights}
 
     def cross_scores(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
     ) -> Iterator[Tensor]:
-        way = Ridge if len(rows) < _TALL * rows.width else Model
-        return way.cross_scores(self, rows, classes, subjects, folds)
+        owner = Ridge if len(rows) < _TALL * rows.width else Model
+        return owner.cross_scores(self, rows, classes, subjects, folds)

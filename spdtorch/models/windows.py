@@ -1,12 +1,19 @@
 """Overlapping stretches of long recordings, presented as clips of their own."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from spdtorch.motion import Prepared
-from spdtorch.motion.descriptor import require_number
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Number
+
+
+class _Window(NamedTuple):
+    clip: int
+    start: int
+    stop: int
 
 
 def _spans(numbers: np.ndarray, size: int, step: int) -> list[list[int]]:
@@ -26,18 +33,19 @@ class Windows:
     """
 
     def __init__(self, prepared: Prepared, window: float, hop: float | None = None) -> None:
-        require_number("window", window, positive=True)
+        seconds = Number("a duration")
+        seconds.check("window", window)
         hop = window / 2 if hop is None else hop
-        require_number("hop", hop, positive=True)
+        seconds.check("hop", hop)
         self._prepared, self.layout = prepared, prepared.layout
-        self._spans: list[tuple[int, int, int]] = []
+        self._spans: list[_Window] = []
         self.clips, self.times = [], []
         for i, (clip, rate) in enumerate(zip(prepared.clips, prepared.rates, strict=True)):
             size, step, times = round(window * rate), max(1, round(hop * rate)), prepared.times(i)
             if size < 3:
                 raise OptionError(f"{clip.name}: a window of {window} s is under 3 frames: lengthen it")
             for start, stop in _spans(np.rint((times - times[0]) * rate).astype(int), size, step):
-                self._spans.append((i, start, stop))
+                self._spans.append(_Window(i, start, stop))
                 self.clips.append(clip)
                 self.times.append((times[start], times[stop - 1] + 1 / rate))
         source, starts, stops = np.array(self._spans).T

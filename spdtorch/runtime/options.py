@@ -15,7 +15,6 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import cache
 from inspect import signature
 from numbers import Integral, Real
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
@@ -147,8 +146,7 @@ class Option(NamedTuple):
     default: Any = REQUIRED
 
 
-@cache
-def declared(owner: type, prefix: str = "") -> Mapping[str, Option]:
+def declared(owner: type, prefix: str = "") -> dict[str, Option]:
     """Return the options of a class by name. An argument that is not ``Annotated`` is for Python alone.
 
     An option accepts null if its type includes None, or if it is a tuple that is empty by default. One that is
@@ -172,7 +170,6 @@ def declared(owner: type, prefix: str = "") -> Mapping[str, Option]:
 
 def check_options(owner: object, prefix: str, skip: Collection[str] = ()) -> None:
     """Raise ``OptionError`` if an attribute of ``owner`` holds a value that its declaration refuses."""
-    kind: type = type(owner)
-    for name, option in declared(kind).items():
+    for name, option in declared(type(owner)).items():
         if name in vars(owner) and name not in skip:
             option.kind.check(prefix + name, vars(owner)[name])

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from spdtorch.io.tables import write_table
 from spdtorch.io.workers import isolated
 from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Count, check_options
 from spdtorch.runtime.progress import progress
 from spdtorch.synthetic.body import LEVERS, MARKERS
 from spdtorch.synthetic.gait import RATE, Style, walk
@@ -42,11 +44,14 @@ class Walkers(Dataset):
     ('s02', 'fear', (43, 3))
     """
 
-    def __init__(self, count: int = 156, seed: int = 0, subjects: int = 8) -> None:
-        for name, value, least in (("count", count, 1), ("seed", seed, 0), ("subjects", subjects, 1)):
-            if not isinstance(value, int | np.integer) or value < least:
-                raise OptionError(f"the walkers' {name} must be a whole number from {least}, not {value!r}")
-        self.seed, self.subjects = seed, subjects
+    def __init__(
+        self,
+        count: Annotated[int, Count("how many synthetic walks", most=10**7)] = 156,
+        seed: Annotated[int, Count("the seed of the synthetic walks", least=0, most=2**64 - 1)] = 0,
+        subjects: Annotated[int, Count("how many synthetic people")] = 8,
+    ) -> None:
+        self.count, self.seed, self.subjects = count, seed, subjects
+        check_options(self, "data.synthetic.")
         labels, clips = list(EMOTIONS), []
         for index in range(count):
             subject, emotion = self._cell(index)

@@ -1,9 +1,12 @@
 """``conf/`` composes, is typed throughout, and agrees with the constructors that it feeds."""
 
-from dataclasses import asdict
+import re
+from dataclasses import asdict, dataclass
 from inspect import signature
 from pathlib import Path
+from typing import Annotated
 
+import numpy as np
 import pytest
 from hydra import initialize_config_module
 from hydra.types import RunMode
@@ -11,16 +14,20 @@ from hydra.types import RunMode
 from spdtorch import conf
 from spdtorch.cli.commands import COMMANDS
 from spdtorch.cli.config.compose import Composer, job_config
-from spdtorch.cli.config.options import GROUPS, OPTIONS, flatten, kind_of
+from spdtorch.cli.config.options import CONFIGS, GROUPS, OPTIONS, kind_of
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol
-from spdtorch.evaluation.protocols import PROTOCOLS
 from spdtorch.geometry import METRICS
+from spdtorch.models.kapur import CLASSIFIERS
+from spdtorch.models.options import NearestNeighboursOptions
 from spdtorch.motion import Cleaning
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Number, check_options, declared, flatten
 from spdtorch.synthetic import Walkers
 
 CHOICES = [(group, path.stem) for group in GROUPS for path in Path(conf.__path__[0], group).glob("*.yaml")]
+CHOICES += [tuple(path.split("/")) for path in CONFIGS if path.startswith(GROUPS)]
 NEEDED = {"holdout": ["protocol.train=[a]"], "ebmdb5": ["data.path=a"]}
 
 
@@ -44,6 +51,20 @@ def test_every_choice_composes_into_typed_options_and_objects(group, name):
         assert defaults.keys() - {"seed"} <= config["model"].keys()
 
 
+def test_one_declaration_gives_the_default_both_checks_and_the_help(spdtorch, monkeypatch):
+    @dataclass(eq=False)
+    class Wider(NearestNeighboursOptions):
+        rank: Annotated[float | None, Number("a share", most=1)] = 0.5  # a whole number in model=learned
+
+    monkeypatch.setitem(CONFIGS, "model/knn", CONFIGS["model/knn"] | declared(Wider))
+    assert re.search(r"model.rank=0.5 +a share", spdtorch("evaluate", "model=knn", "--help").out)
+    refusal = "model.rank must be a number above zero and 1 at most or null, not 2"
+    assert refusal in spdtorch("evaluate", "model=knn", "model.rank=2").err
+    with pytest.raises(OptionError, match=refusal):
+        check_options(Wider(rank=2), "model.")
+    check_options(Wider(k=np.int64(3), rank=np.float32(0.5)), "model.")
+
+
 def test_the_defaults_are_those_of_the_library():
     config = job_config(compose())
     assert config["descriptor"] == Descriptor().settings
@@ -51,5 +72,5 @@ def test_the_defaults_are_those_of_the_library():
     assert Job(COMMANDS["evaluate"], config, [], Path(), Path()).cleaning == Cleaning()
     assert asdict(Cleaning()).keys() <= config["data"].keys()
     assert set(OPTIONS["model.metric"].words) == set(METRICS)
-    assert set(OPTIONS["protocol.name"].words) == set(PROTOCOLS)
+    assert set(OPTIONS["model.classifier"].words) == set(CLASSIFIERS)
     assert all(job_config(compose(command=name))["model"] == config["model"] for name in ("fit", "extract"))

@@ -28,6 +28,8 @@ from spdtorch.cli.config.overrides import protect, quote
         ("evaluate descriptor.floor=nan", "descriptor.floor must be a number"),
         ("evaluate descriptor.scale=1", "must be true or false"),
         ("evaluate model=knn model.k=1.5", "model.k must be a whole number"),
+        ("evaluate model=learned model.learning_rate=2", "1 at most, not 2"),
+        ("evaluate experiment=daoudi2017 models.nearest.k=0", "models.nearest.k must be a whole number"),
         ("evaluate runtime.device=gpu", "cuda:N"),
         ("evaluate protocol=holdout", "protocol.train is needed"),
         ("evaluate +window=2", "evaluate has no option window"),

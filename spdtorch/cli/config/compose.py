@@ -15,10 +15,10 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from spdtorch.cli.commands import Command
-from spdtorch.cli.config.kinds import suggest
-from spdtorch.cli.config.options import GROUPS, check_config, flatten, kind_of
+from spdtorch.cli.config.options import GROUPS, check_config, kind_of, register_configs
 from spdtorch.cli.config.overrides import key_of
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import REQUIRED, flatten, suggest
 
 _SWEEP_ONLY = ("hydra/launcher", "hydra/sweeper", "hydra.launcher", "hydra.sweep")
 
@@ -52,6 +52,7 @@ class Composer:
     def __init__(self, command: Command) -> None:
         hydra = GlobalHydra.instance().hydra
         assert hydra is not None
+        register_configs()
         self.command, self.hydra = command, hydra
 
     def parse(self, overrides: list[str]) -> list[Override]:
@@ -84,7 +85,7 @@ class Composer:
     def check(self, composed: DictConfig, overrides: list[str]) -> dict[str, Any]:
         """Return the plain config, if every option is known, applies and has a sound value."""
         config = job_config(composed)
-        if missing := [key for key in self.command.arguments if flatten(config)[key] == "???"]:
+        if missing := [key for key in self.command.arguments if flatten(config).get(key) == REQUIRED]:
             usage = f"spdtorch {self.command.name} {self.command.usage}"
             raise OptionError(f"{missing[0]} is needed: the usage is `{usage} [option=value ...]`")
         check_config(config, [key_of(override) for override in overrides])

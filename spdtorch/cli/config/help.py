@@ -3,8 +3,8 @@
 from omegaconf import DictConfig
 
 from spdtorch.cli.config.compose import Composer, job_config
-from spdtorch.cli.config.kinds import Choice
-from spdtorch.cli.config.options import GROUPS, OPTIONS, flatten, kind_of
+from spdtorch.cli.config.options import GROUPS, kind_of
+from spdtorch.runtime.options import Choice, flatten
 
 
 def show(value: object) -> str:
@@ -23,9 +23,8 @@ def command_help(composer: Composer, composed: DictConfig) -> str:
         if group in chosen and len(composer.choices(group)) > 1
     ]
     options, values = [], flatten(job_config(composed))
-    order = {key: place for place, key in enumerate(OPTIONS)}
-    for key, value in sorted(values.items(), key=lambda item: order.get(item[0], order["model.name"])):
-        kind = kind_of(key)
+    for key, value in values.items():
+        kind = kind_of(key, values)
         if kind and key not in command.idle and not key.endswith((".name", ".title")):
             text = f"{kind.help}: {kind}" if isinstance(kind, Choice) else kind.help
             options.append((f"{key}={show(value)}", text))

@@ -1,11 +1,14 @@
 """The options for turning a recording into clean frames."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
 from spdtorch.motion.clean.layout import ROLES
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Names, Number, check_options
+
+_TORSO = {role: Names(f"the torso's markers for {role}; null finds them") for role in ROLES}
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -22,37 +25,25 @@ def _names(value: object) -> tuple[str, ...]:
 class Cleaning:
     """Which markers to use, and how to mend them. Wherever names are listed, one name will also do.
 
-    person
-        The subject prefixes to take from files that hold several people.
-    include, exclude
-        Marker names or wildcards. With ``include``, only those are used.
-    torso
-        Marker names by role (see ``Layout``), in place of the torso that is found from common names.
-    max_gap
-        The longest gap to interpolate, in seconds. Frames in a longer one are left out.
-    lowpass
-        The cut-off, in Hz, of a zero-phase Butterworth filter.
-    rate, names
-        The frame rate and marker names of bare ``.npy`` arrays, which hold neither.
+    ``torso`` lists marker names by role (see ``Layout``), in place of the torso that is found from common names.
+    Frames in a gap longer than ``max_gap`` are left out. ``lowpass`` is a zero-phase Butterworth filter.
     """
 
-    person: tuple[str, ...] = ()
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    torso: Mapping[str, tuple[str, ...]] | None = None
-    max_gap: float = 0.25
-    lowpass: float | None = None
-    rate: float | None = None
-    names: tuple[str, ...] = ()
+    person: Annotated[
+        tuple[str, ...], Names("the subject prefixes to take from files with several people")
+    ] = ()
+    include: Annotated[tuple[str, ...], Names("use only these markers; * is a wildcard")] = ()
+    exclude: Annotated[tuple[str, ...], Names("leave out these markers; * is a wildcard")] = ()
+    torso: Annotated[Mapping[str, tuple[str, ...]] | None, _TORSO] = None
+    max_gap: Annotated[float, Number("the longest gap to fill, in seconds", zero=True)] = 0.25
+    lowpass: Annotated[float | None, Number("the cut-off of a low-pass filter, in Hz")] = None
+    rate: Annotated[float | None, Number("frames a second, for files that state none")] = None
+    names: Annotated[tuple[str, ...], Names("marker names, for bare arrays")] = ()
 
     def __post_init__(self) -> None:
         for option in ("person", "include", "exclude", "names"):
             object.__setattr__(self, option, _names(getattr(self, option)))
-        if not 0 <= self.max_gap < math.inf:
-            raise OptionError(f"data.max_gap must be 0 or more seconds, not {self.max_gap}")
-        for option in ("lowpass", "rate"):
-            if (hertz := getattr(self, option)) is not None and not 0 < hertz < math.inf:
-                raise OptionError(f"data.{option} must be a positive number of Hz, or null, not {hertz}")
+        check_options(self, "data.")
         if self.torso and not (isinstance(self.torso, Mapping) and set(self.torso) <= set(ROLES)):
             raise OptionError(f"data.torso must list marker names under the roles {', '.join(ROLES)}")
         torso = {role: names for role in ROLES if (names := _names((self.torso or {}).get(role)))}

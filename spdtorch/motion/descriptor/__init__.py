@@ -1,6 +1,14 @@
-"""From clean frames to one matrix or vector a clip: the papers' equations."""
+"""From clean frames to one matrix or vector a clip: the papers' equations. Names are loaded at first use."""
 
-from spdtorch.motion.descriptor.covariance import Descriptor, Moments, embed, flat_metric, require_number
-from spdtorch.motion.descriptor.views import Views
+from typing import TYPE_CHECKING
 
-__all__ = ["Descriptor", "Moments", "Views", "embed", "flat_metric", "require_number"]
+from spdtorch.runtime.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from spdtorch.motion.descriptor.covariance import Descriptor, embed, flat_metric
+    from spdtorch.motion.descriptor.moments import Moments
+    from spdtorch.motion.descriptor.views import Views
+
+__all__ = ["Descriptor", "Moments", "Views", "embed", "flat_metric"]
+
+__getattr__, __dir__ = lazy_exports(__name__)

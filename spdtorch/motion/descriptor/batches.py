@@ -1,4 +1,4 @@
-"""Taking a data set through a function of ``Motion`` in batches of like length, on the CPU or a GPU."""
+"""Taking a data set through a function of ``Motion`` in batches of similar length, on the CPU or a GPU."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,9 +1,7 @@
-"""Descriptors: scikit-learn transformers from clips to one matrix or vector each."""
+"""The covariance descriptor of Daoudi et al. (2017), as a scikit-learn transformer from clips to matrices."""
 
-import math
 import os
-from collections.abc import Iterable, Sequence
-from numbers import Real
+from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -16,24 +14,13 @@ from spdtorch.geometry import FlatMetric, get_metric
 from spdtorch.io import Recording
 from spdtorch.io.listing import as_dataset
 from spdtorch.linalg import covariance
-from spdtorch.motion import Cleaning, Layout, Prepared, prepare
+from spdtorch.motion import Layout, Prepared, prepare
 from spdtorch.motion.descriptor.batches import for_each_batch
-from spdtorch.motion.descriptor.kinematics import Motion, derivatives, normalise, with_velocity
+from spdtorch.motion.descriptor.kinematics import Motion, normalise, with_velocity
+from spdtorch.motion.descriptor.options import DescriptorOptions
 from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.errors import DataError, OptionError
-
-_CHOICES = {
-    "frame": ("first", "follow", "lab"),
-    "axes": ("anatomical", "pca"),
-    "scale": (True, False),
-    "dtype": ("float64", "float32"),
-}
-
-
-def require_number(name: str, value: object, positive: bool = False) -> None:
-    """Raise ``OptionError`` unless ``value`` is a finite number from 0 up, or above 0 if ``positive``."""
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf) or (positive and not value):
-        raise OptionError(f"{name} must be a number {'above 0' if positive else 'from 0 up'}, not {value!r}")
+from spdtorch.runtime.options import check_options
 
 
 def flat_metric(name: str) -> FlatMetric:
@@ -49,11 +36,11 @@ def embed(described: Tensor, chart: str) -> Tensor:
     return flat_metric(chart).embed(described) if described.ndim == 3 else described
 
 
-class Descriptor(TransformerMixin, BaseEstimator):
+class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
     """The covariance of posture and velocity over a clip: ``6 markers`` square (Daoudi et al., eq. 1, 3, 4).
 
     Clips are files, ``Recording`` objects, a ``Dataset``, or ``(frames, markers, 3)`` arrays or tensors of any
-    lengths. ``fit`` only settles which markers are used. Tensors give a tensor on their device.
+    lengths. ``fit`` only chooses which markers are used. Tensors give a tensor on their device.
 
     Args:
         frame: ``first`` is the torso's frame at the start of the clip; ``follow`` is its frame at every
@@ -72,34 +59,11 @@ class Descriptor(TransformerMixin, BaseEstimator):
     (2, 258, 258)
     """
 
-    def __init__(
-        self,
-        frame: str = "first",
-        axes: str = "anatomical",
-        scale: bool = True,
-        step: float | None = 1 / 30,
-        floor: float = 0.03,
-        ridge: float = 0.0,
-        dtype: str = "float64",
-        markers: Sequence[str] | None = None,
-        rate: float | None = None,
-        cleaning: Cleaning | None = None,
-    ) -> None:
-        self.frame = frame
-        self.axes = axes
-        self.scale = scale
-        self.step = step
-        self.floor = floor
-        self.ridge = ridge
-        self.dtype = dtype
-        self.markers = markers
-        self.rate = rate
-        self.cleaning = cleaning
-
     def describe(self, motion: Motion) -> Tensor:
         """Return the descriptors of a batch."""
-        features = with_velocity(normalise(motion, self.frame, self.axes, self.scale), self.step)
-        return self.add_floor(covariance(features, motion.lengths, check=False))
+        in_body_frame = normalise(motion, self.frame, self.axes, self.scale)
+        features = with_velocity(in_body_frame, self.step)  # f = [p, v], eq. 3 and 4
+        return self.add_floor(covariance(features, motion.lengths, check=False))  # C, eq. 1
 
     def add_floor(self, matrices: Tensor, gain: float = 1) -> Tensor:
         """Add the noise floor, times ``gain``, and the ridge, in place."""
@@ -108,7 +72,7 @@ class Descriptor(TransformerMixin, BaseEstimator):
         return matrices
 
     def feature_markers(self, count: int) -> np.ndarray:
-        """Return ``(2, width)``: the two markers, of ``count``, that each number of a row concerns."""
+        """Return ``(2, width)``: the pair of markers, of ``count``, that each feature is computed from."""
         return np.array(np.triu_indices(6 * count)) // 3 % count
 
     @property
@@ -122,16 +86,10 @@ class Descriptor(TransformerMixin, BaseEstimator):
 
     def check(self) -> None:
         """Raise ``OptionError`` if an argument is out of range."""
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise OptionError(f"descriptor.{name} must be one of {choices}, not {getattr(self, name)!r}")
-        require_number("descriptor.floor", self.floor)
-        require_number("descriptor.ridge", self.ridge)
-        if self.step is not None:
-            require_number("descriptor.step", self.step, positive=True)
+        check_options(self, "descriptor.")
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Settle the markers and the torso."""
+        """Choose the markers and the torso."""
         self.layout_ = self._prepare(X, None).layout
         return self
 
@@ -175,22 +133,3 @@ class Descriptor(TransformerMixin, BaseEstimator):
 
         for_each_batch(prepared, index, self.describe, keep, dtype, device)
         return result if isinstance(first, Tensor) else result.numpy()
-
-
-class Moments(Descriptor):
-    """Kapur et al.'s ``15 markers`` features: the means of velocity and acceleration, then the standard
-    deviations of position, velocity and acceleration, of each coordinate.
-
-    The paper uses ``frame="lab", scale=False``. ``floor`` and ``ridge`` concern matrices and play no part.
-    """
-
-    def describe(self, motion: Motion) -> Tensor:
-        series = derivatives(normalise(motion, self.frame, self.axes, self.scale), self.step)
-        means = [one.mean() for one in series]
-        deviations = [
-            (one.centred().mean(2) * one.count / (one.count - 1).clamp_min(1)).sqrt() for one in series
-        ]
-        return torch.cat([*means[1:], *deviations], 1)
-
-    def feature_markers(self, count: int) -> np.ndarray:
-        return np.tile(np.arange(count).repeat(3), (2, 5))

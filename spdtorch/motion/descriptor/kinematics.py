@@ -85,7 +85,7 @@ def _unit(v: Tensor) -> Tensor:
 
 
 def anatomical_axes(along: Tensor, across: Tensor) -> Tensor:
-    """Return orthonormal columns: ``along``, ``across`` made square to it, and their cross product."""
+    """Return orthonormal columns: ``along``, ``across`` made orthogonal to it, and their cross product."""
     first = _unit(along)
     third = _unit(cross(first, across))
     return torch.stack([first, cross(third, first), third], -1)
@@ -136,7 +136,7 @@ def normalise(motion: Motion, frame: str, axes: str, scale: bool) -> Motion:
 
 def transform(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
     """Return ``(positions - origin) @ axes``, given once a clip or once a frame."""
-    # Broadcasting along an axis of three is slow. With one frame a clip, the rotation is one tall product.
+    # Broadcasting along an axis of three is slow. With one rotation a clip, all frames take one product.
     shifted = motion.positions.flatten(2) - origin.flatten(2).repeat(1, 1, motion.positions.shape[2])
     turned = torch_matmul(shifted.view(*axes.shape[:2], -1, 3), axes)
     return replace(motion, positions=turned.view(motion.positions.shape))
@@ -151,7 +151,10 @@ def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tenso
 
 
 def with_velocity(motion: Motion, step: float | None) -> Tensor:
-    """Return ``(clips, frames, 6 markers)``: posture, then its change in ``step`` seconds or in a frame."""
+    """Return ``(clips, frames, 6 markers)``: posture ``p`` and velocity ``v`` (Daoudi et al., eq. 3, 4).
+
+    Velocity is the change in ``step`` seconds, or with None in one frame.
+    """
     posture = motion.positions.flatten(2)
     features = posture.new_empty(*posture.shape[:2], 2 * posture.shape[2])
     features[..., : posture.shape[2]] = posture
@@ -170,6 +173,10 @@ class Series:
     def mean(self, power: int = 1) -> Tensor:
         values = self.values if power == 1 else self.values**power
         return values.sum(1) / self.count
+
+    def std(self) -> Tensor:
+        """Return the sample standard deviation over frames."""
+        return (self.centred().mean(power=2) * self.count / (self.count - 1).clamp_min(1)).sqrt()
 
     @property
     def count(self) -> Tensor:
@@ -193,7 +200,7 @@ def derivatives(motion: Motion, step: float | None) -> tuple[Series, Series, Ser
 
 
 def thin(motion: Motion, step: float) -> Motion:
-    """Average runs of frames, to leave about one every ``step`` seconds and at least three a clip."""
+    """Downsample by averaging runs of frames, to leave about one every ``step`` seconds and at least three a clip."""
     runs = (motion.rates * step).round().long().minimum(motion.lengths // 3).clamp_min(1)
     lengths = motion.lengths // runs
     clip = torch.arange(len(motion), device=runs.device)[:, None]
@@ -205,7 +212,7 @@ def thin(motion: Motion, step: float) -> Motion:
         total.addcmul_(
             motion.positions[clip, starts + offset * inside], inside[..., None, None].to(total.dtype)
         )
-    # A run follows the one before it if no stretch begins between the start of that and its own end.
+    # Two averaged frames are consecutive if no gap lies between the start of the first and the end of the second.
     stretch = (~motion.moved).cumsum(1)
     moved = stretch[clip, starts.roll(1, 1)] == stretch[clip, starts + runs[:, None] - 1]
     moved &= (block > 0) & (block < lengths[:, None])

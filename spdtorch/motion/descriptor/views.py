@@ -26,14 +26,14 @@ from spdtorch.runtime.errors import DataError
 PHASES, PATH_POINTS = 3, 6
 # Velocity and the noise floor are both this much larger in the phases than in the plain descriptor.
 _GAIN = 4
-# A marker's deviation is divided by this to be of the size of its step.
-_REACH = 5
-# Of the spacing between two windows.
-_BELL_WIDTH = 0.6
+# A marker's displacement is divided by this, to be about as large as its velocity.
+_DISPLACEMENT_SCALE = 5
+# The width of a Gaussian window, as a fraction of the spacing between two.
+_WINDOW_WIDTH = 0.6
 
 
 def _owners(markers: int) -> dict[str, np.ndarray]:
-    """For each view, in order, the ``(2, numbers)`` markers that its numbers concern."""
+    """For each view, in order, the ``(2, features)`` pair of markers that each feature is computed from."""
     coordinates = np.tile(np.arange(markers).repeat(3), (2, 1))
     return {
         "phases": np.tile(Descriptor().feature_markers(markers), PHASES),
@@ -87,16 +87,16 @@ class Views(Descriptor):
         if not motion.layout.torso:
             raise DataError("the multiview model needs a torso: name its markers, or use model=tangent")
         fixed, heading, torso = self._frames(motion if self.step is None else thin(motion, self.step))
-        series = self._series(fixed)
-        moments = _windows(fixed.present.cumsum(1) - 1, fixed, PATH_POINTS)
+        displacement, *_ = series = self._series(fixed)
+        instants = _windows(fixed.present.cumsum(1) - 1, fixed, PATH_POINTS)
         views = [
             self._phases(fixed),
             self._effort(series),
-            _level(self._effort(self._series(heading))),
-            _level(self._effort(self._series(torso))),
+            _remove_level(self._effort(self._series(heading))),
+            _remove_level(self._effort(self._series(torso))),
             self._coordination(series),
             (torso.positions * torso.present[..., None, None]).sum(1) / torso.lengths[:, None, None],
-            torch_matmul(moments, series[0].values),
+            torch_matmul(instants, displacement.values),
         ]
         return torch.cat([view.flatten(1) for view in views], 1)
 
@@ -122,7 +122,7 @@ class Views(Descriptor):
     def _phases(self, motion: Motion) -> Tensor:
         features = with_velocity(motion, self.step)
         velocity = features[..., features.shape[-1] // 2 :].mul_(_GAIN)
-        # Time runs by distance moved, so waiting before or after a gesture does not shift its phases.
+        # Time is measured by arc length, so waiting before or after a gesture does not shift its phases.
         clock = (torch.linalg.vector_norm(velocity, dim=-1) + 1e-9 * motion.present).cumsum(1)
         weights = _windows(clock, motion, PHASES)
         centred = features[:, None] - torch_matmul(weights, features)[:, :, None]
@@ -132,11 +132,11 @@ class Views(Descriptor):
     def _series(self, motion: Motion) -> list[Series]:
         position, *rest = derivatives(motion, self.step)
         displacement = position.centred()
-        displacement.values.div_(_REACH)
+        displacement.values.div_(_DISPLACEMENT_SCALE)
         return [displacement, *rest]
 
     def _effort(self, series: list[Series]) -> Tensor:
-        return (torch.cat([one.mean(2).sqrt() for one in series], 1) + self._noise / 4).log()
+        return (torch.cat([one.mean(power=2).sqrt() for one in series], 1) + self._noise / 4).log()
 
     def _coordination(self, series: list[Series]) -> Tensor:
         blocks = []
@@ -145,7 +145,7 @@ class Views(Descriptor):
             inner = gram(paths) / one.count[..., None]
             i, j = torch.triu_indices(inner.shape[1], inner.shape[2], 1, device=inner.device)
             squares = (inner[:, i, i] + inner[:, j, j] - 2 * inner[:, i, j]).clamp_min(0)
-            blocks.append(_level((squares + self._noise**2).log()))
+            blocks.append(_remove_level((squares + self._noise**2).log()))
         return torch.cat(blocks, 1)
 
     @property
@@ -154,14 +154,14 @@ class Views(Descriptor):
         return max(self.floor / 15, 1e-6)
 
 
-def _level(logs: Tensor) -> Tensor:
-    """Remove the overall vigour, which is as much the person's as the emotion's, and keep its pattern."""
+def _remove_level(logs: Tensor) -> Tensor:
+    """Subtract the mean log: overall intensity depends on the person as much as on the emotion."""
     return logs - logs.mean(1, keepdim=True)
 
 
 def _windows(clock: Tensor, motion: Motion, number: int) -> Tensor:
-    """Return ``(clips, number, frames)`` overlapping bell-shaped weights, evenly spaced on ``clock``."""
+    """Return ``(clips, number, frames)`` overlapping Gaussian weights, evenly spaced on ``clock``."""
     time = clock.to(motion.positions.dtype) / clock[:, -1:]
     centres = torch.arange(number, dtype=time.dtype, device=time.device)[:, None] + 0.5
-    offsets = (number * time[:, None] - centres) / _BELL_WIDTH
+    offsets = (number * time[:, None] - centres) / _WINDOW_WIDTH
     return (-offsets.square()).where(motion.present[:, None], -torch.inf).softmax(-1)

@@ -7,6 +7,7 @@ from zipfile import ZipFile
 import numpy as np
 import torch
 
+from spdtorch.models.options import EXPORT_PARTS
 from spdtorch.models.prototype import Prototype
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, flat_metric
@@ -16,14 +17,12 @@ from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import OptionError, ResourceError
 from spdtorch.runtime.files import atomic_write
 
-PARTS = ("descriptors", "prototypes", "distances")
-
 
 def export(
     path: str | os.PathLike[str],
     prepared: Prepared,
     descriptor: Descriptor,
-    parts: Collection[str] = PARTS,
+    parts: Collection[str] = EXPORT_PARTS,
     metric: str = "logeuclid",
     *,
     device: str | torch.device = "auto",
@@ -34,8 +33,8 @@ def export(
     ``descriptors`` is ``(clips, n, n)``. ``prototypes`` is ``(classes, n, n)``, from all the clips and in the
     order of ``classes``. ``distances`` is ``(clips, clips)``. The last two are under ``metric``.
     """
-    if unknown := sorted(set(parts) - set(PARTS)):
-        raise OptionError(f"cannot export {', '.join(unknown)}: choose among {', '.join(PARTS)}")
+    if unknown := sorted(set(parts) - set(EXPORT_PARTS)):
+        raise OptionError(f"cannot export {', '.join(unknown)}: choose among {', '.join(EXPORT_PARTS)}")
     model, store = Prototype(metric), Store(prepared, Descriptor(**descriptor.settings), device, cache)
     count = len(prepared.clips)
     if "distances" in parts and (need := 2 * count**2 * store.dtype.itemsize) > room(store.device):

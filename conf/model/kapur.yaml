@@ -1,2 +1,0 @@
-name: kapur
-classifier: svm

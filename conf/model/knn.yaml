@@ -1,3 +1,0 @@
-name: knn
-metric: logeuclid
-k: 1

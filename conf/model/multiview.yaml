@@ -1,2 +1,0 @@
-name: multiview
-penalty: 1.0

@@ -1,2 +1,0 @@
-name: prototype
-metric: logeuclid

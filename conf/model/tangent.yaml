@@ -1,2 +1,0 @@
-name: tangent
-penalty: null

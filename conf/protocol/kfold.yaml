@@ -1,2 +1,0 @@
-name: kfold
-folds: 10

@@ -1,2 +1,0 @@
-name: within
-folds: 10

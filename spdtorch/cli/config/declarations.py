@@ -1,0 +1,132 @@
+"""The options that belong to the command line alone. The library's are declared beside its classes."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from spdtorch.models.options import EXPORT_PARTS, METRICS
+from spdtorch.runtime.options import Choice, Count, Device, Flag, Names, Number, Place, Source, Text
+
+Seed = Annotated[
+    int | None, Count("the seed of every random choice; null draws one", least=0, most=2**32 - 1)
+]
+Out = Annotated[str | None, Place("where to write the result")]
+Overwrite = Annotated[bool, Flag("let the result replace a file that exists")]
+Up = Annotated[str | None, Choice("the vertical axis; null finds it", ("x", "y", "z", "-x", "-y", "-z"))]
+Folder = Annotated[str, Place("the FOLDER of the usage line")]
+Key = Annotated[str | None, Place("the study's key, which holds the true labels")]
+
+
+@dataclass
+class Data:
+    path: Annotated[str | None, Source("a manifest, a folder, a packed .npz or a recording")] = None
+    pattern: Annotated[
+        str | None, Text("where paths hold subject and label, as in {subject}_{label}_*.c3d")
+    ] = None
+    labels: Annotated[tuple[str, ...], Names("keep only these classes")] = ()
+    skip_bad: Annotated[bool, Flag("leave out files that cannot be read, and record that")] = False
+
+
+@dataclass
+class Runtime:
+    device: Annotated[
+        str, Device("auto, cpu, cuda or cuda:N; auto takes CUDA if there is one", ("auto", "cpu", "cuda"))
+    ] = "auto"
+    threads: Annotated[
+        int | None, Count("threads to compute on; null is this job's share of the cores", most=4096)
+    ] = None
+    workers: Annotated[
+        int | None, Count("processes to decode files in; null is as many as threads", most=4096)
+    ] = None
+    memory_gb: Annotated[float, Number("the memory budget, in GiB")] = 1.0
+    cache: Annotated[
+        str | None, Place("the cache folder, or null; auto is $SPDTORCH_CACHE or ~/.cache/spdtorch")
+    ] = "auto"
+    cache_gb: Annotated[float, Number("the cache's size cap, in GiB")] = 20.0
+
+
+@dataclass
+class Evaluate:
+    seed: Seed = 0
+    recentre: Annotated[
+        bool, Flag("subtract each subject's mean, which uses the test subject's unlabelled clips")
+    ] = False
+    report: Annotated[bool, Flag("write report.html and its figures")] = True
+
+
+@dataclass
+class Fit:
+    seed: Seed = 0
+    out: Out = None
+    overwrite: Overwrite = False
+
+
+@dataclass
+class Predict:
+    window: Annotated[float | None, Number("label each window of this many seconds")] = None
+    hop: Annotated[float | None, Number("seconds between windows; null is half a window")] = None
+    out: Out = None
+    overwrite: Overwrite = False
+
+
+@dataclass
+class Extract:
+    shards: Annotated[int | None, Count("split the work into this many submitit jobs", most=1000)] = None
+    executor: Annotated[
+        str, Choice("where shards run; auto is Slurm if there is one", ("auto", "slurm", "local"))
+    ] = "auto"
+    export: Annotated[str | None, Place("also write this .npz, for analysis elsewhere")] = None
+    export_parts: Annotated[tuple[str, ...], Names("what it holds")] = EXPORT_PARTS
+    export_metric: Annotated[str, Choice("the metric of its prototypes and distances", METRICS)] = "logeuclid"
+    overwrite: Overwrite = False
+
+
+@dataclass
+class Slurm:
+    partition: Annotated[str | None, Text("the partition")] = None
+    account: Annotated[str | None, Text("the account")] = None
+    timeout_min: Annotated[int, Count("minutes for each shard")] = 60
+    cpus_per_task: Annotated[int, Count("cores for each shard")] = 2
+    gpus_per_node: Annotated[int, Count("GPUs for each shard", least=0)] = 0
+    mem_gb: Annotated[int, Count("GB of memory for each shard")] = 8
+
+
+@dataclass
+class Compare:
+    folder: Folder
+    out: Out = None
+
+
+@dataclass
+class View:
+    clip: Annotated[str | None, Text("the name of the clip to show, of a data set; null is the first")] = None
+    strip: Annotated[
+        int | None, Count("write a picture of this many frames instead of a page", least=2, most=100)
+    ] = None
+    up: Up = None
+    out: Out = None
+    overwrite: Overwrite = False
+
+
+@dataclass
+class Study:
+    out: Out = None
+    key: Key = None
+    per_cell: Annotated[int, Count("clips for each subject and label")] = 1
+    seconds: Annotated[float, Number("the longest stretch shown of a clip")] = 10.0
+    deadline: Annotated[float | None, Number("seconds to answer in after a clip")] = None
+    up: Up = None
+    seed: Seed = None
+
+
+@dataclass
+class StudyScore:
+    key: Key
+    responses: Annotated[str, Place("the folder of the participants' files")]
+    predictions: Annotated[
+        str | None, Place("a run's folder or predictions.csv, to score beside the people")
+    ] = None
+
+
+@dataclass
+class Synthesize:
+    folder: Folder

@@ -1,0 +1,60 @@
+"""Each model's constructor arguments. They need no torch, so a mistyped option is refused at once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import iter_modules
+from typing import Annotated
+
+from spdtorch.runtime.options import Choice, Count, Number
+
+# Each metric is a file, so they can be listed without importing them.
+METRICS = tuple(module.name for module in iter_modules([str(Path(__file__).parents[1] / "geometry/metrics")]))
+EXPORT_PARTS = ("descriptors", "prototypes", "distances")
+
+Penalty = Annotated[float | None, Number("the ridge; null chooses it on the training subjects")]
+
+
+@dataclass(eq=False)
+class MultiviewOptions:
+    penalty: Penalty = 1.0
+
+
+@dataclass(eq=False)
+class TangentOptions:
+    penalty: Penalty = None
+
+
+@dataclass(eq=False)
+class MetricOptions:
+    metric: Annotated[str, Choice("the metric", METRICS)] = "logeuclid"
+
+
+@dataclass(eq=False)
+class NearestNeighboursOptions(MetricOptions):
+    k: Annotated[int, Count("how many neighbours vote")] = 1
+
+
+@dataclass(eq=False)
+class LearnedOptions:
+    rank: Annotated[int, Count("how many directions the learned metric weighs")] = 32
+    learning_rate: Annotated[float, Number("the length of its steps, up to 1", most=1)] = 0.2
+    rounds: Annotated[int, Count("the most rounds, each a mini-batch from every subject", most=10**4)] = 12
+    batch_size: Annotated[int, Count("the most clips in a mini-batch")] = 64
+    seed: int | None = None
+
+
+@dataclass(eq=False)
+class KapurOptions:
+    classifier: Annotated[str, Choice("the classifier", ("logistic", "bayes", "tree", "mlp", "svm"))] = "svm"
+    seed: int | None = None
+
+
+MODEL_OPTIONS: dict[str, type] = {
+    "multiview": MultiviewOptions,
+    "tangent": TangentOptions,
+    "prototype": MetricOptions,
+    "knn": NearestNeighboursOptions,
+    "learned": LearnedOptions,
+    "kapur": KapurOptions,
+}
+"""The choices of ``model=``, by each model's ``name``."""
