@@ -173,7 +173,9 @@ class Learned(Model, LearnedOptions):
         # A paired, one-sided t-test over the groups: a gain that comes from a few subjects is likely chance.
         gains = history[0] - history[best]
         error = gains.std(ddof=1) / len(gains) ** 0.5
-        return best if gains.mean() > stdtrit(len(gains) - 1, _CONFIDENCE) * error else 0
+        # On clips that are all alike, the groups agree even on their rounding errors.
+        rounding = 100 * torch.finfo(_DTYPE).eps * history[0].mean()
+        return best if gains.mean() > rounding + stdtrit(len(gains) - 1, _CONFIDENCE) * error else 0
 
     def _held_out_losses(self, clips: _Clips) -> Iterator[np.ndarray]:
         """Train the inner folds in step, and yield each group's loss when held out, from round 0."""
