@@ -10,9 +10,9 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from spdtorch.cli.config.kinds import Names, Place, Source, Text
 from spdtorch.cli.config.options import GROUPS, kind_of
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Names, Place, Source, Text
 
 _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@-]*=")
 # Under these, + and ~ may add and remove keys.
