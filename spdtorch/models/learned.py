@@ -49,6 +49,9 @@ class _Clips:
         # Centred before the cast to single precision, to avoid cancellation in the distances.
         self.centre = sums.sum(0) / len(rows)
         self.sums = sums.addr_(counts.flatten().to(sums), self.centre, alpha=-1).to(_DTYPE).view(*shape, -1)
+        # The logits are scaled by the prototypes' variance, which would magnify mere rounding errors.
+        rounding = 8 * torch.finfo(rows.dtype).eps * len(rows) * self.centre.norm()
+        self.means_coincide = bool(self.sums.norm() <= rounding)
         order = np.random.default_rng(seed).permutation(len(rows))
         self.members = [order[groups[order] == group] for group in range(group_count)]
 
@@ -162,7 +165,7 @@ class Learned(Model, LearnedOptions):
         }
 
     def _best_rounds(self, clips: _Clips) -> int:
-        if len(clips.members) < 3:
+        if len(clips.members) < 3 or clips.means_coincide:
             return 0
         history = []
         for losses in self._held_out_losses(clips):
@@ -173,7 +176,7 @@ class Learned(Model, LearnedOptions):
         # A paired, one-sided t-test over the groups: a gain that comes from a few subjects is likely chance.
         gains = history[0] - history[best]
         error = gains.std(ddof=1) / len(gains) ** 0.5
-        # On clips that are all alike, the groups agree even on their rounding errors.
+        # A gain within the rounding of the losses is none, however well the groups agree on it.
         rounding = 100 * torch.finfo(_DTYPE).eps * history[0].mean()
         return best if gains.mean() > rounding + stdtrit(len(gains) - 1, _CONFIDENCE) * error else 0
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from inspect import signature
 from numbers import Integral, Real
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, ClassVar, NamedTuple, get_args, get_origin
 
 import numpy as np
 
@@ -48,9 +48,10 @@ class Kind:
 
     help: str
     words: tuple[str | None, ...] = ()
+    phrases: ClassVar[tuple[str, ...]] = ()
 
     def describe(self) -> list[str]:
-        return []
+        return list(self.phrases)
 
     def accepts(self, value: Any) -> bool:
         return False
@@ -70,8 +71,7 @@ class Choice(Kind):
 
 
 class Flag(Kind):
-    def describe(self) -> list[str]:
-        return ["true", "false"]
+    phrases = ("true", "false")
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, bool | np.bool_)
@@ -107,8 +107,7 @@ class Number(Kind):
 class Text(Kind):
     """Taken from the command line as it was typed."""
 
-    def describe(self) -> list[str]:
-        return ["text"]
+    phrases = ("text",)
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, str) and value != ""
@@ -117,8 +116,7 @@ class Text(Kind):
 class Place(Text):
     """A file or folder, in which ``~`` is the home folder."""
 
-    def describe(self) -> list[str]:
-        return ["a path"]
+    phrases = ("a path",)
 
 
 class Source(Place):
@@ -126,16 +124,14 @@ class Source(Place):
 
 
 class Names(Kind):
-    def describe(self) -> list[str]:
-        return ["a list of names such as [a,b] (in a YAML file, put numbers in quotes)"]
+    phrases = ("a list of names such as [a,b] (in a YAML file, put numbers in quotes)",)
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
 
 
 class Device(Kind):
-    def describe(self) -> list[str]:
-        return ["cuda:N"]
+    phrases = ("cuda:N",)
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, str) and value.startswith("cuda:") and value[5:].isdecimal()

@@ -6,9 +6,7 @@ from typing import Annotated
 from spdtorch.models.options import EXPORT_PARTS, METRICS
 from spdtorch.runtime.options import Choice, Count, Device, Flag, Names, Number, Place, Source, Text
 
-Seed = Annotated[
-    int | None, Count("the seed of every random choice; null draws one", least=0, most=2**32 - 1)
-]
+Seed = Annotated[int | None, Count("seeds every random choice; null draws one", least=0, most=2**32 - 1)]
 Out = Annotated[str | None, Place("where to write the result")]
 Overwrite = Annotated[bool, Flag("let the result replace a file that exists")]
 Up = Annotated[str | None, Choice("the vertical axis; null finds it", ("x", "y", "z", "-x", "-y", "-z"))]
