@@ -88,15 +88,13 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
             result = fused(frames, lengths.cumsum(0) - lengths, lengths)
             return [_shrink(result, lengths, shrinkage)]
         if len(part) > 1 and first.shape[1] * int(lengths.max()) < 2**14:
-            return [
-                _of_tensor(pad_sequence(part, batch_first=True), lengths, None, None, 1, shrinkage, False)
-            ]
+            padded = pad_sequence(part, batch_first=True)
+            return [_of_tensor(padded, lengths, None, None, 1, shrinkage, False)]
         return [torch.stack([_plain(sequence, None, shrinkage) for sequence in part])]
 
     item_bytes = max(*sizes, first.shape[1]) * first.shape[1] * first.element_size()
-    return map_chunks(
-        of_chunk, torch.arange(len(sizes), device="cpu"), lengths, item_bytes=item_bytes, cost=cost, least=1
-    )[0]
+    indices = torch.arange(len(sizes), device="cpu")
+    return map_chunks(of_chunk, indices, lengths, item_bytes=item_bytes, cost=cost, least=1)[0]
 
 
 def _of_tensor(
@@ -135,10 +133,8 @@ def _of_tensor(
         def of_ranges(starts: Tensor, sizes: Tensor) -> list[Tensor]:
             return [_shrink(fused(table, starts, sizes), sizes, shrinkage)]
 
-        cost = _cost(int(sizes.sum()), n)
-        return map_batch(
-            of_ranges, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), cost=cost, least=1
-        )[0]
+        cost, size = _cost(int(sizes.sum()), n), n * n * x.element_size()
+        return map_batch(of_ranges, starts.shape, starts, sizes, item_bytes=size, cost=cost, least=1)[0]
 
     if window is not None:
         x, mask = x.unfold(-2, window, step).mT, None if mask is None else mask.unfold(-1, window, step)
@@ -158,9 +154,8 @@ def _of_tensor(
     if window is not None and math.prod(batch) > 1:
         # Flattening overlapping windows would copy them all at once.
         rows = [t.reshape(-1, *t.shape[len(batch) :]) for t in inputs]
-        return map_chunks(lambda *part: map_batch(of_chunk, part[0].shape[:2], *part), *rows)[0].unflatten(
-            0, batch
-        )
+        (result,) = map_chunks(lambda *part: map_batch(of_chunk, part[0].shape[:2], *part), *rows)
+        return result.unflatten(0, batch)
     return map_batch(of_chunk, x.shape[:-2], *inputs, item_bytes=max(x.shape[-2:]) * n * x.element_size())[0]
 
 

@@ -70,9 +70,8 @@ def jacobi(x: Tensor, vectors: bool = True) -> Eigen:
     for _ in range(1 if n == 2 else n + 3):  # convergence is quadratic from the second sweep
         for i, j in combinations(range(n), 2):
             half_gap, off = a[j, j] * 0.5 - a[i, i] * 0.5, a[i, j].clone()
-            tangent = (off / (half_gap + torch.hypot(half_gap, off).copysign(half_gap))).masked_fill_(
-                off == 0, 0
-            )
+            tangent = off / (half_gap + torch.hypot(half_gap, off).copysign(half_gap))
+            tangent.masked_fill_(off == 0, 0)
             cosine = (1 + tangent * tangent).rsqrt()
             sine = tangent * cosine
             first, second = a[i, i] - tangent * off, a[j, j] + tangent * off

@@ -25,9 +25,6 @@ def _in_new_thread(function: Callable[[], R]) -> R:
 def _pool(size: int) -> ThreadPoolExecutor:
     """Start ``size`` threads in which torch is single-threaded."""
     everyone = Barrier(size)
-    # Once glibc has freed a block this large, it reuses a chunk's temporaries instead of returning them to the
-    # system, to be faulted in again for the next chunk.
-    torch.empty(2**25 - 2**16, dtype=torch.uint8, device="cpu")
 
     def settle() -> None:
         torch.get_num_threads()  # torch sets a thread up at first use, which would undo the next line

@@ -4,26 +4,15 @@ import math
 
 import numpy as np
 
-from spdtorch.linalg.cpu.simd import (
-    Pointer,
-    at,
-    epsilon,
-    first_lanes,
-    iota,
-    load,
-    routine,
-    store,
-    sum_lanes,
-    where,
-    width,
-)
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import Pointer, at, load, store, where, width
 from spdtorch.linalg.cpu.workspace import clear, mirror_blocks
 
 MAX_RADIUS = 64.0  # half the spectrum's width, beyond which an eigendecomposition is quicker
 MAX_TERMS = 96
 
 
-@routine
+@simd.routine
 def bounds(d: Pointer, e: Pointer, n: int) -> tuple[float, float]:
     """Return bounds on the eigenvalues; NaN if T is block diagonal, where QL is accurate block by block.
 
@@ -38,17 +27,17 @@ def bounds(d: Pointer, e: Pointer, n: int) -> tuple[float, float]:
     gap = high - low
     for _ in range(3):
         gap /= width(d)
-        trials = high - iota(d, 1, 1) * gap
+        trials = high - simd.iota(d, 1, 1) * gap
         pivots = trials - d[0]
         definite = pivots > 0
         for i in range(1, n):
             pivots = trials - d[i] - e[i - 1] * e[i - 1] / pivots
             definite = definite & (pivots > 0)
-        high -= gap * first_lanes(sum_lanes(where(definite, 1, 0)))[0]
+        high -= gap * simd.first_lanes(simd.sum_lanes(where(definite, 1, 0)))[0]
     return low, high
 
 
-@routine
+@simd.routine
 def exponential(
     d: Pointer, e: Pointer, n: int, radius: float, f: Pointer, stride: int, work: Pointer
 ) -> float:
@@ -57,7 +46,7 @@ def exponential(
     Clenshaw's recurrence sums the series, while Miller's backward recurrence gives its Bessel coefficients.
     Band ``b`` holds the entry ``(i, i - b)`` at ``i``. ``e[-1]`` and ``e[n - 1]`` are zero.
     """
-    lanes, digits = width(d), -math.log(epsilon(d))
+    lanes, digits = width(d), -math.log(simd.epsilon(d))
     terms = min(int(math.sqrt(2 * digits * radius) + digits / 3) + 2, MAX_TERMS - 2)
     size = (min(terms, n) + 2) * stride
     clear(work, 2 * size + lanes)
@@ -69,9 +58,8 @@ def exponential(
             row = band * stride
             above = row - stride - 1 if band else stride
             for i in range(0, n, lanes):
-                product = load(e, i - 1, 0) * load(newer, above + i, 0) + load(d, i, 0) * load(
-                    newer, row + i, 0
-                )
+                product = load(e, i - 1, 0) * load(newer, above + i, 0)
+                product += load(d, i, 0) * load(newer, row + i, 0)
                 product += load(e, i, 0) * load(newer, row + stride + i + 1, 0)
                 term = product * twice - load(older, row + i, 0) + (0.0 if band else twice * coefficient)
                 store(older, row + i, 0, term)

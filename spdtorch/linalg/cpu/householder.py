@@ -6,26 +6,11 @@ Reflector ``k`` is ``I - tau[k] v v^T``, with ``v`` in row ``k`` of a zero-padde
 
 import math
 
-from spdtorch.linalg.cpu.simd import (
-    Pointer,
-    at,
-    epsilon,
-    first_lanes,
-    iota,
-    load,
-    load_rows,
-    routine,
-    splat_rows,
-    store,
-    sum_lanes,
-    sum_registers,
-    where,
-    width,
-    zeros_like,
-)
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import Pointer, at, load, load_rows, store, where, width
 
 
-@routine
+@simd.routine
 def _sweep(
     a: Pointer,
     stride: int,
@@ -44,37 +29,37 @@ def _sweep(
     """
     lanes = width(a)
     for i in range(0, rows, 4):
-        ui, wi, vi = splat_rows(u, i, 1), splat_rows(w, i, 1), splat_rows(v, i, 1)
+        ui, wi, vi = simd.splat_rows(u, i, 1), simd.splat_rows(w, i, 1), simd.splat_rows(v, i, 1)
         diagonal = i & -lanes
         if diagonal:
-            dots = zeros_like(vi)
+            dots = simd.zeros_like(vi)
             for j in range(0, min(diagonal, columns), lanes):
                 vj = load(v, j, 0)
                 block = load_rows(a, i * stride + j, stride) - ui * load(w, j, 0) - wi * load(u, j, 0)
                 store(a, i * stride + j, stride, block)
-                store(p, j, 0, sum_registers(load(p, j, 0), block * vi))
+                store(p, j, 0, simd.sum_registers(load(p, j, 0), block * vi))
                 dots += block * vj
-            sums = first_lanes(sum_lanes(dots))
+            sums = simd.first_lanes(simd.sum_lanes(dots))
             for r in range(4):
                 p[stride + i + r] = sums[r]
         if diagonal < columns:
             j = diagonal
             block = load_rows(a, i * stride + j, stride) - ui * load(w, j, 0) - wi * load(u, j, 0)
             store(a, i * stride + j, stride, block)
-            store(p, j, 0, sum_registers(load(p, j, 0), block * vi))
-    zero = dot = zeros_like(load(v, 0, 0))
+            store(p, j, 0, simd.sum_registers(load(p, j, 0), block * vi))
+    zero = dot = simd.zeros_like(load(v, 0, 0))
     for j in range(0, rows, lanes):
         product = (load(p, j, 0) + load(p, stride + j, 0)) * tau
         dot += product * load(v, j, 0)
         store(w, j, 0, product)
         store(p, j, 0, zero)
         store(p, stride + j, 0, zero)
-    dot = sum_lanes(dot) * (0.5 * tau)
+    dot = simd.sum_lanes(dot) * (0.5 * tau)
     for j in range(0, rows, lanes):
         store(w, j, 0, load(w, j, 0) - dot * load(v, j, 0))
 
 
-@routine
+@simd.routine
 def tridiagonalise(
     a: Pointer,
     n: int,
@@ -97,18 +82,18 @@ def tridiagonalise(
         uk, wk = u[k], w[k]
         d[k * step] = a[k * stride + k] - 2 * uk * wk
         last = a[k * stride + k - 1] - uk * w[k - 1] - wk * u[k - 1]
-        squares = zeros_like(load(v, 0, 0))
+        squares = simd.zeros_like(load(v, 0, 0))
         for j in range(0, k, lanes):
             row = load(a, k * stride + j, 0) - load(w, j, 0) * uk - load(u, j, 0) * wk
-            row = where(iota(v, j, 1) < k - 1, row, 0)
+            row = where(simd.iota(v, j, 1) < k - 1, row, 0)
             store(v, j, 0, row)
             squares += row * row
-        rest = first_lanes(sum_lanes(squares))[0]
-        if rest > epsilon(a) ** 4:
+        rest = simd.first_lanes(simd.sum_lanes(squares))[0]
+        if rest > simd.epsilon(a) ** 4:
             norm = math.copysign(math.sqrt(rest + 1.0 * last * last), last)
             e[(k - 1) * step] = -norm
             j = (k - 1) & -lanes
-            store(v, j, 0, where(iota(v, j, 1) == k - 1, last + norm, load(v, j, 0)))
+            store(v, j, 0, where(simd.iota(v, j, 1) == k - 1, last + norm, load(v, j, 0)))
             tau[k] = 1 / (norm * (last + norm))
         else:
             e[(k - 1) * step] = last
@@ -119,27 +104,27 @@ def tridiagonalise(
     d[0] = a[0] - 2 * u[0] * w[0]
 
 
-@routine
+@simd.routine
 def accumulate(reflectors: Pointer, tau: Pointer, n: int, stride: int, z: Pointer) -> None:
     """Set ``z`` to ``Q^T``. All reflectors are applied to four rows at a time."""
     lanes = width(z)
     for i in range(0, n, 4):
         for r in range(i, i + 4):
             for j in range(0, n, lanes):
-                store(z, r * stride + j, 0, where(iota(z, j, 1) == r, 1, 0))
-        amounts = zeros_like(load_rows(z, 0, 0))
+                store(z, r * stride + j, 0, where(simd.iota(z, j, 1) == r, 1, 0))
+        amounts = simd.zeros_like(load_rows(z, 0, 0))
         previous = reflectors
         for k in range(max(i, 2), n + 1):
             v = at(reflectors, k * stride if k < n else 0)
-            dots = zeros_like(amounts)
+            dots = simd.zeros_like(amounts)
             for j in range(0, k, lanes):
                 block = load_rows(z, i * stride + j, stride) - amounts * load(previous, j, 0)
                 store(z, i * stride + j, stride, block)
                 dots += block * load(v, j, 0)
-            amounts, previous = sum_lanes(dots) * tau[k], v
+            amounts, previous = simd.sum_lanes(dots) * tau[k], v
 
 
-@routine
+@simd.routine
 def transform_back(f: Pointer, n: int, stride: int, reflectors: Pointer, tau: Pointer, work: Pointer) -> None:
     """Replace the symmetric ``f`` by ``Q f Q^T``."""
     u = reflectors

@@ -4,33 +4,21 @@ One sweep is a chain of dependent square roots and divisions, so a single matrix
 Each lane works on its own unreduced block, and gets the result that it would get alone.
 """
 
-from spdtorch.linalg.cpu.simd import (
-    Pointer,
-    copysign,
-    epsilon,
-    fma,
-    load_pair,
-    routine,
-    splat,
-    sqrt,
-    store,
-    where,
-    width,
-    zeros_like,
-)
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import Pointer, load_pair, store, where, width
 
 
-@routine
+@simd.routine
 def sweep(d: Pointer, e: Pointer, n: int, first: int, givens: Pointer, span: Pointer) -> int:
     """Sweep each lane's topmost unreduced block, which starts no higher than row ``first``.
 
     Row ``i`` of ``givens`` gets the cosines and sines that mix rows ``i`` and ``i + 1``, and ``span`` each block's
     first and last row. Returns the first row that any lane swept, or ``n`` when all have converged.
     """
-    lanes, eps = 2 * width(d), epsilon(d)
+    lanes, eps = 2 * width(d), simd.epsilon(d)
     tiny = eps**4
     below = end_value = load_pair(d, (n - 1) * lanes, 0)
-    zero = zeros_like(below)
+    zero = simd.zeros_like(below)
     top, bottom, end = zero + n, zero, zero + (n - 1)
     d0, d1, e0, g = zero, zero, zero + 1, zero
     for i in range(n - 2, first - 1, -1):
@@ -48,14 +36,14 @@ def sweep(d: Pointer, e: Pointer, n: int, first: int, givens: Pointer, span: Poi
         return n
 
     half_gap = (d1 - d0) * 0.5  # Wilkinson's shift
-    g += e0 * e0 / (half_gap + copysign(sqrt(half_gap * half_gap + e0 * e0), half_gap)) - d0
+    g += e0 * e0 / (half_gap + simd.copysign(simd.sqrt(half_gap * half_gap + e0 * e0), half_gap)) - d0
     c, s, p = zero + 1, zero + 1, zero
     for i in range(lowest - 1, highest - 2, -1):
         active, closing = (top <= i) & (bottom > i), top == i + 1
         here, off = load_pair(d, i * lanes, 0), load_pair(e, i * lanes, 0)
         f, b = s * off, c * off
         squares = f * f + g * g
-        radius = sqrt(squares)
+        radius = simd.sqrt(squares)
         regular = squares > tiny * eps  # else the bulge has vanished, and the rotation is the identity
         inverse = 1 / radius
         cosine, sine = where(regular, g * inverse, 1), where(regular, f * inverse, 0)
@@ -73,7 +61,7 @@ def sweep(d: Pointer, e: Pointer, n: int, first: int, givens: Pointer, span: Poi
     return highest
 
 
-@routine
+@simd.routine
 def rotate(
     z: Pointer, n: int, stride: int, givens: Pointer, spans: Pointer, sweeps: int, packed: Pointer
 ) -> None:
@@ -83,10 +71,8 @@ def rotate(
     count = 0
     for k in range(sweeps):
         for i in range(int(spans[(2 * k + 1) * lanes]) - 1, int(spans[2 * k * lanes]) - 1, -1):
-            packed[count], packed[count + 1] = (
-                givens[k * size + 2 * i * lanes],
-                givens[k * size + (2 * i + 1) * lanes],
-            )
+            cosine = k * size + 2 * i * lanes
+            packed[count], packed[count + 1] = givens[cosine], givens[cosine + lanes]
             count += 2
     for j in range(0, n, lanes):
         count = 0
@@ -95,12 +81,9 @@ def rotate(
             if top < bottom:
                 carried = load_pair(z, bottom * stride + j, 0)
                 for i in range(bottom - 1, top - 1, -1):
-                    c, s, row = (
-                        splat(packed, count, 0),
-                        splat(packed, count + 1, 0),
-                        load_pair(z, i * stride + j, 0),
-                    )
+                    c, s = simd.splat(packed, count, 0), simd.splat(packed, count + 1, 0)
+                    row = load_pair(z, i * stride + j, 0)
                     store(z, (i + 1) * stride + j, 0, s * row + c * carried)
-                    carried = fma(-s, carried, c * row)
+                    carried = simd.fma(-s, carried, c * row)
                     count += 2
                 store(z, top * stride + j, 0, carried)

@@ -5,36 +5,27 @@ As in BLIS, both factors are first packed into contiguous strips, one register w
 
 from typing import Any
 
-from spdtorch.linalg.cpu.simd import (
-    REGISTER_BYTES,
-    Pointer,
-    at,
-    first_lanes,
-    inlined,
-    load,
-    load_first,
-    loader,
-    splatter,
-    store,
-    sum_lanes,
-    width,
-    zeros_like,
-)
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import Pointer, at, load, load_first, store, width
 
-ROWS = REGISTER_BYTES // 8  # the sums fill half the registers
+ROWS = simd.REGISTER_BYTES // 8  # the sums fill half the registers
 DEPTH = 128  # two strips stay in the first-level cache
 STRIP = DEPTH + 2  # registers in a strip. Its first holds the range of rows that are not all zero.
 
 
 def _tile(registers: int) -> Any:
-    load_sums, load_right, splat_left = loader(ROWS, registers), loader(1, registers), splatter(ROWS, 1)
+    load_sums, load_right, splat_left = (
+        simd.loader(ROWS, registers),
+        simd.loader(1, registers),
+        simd.splatter(ROWS, 1),
+    )
 
-    @inlined
+    @simd.inlined
     def tile(
         c: Pointer, stride: int, left: Pointer, right: Pointer, step: int, hop: int, depth: int, fresh: bool
     ) -> None:
         """Add ``left^T right`` to a tile of ``c``. Rows are ``step`` apart, right's registers ``hop``."""
-        sums = zeros_like(load_sums(c, 0, 0))
+        sums = simd.zeros_like(load_sums(c, 0, 0))
         for k in range(depth):
             sums += splat_left(left, k * step, 1) * load_right(right, k * step, 0, hop)
         store(c, 0, stride, sums if fresh else sums + load_sums(c, 0, stride))
@@ -45,7 +36,7 @@ def _tile(registers: int) -> Any:
 wide_tile, narrow_tile = _tile(2), _tile(1)
 
 
-@inlined
+@simd.inlined
 def read_strips(x: Pointer, depth: int, columns: int, down: int, right: int, strips: Pointer) -> None:
     """Pack a block with the strides ``down`` and ``right``, and record where each strip is not zero."""
     lanes = width(x)
@@ -60,14 +51,19 @@ def read_strips(x: Pointer, depth: int, columns: int, down: int, right: int, str
                     strip[k * lanes + lane] = x[k * down + (j + lane) * right]
         first, last = 0, depth
         if depth >= 32:  # skipping zero rows halves the work for a triangular factor
-            while first < last and first_lanes(sum_lanes(abs(load(strip, first * lanes, 0))))[0] == 0:
+            while (
+                first < last and simd.first_lanes(simd.sum_lanes(abs(load(strip, first * lanes, 0))))[0] == 0
+            ):
                 first += 1
-            while first < last and first_lanes(sum_lanes(abs(load(strip, (last - 1) * lanes, 0))))[0] == 0:
+            while (
+                first < last
+                and simd.first_lanes(simd.sum_lanes(abs(load(strip, (last - 1) * lanes, 0))))[0] == 0
+            ):
                 last -= 1
         strips[j * STRIP], strips[j * STRIP + 1] = first, last
 
 
-@inlined
+@simd.inlined
 def add_product(
     c: Pointer, stride: int, rows: int, columns: int, left: Pointer, right: Pointer, fresh: bool, lower: bool
 ) -> None:

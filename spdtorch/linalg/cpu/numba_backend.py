@@ -85,9 +85,8 @@ class NumbaBackend(Backend):
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
         small = x.shape[-1] < _SMALL
         needs_eigenvectors = vectors or not (name == "exp" or (name in quadrature.POWERS and not small))
-        if needs_eigenvectors or not (
-            kernel := _kernel("small_exponential" if small else "tridiagonal_function", x.dtype)
-        ):
+        kernel_name = "small_exponential" if small else "tridiagonal_function"
+        if needs_eigenvectors or not (kernel := _kernel(kernel_name, x.dtype)):
             return self._by_eigenvectors(name, x, p, check)
         y, bounds = x.new_empty(x.shape), x.new_empty(x.shape[0], 2)
         rules = () if small else (quadrature.table(name, EPS[x.dtype]), quadrature.POWERS.get(name, 0.0))
@@ -108,30 +107,20 @@ class NumbaBackend(Backend):
 
     def multiply(self, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
         (rows, depth), columns = a.shape[-2:], b.shape[-1]
-        fits = (
-            depth == b.shape[-2] > 0
-            and columns
-            and 1 < rows <= _MOST_ROWS
-            and a.dtype == b.dtype
-            and a.is_cpu
-        )
-        if not fits or not (kernel := _kernel("multiply", a.dtype)):
+        fits = depth == b.shape[-2] > 0 and columns and 1 < rows <= _MOST_ROWS
+        if not (fits and a.dtype == b.dtype and a.is_cpu and (kernel := _kernel("multiply", a.dtype))):
             return super().multiply(a, b, known_symmetric)
         if a.ndim != 3 or a.shape[:-2] != b.shape[:-2]:
             a, b = broadcast_matrices(a, b)
-            product = self.multiply(
-                a.reshape(-1, rows, depth), b.reshape(-1, depth, columns), known_symmetric
-            )
-            return product.view(*a.shape[:-1], columns)
+            flat = a.reshape(-1, rows, depth), b.reshape(-1, depth, columns)
+            return self.multiply(*flat, known_symmetric).view(*a.shape[:-1], columns)
         count, cost = a.shape[0], a.numel() * (columns + 40) // 6
         product = allocate((count, rows, columns), a.dtype, a.device)
         left, right, out = a.numpy(force=True), b.numpy(force=True), product.numpy()
         no_weights = out[:0, 0]
         if worth_threads(count, cost):
-            thread_map(
-                lambda i: kernel(left[i], right[i], no_weights, out[i], known_symmetric),
-                split(count, 1, cost),
-            )
+            parts = split(count, 1, cost)
+            thread_map(lambda i: kernel(left[i], right[i], no_weights, out[i], known_symmetric), parts)
         else:
             kernel(left, right, no_weights, out, known_symmetric)
         return product

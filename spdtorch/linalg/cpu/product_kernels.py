@@ -4,20 +4,9 @@ import math
 
 import numpy as np
 
-from spdtorch.linalg.cpu import triangular, workspace
+from spdtorch.linalg.cpu import simd, triangular, workspace
 from spdtorch.linalg.cpu.microkernel import DEPTH, STRIP, add_product, read_strips
-from spdtorch.linalg.cpu.simd import (
-    address,
-    at,
-    load,
-    load_first,
-    splat_rows,
-    sqrt,
-    store,
-    store_first,
-    width,
-    zeros_like,
-)
+from spdtorch.linalg.cpu.simd import address, at, load, load_first, store, width
 from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded
 
 
@@ -80,7 +69,7 @@ def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
             for k in range(0, depth, 16):  # a few rows at a time, which memory streams best
                 for j in range(0, n, lanes):
                     first = load_first(frames, j, n - j)
-                    offsets = load(block, j, 0) if k else zeros_like(first)
+                    offsets = load(block, j, 0) if k else simd.zeros_like(first)
                     for i in range(k, min(k + 16, depth)):
                         offset = load_first(frames, (seen + i) * n + j, n - j) - first
                         store(strips, j * STRIP + (i + 1) * lanes, 0, offset)
@@ -88,7 +77,7 @@ def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
                     store(block, j, 0, offsets)
             for j in range(0, n, lanes):
                 strip, centre = at(strips, j * STRIP + lanes), load(block, j, 0) / depth
-                before = load(mean, j, 0) if seen else zeros_like(centre)
+                before = load(mean, j, 0) if seen else simd.zeros_like(centre)
                 for k in range(depth):
                     store(strip, k * lanes, 0, load(strip, k * lanes, 0) - centre)
                 store(strip, depth * lanes, 0, (centre - before) * math.sqrt(seen * share))
@@ -137,9 +126,8 @@ def log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: A
         x, y = at(address(a), rows[index] * n * n), at(address(b), columns[index] * n * n)
         for i in range(n):
             for j in range(i & -lanes, n, lanes):
-                store(
-                    r, i * stride + j, 0, -load_first(x, i * n + j, n - j) - load_first(y, i * n + j, n - j)
-                )
+                negated = -load_first(x, i * n + j, n - j) - load_first(y, i * n + j, n - j)
+                store(r, i * stride + j, 0, negated)
         total, product, error = 0.0 if triangular.factorise(r, n, stride) else np.nan, 1.0, 0.0
         for i in range(n):
             product *= r[i * stride + i]
@@ -158,10 +146,10 @@ def distances(u: Array, v: Array, table: Array, root: bool) -> None:
         top, step = (min(i, count - 4), 1) if count >= 4 else (0, 0)
         for row in range(top, top + 1 if step else count):
             for j in range(0, others, lanes):
-                squares = zeros_like(splat_rows(address(u), 0, 0))
+                squares = simd.zeros_like(simd.splat_rows(address(u), 0, 0))
                 for k in range(depth):
-                    gap = splat_rows(address(u), row * depth + k, step * depth)
+                    gap = simd.splat_rows(address(u), row * depth + k, step * depth)
                     gap -= load_first(address(v), k * others + j, others - j)
                     squares += gap * gap
-                result = sqrt(squares) if root else squares
-                store_first(address(table), row * others + j, step * others, others - j, result)
+                result = simd.sqrt(squares) if root else squares
+                simd.store_first(address(table), row * others + j, step * others, others - j, result)

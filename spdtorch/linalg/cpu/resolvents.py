@@ -2,27 +2,13 @@
 
 import numpy as np
 
+from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.quadrature import MAX_POLES
-from spdtorch.linalg.cpu.simd import (
-    Pointer,
-    at,
-    epsilon,
-    iota,
-    load,
-    load_pair,
-    load_rows,
-    routine,
-    splat_rows,
-    store,
-    sum_registers,
-    where,
-    width,
-    zeros_like,
-)
+from spdtorch.linalg.cpu.simd import Pointer, at, load, load_pair, load_rows, store, where, width
 from spdtorch.linalg.cpu.workspace import mirror_blocks
 
 
-@routine
+@simd.routine
 def bounds(d: Pointer, e: Pointer, n: int, work: Pointer) -> tuple[float, float]:
     """Return bounds on the eigenvalues. The lower is NaN unless the matrix is positive definite and not diagonal.
 
@@ -47,7 +33,7 @@ def bounds(d: Pointer, e: Pointer, n: int, work: Pointer) -> tuple[float, float]
     return 1 / largest if coupling > 0 else np.nan, high
 
 
-@routine
+@simd.routine
 def rational(
     d: Pointer, e: Pointer, n: int, poles: int, constant: float, f: Pointer, stride: int, work: Pointer
 ) -> None:
@@ -55,7 +41,7 @@ def rational(
 
     Below the diagonal, each row of a tridiagonal matrix's inverse is a multiple of the row above.
     """
-    lanes, flush = width(d), epsilon(d) ** 3  # decayed entries must not turn subnormal, which is slow
+    lanes, flush = width(d), simd.epsilon(d) ** 3  # decayed entries must not turn subnormal, which is slow
     size = MAX_POLES
     factors = at(work, 2 * size)
     diagonals = at(factors, n * size)
@@ -69,22 +55,22 @@ def rational(
             store(factors, i * size + q, 0, inverse * -off)
             store(diagonals, i * size + q, 0, inverse * weight)
             pivot = shift + d[i - 1 if i else 0] - inverse * (off * off)
-        diagonal = zeros_like(shift)
+        diagonal = simd.zeros_like(shift)
         for i in range(n):
             factor = load_pair(factors, i * size + q, 0)
             diagonal = load_pair(diagonals, i * size + q, 0) + factor * factor * diagonal
             store(diagonals, i * size + q, 0, diagonal)
 
     for j in range(0, n, lanes):
-        nothing = zeros_like(load_rows(state, 0, 0))
+        nothing = simd.zeros_like(load_rows(state, 0, 0))
         for q in range(0, poles, 4):
             store(state, q * lanes, lanes, nothing)
         for i in range(j, n):
-            on_diagonal, total = iota(d, j, 1) == i, nothing
+            on_diagonal, total = simd.iota(d, j, 1) == i, nothing
             for q in range(0, poles, 4):
-                rows = load_rows(state, q * lanes, lanes) * splat_rows(factors, i * size + q, 1)
+                rows = load_rows(state, q * lanes, lanes) * simd.splat_rows(factors, i * size + q, 1)
                 if i < j + lanes:
-                    rows = where(on_diagonal, splat_rows(diagonals, i * size + q, 1), rows)
+                    rows = where(on_diagonal, simd.splat_rows(diagonals, i * size + q, 1), rows)
                 rows = where(abs(rows) > flush, rows, 0)
                 store(state, q * lanes, lanes, rows)
                 total += rows
@@ -92,6 +78,6 @@ def rational(
                 f,
                 i * stride + j,
                 0,
-                sum_registers(where(on_diagonal, constant, zeros_like(load(d, 0, 0))), total),
+                simd.sum_registers(where(on_diagonal, constant, simd.zeros_like(load(d, 0, 0))), total),
             )
     mirror_blocks(f, n, stride)

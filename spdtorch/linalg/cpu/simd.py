@@ -140,17 +140,14 @@ def address(typing: Any, array: Any) -> Any:
 @intrinsic
 def at(typing: Any, pointer: Any, offset: Any) -> Any:
     """The pointer moved by ``offset`` numbers."""
-    return pointer(pointer, types.intp), lambda context, builder, signature, args: builder.gep(
-        args[0], [args[1]]
-    )
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
 
 
 @intrinsic
 def width(typing: Any, pointer: Any) -> Any:
     """How many of the pointer's numbers a register holds."""
-    return types.intp(pointer), lambda context, *_: context.get_constant(
-        types.intp, Tile(pointer.dtype).width
-    )
+    count = Tile(pointer.dtype).width
+    return types.intp(pointer), lambda context, *_: context.get_constant(types.intp, count)
 
 
 def _cell_addresses(
@@ -223,15 +220,10 @@ def load_first(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
     tile = Tile(pointer.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        operands = (
-            _address(builder, tile, *args[:2]),
-            _I32(1),
-            _first(builder, tile, args[2]),
-            tile.register(None),
-        )
-        return cgutils.pack_array(
-            builder, [_call(builder, "masked.load", tile, tile.register, *operands, suffix=".p0")]
-        )
+        source, mask = _address(builder, tile, *args[:2]), _first(builder, tile, args[2])
+        operands = source, _I32(1), mask, tile.register(None)
+        register = _call(builder, "masked.load", tile, tile.register, *operands, suffix=".p0")
+        return cgutils.pack_array(builder, [register])
 
     return tile(pointer, types.intp, types.intp), emit
 

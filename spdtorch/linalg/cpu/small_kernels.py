@@ -5,27 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.chebyshev import MAX_RADIUS
-from spdtorch.linalg.cpu.simd import (
-    Pointer,
-    address,
-    at,
-    epsilon,
-    inlined,
-    load_pair,
-    store,
-    where,
-    width,
-    zeros_like,
-)
+from spdtorch.linalg.cpu.simd import Pointer, address, at, load_pair, store, where, width
 from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive
 
 
-@inlined
+@simd.inlined
 def _entry(a: Pointer, b: Pointer, n: int, i: int, j: int) -> Any:
     """Entry ``(i, j)`` of the product of symmetric matrices."""
     lanes = 2 * width(a)
-    total = zeros_like(load_pair(a, 0, 0))
+    total = simd.zeros_like(load_pair(a, 0, 0))
     for k in range(n):
         total += load_pair(a, (i * n + k) * lanes, 0) * load_pair(b, (j * n + k) * lanes, 0)
     return total
@@ -38,7 +28,7 @@ def small_exponential(x: Array, y: Array, bounds: Array, skew_limit: float) -> N
     memory = np.zeros(3 * size + 2 * lanes, x.dtype)
     a = aligned(memory)
     power, spare, scales = at(a, size), at(a, 2 * size), at(a, 3 * size)
-    degree = 14 if epsilon(a) < 1e-10 else 8  # for a norm up to a half
+    degree = 14 if simd.epsilon(a) < 1e-10 else 8  # for a norm up to a half
     for start in range(0, len(x), lanes):
         group, least = min(lanes, len(x) - start), 1.0
         for lane in range(group):
@@ -57,17 +47,14 @@ def small_exponential(x: Array, y: Array, bounds: Array, skew_limit: float) -> N
             bounds[start + lane, 0], bounds[start + lane, 1] = (-norm, norm) if taken else (np.nan, np.nan)
         scale_each = load_pair(scales, 0, 0)
         for i in range(n * n):
-            store(power, i * lanes, 0, zeros_like(scale_each) + (0.0 if i % (n + 1) else 1.0))
+            store(power, i * lanes, 0, simd.zeros_like(scale_each) + (0.0 if i % (n + 1) else 1.0))
         for step in range(degree - round(math.log2(least))):
             factor, squaring = scale_each / max(degree - step, 1), step >= degree
             for i in range(n):
                 for j in range(i + 1):
                     if squaring:
-                        entry = where(
-                            scale_each < 1,
-                            _entry(power, power, n, i, j),
-                            load_pair(power, (i * n + j) * lanes, 0),
-                        )
+                        finished = load_pair(power, (i * n + j) * lanes, 0)
+                        entry = where(scale_each < 1, _entry(power, power, n, i, j), finished)
                     else:
                         entry = _entry(a, power, n, i, j) * factor + (1.0 if i == j else 0.0)
                     store(spare, (i * n + j) * lanes, 0, entry)
@@ -94,7 +81,7 @@ def small_log_determinants(a: Array, rows: Array, b: Array, columns: Array, resu
                     m[j * lanes + lane] = x[j] + y[j]
         # Pivots are multiplied as fractions of the first, which keeps the product in range in any units.
         corner = load_pair(m, 0, 0)
-        unit, product, error = 1 / corner, zeros_like(corner) + 1, zeros_like(corner)
+        unit, product, error = 1 / corner, simd.zeros_like(corner) + 1, simd.zeros_like(corner)
         for i in range(n):
             diagonal = pivot = load_pair(m, (i * n + i) * lanes, 0)
             for j in range(i):

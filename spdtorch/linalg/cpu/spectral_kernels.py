@@ -4,23 +4,26 @@ import math
 
 import numpy as np
 
-from spdtorch.linalg.cpu import chebyshev, householder, implicit_ql, resolvents, workspace
+from spdtorch.linalg.cpu import chebyshev, householder, implicit_ql, resolvents, simd, workspace
 from spdtorch.linalg.cpu.quadrature import MAX_POLES
-from spdtorch.linalg.cpu.simd import Pointer, address, at, routine, width
+from spdtorch.linalg.cpu.simd import Pointer, address, at, width
 from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded
 
 _RECORDED = 32  # sweeps recorded before they are applied to the eigenvectors
 
 
 def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
-    """Find eigenvalues ``w``, NaN for a malformed matrix, and eigenvectors in the rows of ``v`` unless it is empty."""
+    """Find eigenvalues ``w``, NaN for a malformed matrix, and eigenvectors in the rows of ``v`` unless it is empty.
+
+    Each matrix is reduced to a tridiagonal ``(d, e)`` with basis ``z``. QL sweeps then run on one matrix in each
+    SIMD lane, and their Givens rotations are recorded, to be applied to ``z`` many at a time.
+    """
     count, n, vectors = len(x), x.shape[1], v.size > 0
     lanes, (rows, stride) = 2 * width(address(x)), padded(n, address(x))
     size, record, kept = rows * stride, 2 * (n + 1) * lanes, _RECORDED if vectors else 1
     bases = min(count, lanes) * size if vectors else 0
-    memory = np.zeros(
-        2 * size + 4 * stride + bases + (kept + 1) * (record + 2 * lanes) + 2 * n * kept + 4 * lanes, x.dtype
-    )
+    records = (kept + 1) * (record + 2 * lanes) + 2 * n * kept
+    memory = np.zeros(2 * size + 4 * stride + bases + records + 4 * lanes, x.dtype)
     a = aligned(memory)
     reflectors, tau, work = at(a, size), at(a, 2 * size), at(a, 2 * size + stride)
     z = at(work, 3 * stride)
@@ -32,24 +35,21 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
         group = min(lanes, count - start)
         workspace.clear(e, n * lanes)
         for lane in range(group):
-            scales[lane] = workspace.read_symmetric(
-                at(address(x), (start + lane) * n * n), n, a, stride, skew_limit
-            )
+            matrix = at(address(x), (start + lane) * n * n)
+            scales[lane] = workspace.read_symmetric(matrix, n, a, stride, skew_limit)
             householder.tridiagonalise(a, n, stride, reflectors, tau, at(d, lane), at(e, lane), lanes, work)
             if vectors:
                 householder.accumulate(reflectors, tau, n, stride, at(z, lane * size))
         first = sweeps = 0
         for _ in range(40 * n):
-            first = implicit_ql.sweep(
-                d, e, n, first, at(givens, sweeps * record), at(spans, 2 * sweeps * lanes)
-            )
+            next_givens, next_span = at(givens, sweeps * record), at(spans, 2 * sweeps * lanes)
+            first = implicit_ql.sweep(d, e, n, first, next_givens, next_span)
             if vectors:
                 sweeps += first < n
                 if sweeps == kept or first == n:
                     for lane in range(group):
-                        implicit_ql.rotate(
-                            at(z, lane * size), n, stride, at(givens, lane), at(spans, lane), sweeps, packed
-                        )
+                        basis, span = at(z, lane * size), at(spans, lane)
+                        implicit_ql.rotate(basis, n, stride, at(givens, lane), span, sweeps, packed)
                     sweeps = 0
             if first == n:
                 break
@@ -57,13 +57,12 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
             for i in range(n):
                 w[start + lane, i] = d[i * lanes + lane] * (scales[lane] if first == n else np.nan)
             if vectors:
-                workspace.write(
-                    at(z, lane * size), stride, n, n, 1.0, at(address(v), (start + lane) * n * n), False
-                )
+                result = at(address(v), (start + lane) * n * n)
+                workspace.write(at(z, lane * size), stride, n, n, 1.0, result, False)
     keep_alive(memory)
 
 
-@routine
+@simd.routine
 def _by_quadrature(
     d: Pointer,
     e: Pointer,
@@ -87,7 +86,7 @@ def _by_quadrature(
     return (centre * scale) ** power, low, high
 
 
-@routine
+@simd.routine
 def _by_series(
     d: Pointer, e: Pointer, n: int, scale: float, f: Pointer, stride: int, work: Pointer
 ) -> tuple[float, float, float]:

@@ -2,11 +2,12 @@
 
 import math
 
+from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.microkernel import ROWS, narrow_tile, wide_tile
-from spdtorch.linalg.cpu.simd import Pointer, at, iota, load, routine, store, where, width
+from spdtorch.linalg.cpu.simd import Pointer, at, load, store, where, width
 
 
-@routine
+@simd.routine
 def factorise(r: Pointer, n: int, stride: int) -> bool:
     """Replace the upper triangle of ``-A`` by ``R``, where ``A = R^T R``, and say whether that worked."""
     lanes = width(r)
@@ -28,5 +29,5 @@ def factorise(r: Pointer, n: int, stride: int) -> bool:
                 row = load(r, i * stride + j, 0)
                 for k in range(top, i):
                     row += load(r, k * stride + j, 0) * r[k * stride + i]
-                store(r, i * stride + j, 0, where(iota(r, j, 1) < i, 0, row * scale))
+                store(r, i * stride + j, 0, where(simd.iota(r, j, 1) < i, 0, row * scale))
     return True

@@ -8,59 +8,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spdtorch.linalg.cpu.simd import (
-    REGISTER_BYTES,
-    Pointer,
-    address,
-    at,
-    epsilon,
-    first_lanes,
-    inlined,
-    load,
-    load_first,
-    routine,
-    store,
-    store_first,
-    where,
-    width,
-    zeros_like,
-)
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_first, store, where, width
 
 Array = NDArray[Any]
 
 
-@routine
+@simd.routine
 def padded(n: int, like: Pointer) -> tuple[int, int]:
     """Return padded rows and row stride. An odd number of registers in a row avoids cache conflicts."""
     pair = 2 * width(like)
     return (n + 7) & -8, ((n + pair - 1) & -pair) + width(like)
 
 
-@routine
+@simd.routine
 def aligned(memory: Array) -> Pointer:
-    return at(address(memory), (-np.int64(memory.ctypes.data) & REGISTER_BYTES - 1) // memory.itemsize)
+    return at(address(memory), (-np.int64(memory.ctypes.data) & simd.REGISTER_BYTES - 1) // memory.itemsize)
 
 
-@routine
+@simd.routine
 def keep_alive(memory: Array) -> None:
     """Use the workspace once more: Numba frees an array after its last use, whatever points into it."""
     memory[0] = 0
 
 
-@routine
+@simd.routine
 def clear(p: Pointer, count: int) -> None:
     for i in range(count):
         p[i] = 0
 
 
-@routine
+@simd.routine
 def mirror_blocks(a: Pointer, n: int, stride: int) -> None:
     for i in range(n):
         for j in range(i & -width(a), i):
             a[j * stride + i] = a[i * stride + j]
 
 
-@routine
+@simd.routine
 def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: float) -> float:
     """Copy the symmetric part of ``x`` to ``a``, divided by a power of two near its largest entry; return that.
 
@@ -78,7 +63,7 @@ def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: floa
     mirror_blocks(a, n, stride)
     valid = total_skew < np.inf and not skew > skew_limit * largest
     power: Any = np.int64(np.float64(largest).view(np.int64) & 0x7FF << 52).view(np.float64)
-    power = max(power, 2.0**-1000 if epsilon(a) < 1e-10 else 2.0**-120)
+    power = max(power, 2.0**-1000 if simd.epsilon(a) < 1e-10 else 2.0**-120)
     inverse = 1 / power if valid else np.nan
     for i in range(n):
         for j in range(0, i + 1, width(a)):
@@ -87,16 +72,16 @@ def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: floa
     return power if valid else np.nan
 
 
-@inlined
+@simd.inlined
 def write(
     a: Pointer, stride: int, rows: int, columns: int, scale: float, y: Pointer, symmetric: bool
 ) -> None:
     """Copy ``scale * a`` to the contiguous ``y``; if ``symmetric``, from the lower triangle."""
     for i in range(rows):
         for j in range(0, i + 1 if symmetric else columns, width(a)):
-            store_first(y, i * columns + j, 0, columns - j, load(a, i * stride + j, 0) * scale)
+            simd.store_first(y, i * columns + j, 0, columns - j, load(a, i * stride + j, 0) * scale)
     if symmetric:
-        rounded_scale = first_lanes(zeros_like(load(a, 0, 0)) + scale)[0]  # rounded as above
+        rounded_scale = simd.first_lanes(simd.zeros_like(load(a, 0, 0)) + scale)[0]  # rounded as above
         for j in range(rows):
             for i in range(j + 1, rows):
                 y[j * columns + i] = a[i * stride + j] * rounded_scale
