@@ -10,8 +10,10 @@ import pytest
 import torch
 
 import spdtorch
+from spdtorch.linalg.autograd import differential
 from spdtorch.linalg.cpu import build, numba_backend
 from spdtorch.linalg.products import matmul
+from spdtorch.linalg.routes import Call
 from tests.matrices import relative, spd, tensor
 
 
@@ -96,3 +98,10 @@ def test_kernels_compiled_ahead_need_no_writable_folder(compiles, monkeypatch):
     for name in ("mkdir", "write_bytes", "replace"):
         monkeypatch.setattr(build.Path, name, refuse)
     assert not compiles()
+
+
+def test_a_symmetric_product_inverts_the_square_root_s_differential(backend):
+    """What a metric on square roots needs for ``exp_map(log_map(x)) == x``: here the product is not symmetric."""
+    base, v = tensor(spd(6, 2))
+    step = differential(Call("sqrt"), base, v)
+    assert relative(2 * matmul(spdtorch.sqrtm(base), step, symmetric=True), v) < 1e-13
