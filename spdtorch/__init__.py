@@ -8,18 +8,9 @@ from typing import TYPE_CHECKING
 from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from spdtorch.geometry import (
-        distance,
-        exp_map,
-        from_tangent,
-        geodesic,
-        log_map,
-        mean,
-        median,
-        pairwise_distance,
-        to_tangent,
-        transport,
-    )
+    from spdtorch.geometry.distances import distance, pairwise_distance
+    from spdtorch.geometry.maps import exp_map, from_tangent, geodesic, log_map, to_tangent, transport
+    from spdtorch.geometry.means.averages import mean, median
     from spdtorch.linalg import covariance, expm, invsqrtm, logm, powm, sqrtm
     from spdtorch.runtime.errors import (
         ConvergenceError,

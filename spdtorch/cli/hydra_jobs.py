@@ -1,6 +1,6 @@
 """Running a task through Hydra, whose callbacks hear of every job that fails.
 
-``Hydra.run`` would print a line of its own before our error, and ``Hydra.multirun`` ends at a failed job.
+``Hydra.run`` would print a line of its own before our error, and ``Hydra.multirun`` would end at a failed job.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,27 +31,17 @@ def hydra_resolver(config: DictConfig) -> Iterator[None]:
         current.cfg = before
 
 
-def run_single(
-    composer: Composer, task: Callable[[DictConfig], object], overrides: list[str]
-) -> Exception | None:
-    """Run ``task`` as one job, and return the error that it raised, if any."""
-    name, errors = composer.command.module, []
-
-    def noting_errors(config: DictConfig) -> object:
-        try:
-            return task(config)
-        except Exception as error:
-            errors.append(error)
-            raise
-
+def run_single(composer: Composer, task: Callable[[DictConfig], object], overrides: list[str]) -> JobReturn:
+    """Run ``task`` as one job. An error that it raises is kept in the result, as Hydra does."""
+    name = composer.command.module
     config = composer.hydra.compose_config(name, overrides, RunMode.RUN, with_log_configuration=True)
     config.hydra.mode = RunMode.RUN
     callbacks = Callbacks(config)
     callbacks.on_run_start(config=config, config_name=name)
     context = HydraContext(composer.hydra.config_loader, callbacks)
-    outcome = run_job(noting_errors, config, "hydra.run.dir", None, context)
+    outcome = run_job(task, config, "hydra.run.dir", None, context)
     callbacks.on_run_end(config=config, config_name=name, job_return=outcome)
-    return errors[0] if errors else None
+    return outcome
 
 
 class _SweepCallbacks(Callbacks):

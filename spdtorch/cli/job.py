@@ -61,8 +61,7 @@ class Job:
         if "descriptor" in self.config and self.config.get("seed", 0) is None:
             self.config["seed"] = int.from_bytes(os.urandom(4))
         self.check_data()
-        score: float | None = import_module(f"spdtorch.cli.commands.{self.command.module}").run(self)
-        return score
+        return import_module(f"spdtorch.cli.commands.{self.command.module}").run(self)
 
     def check_data(self) -> None:
         """List the data now, so that a wrong path need not wait for torch."""

@@ -3,7 +3,8 @@
 import logging
 import sys
 from argparse import Namespace
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stderr
+from io import StringIO
 from pathlib import Path
 
 from hydra import initialize_config_module
@@ -30,6 +31,7 @@ def launch(command: Command, arguments: Namespace) -> None:
         typed.append(f"hydra.searchpath=[{quote(f'file://{Path(arguments.config_dir).absolute()}')}]")
     with initialize_config_module("spdtorch.conf", job_name=command.module, version_base="1.3"):
         composer = Composer(command)
+        hydra = composer.hydra
         overrides = [protect(override, arguments.multirun) for override in typed]
         master = composer.compose(overrides, RunMode.MULTIRUN)
         with hydra_resolver(master):
@@ -38,11 +40,9 @@ def launch(command: Command, arguments: Namespace) -> None:
             if arguments.help:
                 print(command_help(composer, master))
             elif arguments.cfg:
-                composer.hydra.show_cfg(
-                    command.module, overrides, arguments.cfg, arguments.package, arguments.resolve
-                )
+                hydra.show_cfg(command.module, overrides, arguments.cfg, arguments.package, arguments.resolve)
             elif arguments.info:
-                composer.hydra.show_info(arguments.info, command.module, overrides)
+                hydra.show_info(arguments.info, command.module, overrides)
             elif arguments.multirun or master.hydra.mode == RunMode.MULTIRUN:
                 from spdtorch.cli.parallel.sweep import sweep
 
@@ -88,10 +88,10 @@ def _run(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
 
         place = folder_overrides("hydra.run.dir", folder) if chosen or writes else _NO_FOLDER
         try:
-            failure = run_single(composer, task, [*overrides, *place])
+            outcome = run_single(composer, task, [*overrides, *place])
         except OSError as error:
             raise ResourceError(
                 f"{folder} cannot be written ({error.strerror}): free some space, or set hydra.run.dir"
             ) from error
-        if failure:
-            raise failure
+        with redirect_stderr(StringIO()):  # Hydra prints a line before it raises the job's error
+            _ = outcome.return_value

@@ -1,5 +1,6 @@
 """``spdtorch evaluate``"""
 
+from spdtorch import report
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol
 from spdtorch.evaluation import Evaluation, evaluate, format_comparison
@@ -23,11 +24,9 @@ def run(job: Job) -> float:
                 table[name, way] = evaluate(prepared, descriptor, model, protocol, **settings)
         main = _show_and_write(job, table)
         if config["report"]:
-            from spdtorch.report import write_report
-
             # With data of one's own, the walkers' options played no part.
             data = {k: v for k, v in config["data"].items() if k != "synthetic" or not config["data"]["path"]}
-            write_report(main, job.folder, config | {"data": data})
+            report.write_report(main, job.folder, config | {"data": data})
     job.announce(job.folder)
     return main.balanced_accuracy
 

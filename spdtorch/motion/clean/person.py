@@ -67,9 +67,8 @@ def choose_markers(
         raise DataError("it is all gaps: no labelled marker is ever seen; label the take and export it again")
     prefix = _choose_person(groups, cleaning)
     others = [other or "(none)" for other in groups if other != prefix]
-    notes = [f"Left out the markers of another person or prop, with the prefix {listed(others)}"] * bool(
-        others
-    )
+    note = f"Left out the markers of another person or prop, with the prefix {listed(others)}"
+    notes = [note] if others else []
 
     def named(column: int, patterns: tuple[str, ...]) -> bool:
         return any(_matches(name, p) for p in patterns for name in (names[column], groups[prefix][column]))

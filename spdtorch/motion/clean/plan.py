@@ -162,7 +162,7 @@ class Planner:
     def _report(self, layout: Layout) -> None:
         plans = self.plans.values()
 
-        def note_clips(what: str, applies: Callable[[Plan], object]) -> None:
+        def note_if(what: str, applies: Callable[[Plan], object]) -> None:
             if names := [self._clips[plan.source].name for plan in plans if applies(plan)]:
                 where = f" ({len(names)} of {len(plans)} clips: {listed(names, 3)})" * (len(self._clips) > 1)
                 self.notes.append(f"{what}{where}.")
@@ -172,23 +172,21 @@ class Planner:
             for note in plan.survey.person.notes:
                 remarks[note].add(plan.source)
         for note, sources in list(remarks.items())[:20]:
-            note_clips(note, lambda plan: plan.source in sources)  # noqa: B023  (called at once)
-        note_clips("Dropped a calibration pose and the next 0.1 s", lambda plan: plan.survey.calibrated)
-        note_clips(
+            note_if(note, lambda plan: plan.source in sources)  # noqa: B023  (called at once)
+        note_if("Dropped a calibration pose and the next 0.1 s", lambda plan: plan.survey.calibrated)
+        note_if(
             "Hardly moves, like a static trial, so its label means little", lambda plan: plan.survey.still
         )
         brief = f"Has under {_BRIEF:g} s of usable frames, so its label means little"
-        note_clips(brief, lambda plan: plan.length < _BRIEF * plan.survey.rate)
-        note_clips(f"Interpolated gaps of up to {self._cleaning.max_gap:g} s", lambda plan: len(plan.fills))
+        note_if(brief, lambda plan: plan.length < _BRIEF * plan.survey.rate)
+        note_if(f"Interpolated gaps of up to {self._cleaning.max_gap:g} s", lambda plan: len(plan.fills))
         lost = sum(plan.survey.length - plan.length for plan in plans)
         share = lost / max(sum(plan.survey.length for plan in plans), 1)
         what = f"Left out {lost} frames ({share:.1%} of all) for gaps that are longer or at an end"
-        note_clips(what, lambda plan: plan.length < plan.survey.length)
-        note_clips(f"Converted positions to {layout.units}", lambda plan: plan.scale != 1)
+        note_if(what, lambda plan: plan.length < plan.survey.length)
+        note_if(f"Converted positions to {layout.units}", lambda plan: plan.scale != 1)
         if layout.units:
-            note_clips(
-                f"Took unknown units to be {layout.units}", lambda plan: plan.survey.units not in METRES
-            )
+            note_if(f"Took unknown units to be {layout.units}", lambda plan: plan.survey.units not in METRES)
 
 
 def _marker_indices(person: Person, layout: Layout) -> list[int]:

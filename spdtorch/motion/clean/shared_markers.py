@@ -83,9 +83,8 @@ def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) ->
     counts: Counter[str] = Counter()
     for group in groups.values():
         names |= {marker_key(m): m for m in group.survey.person.layout.markers if marker_key(m) not in names}
-        counts.update(
-            dict.fromkeys(group.seen.keys() - group.lacks(set(group.seen), GOOD_COMPLETE), len(group.clips))
-        )
+        well_seen = group.seen.keys() - group.lacks(set(group.seen), GOOD_COMPLETE)
+        counts.update(dict.fromkeys(well_seen, len(group.clips)))
     many = min(max(2, _MANY_CLIPS * len(surveys)), len(surveys))
     majority = {key for key in names if 2 * counts[key] > len(surveys)}
     # If many clips lack a marker, the data has two marker sets: keep what both have, if that holds a torso.
@@ -93,9 +92,8 @@ def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) ->
     if not find_roles(common, cleaning.torso):
         common = majority
     notes = []
-    if rare := [
-        f"{name} ({counts[key]} of {len(surveys)})" for key, name in names.items() if key not in common
-    ]:
+    rare = [f"{name} ({counts[key]} of {len(surveys)})" for key, name in names.items() if key not in common]
+    if rare:
         notes.append(f"Dropped markers that too few clips see for most of their length: {listed(rare, 30)}.")
     incomplete = [group for group in groups.values() if group.to_drop(common, GOOD_COMPLETE)]
     while True:

@@ -109,11 +109,10 @@ class Surveyor:
         if length < 2:
             cause = "after its calibration pose" if posed else "between its gaps"
             raise DataError(f"it has {'one frame' if length else 'no frames'} {cause}, and motion takes two")
-        row = 0
+        row = 0  # the first frame in which the most torso markers are seen
         if len(found_gaps):
-            row = int(
-                gaps.flags_of(found_gaps, length, len(person.columns))[:, person.layout.torso].sum(1).argmin()
-            )
+            hidden = gaps.flags_of(found_gaps, length, len(person.columns))
+            row = int(hidden[:, person.layout.torso].sum(1).argmin())
         pose = person.take(frames[row : row + 1])[0].copy()
         still = _is_still(frames, pose, person)
         return Survey(
@@ -137,9 +136,8 @@ class Surveyor:
             )
             (ambiguous if seen_together else kept).append(tuple(columns))
         if ambiguous:
-            notes.append(
-                f"Left out names that several markers share: {listed([chosen[c[0]] for c in ambiguous])}"
-            )
+            shared = listed([chosen[columns[0]] for columns in ambiguous])
+            notes.append(f"Left out names that several markers share: {shared}")
         if not kept:
             raise DataError("each of its names belongs to several markers: give them names of their own")
         layout = with_torso([chosen[columns[0]] for columns in kept], self._cleaning.torso)
