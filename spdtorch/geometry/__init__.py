@@ -1,4 +1,4 @@
-"""Distances, means and maps under seven metrics."""
+"""Distances, means and maps under any of the metrics in ``metrics/``."""
 
 from spdtorch.geometry.distances import distance, pairwise_distance
 from spdtorch.geometry.flat import FlatMetric

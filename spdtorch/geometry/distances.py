@@ -1,19 +1,28 @@
 """Distances between matrices: one to one, or all pairs.
 
-A quick formula serves where its own error estimate allows. Near pairs, where it cancels, take the careful one.
+A quick formula serves where its own error estimate allows. Near pairs, where it cancels, take the exact one.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.metric import Estimate, Metric, Side
+from spdtorch.geometry.metric import Metric, QuickFormula
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.geometry.pairs import TOLERANCE, all_pairs, flat_pairs, over_pairs, root, zero_where_equal
+from spdtorch.geometry.operand import Operand
+from spdtorch.geometry.pairs import (
+    TOLERANCE,
+    Formula,
+    all_pairs,
+    flat_pairs,
+    over_pairs,
+    root,
+    zero_where_equal,
+)
 from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import EPS, as_matrices
 from spdtorch.runtime.errors import OptionError
@@ -25,23 +34,32 @@ def _finish(metric: Metric, squared: Tensor, keep_square: bool) -> Tensor:
     return squared if keep_square else root(squared)
 
 
-def _squared(metric: Metric, estimates: list[Estimate], tolerance: float, a: Side, b: Side) -> Tensor:
-    if not estimates:
-        return zero_where_equal(metric.squared(a, b), a, b)
-    squared, error = estimates[0](a, b)
+def _squared(metric: Metric, quick: list[QuickFormula], tolerance: float, a: Operand, b: Operand) -> Tensor:
+    """Try the first quick formula, and pass the pairs that it is too coarse for on to the next."""
+    if not quick:
+        return zero_where_equal(metric.squared_distance(a, b), a, b)
+    squared, error = quick[0](a, b)
     redo = ~(error * (EPS[squared.dtype] / tolerance) < squared)
     if not redo.any():
         return squared
     return squared.masked_scatter(
-        redo, _squared(metric, estimates[1:], tolerance, a.pick(redo), b.pick(redo))
+        redo, _squared(metric, quick[1:], tolerance, a.select(redo), b.select(redo))
     )
 
 
-def _formula(metric: Metric, check: bool, a: Tensor, b: Tensor) -> Callable[[Side, Side], Tensor]:
+def _formula(metric: Metric, check: bool, a: Tensor, b: Tensor) -> Formula:
     """Return the squared distance to use for these matrices."""
     if opaque(a, b) or not (check or a.is_cpu):  # choosing among formulas reads values
         return partial(_squared, metric, [], 0.0)
-    return partial(_squared, metric, metric.estimates(tracked(a, b)), TOLERANCE[a.dtype])
+    return partial(_squared, metric, metric.quick_formulas(tracked(a, b)), TOLERANCE[a.dtype])
+
+
+def _terms(metric: Metric, x: Tensor, check: bool) -> dict[str, Tensor]:
+    """Return the metric's precomputed terms and ``x`` itself, with the batch flattened."""
+    terms = {**vars(metric.precompute(x, check)), "matrix": x}
+    if x.ndim == 3:
+        return terms
+    return {name: term.reshape(-1, *term.shape[x.ndim - 2 :]) for name, term in terms.items()}
 
 
 @public
@@ -75,15 +93,7 @@ def distance(
         indices = torch.broadcast_tensors(*numbered)
         batch, rows = indices[0].shape, [index.flatten() for index in indices]
     formula = _formula(geometry, check, a, b)
-    first, second = (
-        Side(
-            tuple(
-                t if t.ndim == 3 else t.reshape(-1, *t.shape[-2:]) for t in (*geometry.prepare(x, check), x)
-            ),
-            own,
-        )
-        for x, own in zip((a, b), rows, strict=True)
-    )
+    first, second = (Operand(_terms(geometry, x, check), own) for x, own in zip((a, b), rows, strict=True))
     return _finish(geometry, over_pairs(formula, first, second), squared).view(batch).to(a.dtype)
 
 
@@ -107,8 +117,8 @@ def pairwise_distance(
     sets = [x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype)) for x in sets]
     geometry = get_metric(metric)
     if isinstance(geometry, FlatMetric):
-        first, *second = ((geometry.embed(x, check).unsqueeze(1), x) for x in sets)
+        first, *second = ({"vector": geometry.embed(x, check), "matrix": x} for x in sets)
         return flat_pairs(first, second[0] if second else None, squared, check)
     formula = _formula(geometry, check, sets[0], sets[-1])
-    left, *right = ((*geometry.prepare(x, check), x) for x in sets)
+    left, *right = (_terms(geometry, x, check) for x in sets)
     return _finish(geometry, all_pairs(formula, left, right[0] if right else None), squared).to(sets[0].dtype)

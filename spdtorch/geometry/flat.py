@@ -4,9 +4,9 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import Metric, Side, squared_norm
+from spdtorch.geometry.metric import Descent, Metric, Terms, squared_norm
+from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.functions import per_matrix
 from spdtorch.linalg.packing import pack, unpack
 
@@ -24,11 +24,11 @@ class FlatMetric(Metric):
 
     @abstractmethod
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        """The chart's differential at ``base``."""
+        """The pushforward: the chart's differential at ``base``, applied to the tangent vector ``v``."""
 
     @abstractmethod
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
-        """The inverse's differential at ``point``."""
+        """The inverse of `push`: the differential of `to_matrix` at ``point``, applied to ``step``."""
 
     def embed(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean geometry is this metric's."""
@@ -38,20 +38,20 @@ class FlatMetric(Metric):
         """Invert `embed`."""
         return self.to_matrix(unpack(v))
 
-    def prepare(self, x: Tensor, check: bool) -> Tensors:
-        return (self.to_point(x, check),)
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        return Terms(point=self.to_point(x, check))
 
-    def squared(self, a: Side, b: Side) -> Tensor:
-        return squared_norm(a[0] - b[0])
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        return squared_norm(a.point - b.point)
 
-    def start(self, points: Tensor, weights: Weights) -> Tensor:
+    def closed_mean(self, points: Tensor, weights: Weights) -> Tensor:
         return weights.sum(points)
 
-    closed_mean = start
+    initial_centre = closed_mean
 
-    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
-        step = item - anchor[0]
-        return step, squared_norm(step)
+    def descent(self, centre: Terms, point: Tensor) -> Descent:
+        gap = point - centre.point
+        return Descent(gap, squared_norm(gap))
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         t = per_matrix(t, a, b)

@@ -2,55 +2,41 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NoReturn
+from types import SimpleNamespace
+from typing import NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
+from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import gram, symmetrise
 from spdtorch.runtime.errors import OptionError
+
+Terms = SimpleNamespace  # named tensors that are computed once for a matrix, such as its Cholesky factor
 
 
 def squared_norm(x: Tensor) -> Tensor:
     return x.square().sum((-2, -1))
 
 
-@dataclass
-class Side:
-    """One side of a list of pairs: prepared tensors ``(N, a, b)``, and which of the N each pair takes."""
+class Estimate(NamedTuple):
+    """A squared distance from a quick formula, and its rounding error in units of eps."""
 
-    tensors: Tensors
-    rows: Tensor | range
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, which: int) -> Tensor:
-        """Gather one tensor. A formula thus copies only what it uses."""
-        if isinstance(self.rows, range):
-            return self.tensors[which][self.rows.start : self.rows.stop]
-        return self.tensors[which].index_select(0, self.rows)
-
-    @property
-    def index(self) -> Tensor:
-        if isinstance(self.rows, range):
-            return torch.arange(self.rows.start, self.rows.stop, device=self.tensors[0].device)
-        return self.rows
-
-    def corners(self) -> Tensor:
-        """Return the last tensor's final entries, which tell most unequal matrices apart at a glance."""
-        return Side((self.tensors[-1][:, -1, -1],), self.rows)[0]
-
-    def pick(self, pairs: Tensor | slice) -> "Side":
-        return Side(self.tensors, self.rows[pairs] if isinstance(pairs, slice) else self.index[pairs])
+    squared: Tensor
+    error: Tensor
 
 
-Estimate = Callable[[Side, Side], tuple[Tensor, Tensor]]
+class Descent(NamedTuple):
+    """Minus the gradient of half a squared distance, and that squared distance."""
+
+    direction: Tensor
+    squared: Tensor
+
+
+QuickFormula = Callable[[Operand, Operand], Estimate]
 
 
 class Metric(ABC):
@@ -59,12 +45,16 @@ class Metric(ABC):
     A *point* is the form in which a metric works on a matrix: by default any factor ``R`` with ``R R^T = x``.
     """
 
-    is_divergence = False  # `squared` is then the distance itself
-    has_median = True  # the length of `pull` is the distance
+    is_divergence = False  # if so, `squared_distance` is what `distance` returns, with no root taken
+    has_median = True  # it needs the length of `descent`'s direction to be the distance
 
     @property
     def name(self) -> str:
         return type(self).__module__.rpartition(".")[2]
+
+    def defines(self, method: str) -> bool:
+        """Whether the metric has an optional method, such as ``geodesic`` or ``transport``."""
+        return getattr(type(self), method) is not getattr(Metric, method)
 
     def undefined(self, what: str) -> NoReturn:
         raise OptionError(f"the {self.name} metric has no {what}: use riemann or logeuclid")
@@ -78,48 +68,49 @@ class Metric(ABC):
     # Distances
 
     @abstractmethod
-    def prepare(self, x: Tensor, check: bool) -> Tensors:
-        """Return the work that all pairs with ``x`` share, as tensors ``(..., a, b)``."""
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        """Return what all distances from ``x`` share. The formulas read each term by its name."""
 
     @abstractmethod
-    def squared(self, a: Side, b: Side) -> Tensor:
-        """Return the squared distance between prepared matrices, accurate when it is small too."""
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        """Return the squared distances, without cancellation when they are small."""
 
-    def estimates(self, differentiable: bool) -> list[Estimate]:
-        """Return quicker formulas for `squared`, best first. Each also gives its rounding error in units of eps."""
+    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
+        """Return cheaper ways to `squared_distance`, cheapest first. Each serves where its error allows."""
         return []
 
-    # Means and medians. Steps are in coordinates that `move` carries along.
+    # Means and medians. A step is in coordinates that `retract` carries along to the next centre.
 
     def closed_mean(self, points: Tensor, weights: Weights) -> Tensor | None:
         """Return the mean as a point, if it has a closed form."""
         return None
 
-    def start(self, points: Tensor, weights: Weights) -> Tensor:
+    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
         """Return a first guess at a mean or median."""
         self.undefined("iterative mean")
 
-    def anchor(self, point: Tensor) -> Tensors:
-        """Return the work on a centre that `pull` shares between all items."""
-        return (point,)
+    def precompute_centre(self, point: Tensor) -> Terms:
+        """Return the matrices, derived from a centre, that `descent` needs for every point."""
+        return Terms(point=point)
 
-    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
-        """Return minus the gradient, at the centre, of half the squared distance to ``item``; and that square."""
+    def descent(self, centre: Terms, point: Tensor) -> Descent:
+        """Return the direction in which the centre comes closer to ``point`` fastest."""
         self.undefined("iterative mean")
 
-    def move(self, point: Tensor, step: Tensor) -> Tensor:
+    def retract(self, point: Tensor, step: Tensor) -> Tensor:
+        """Return ``point`` moved by ``step``."""
         return point + step
 
-    def first_step(self, loss: Tensor, n: int) -> Tensor:
-        """Return how much of the mean pull to move by at first, given the mean squared distance."""
+    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
+        """Return the first step's multiple of the mean `descent`, given the mean squared distance."""
         return torch.ones_like(loss)
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
         """Return the part of ``step`` that changes the matrix."""
         return symmetrise(step)
 
-    def unit(self, points: Tensor, weights: Weights) -> Tensor | float:
-        """Return the length against which a residual counts as small."""
+    def length_scale(self, points: Tensor, weights: Weights) -> Tensor | float:
+        """Return the length that the solver's tolerance is relative to."""
         return weights.total(weights.values * squared_norm(points)).sqrt()
 
     # Maps

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from spdtorch.geometry.metric import Side, squared_norm
-from spdtorch.linalg.batching import Tensors, map_tiles, split, work
+from spdtorch.geometry.operand import Operand
+from spdtorch.linalg.batching import map_tiles, split, work
 from spdtorch.linalg.differences import distances_by_differences, prefers_differences
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.tracing import opaque, public, tracked
@@ -18,7 +18,10 @@ from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.memory import chunks, get_budget
 from spdtorch.runtime.threads import thread_map
 
-TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # on a quick squared distance, relative
+Formula = Callable[[Operand, Operand], Tensor]
+TermsOfSet = dict[str, Tensor]
+
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # the relative error allowed in a squared distance
 
 
 def root(squared: Tensor) -> Tensor:
@@ -29,21 +32,23 @@ def root(squared: Tensor) -> Tensor:
     return squared.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
-def zero_where_equal(squared: Tensor, a: Side, b: Side) -> Tensor:
-    """Remove what rounding leaves between equal matrices, each side's last tensor, and keep the derivatives."""
-    if not opaque(squared) and squared.is_cpu and not (a.corners() == b.corners()).any():
-        return squared
-    return squared - squared.detach() * (a[-1] == b[-1]).all((-2, -1))
+def zero_where_equal(squared: Tensor, a: Operand, b: Operand) -> Tensor:
+    """Remove the distance that rounding leaves between equal matrices, and keep the derivatives."""
+    if not opaque(squared) and squared.is_cpu:  # one entry tells most matrices apart
+        first, second = (side.gather(side.terms["matrix"][:, -1, -1]) for side in (a, b))
+        if not (first == second).any():
+            return squared
+    return squared - squared.detach() * (a.matrix == b.matrix).all((-2, -1))
 
 
-def over_pairs(function: Callable[[Side, Side], Tensor], a: Side, b: Side) -> Tensor:
+def over_pairs(function: Formula, a: Operand, b: Operand) -> Tensor:
     """Apply ``function`` to the listed pairs, holding a chunk of them at a time, in the backward pass too."""
 
     def some(chunk: slice, *_: Tensor) -> Tensor:
-        return function(a.pick(chunk), b.pick(chunk))
+        return function(a.select(chunk), b.select(chunk))
 
-    inputs, count = (*a.tensors, *b.tensors), len(a)
-    size = a.tensors[0].shape[1] * a.tensors[0].shape[2]
+    inputs, count = (*a.terms.values(), *b.terms.values()), len(a)
+    size = math.prod(a.terms["matrix"].shape[1:])
     if count < 2 or (count * size < 2**13 and count * size * 256 < get_budget()):
         return function(a, b)
     if tracked(*inputs):
@@ -56,14 +61,14 @@ def over_pairs(function: Callable[[Side, Side], Tensor], a: Side, b: Side) -> Te
     return torch.cat(list(run_chunked(some, count, 128 * size, inputs[0].device)))
 
 
-def all_pairs(function: Callable[[Side, Side], Tensor], a: Tensors, b: Tensors | None) -> Tensor:
+def all_pairs(function: Formula, a: TermsOfSet, b: TermsOfSet | None) -> Tensor:
     """Return the table of ``function``; without ``b``, symmetric with a zero diagonal."""
-    count, width, device = a[0].shape[0], (b or a)[0].shape[0], a[0].device
+    count, width, device = a["matrix"].shape[0], (b or a)["matrix"].shape[0], a["matrix"].device
 
     def block(rows: slice) -> Tensor:
         height = rows.stop - rows.start
         i, j = torch.triu_indices(height, width, -height if b else rows.start + 1, device=device)
-        values = over_pairs(function, Side(a, i + rows.start), Side(b or a, j))
+        values = over_pairs(function, Operand(a, i + rows.start), Operand(b or a, j))
         if not b:
             values = values.new_zeros(height * width).index_copy(0, i * width + j, values)
         return values.view(height, width)
@@ -72,14 +77,14 @@ def all_pairs(function: Callable[[Side, Side], Tensor], a: Tensors, b: Tensors |
     return table if b else table + table.mT
 
 
-def _squared_gaps(a: Side, b: Side) -> Tensor:
-    return zero_where_equal(squared_norm(a[0] - b[0]), a, b)
+def _squared_gaps(a: Operand, b: Operand) -> Tensor:
+    return zero_where_equal((a.vector - b.vector).square().sum(-1), a, b)
 
 
-def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Tensor:
-    """Return Euclidean distances between sets, each of vectors ``(N, 1, K)`` and the matrices they stand for."""
+def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) -> Tensor:
+    """Return Euclidean distances between two sets' ``vector`` ``(N, K)``, each standing for its ``matrix``."""
     other = b or a
-    u, v = a[0][:, 0], other[0][:, 0]
+    u, v = a["vector"], other["vector"]
     if opaque(u, v) or not (check or u.is_cpu) or not len(u) * len(v):
         result = all_pairs(_squared_gaps, a, b)
         return result if squared else root(result)
@@ -87,6 +92,7 @@ def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Ten
     if prefers_differences(u, v):
         return distances_by_differences(u, v, squared)
 
+    # |u - v|^2 = |u|^2 + |v|^2 - 2 u.v, by one product. Pairs for which that cancels are redone from u - v.
     centre = v.detach().mean(0).nan_to_num_(0, 0, 0)  # what all rows share would only cancel
     left = u - centre
     right = v - centre if b else left
@@ -105,7 +111,7 @@ def flat_pairs(a: Tensors, b: Tensors | None, squared: bool, check: bool) -> Ten
             slack.fill_diagonal_(torch.inf)
         if not slack.min() > noise:
             i, j = (slack <= noise).nonzero(as_tuple=True)
-            exact = over_pairs(_squared_gaps, Side(a, i + rows.start), Side(other, j + columns.start))
+            exact = over_pairs(_squared_gaps, Operand(a, i + rows.start), Operand(other, j + columns.start))
             table.index_put_((i, j), exact)
         return table if squared else root(table)
 
@@ -128,5 +134,6 @@ def euclidean_distances(
     sets = [as_floats(x) for x in ([u] if v is None else [u, v])]
     if any(x.ndim != 2 or x.shape[1] != u.shape[1] for x in sets):
         raise OptionError(f"expected rows (N, K) and (M, K), not {[tuple(x.shape) for x in sets]}")
-    a, *b = ((x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype))[:, None],) * 2 for x in sets)
+    sets = [x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype)) for x in sets]
+    a, *b = ({"vector": x, "matrix": x[:, None]} for x in sets)
     return flat_pairs(a, b[0] if b else None, squared, check)

@@ -18,12 +18,13 @@ from spdtorch.runtime.errors import OptionError
 
 @public
 def _weigh(logs: Tensor, u: Tensor, w: Tensor, times: int) -> Tensor:
+    """Return ``M^times logs M^times`` as a rank-2r update of ``logs``, since ``M^times = I + change U^T``."""
     change = u
     for _ in range(times):
         change = matmul(change, w)
     change = change - u
-    seen = matmul(logs, u)
-    half = gram(seen + matmul(change, matmul(u.mT, seen)) / 2, change)
+    projected = matmul(logs, u)
+    half = gram(projected + matmul(change, matmul(u.mT, projected)) / 2, change)
     return logs + (half + half.mT)
 
 
@@ -85,7 +86,7 @@ class LearnedMetric(ManifoldModule):
         """Return the distance between SPD matrices ``(..., n, n)`` that broadcast: ``(...)``."""
         a, b = as_matrices(self.accept(a), b)
         gap = self.weigh(logm(a, check=check) - logm(b, check=check))
-        # Batches of different sizes may take different kernels to their logs.
+        # Equal matrices are exactly zero apart, even if their logs differ by rounding.
         gap = gap - gap.detach() * (a == b).all((-2, -1), keepdim=True)
         return gap.square().sum((-2, -1)) if squared else torch.linalg.vector_norm(gap, dim=(-2, -1))
 

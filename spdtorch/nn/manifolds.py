@@ -12,11 +12,11 @@ from torch.nn import Module, Parameter
 from spdtorch.geometry import distance, transport
 from spdtorch.linalg import rectify
 from spdtorch.linalg.products import symmetrise
+from spdtorch.linalg.torch_private import jit_script_for_import
 from spdtorch.linalg.validation import as_matrices
 from spdtorch.runtime.errors import OptionError
 
-with warnings.catch_warnings():
-    warnings.filterwarnings("ignore", ".*torch.jit.script")
+with jit_script_for_import():
     import geoopt
 
 RiemannianAdam = geoopt.optim.RiemannianAdam

@@ -1,5 +1,9 @@
 """One suite over every metric, dtype and device."""
 
+import re
+from itertools import permutations
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -11,12 +15,34 @@ from torch.autograd import gradcheck, gradgradcheck
 
 import spdtorch as spd_ops
 from spdtorch import MatrixError, OptionError, distance, mean, median, pairwise_distance
-from spdtorch.geometry import METRICS
+from spdtorch.geometry import METRICS, get_metric, metrics
 from tests.matrices import EPS, array, relative, rotated, spd, sym, symmetric, tensor
 
-GEODESIC = [name for name in METRICS if name not in ("logdet", "kullback_sym")]
-every_metric = pytest.mark.parametrize("metric", METRICS)
+
+
+def example_metric():
+    """The metric that the manual adds. pyRiemann lacks it, so it shows that one file is enough."""
+    page = (Path(__file__).parents[2] / "docs/contributing.md").read_text(encoding="utf-8")
+    names = {"__name__": "example"}
+    exec(next(code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "METRIC =" in code), names)
+    return names["METRIC"]
+
+
+ALL = {name: get_metric(name) for name in METRICS} | {"example": example_metric()}
+GEODESIC = [name for name, metric in ALL.items() if metric.defines("geodesic")]
+WITH_MEDIAN = [name for name, metric in ALL.items() if metric.has_median]
+every_metric = pytest.mark.parametrize("metric", ALL)
 with_geodesics = pytest.mark.parametrize("metric", GEODESIC)
+
+
+def known_to(module, kind):
+    """Run a test for the metrics for which pyRiemann has this kind of function."""
+    return pytest.mark.parametrize("metric", [name for name in ALL if hasattr(module, f"{kind}_{name}")])
+
+
+@pytest.fixture(autouse=True)
+def _register_example(monkeypatch):
+    monkeypatch.setattr(metrics, "_metrics", ALL)
 
 
 def derivatives_hold(function, *inputs):
@@ -26,6 +52,17 @@ def derivatives_hold(function, *inputs):
 
 
 @every_metric
+def test_the_axioms_of_a_distance(metric, backend, dtype, device):
+    x = tensor(spd(5, 5), device, dtype)
+    table = pairwise_distance(x, metric=metric)
+    assert (table.dtype, table.device) == (dtype, x.device)
+    assert relative(distance(x[:, None], x, metric), table) < 500 * EPS[dtype]
+    assert torch.equal(table > 0, ~torch.eye(5, dtype=torch.bool, device=device))
+    if not ALL[metric].is_divergence:
+        assert all(table[i, k] < table[i, j] + table[j, k] for i, j, k in permutations(range(5), 3))
+
+
+@known_to(peer_distance, "distance")
 def test_distances_agree_with_pyriemann(metric, backend, dtype, device):
     for n in (2, 5, 18):
         a, b = (tensor(spd(n, count, seed=count), device, dtype) for count in (5, 3))
@@ -55,7 +92,7 @@ def test_small_distances_stay_accurate(metric, backend, device):
     """Locally a distance is proportional to the step, and a divergence to its square."""
     a, step = spd(5, 1, 10), symmetric(5)
     x = tensor(np.r_[a, a + 1e-5 * step, a + 1e-10 * step, 1e3 * spd(5, 3)], device)
-    power = 2 if metric == "kullback_sym" else 1
+    power = 2 if ALL[metric].is_divergence else 1
     for result in (pairwise_distance(x, metric=metric)[0], distance(x[0], x, metric)):
         assert float(result[2] / result[1]) == pytest.approx(1e-5**power, rel=1e-3, abs=0)
 
@@ -98,7 +135,7 @@ def test_vmap_matches_a_loop(metric, device):
         torch.testing.assert_close(torch.func.vmap(function)(x, weights), looped)
 
 
-@every_metric
+@known_to(peer_mean, "mean")
 def test_means_agree_with_pyriemann(metric, backend, dtype, device):
     x, weights = tensor(spd(6, 9), device, dtype), np.arange(9.0)
     options = {"tol": 1e-12, "maxiter": 2000} if metric in ("riemann", "logdet", "wasserstein") else {}
@@ -110,7 +147,7 @@ def test_means_agree_with_pyriemann(metric, backend, dtype, device):
 
 
 @pytest.mark.parametrize(
-    ("average", "metric"), [(mean, m) for m in METRICS] + [(median, m) for m in GEODESIC]
+    ("average", "metric"), [(mean, m) for m in ALL] + [(median, m) for m in WITH_MEDIAN]
 )
 class TestAverages:
     def test_batches_and_groups_match_a_loop(self, average, metric, device):
@@ -147,11 +184,24 @@ class TestAverages:
     def test_it_minimises_the_loss(self, average, metric, backend, device):
         x = tensor(spd(17, 7, 1e4), device)
         centre = average(x, metric).requires_grad_()
-        distance(centre, x, metric, squared=average is mean and metric != "kullback_sym").mean().backward()
+        distance(centre, x, metric, squared=average is mean and not ALL[metric].is_divergence).mean().backward()
         assert (centre @ centre.grad).norm() < 1e-6
 
 
 @with_geodesics
+def test_the_maps_invert_each_other(metric, backend, dtype, device):
+    x, a = (tensor(spd(4, 1, 10, seed)[0], device, dtype) for seed in range(2))
+    for result in (
+        spd_ops.exp_map(spd_ops.log_map(x, a, metric), a, metric),
+        spd_ops.from_tangent(spd_ops.to_tangent(x, a, metric), a, metric),
+        spd_ops.from_tangent(spd_ops.to_tangent(x, metric=metric), metric=metric),
+    ):
+        assert result.dtype == dtype
+        assert torch.equal(result, result.mT)
+        assert relative(result, x) < 300 * EPS[dtype]
+
+
+@known_to(peer_maps, "log_map")
 def test_maps_agree_with_pyriemann(metric, backend, dtype, device):
     x, a, b = (tensor(spd(4, 1, 10, seed)[0], device, dtype) for seed in range(3))
     v = tensor(0.05 * symmetric(4)[0], device, dtype)
@@ -159,11 +209,8 @@ def test_maps_agree_with_pyriemann(metric, backend, dtype, device):
     cases = [
         (spd_ops.geodesic(a, b, 0.3, metric), peer_geodesic.geodesic(array(a), array(b), 0.3, metric=metric)),
         (spd_ops.log_map(x, a, metric), peer_maps.log_map(array(x), array(a), metric=metric, **whole)),
-        (spd_ops.exp_map(spd_ops.log_map(x, a, metric), a, metric), array(x)),
-        (spd_ops.from_tangent(spd_ops.to_tangent(x, a, metric), a, metric), array(x)),
-        (spd_ops.from_tangent(spd_ops.to_tangent(x, metric=metric), metric=metric), array(x)),
     ]
-    if metric != "wasserstein":
+    if ALL[metric].defines("transport"):
         cases.append(
             (spd_ops.transport(v, a, b, metric), peer_maps.transport(array(v), array(a), array(b), metric))
         )
@@ -199,7 +246,7 @@ def test_map_derivatives_at_ties(metric, device):
     def chain(a, b):
         a, b = sym(a), sym(b)
         v = spd_ops.log_map(b, a, metric)
-        v = v if metric == "wasserstein" else spd_ops.transport(v, a, b, metric)
+        v = spd_ops.transport(v, a, b, metric) if ALL[metric].defines("transport") else v
         moved = spd_ops.exp_map(v / 50, spd_ops.geodesic(a, b, 0.4, metric), metric)
         return spd_ops.from_tangent(spd_ops.to_tangent(moved, b, metric) / 9, a, metric)
 

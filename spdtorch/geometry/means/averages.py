@@ -36,8 +36,8 @@ def mean(
         weights: Non-negative, ``(N,)`` along ``dim`` or with the batch's shape. They need not sum to one.
         dim: The batch dimension to average; negative ones count as in torch, so the last is -3.
         groups: Integers ``(N,)`` from 0. ``dim`` is then kept, with one mean for each group.
-        tol: For ``riemann``, ``logdet`` and ``wasserstein``, which iterate: the largest length of the mean
-            pull towards the matrices. It is 1e-8 for float64 and 1e-5 for float32.
+        tol: For ``riemann``, ``logdet`` and ``wasserstein``, which iterate: the largest norm of the loss's
+            Riemannian gradient. It is 1e-8 for float64 and 1e-5 for float32.
         max_iter: `ConvergenceError` is raised if this many passes do not reach ``tol``.
         check: As for `logm`, and for the weights. Iterating synchronises a GPU regardless.
 
@@ -73,7 +73,7 @@ def median(
 
 
 def _average(
-    robust: bool,
+    is_median: bool,
     x: Tensor,
     metric: str,
     weights: Tensor | Sequence[float] | None,
@@ -85,7 +85,7 @@ def _average(
 ) -> Tensor:
     (x,) = as_matrices(x)
     geometry = get_metric(metric)
-    if robust and not geometry.has_median:
+    if is_median and not geometry.has_median:
         geometry.undefined("median")
     axis = dim + x.ndim if dim < 0 else dim
     if not 0 <= axis < x.ndim - 2:
@@ -97,9 +97,9 @@ def _average(
 
     shares = _weights(x, axis, weights, groups, check)
     points = geometry.to_point(x, check).movedim(axis, -3)
-    point = None if robust else geometry.closed_mean(points, shares)
+    point = None if is_median else geometry.closed_mean(points, shares)
     if point is None:
-        point = centre(geometry, points.double(), shares, robust, tol or _TOLERANCE[x.dtype], max_iter)
+        point = centre(geometry, points.double(), shares, is_median, tol or _TOLERANCE[x.dtype], max_iter)
     result = geometry.to_matrix(point).to(x.dtype)
     return result.squeeze(-3) if groups is None else result.movedim(-3, axis)
 

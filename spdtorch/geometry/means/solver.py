@@ -5,23 +5,28 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Metric, squared_norm
+from spdtorch.geometry.metric import Descent, Metric, Terms, squared_norm
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import map_matrices
 from spdtorch.runtime.errors import ConvergenceError
 
 _HISTORY = 12
-_PATIENCE = 40  # passes without progress, after which rounding is what is left
-_COINCIDENT = 1e-11  # points this close, in the metric's unit, are one point
+_PATIENCE = 40  # iterations without progress, after which only rounding error remains
+_COINCIDENT = 1e-11  # points this close, relative to the metric's length scale, are one point
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum((-2, -1), keepdim=True)
 
 
-def pulls(metric: Metric, point: Tensor, items: Tensor, weights: Weights) -> tuple[Tensor, ...]:
-    """Return each item's pull on its group's centre, and its squared distance."""
-    return map_matrices(metric.pull, items, *map(weights.spread, metric.anchor(point)))
+def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights) -> Descent:
+    """Return the descent from each item's own centre towards it."""
+    centre = vars(metric.precompute_centre(point))
+
+    def some(items: Tensor, *terms: Tensor) -> Descent:
+        return metric.descent(Terms(**dict(zip(centre, terms, strict=True))), items)
+
+    return Descent(*map_matrices(some, items, *map(weights.spread, centre.values())))
 
 
 @dataclass
@@ -36,47 +41,55 @@ class _State:
 
 
 def _mean_state(
-    metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights, length_scale: Tensor | float
 ) -> _State:
-    pull, squared = pulls(metric, point, items, weights)
-    step = weights.sum(pull)
+    directions, squared = descents(metric, point, items, weights)
+    step = weights.sum(directions)
     loss = weights.total(weights.values * squared)
     return _State(
-        point, step, loss, squared_norm(step).sqrt() / unit, torch.zeros_like(squared, dtype=torch.bool)
+        point,
+        step,
+        loss,
+        squared_norm(step).sqrt() / length_scale,
+        torch.zeros_like(squared, dtype=torch.bool),
     )
 
 
 def _median_state(
-    metric: Metric, point: Tensor, items: Tensor, weights: Weights, unit: Tensor | float
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights, length_scale: Tensor | float
 ) -> _State:
     """Weiszfeld's step, with the nearest item's distance kept exact so that the median can land on it."""
-    pull, squared = pulls(metric, point, items, weights)
+    directions, squared = descents(metric, point, items, weights)
     lengths = squared.sqrt()
+    # Find each group's nearest item, and those that coincide with it.
     counted = lengths.masked_fill(weights.values == 0, torch.inf)
     order = torch.arange(lengths.shape[-1], device=lengths.device).expand_as(lengths)
     tied = order.masked_fill(counted > weights.spread(weights.total(counted, "amin"), -1), lengths.shape[-1])
     first = weights.total(tied, "amin")
-    nearest = pull.take_along_dim(first[..., None, None], -3)
-    margin = weights.spread(_COINCIDENT * unit * torch.ones_like(first), -1)
-    same = squared_norm(pull - weights.spread(nearest)).sqrt() <= margin
+    nearest = directions.take_along_dim(first[..., None, None], -3)
+    margin = weights.spread(_COINCIDENT * length_scale * torch.ones_like(first), -1)
+    same = squared_norm(directions - weights.spread(nearest)).sqrt() <= margin
 
+    # The others count by their inverse distance. If the weight on the nearest outweighs them, it is the median.
     closeness = (1 / lengths).masked_fill(same | (weights.values == 0), 0)
-    stiffness = weights.total(weights.values * closeness)
-    force = weights.sum(pull, closeness) - stiffness[..., None, None] * nearest
-    strength = squared_norm(force).sqrt()
+    total_closeness = weights.total(weights.values * closeness)
+    resultant = weights.sum(directions, closeness) - total_closeness[..., None, None] * nearest
+    strength = squared_norm(resultant).sqrt()
     excess = strength - weights.total(weights.values * same)
     pinned = excess <= 0
-    step = nearest + force * (excess / (strength * stiffness)).masked_fill(pinned, 0)[..., None, None]
-    # The margin is what rounding leaves of a step among items that all but coincide.
-    residual = (squared_norm(step).sqrt() - _COINCIDENT * 1e-3 * unit).clamp_min(0) * stiffness.where(
-        ~pinned, 1 / unit
+    step = (
+        nearest + resultant * (excess / (strength * total_closeness)).masked_fill(pinned, 0)[..., None, None]
     )
+    # The margin is what rounding leaves of a step among items that all but coincide.
+    residual = (squared_norm(step).sqrt() - _COINCIDENT * 1e-3 * length_scale).clamp_min(
+        0
+    ) * total_closeness.where(~pinned, 1 / length_scale)
     loss = weights.total(weights.values * lengths)
     return _State(point, step, loss, residual, same & weights.spread(pinned, -1))
 
 
 def _direction(step: Tensor, history: list[tuple[Tensor, Tensor, Tensor]], scale: Tensor) -> Tensor:
-    """The two-loop recursion. An entry whose reciprocal curvature is zero has no effect."""
+    """The two-loop recursion of L-BFGS. An entry whose reciprocal curvature is zero has no effect."""
     amounts = []
     for moved, change, reciprocal in reversed(history):
         amounts.append(reciprocal * dot(moved, step))
@@ -88,29 +101,31 @@ def _direction(step: Tensor, history: list[tuple[Tensor, Tensor, Tensor]], scale
 
 
 def solve(
-    metric: Metric, items: Tensor, weights: Weights, robust: bool, tol: float, max_iter: int
+    metric: Metric, items: Tensor, weights: Weights, is_median: bool, tol: float, max_iter: int
 ) -> tuple[Tensor, Tensor]:
     """Return the means or medians of points ``(..., N, n, n)``, and the items on which a median sits."""
-    unit = metric.unit(items, weights)
-    evaluate = _median_state if robust else _mean_state
-    state = evaluate(metric, metric.start(items, weights), items, weights, unit)
+    length_scale = metric.length_scale(items, weights)
+    evaluate = _median_state if is_median else _mean_state
+    state = evaluate(metric, metric.initial_centre(items, weights), items, weights, length_scale)
     history: list[tuple[Tensor, Tensor, Tensor]] = []
-    reach = torch.ones_like(state.loss)[..., None, None]
-    scale = reach if robust else metric.first_step(state.loss, items.shape[-1])[..., None, None]
+    damping = torch.ones_like(state.loss)[..., None, None]
+    scale = damping if is_median else metric.initial_step_size(state.loss, items.shape[-1])[..., None, None]
     best, idle = state.residual, 0
     for _ in range(max_iter - 1):
         active = state.residual > tol
         if not active.any() or idle > _PATIENCE:
             break
-        move = _direction(state.step, history, scale) * reach
-        if robust:  # a step onto an item is exact as it is
+        move = _direction(state.step, history, scale) * damping
+        if is_median:  # a step onto an item is exact as it is
             move = state.step.where(weights.total(state.pinned.double())[..., None, None] > 0, move)
         trial = evaluate(
-            metric, metric.move(state.point, move * active[..., None, None]), items, weights, unit
+            metric, metric.retract(state.point, move * active[..., None, None]), items, weights, length_scale
         )
         # Near the end the loss changes by less than its rounding, and the residual decides.
-        level = (trial.loss <= state.loss * (1 + 1e-6) + 1e-12 * unit) & (trial.residual < 2 * state.residual)
-        better = active & ((trial.loss < state.loss) | level) & trial.residual.isfinite()
+        no_worse = (trial.loss <= state.loss * (1 + 1e-6) + 1e-12 * length_scale) & (
+            trial.residual < 2 * state.residual
+        )
+        better = active & ((trial.loss < state.loss) | no_worse) & trial.residual.isfinite()
         taken = better[..., None, None]
 
         change = (state.step - trial.step).where(taken, 0)
@@ -118,10 +133,10 @@ def solve(
         usable = curvature > 0
         history = [*history[1 - _HISTORY :], (move, change, (1 / curvature).where(usable, 0))]
         scale = (curvature / dot(change, change)).where(usable, scale)
-        reach = (4 * reach).clamp_max(1).where(taken, reach / 4)
-        if robust:  # the loss has corners, so after a miss only the plain step is sure to descend
+        damping = (4 * damping).clamp_max(1).where(taken, damping / 4)
+        if is_median:  # the loss has corners, so after a miss only the plain step is sure to descend
             history = [(moved, change, reciprocal * taken) for moved, change, reciprocal in history]
-            scale, reach = scale.where(taken, 1), reach.where(taken, (2 * reach).clamp_max(1))
+            scale, damping = scale.where(taken, 1), damping.where(taken, (2 * damping).clamp_max(1))
         progress = (trial.residual < best) | (trial.loss < state.loss * (1 - 1e-9))
         idle = 0 if (better & progress).any() else idle + 1
         state = _State(
@@ -134,8 +149,8 @@ def solve(
         best = best.minimum(state.residual)
     if (state.residual > tol).any():
         raise ConvergenceError(
-            f"the {metric.name} {'median' if robust else 'mean'} did not converge: its residual is "
+            f"the {metric.name} {'median' if is_median else 'mean'} did not converge: its residual is "
             f"{state.residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, or add a ridge"
         )
-    # The step in hand is free, and NaN where the input was invalid and unchecked.
-    return metric.move(state.point, state.step * (1 if robust else scale)), state.pinned
+    # One last step costs no evaluation. It also makes the result NaN where unchecked input was invalid.
+    return metric.retract(state.point, state.step * (1 if is_median else scale)), state.pinned

@@ -18,6 +18,6 @@ def get_metric(name: str) -> Metric:
     >>> get_metric("riemann").name
     'riemann'
     """
-    if name not in METRICS:
+    if name not in tuple(_metrics):
         raise OptionError(f"unknown metric {name!r}: use one of {', '.join(METRICS)}")
     return _metrics[name]

@@ -6,10 +6,10 @@ As in pyRiemann this is the divergence itself, not its root, and the mean minimi
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Estimate, Metric, Side
-from spdtorch.geometry.metrics.riemann import between
+from spdtorch.geometry.metric import Estimate, Metric, QuickFormula, Terms
+from spdtorch.geometry.metrics.riemann import whitened_power
+from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky, factorise, invert_lower
 from spdtorch.linalg.products import gram, matmul, symmetrise
 
@@ -18,27 +18,30 @@ class KullbackSym(Metric):
     has_median = False
     is_divergence = True
 
-    def prepare(self, x: Tensor, check: bool) -> Tensors:
+    def precompute(self, x: Tensor, check: bool) -> Terms:
         inverse = gram(invert_lower(cholesky(x, check)).mT)
-        return symmetrise(x.double()), inverse, torch.linalg.matrix_norm(inverse.detach(), keepdim=True)
+        inverse_norm = torch.linalg.matrix_norm(inverse.detach())
+        return Terms(x=symmetrise(x.double()), inverse=inverse, inverse_norm=inverse_norm)
 
-    def squared(self, a: Side, b: Side) -> Tensor:
-        gap = a[0] - b[0]
-        return (matmul(a[1], gap) * matmul(gap, b[1])).sum((-2, -1)) / 2
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        """``tr(a^-1 (a - b) b^-1 (a - b)) / 2``, in which nothing cancels."""
+        gap = a.x - b.x
+        return (matmul(a.inverse, gap) * matmul(gap, b.inverse)).sum((-2, -1)) / 2
 
-    def estimates(self, differentiable: bool) -> list[Estimate]:
-        return [self._from_inverses]
+    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
+        def from_inverses(a: Operand, b: Operand) -> Estimate:
+            """``tr((a - b) (b^-1 - a^-1)) / 2``."""
+            gap = a.x - b.x
+            error = 10 * torch.linalg.matrix_norm(gap.detach()) * (a.inverse_norm + b.inverse_norm)
+            return Estimate((gap * (b.inverse - a.inverse)).sum((-2, -1)) / 2, error)
 
-    def _from_inverses(self, a: Side, b: Side) -> tuple[Tensor, Tensor]:
-        gap = a[0] - b[0]
-        error = 10 * torch.linalg.matrix_norm(gap.detach()) * (a[2] + b[2])[..., 0, 0]
-        return (gap * (b[1] - a[1])).sum((-2, -1)) / 2, error
+        return [from_inverses]
 
     def closed_mean(self, points: Tensor, weights: Weights) -> Tensor:
         """The affine-invariant midpoint of the arithmetic and harmonic means."""
         arithmetic = factorise(weights.sum(gram(points)))
         harmonic = invert_lower(factorise(weights.sum(gram(invert_lower(points).mT)))).mT
-        return matmul(arithmetic, between(arithmetic, harmonic, 0.25))
+        return matmul(arithmetic, whitened_power(arithmetic, harmonic, 0.25))
 
 
 METRIC = KullbackSym()

@@ -15,13 +15,14 @@ def _diagonal(x: Tensor) -> Tensor:
 
 
 def _mirror(lower: Tensor, diagonal: Tensor) -> Tensor:
-    """Return the symmetric matrix with the norm of a lower triangular one that had this diagonal."""
+    """Store a strict lower triangle and a diagonal as a symmetric matrix of the same Frobenius norm."""
     mirrored = (lower + lower.mT).mul_(math.sqrt(0.5))
     _diagonal(mirrored).copy_(diagonal)
     return mirrored
 
 
 def _triangle(mirrored: Tensor, diagonal: Tensor) -> Tensor:
+    """Invert `_mirror`, with a new diagonal."""
     return mirrored.tril(-1) * math.sqrt(2) + torch.diag_embed(diagonal)
 
 
@@ -35,8 +36,8 @@ class LogCholesky(FlatMetric):
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)
-        white = congruence(invert_lower(factor), symmetrise(v.double()))
-        half = white.tril() * (1 - identity(white) / 2)
+        whitened = congruence(invert_lower(factor), symmetrise(v.double()))
+        half = whitened.tril() * (1 - identity(whitened) / 2)
         return _mirror(matmul(factor, half), _diagonal(half)).to(v.dtype)
 
     def lift(self, step: Tensor, point: Tensor) -> Tensor:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Estimate, Side, squared_norm
+from spdtorch.geometry.metric import Descent, Estimate, QuickFormula, Terms, squared_norm
 from spdtorch.geometry.metrics.riemann import AffineInvariant
-from spdtorch.linalg.batching import Tensors
+from spdtorch.geometry.operand import Operand
 from spdtorch.linalg.cholesky import (
     cholesky,
     factorise,
@@ -20,38 +20,39 @@ from spdtorch.linalg.products import congruence, gram, matmul
 class LogDet(AffineInvariant):
     has_median = False
 
-    def prepare(self, x: Tensor, check: bool) -> Tensors:
-        quarter = x.double() * 0.25  # so that two of these add up to the midpoint
-        return quarter + quarter.mT, log_determinant(cholesky(x, check))[..., None, None]
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        quarter = x.double() * 0.25
+        return Terms(half=quarter + quarter.mT, log_det=log_determinant(cholesky(x, check)))
 
-    def estimates(self, differentiable: bool) -> list[Estimate]:
-        def estimate(a: Side, b: Side) -> tuple[Tensor, Tensor]:
-            joint, lost = log_determinants_of_sums(a.tensors[0], a.index, b.tensors[0], b.index)
-            apart = (a[1] + b[1])[..., 0, 0] / 2
-            return joint - apart, lost + apart.abs()
+    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
+        def by_definition(a: Operand, b: Operand) -> Estimate:
+            of_midpoint, error = log_determinants_of_sums(a.terms["half"], a.index, b.terms["half"], b.index)
+            of_ends = (a.log_det + b.log_det) / 2
+            return Estimate(of_midpoint - of_ends, error + of_ends.abs())
 
-        return [estimate]
+        return [by_definition]
 
-    def squared(self, a: Side, b: Side) -> Tensor:
-        # With m the midpoint and e = m^-1/2 (a - m) m^-1/2, d^2 = -log det(I - e^2) / 2. Its Cholesky pivots
-        # are 1 less a sum of squares, which log1p takes without cancellation.
-        middle = factorise(a[0] + b[0])
-        inverse = invert_lower(middle)
-        gap = congruence(inverse, a[0] - b[0])
-        near = squared_norm(gap) < 0.5
-        square = gram(gap * near[..., None, None])
-        deficit = square.diagonal(0, -2, -1) + factorise(identity(gap) - square).tril(-1).square().sum(-1)
-        far = log_determinant(middle) - (a[1] + b[1])[..., 0, 0] / 2
-        return torch.where(near, -0.5 * (-deficit).log1p().sum(-1), far)
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        # With m the midpoint and e = m^-1/2 (a - m) m^-1/2, d^2 = -log det(I - e^2) / 2. Each Cholesky pivot
+        # of I - e^2 is 1 minus a sum of squares, whose log log1p takes without cancellation.
+        midpoint_factor = factorise(a.half + b.half)
+        e = congruence(invert_lower(midpoint_factor), a.half - b.half)
+        near = squared_norm(e) < 0.5
+        square = gram(e * near[..., None, None])
+        deficit = square.diagonal(0, -2, -1) + factorise(identity(e) - square).tril(-1).square().sum(-1)
+        by_definition = log_determinant(midpoint_factor) - (a.log_det + b.log_det) / 2
+        return torch.where(near, -0.5 * (-deficit).log1p().sum(-1), by_definition)
 
-    def anchor(self, point: Tensor) -> Tensors:
-        return *super().anchor(point), log_determinant(factorise(gram(point)))[..., None, None]
+    def precompute_centre(self, point: Tensor) -> Terms:
+        log_det = log_determinant(factorise(gram(point)))[..., None, None]
+        return Terms(**vars(super().precompute_centre(point)), log_det=log_det)
 
-    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
-        """Scaled by 8, so that near the centre it is the affine-invariant pull."""
-        middle = factorise((gram(matmul(anchor[0], item)) + identity(item)) / 2)
-        squared = log_determinant(middle) - (log_determinant(item) - anchor[1][..., 0, 0]) / 2
-        return 2 * (identity(item) - gram(invert_lower(middle).mT)), 8 * squared
+    def descent(self, centre: Terms, point: Tensor) -> Descent:
+        """Scaled by 8, so that near the centre it is that of the affine-invariant metric."""
+        whitened, eye = gram(matmul(centre.inverse_factor, point)), identity(point)
+        midpoint_factor = factorise((whitened + eye) / 2)
+        squared = log_determinant(midpoint_factor) - (log_determinant(point) - centre.log_det[..., 0, 0]) / 2
+        return Descent(2 * (eye - gram(invert_lower(midpoint_factor).mT)), 8 * squared)
 
 
 METRIC = LogDet()

@@ -1,4 +1,4 @@
-"""The log-Euclidean metric (LERM; Arsigny et al. 2007): ``d(a, b) = |log a - log b|_F``."""
+"""The log-Euclidean Riemannian metric, or LERM (Arsigny et al. 2007): ``d(a, b) = |log a - log b|_F``."""
 
 from torch import Tensor
 

@@ -1,13 +1,17 @@
-"""The affine-invariant metric (Pennec et al. 2006): ``d(a, b) = |log(a^-1/2 b a^-1/2)|_F``."""
+"""The affine-invariant metric (Pennec et al. 2006): ``d(a, b) = |log(a^-1/2 b a^-1/2)|_F``.
+
+Cholesky factors stand in for square roots. With ``a = A A^T`` and ``b = B B^T``, the matrix ``A^-1 b A^-T`` has
+the eigenvalues of ``a^-1/2 b a^-1/2``, and is the Gram matrix of ``A^-1 B``.
+"""
 
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Estimate, Metric, Side, squared_norm
+from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import expm, of_gram, power
@@ -16,76 +20,90 @@ from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
 from spdtorch.linalg.routes import Call
 
 
-def between(a: Tensor, b: Tensor, t: float | Tensor) -> Tensor:
-    """Return ``(a^-1 b b^T a^-T)^t`` for a lower triangular ``a``."""
-    ratio = matmul(invert_lower(a), b)
-    return power(Call("power"), gram(ratio), t, ratio.detach())
+def whitened_log(inverse_factor: Tensor, factor: Tensor) -> Tensor:
+    """Return ``log(A^-1 b A^-T)`` from ``A^-1`` and a factor of ``b``."""
+    return of_gram("log", matmul(inverse_factor, factor))
+
+
+def whitened_power(lower_factor: Tensor, factor: Tensor, t: float | Tensor) -> Tensor:
+    """Return ``(A^-1 b A^-T)^t`` from a lower triangular ``A`` and a factor of ``b``."""
+    whitened = matmul(invert_lower(lower_factor), factor)
+    return power(Call("power"), gram(whitened), t, whitened.detach())
 
 
 class AffineInvariant(Metric):
-    """What metrics share that do not change under ``x -> g x g^T``. Steps are whitened by the point."""
+    """What metrics share that do not change under ``x -> g x g^T``. Steps are whitened by the centre."""
 
-    def prepare(self, x: Tensor, check: bool) -> Tensors:
-        factor = cholesky(x, check)
-        return factor, invert_lower(factor)
-
-    def start(self, points: Tensor, weights: Weights) -> Tensor:
+    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
+        """The square root of the log-Euclidean mean."""
         return expm(weights.sum(of_gram("log", points)) / 2, check=False)
 
-    def anchor(self, point: Tensor) -> Tensors:
-        return (torch.linalg.inv_ex(point).inverse,)
+    def precompute_centre(self, point: Tensor) -> Terms:
+        return Terms(inverse_factor=torch.linalg.inv_ex(point).inverse)
 
-    def move(self, point: Tensor, step: Tensor) -> Tensor:
+    def retract(self, point: Tensor, step: Tensor) -> Tensor:
         # Moving the factor this way is parallel transport, so whitened steps stay comparable.
         return matmul(point, expm(step / 2, check=False))
 
-    def unit(self, points: Tensor, weights: Weights) -> float:
+    def length_scale(self, points: Tensor, weights: Weights) -> float:
         return 1.0
 
 
 class Riemann(AffineInvariant):
-    def squared(self, a: Side, b: Side) -> Tensor:
-        return self.pull(b[0], a[1])[1]
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        factor = cholesky(x, check)
+        return Terms(factor=factor, inverse_factor=invert_lower(factor))
 
-    def estimates(self, differentiable: bool) -> list[Estimate]:
-        def estimate(both_ends: bool, a: Side, b: Side) -> tuple[Tensor, Tensor]:
-            w, errors = gram_eigenvalues(matmul(a[1], b[0]), matmul(b[1], a[0]) if both_ends else None)
-            logs = w.log()
-            return logs.square().sum(-1), (logs.abs_() * errors).amax(-1)
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        return squared_norm(whitened_log(a.inverse_factor, b.factor))
 
-        return [] if differentiable else [partial(estimate, False), partial(estimate, True)]
+    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
+        def from_eigenvalues(with_inverse: bool, a: Operand, b: Operand) -> Estimate:
+            inverse = matmul(b.inverse_factor, a.factor) if with_inverse else None
+            eigenvalues, errors = gram_eigenvalues(matmul(a.inverse_factor, b.factor), inverse)
+            logs = eigenvalues.log()
+            return Estimate(logs.square().sum(-1), (logs.abs_() * errors).amax(-1))
 
-    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
-        step = of_gram("log", matmul(anchor[0], item))
-        return step, squared_norm(step)
+        return [] if differentiable else [partial(from_eigenvalues, False), partial(from_eigenvalues, True)]
 
-    def first_step(self, loss: Tensor, n: int) -> Tensor:
+    def descent(self, centre: Terms, point: Tensor) -> Descent:
+        log = whitened_log(centre.inverse_factor, point)
+        return Descent(log, squared_norm(log))
+
+    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
         # The Hessian's eigenvalues are z coth z, for z half the gap between two log-eigenvalues.
-        typical = (loss / (2 * n)).sqrt().clamp_min(1e-4)
-        return typical.tanh() / typical
+        typical_z = (loss / (2 * n)).sqrt().clamp_min(1e-4)
+        return typical_z.tanh() / typical_z
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
+        """``A (A^-1 b A^-T)^t A^T``."""
         factor = cholesky(a, check)
-        return gram(matmul(factor, between(factor, cholesky(b, check), t / 2)))
+        return gram(matmul(factor, whitened_power(factor, cholesky(b, check), t / 2)))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        factor, inverse = self.prepare(base, check)
-        return congruence(factor, self.pull(cholesky(x, check), inverse)[0])
+        """``A log(A^-1 x A^-T) A^T``, for ``base = A A^T``."""
+        factor = cholesky(base, check)
+        return congruence(factor, whitened_log(invert_lower(factor), cholesky(x, check)))
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        factor, inverse = self.prepare(base, check)
-        return gram(self.move(factor, congruence(inverse, symmetrise(v.double()))))
+        """``A exp(A^-1 v A^-T) A^T``."""
+        factor = cholesky(base, check)
+        return gram(self.retract(factor, congruence(invert_lower(factor), symmetrise(v.double()))))
 
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
-        factor, inverse = self.prepare(a, check)
-        carrier = matmul(factor, of_gram("sqrt", matmul(inverse, cholesky(b, check))))
-        return congruence(matmul(carrier, inverse), symmetrise(v.double()))
+        """``e v e^T``, where ``e = (b a^-1)^1/2 = A (A^-1 b A^-T)^1/2 A^-1``."""
+        factor = cholesky(a, check)
+        inverse_factor = invert_lower(factor)
+        root = of_gram("sqrt", matmul(inverse_factor, cholesky(b, check)))
+        return congruence(matmul(matmul(factor, root), inverse_factor), symmetrise(v.double()))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        return pack(of_gram("log", matmul(of_gram("invsqrt", cholesky(base, check)), cholesky(x, check))))
+        """``log(base^-1/2 x base^-1/2)``, packed."""
+        return pack(whitened_log(of_gram("invsqrt", cholesky(base, check)), cholesky(x, check)))
 
     def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        return gram(self.move(of_gram("sqrt", cholesky(base, check)), v.double()))
+        """``base^1/2 exp(v) base^1/2``."""
+        return gram(self.retract(of_gram("sqrt", cholesky(base, check)), v.double()))
 
 
 METRIC = Riemann()

@@ -1,6 +1,6 @@
 """The Bures-Wasserstein metric (Bhatia et al. 2019): ``d(a, b)^2 = tr(a + b - 2 (a^1/2 b a^1/2)^1/2)``.
 
-It is the Euclidean distance between factors of ``a`` and ``b``, once one is rotated to face the other.
+With ``a = A A^T`` and ``b = B B^T`` it is the Procrustes distance: the least ``|B Q - A|_F`` over orthogonal ``Q``.
 """
 
 from functools import partial
@@ -8,10 +8,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Estimate, Metric, Side, squared_norm
+from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.autograd import differential
-from spdtorch.linalg.batching import Tensors
 from spdtorch.linalg.cholesky import cholesky, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import of_gram, per_matrix
@@ -24,50 +24,57 @@ def _lyapunov(base: Tensor, v: Tensor) -> Tensor:
     return differential(Call("sqrt"), gram(base), v, base.detach())
 
 
+def _procrustes_gap(factor: Tensor, inverse_factor: Tensor, other: Tensor) -> Tensor:
+    """Return ``B Q - A`` for the best ``Q``, which is ``A^-T (A^T b A)^1/2 - A``."""
+    return matmul(inverse_factor.mT, of_gram("sqrt", matmul(factor.mT, other))) - factor
+
+
 class Wasserstein(Metric):
-    def prepare(self, x: Tensor, check: bool) -> Tensors:
+    def precompute(self, x: Tensor, check: bool) -> Terms:
         factor = cholesky(x, check)
-        return factor, squared_norm(factor)[..., None, None], invert_lower(factor)
+        return Terms(factor=factor, inverse_factor=invert_lower(factor), trace=squared_norm(factor))
 
-    def squared(self, a: Side, b: Side) -> Tensor:
-        return self.pull(b[0], a[0], a[2].mT)[1]
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        return squared_norm(_procrustes_gap(a.factor, a.inverse_factor, b.factor))
 
-    def estimates(self, differentiable: bool) -> list[Estimate]:
-        def estimate(both_ends: bool, a: Side, b: Side) -> tuple[Tensor, Tensor]:
-            w, errors = gram_eigenvalues(matmul(a[0].mT, b[0]), matmul(b[2], a[2].mT) if both_ends else None)
-            roots, traces = w.sqrt(), (a[1] + b[1])[..., 0, 0]
-            return traces - 2 * roots.sum(-1), 2 * traces + (roots * errors).amax(-1)
+    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
+        def from_eigenvalues(with_inverse: bool, a: Operand, b: Operand) -> Estimate:
+            inverse = matmul(b.inverse_factor, a.inverse_factor.mT) if with_inverse else None
+            eigenvalues, errors = gram_eigenvalues(matmul(a.factor.mT, b.factor), inverse)
+            roots, traces = eigenvalues.sqrt(), a.trace + b.trace
+            return Estimate(traces - 2 * roots.sum(-1), 2 * traces + (roots * errors).amax(-1))
 
-        return [] if differentiable else [partial(estimate, False), partial(estimate, True)]
+        return [] if differentiable else [partial(from_eigenvalues, False), partial(from_eigenvalues, True)]
 
-    def start(self, points: Tensor, weights: Weights) -> Tensor:
+    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
         return weights.sum(points)
 
-    def anchor(self, point: Tensor) -> Tensors:
-        return point, torch.linalg.inv_ex(point).inverse.mT
+    def precompute_centre(self, point: Tensor) -> Terms:
+        return Terms(factor=point, inverse_factor=torch.linalg.inv_ex(point).inverse)
 
-    def pull(self, item: Tensor, *anchor: Tensor) -> tuple[Tensor, Tensor]:
-        point, dual = anchor
-        step = matmul(dual, of_gram("sqrt", matmul(point.mT, item))) - point
-        return step, squared_norm(step)
-
-    def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
-        factor = cholesky(a, check)
-        return gram(
-            factor + per_matrix(t, factor, b) * self.pull(cholesky(b, check), *self.anchor(factor))[0]
-        )
-
-    def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        factor = cholesky(base, check)
-        half = gram(self.pull(cholesky(x, check), *self.anchor(factor))[0], factor)
-        return half + half.mT
-
-    def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        factor = cholesky(base, check)
-        return gram(factor + matmul(_lyapunov(symmetrise(base.double()), v.double()), factor))
+    def descent(self, centre: Terms, point: Tensor) -> Descent:
+        gap = _procrustes_gap(centre.factor, centre.inverse_factor, point)
+        return Descent(gap, squared_norm(gap))
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
         return matmul(_lyapunov(gram(point), 2 * gram(step, point)), point)
+
+    def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
+        """The straight line from ``A`` to ``B Q``."""
+        factor = cholesky(a, check)
+        gap = _procrustes_gap(factor, invert_lower(factor), cholesky(b, check))
+        return gram(factor + per_matrix(t, factor, b) * gap)
+
+    def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
+        """``gap A^T + A gap^T``, for ``base = A A^T``."""
+        factor = cholesky(base, check)
+        half = gram(_procrustes_gap(factor, invert_lower(factor), cholesky(x, check)), factor)
+        return half + half.mT
+
+    def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        """``(I + s) base (I + s)``, where ``s base + base s = v``."""
+        factor = cholesky(base, check)
+        return gram(factor + matmul(_lyapunov(symmetrise(base.double()), v.double()), factor))
 
 
 METRIC = Wasserstein()
