@@ -19,3 +19,21 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make demo
       - run: make test
+
+  # The two ends of the supported range. constraints.txt pins the release between them.
+  torch:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        torch: ["torch==2.11.*", "torch"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install "${{ matrix.torch }}" --index-url https://download.pytorch.org/whl/cpu
+      - run: pip install -e ".[dev]"
+      - run: python -m spdtorch.linalg.cpu.build
+      - run: OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 pytest -q -n 2

@@ -1,16 +1,15 @@
 """The one place that imports geoopt: manifolds, the optimiser, and modules that keep their manifolds."""
 
-import warnings
 from collections.abc import Callable
 from numbers import Integral
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from spdtorch.geometry import distance, transport
-from spdtorch.linalg import rectify
+from spdtorch.geometry import distance, exp_map, log_map, transport
+from spdtorch.linalg import expm, rectify
 from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.torch_private import jit_script_for_import
 from spdtorch.linalg.validation import as_matrices
@@ -23,7 +22,19 @@ RiemannianAdam = geoopt.optim.RiemannianAdam
 
 
 class SPD(geoopt.SymmetricPositiveDefinite):
-    """Geoopt's affine-invariant manifold, less the methods that warn at first use or give NaN at ties."""
+    """Geoopt's affine-invariant manifold, on our matrix functions.
+
+    Geoopt's own give NaN gradients at repeated eigenvalues, and call TorchScript, which torch has removed.
+    """
+
+    def expmap(self, x: Tensor, u: Tensor) -> Tensor:
+        return exp_map(u, x, "riemann", check=False)
+
+    def logmap(self, x: Tensor, u: Tensor) -> Tensor:
+        return log_map(u, x, "riemann", check=False)
+
+    def random(self, *size: int, **placement: Any) -> Tensor:
+        return expm(symmetrise(torch.randn(*size, **placement)) / 2)
 
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return transport(v, x, y, "riemann", check=False)

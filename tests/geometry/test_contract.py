@@ -19,7 +19,6 @@ from spdtorch.geometry import METRICS, get_metric, metrics
 from tests.matrices import EPS, array, relative, rotated, spd, sym, symmetric, tensor
 
 
-
 def example_metric():
     """The metric that the manual adds. pyRiemann lacks it, so it shows that one file is enough."""
     page = (Path(__file__).parents[2] / "docs/contributing.md").read_text(encoding="utf-8")
@@ -146,9 +145,7 @@ def test_means_agree_with_pyriemann(metric, backend, dtype, device):
     assert relative(result, expected) < (2e-8 if dtype == torch.float64 else 2e-5)
 
 
-@pytest.mark.parametrize(
-    ("average", "metric"), [(mean, m) for m in ALL] + [(median, m) for m in WITH_MEDIAN]
-)
+@pytest.mark.parametrize(("average", "metric"), [(mean, m) for m in ALL] + [(median, m) for m in WITH_MEDIAN])
 class TestAverages:
     def test_batches_and_groups_match_a_loop(self, average, metric, device):
         x, groups = tensor(spd(3, 16), device).view(2, 8, 3, 3), np.array([1, 0, 1, 1, 0, 2, 0, 1])
@@ -184,7 +181,9 @@ class TestAverages:
     def test_it_minimises_the_loss(self, average, metric, backend, device):
         x = tensor(spd(17, 7, 1e4), device)
         centre = average(x, metric).requires_grad_()
-        distance(centre, x, metric, squared=average is mean and not ALL[metric].is_divergence).mean().backward()
+        distance(
+            centre, x, metric, squared=average is mean and not ALL[metric].is_divergence
+        ).mean().backward()
         assert (centre @ centre.grad).norm() < 1e-6
 
 

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 import torch
+from pyriemann.geometry import distance, tangentspace
 
 import spdtorch
 from spdtorch.nn import BiMap, LearnedMetric, ReEig, RiemannianAdam
@@ -71,11 +72,13 @@ def test_a_copy_answers_the_same_and_trains_on_the_manifolds(how):
     assert net(x).equal(expected) and not other(x).equal(expected)
 
 
-def test_the_spd_manifold_is_geoopts():
+def test_the_spd_manifold_is_the_affine_invariant_one():
     a, b, v = spdtorch.covariance(torch.randn(3, 9, 4, generator=torch.Generator().manual_seed(0)).double())
-    theirs = geoopt.SymmetricPositiveDefinite()
-    torch.testing.assert_close(SPD().transp(a, b, v), theirs.transp(a, b, v))
-    torch.testing.assert_close(SPD().dist(a, b, keepdim=True), theirs.dist(a, b, keepdim=True))
+    torch.testing.assert_close(SPD().transp(a, b, v), tangentspace.transport(v, a, b, "riemann"))
+    torch.testing.assert_close(SPD().dist(a, b, keepdim=True), distance.distance_riemann(a, b).view(1, 1))
+    torch.testing.assert_close(SPD().logmap(a, b), tangentspace.log_map_riemann(b, a, C12=True))
+    torch.testing.assert_close(SPD().expmap(a, SPD().logmap(a, b)), b)
+    assert SPD().check_point_on_manifold(SPD().random(2, 4, 4, dtype=torch.float64))
     torch.testing.assert_close(SPD().projx(a), a)
 
 

@@ -59,14 +59,17 @@ def _solve(
     return point.contiguous(), pinned.contiguous()
 
 
-def _negative_gradient(metric: Metric, point: Tensor, items: Tensor, weights: Weights, is_median: bool) -> Tensor:
+def _negative_gradient(
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights, is_median: bool
+) -> Tensor:
     """Minus the loss's gradient: zero at the centre."""
     directions, squared = descents(metric, point, items, weights)
     return weights.sum(directions, squared.masked_fill(squared == 0, 1).rsqrt() if is_median else 1.0)
 
 
 @operator(
-    f"(Tensor descent, Tensor point, {_PROBLEM}) -> Tensor", lambda descent, *_: descent.new_empty(descent.shape)
+    f"(Tensor descent, Tensor point, {_PROBLEM}) -> Tensor",
+    lambda descent, *_: descent.new_empty(descent.shape),
 )
 def _inverse_hessian(
     descent: Tensor,
@@ -84,7 +87,9 @@ def _inverse_hessian(
     geometry, weights = get_metric(metric), _unbatched(values, groups, count)
     with torch.inference_mode(False), torch.enable_grad():  # an operator may be called with autograd off
         origin = point.new_zeros(point.shape, requires_grad=True)
-        field = _negative_gradient(geometry, geometry.retract(point.detach(), origin), items.detach(), weights, is_median)
+        field = _negative_gradient(
+            geometry, geometry.retract(point.detach(), origin), items.detach(), weights, is_median
+        )
 
         def hessian(step: Tensor) -> Tensor:
             return -torch.autograd.grad(field, origin, step, retain_graph=True)[0]
@@ -119,7 +124,9 @@ class _InverseHessian(Function):
     def forward(
         descent: Tensor, problem: _Problem, point: Tensor, items: Tensor, values: Tensor, groups: Any
     ) -> Tensor:
-        return _inverse_hessian(descent, point, items, values, groups, problem.count, problem.metric, problem.is_median)
+        return _inverse_hessian(
+            descent, point, items, values, groups, problem.count, problem.metric, problem.is_median
+        )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -186,4 +193,6 @@ def centre(
         point = metric.retract(point, step + _OrderLimit.apply(descent, 0))
     if not is_median:
         return point
-    return point.where(coincident[..., None, None] == 0, on_item.sum(items) / coincident.clamp_min(1)[..., None, None])
+    return point.where(
+        coincident[..., None, None] == 0, on_item.sum(items) / coincident.clamp_min(1)[..., None, None]
+    )
