@@ -19,6 +19,7 @@ from spdtorch.io.listing import Source, as_dataset
 from spdtorch.io.reading import blamed_on
 from spdtorch.io.tables import write_table
 from spdtorch.models.base import Model, find_model, targets
+from spdtorch.models.migrations import FORMAT, upgrade
 from spdtorch.models.windows import Windows
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
@@ -26,8 +27,6 @@ from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.files import atomic_write
-
-FORMAT = 1
 
 
 def _read(archive: Archive, name: str) -> np.ndarray:
@@ -177,6 +176,7 @@ class Recogniser:
     def _restore(cls, about: dict[str, Any], state: dict[str, np.ndarray]) -> Self:
         if about["format"] > FORMAT:
             raise DataError(f"it was saved by spdtorch {about['spdtorch']}: upgrade to that release")
+        about = upgrade(about)
         model = find_model(about["model"])(**about["arguments"])
         model.state_ = {name: torch.from_numpy(values) for name, values in state.items()}
         model.classes_, model.width_ = np.array(about["labels"]), about["width"]

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from spdtorch.motion.clean.layout import ROLES
 from spdtorch.runtime.errors import OptionError
-from spdtorch.runtime.options import Names, Number, check_options
+from spdtorch.runtime.options import Flag, Names, Number, check_options
 
 _TORSO = {role: Names(f"the torso's markers for {role}; null finds them") for role in ROLES}
 
@@ -39,6 +39,7 @@ class Cleaning:
     lowpass: Annotated[float | None, Number("the cut-off of a low-pass filter, in Hz")] = None
     rate: Annotated[float | None, Number("frames a second, for files that state none")] = None
     names: Annotated[tuple[str, ...], Names("marker names, for bare arrays")] = ()
+    repair: Annotated[bool, Flag("treat spikes and short marker swaps as gaps")] = True
 
     def __post_init__(self) -> None:
         for option in ("person", "include", "exclude", "names"):
