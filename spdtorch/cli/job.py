@@ -22,6 +22,7 @@ from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
 from spdtorch.runtime.cache import Cache, default_folder, key
 from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.limit import follow_machine
 from spdtorch.runtime.memory import memory_budget
 from spdtorch.runtime.options import flatten
 from spdtorch.synthetic import Walkers
@@ -174,8 +175,10 @@ class Job:
         # torch's default is one thread for each physical core, which is faster than one for each logical core.
         threads = self.threads if runtime["threads"] or self.slot.cores else min(before, self.threads)
         torch.set_num_threads(threads)
+        size = runtime["memory_gb"]
+        memory = memory_budget(size * 2**30) if size else follow_machine(self.slot.jobs)
         try:
-            with threadpool_limits(threads, "blas"), memory_budget(runtime["memory_gb"] * 2**30):
+            with threadpool_limits(threads, "blas"), memory:
                 yield device
         finally:
             torch.set_num_threads(before)

@@ -35,7 +35,9 @@ class Runtime:
     workers: Annotated[
         int | None, Count("processes to decode files in; null is as many as threads", most=4096)
     ] = None
-    memory_gb: Annotated[float, Number("the memory budget, in GiB")] = 1.0
+    memory_gb: Annotated[
+        float | None, Number("the memory budget, in GiB; null follows the memory that the job may use")
+    ] = None
     cache: Annotated[
         str | None, Place("the cache folder, or null; auto is $SPDTORCH_CACHE or ~/.cache/spdtorch")
     ] = "auto"
@@ -49,6 +51,9 @@ class Evaluate:
         bool, Flag("subtract each subject's mean, which uses the test subject's unlabelled clips")
     ] = False
     report: Annotated[bool, Flag("write report.html and its figures")] = True
+    report_motion: Annotated[
+        bool, Flag("let the report play clips; with false, it holds no one's movement")
+    ] = True
 
 
 @dataclass
@@ -62,6 +67,7 @@ class Fit:
 class Predict:
     window: Annotated[float | None, Number("label each window of this many seconds")] = None
     hop: Annotated[float | None, Number("seconds between windows; null is half a window")] = None
+    force: Annotated[bool, Flag("label every take, however unlike the training data")] = False
     out: Out = None
     overwrite: Overwrite = False
 

@@ -20,6 +20,8 @@ class Slot:
 
     cores: int | None = None
     gpu: int | None = None
+    #: How many jobs divide the machine's memory.
+    jobs: int = 1
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,6 @@ def hold_slot(slots: Slots | None) -> Iterator[Slot]:
         for index in range(count):
             with try_lock(slots.folder / f"{index}.lock", wait=False) as locked:
                 if locked:
-                    yield Slot(cores=each + (index < left_over), gpu=index if slots.gpus else None)
+                    yield Slot(each + (index < left_over), index if slots.gpus else None, count)
                     return
         time.sleep(0.1)

@@ -1,0 +1,68 @@
+"""The memory limit: the most that a model may hold before it is refused.
+
+It is a ceiling and sizes nothing. Chunks and tables are sized by the budget of ``memory.py``, so a large
+machine refuses less without making a run hold more.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from spdtorch.runtime.cores import core_count
+from spdtorch.runtime.memory import get_budget, memory_budget
+
+_limit: ContextVar[tuple[int, int] | None] = ContextVar("spdtorch_memory_limit", default=None)
+
+# The rest is for the interpreter, the working chunks and the machine's other programs.
+_SHARE = 0.5
+
+
+def get_limit() -> int:
+    """Return the bytes that a model may hold: the budget, except inside ``follow_machine``."""
+    budget, limit = _limit.get() or (None, 0)
+    # A budget that was set further in is the user's word, and overrides the machine's.
+    return limit if budget == get_budget() else get_budget()
+
+
+@contextmanager
+def follow_machine(jobs: int = 1) -> Iterator[None]:
+    """Inside the block, the limit is half of the available memory, divided among ``jobs`` that run at once."""
+    limit = int(_SHARE * available_memory() / jobs)
+    with memory_budget(min(get_budget(), limit)), ExitStack() as stack:
+        stack.callback(_limit.reset, _limit.set((get_budget(), limit)))
+        yield
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """Return the least of the machine's memory, this process's control groups' limits and Slurm's allotment."""
+    limits = [*_cgroup_limits(root), *_slurm_limits()]
+    with suppress(AttributeError, ValueError):  # Windows has no sysconf
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    return min((limit for limit in limits if limit > 0), default=int(get_budget() / _SHARE))
+
+
+def _slurm_limits() -> Iterator[int]:
+    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", _slurm_cores())):
+        if (mebibytes := os.environ.get(name, "")).isdecimal():
+            yield int(mebibytes) * count * 2**20
+
+
+def _slurm_cores() -> int:
+    cores = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    return int(cores) if cores.isdecimal() else core_count()
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """Yield the limit of each control group that holds this process, and of its ancestors."""
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")  # v1, v2
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            with suppress(OSError, ValueError):  # no such file, or the word "max"
+                yield int((root / "sys/fs/cgroup" / mount / folder / name).read_text())
