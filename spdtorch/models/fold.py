@@ -1,8 +1,10 @@
-"""One split of the clips. It needs no torch, so neither do the protocols that make it."""
+"""Splits of the clips. They need no torch, so neither do the protocols that make them."""
 
 from typing import NamedTuple
 
 import numpy as np
+
+_TAKE_FOLDS = 5
 
 
 class Fold(NamedTuple):
@@ -11,3 +13,20 @@ class Fold(NamedTuple):
     name: str
     train: np.ndarray
     test: np.ndarray
+
+
+def inner_groups(classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray) -> np.ndarray:
+    """Number the groups of training clips that are left out in turn, to judge a fit without the test clips.
+
+    The groups are the subjects. Where no class has two subjects, leaving one out would show nothing, so whole
+    takes are dealt into five groups, class by class. Clips that all come from one take are one group.
+
+    >>> inner_groups(np.array([0, 0, 0, 1]), np.zeros(4, int), takes=np.array([7, 7, 8, 9])).tolist()
+    [0, 0, 1, 2]
+    """
+    classes_of_cells = np.unique(np.stack([classes, subjects]), axis=1)[0]
+    if np.bincount(classes_of_cells).max() > 1:
+        return np.unique(subjects, return_inverse=True)[1]
+    _, first_clips, take_of_clip = np.unique(takes, return_index=True, return_inverse=True)
+    places = np.argsort(np.argsort(classes[first_clips], kind="stable"))
+    return places[take_of_clip] % _TAKE_FOLDS

@@ -13,15 +13,13 @@ from torch import Tensor
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram
 from spdtorch.models.base import Model, State, number
-from spdtorch.models.fold import Fold
+from spdtorch.models.fold import Fold, inner_groups
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.progress import progress
 
 # How many columns of the rows are in memory at a time.
 _COLUMNS = 2048
-# The number of inner folds when they cannot be made of subjects.
-_CLIP_FOLDS = 5
 # Shrinks the blend towards equal shares, because a few subjects rank the candidates only roughly.
 _BLEND_PENALTY = 0.03
 
@@ -36,7 +34,9 @@ class View(NamedTuple):
 class Task:
     """The training clips of one fit: their weights, targets and inner folds."""
 
-    def __init__(self, classes: np.ndarray, subjects: np.ndarray, device: torch.device) -> None:
+    def __init__(
+        self, classes: np.ndarray, subjects: np.ndarray, device: torch.device, takes: np.ndarray | None = None
+    ) -> None:
         # Classes weigh the same. Within one, a subject's clips are correlated, so their total weight grows
         # only as the square root of their number.
         cells = number(subjects * (classes.max() + 1) + classes)
@@ -44,10 +44,7 @@ class Task:
         shares = np.bincount(classes, weights)
         self.weights = torch.as_tensor(weights / (len(shares) * shares[classes]), device=device)
         self.targets = self.weights.new_tensor(np.eye(len(shares))[classes] - 1 / len(shares))
-        groups = subjects
-        if np.bincount(classes[np.unique(cells, return_index=True)[1]]).max() < 2:
-            # No class has two subjects, so leaving a subject out would show nothing: leave clips out.
-            groups = np.argsort(np.argsort(classes, kind="stable")) % _CLIP_FOLDS
+        groups = inner_groups(classes, subjects, np.arange(len(classes)) if takes is None else takes)
         self.inner = [torch.as_tensor(np.flatnonzero(groups == g), device=device) for g in np.unique(groups)]
 
 
@@ -129,6 +126,10 @@ def blend(by_view: Sequence[Tensor], task: Task) -> Tensor:
     return held_out.new_tensor(shares).view(held_out.shape[:2])
 
 
+def _blended(shares: Tensor, by_view: Sequence[Tensor]) -> Tensor:
+    return torch.tensordot(shares, torch.stack(list(by_view)), 2) + 1 / by_view[0].shape[-1]
+
+
 class Ridge(Model):
     """One ridge regression to the labels for each view and penalty, and a blend of their scores.
 
@@ -152,10 +153,21 @@ class Ridge(Model):
         return self.penalties if self.penalty is None else [self.penalty]
 
     def _solve(self, squares: Tensor, view: View, views: Sequence[View], task: Task) -> Fit:
-        return solve(squares, view.linear, task, self._tried, inner=len(views) * len(self._tried) > 1)
+        return solve(squares, view.linear, task, self._tried, inner=True)
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
-        views, task = self.views(rows.width), Task(classes, subjects, rows.device)
+        return self.learn_with_held_out(rows, classes, subjects)[0]
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        return (scores for scores, _ in self.cross_scores_with_held_out(rows, classes, subjects, folds))
+
+    def learn_with_held_out(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
+    ) -> tuple[State, Tensor]:
+        """Return the state, and each training clip's scores in a fit without its inner group."""
+        views, task = self.views(rows.width), Task(classes, subjects, rows.device, rows.takes)
         fits = [
             self._solve(squared_distances(rows.columns(view.columns)), view, views, task) for view in views
         ]
@@ -173,7 +185,7 @@ class Ridge(Model):
             elif shares.any():
                 state |= {f"rows{i}": own.tensor().clone(), f"duals{i}": duals, f"variance{i}": fit.variance}
                 state["bias"] += shares @ fit.bias
-        return state
+        return state, _blended(blended, [fit.held_out for fit in fits])
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
         scores = state["bias"].repeat(len(rows), 1)
@@ -188,11 +200,15 @@ class Ridge(Model):
                     )
         return scores
 
-    def cross_scores(
+    def cross_scores_with_held_out(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[Tensor]:
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each fold's test scores, and its training clips' scores as in ``learn_with_held_out``."""
         views = self.views(rows.width)
-        tasks = [Task(number(classes[train]), number(subjects[train]), rows.device) for _, train, _ in folds]
+        tasks = [
+            Task(number(classes[train]), number(subjects[train]), rows.device, rows.takes[train])
+            for _, train, _ in folds
+        ]
         held_out: list[list[Tensor]] = [[] for _ in folds]
         scores: list[list[Tensor]] = [[] for _ in folds]
         # View by view, so that one table is held at a time.
@@ -208,7 +224,5 @@ class Ridge(Model):
                 scores[i].append(kernel @ fit.duals + fit.bias[:, None])
             del table
         for i, task in enumerate(tasks):
-            yield (
-                torch.tensordot(blend(held_out[i], task), torch.stack(scores[i]), 2)
-                + 1 / task.targets.shape[1]
-            )
+            shares = blend(held_out[i], task)
+            yield _blended(shares, scores[i]), _blended(shares, held_out[i])

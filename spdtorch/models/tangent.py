@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram
-from spdtorch.models.base import Model, State
+from spdtorch.models.base import State, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.options import TangentOptions
 from spdtorch.models.ridge import Ridge, Task, View, blend, factorise
@@ -34,10 +34,12 @@ class Tangent(Ridge, TangentOptions):
         # A fold may have just too few clips for the primal problem, and so still solve the dual.
         return super().memory(min(count, _TALL * width), width) + 3 * count * width * (count >= _TALL * width)
 
-    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+    def learn_with_held_out(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
+    ) -> tuple[State, Tensor]:
         if len(rows) < _TALL * rows.width:
-            return super().learn(rows, classes, subjects)
-        task, x = Task(classes, subjects, rows.device), rows.tensor().double()
+            return super().learn_with_held_out(rows, classes, subjects)
+        task, x = Task(classes, subjects, rows.device, rows.takes), rows.tensor().double()
         # Measured from one row, a column that never varies is centred to exactly zero.
         centre, root = x[0] + task.weights @ (x - x[0]), task.weights.sqrt()[:, None]
         x, y = (x - centre).mul_(root), task.targets * root
@@ -50,14 +52,22 @@ class Tangent(Ridge, TangentOptions):
             return torch.stack([torch.cholesky_solve(products, factor) for factor in factors])
 
         held_out = y.repeat(len(self._tried), 1, 1)
-        for own in task.inner if len(self._tried) > 1 else ():
+        for own in task.inner:
             part = x[own]
             held_out[:, own] = part @ fit(scatter - gram(part.T), products - part.T @ y[own])
-        weights = torch.tensordot(blend([held_out / root], task)[0], fit(scatter, products), 1).T.contiguous()
-        return {"bias": 1 / y.shape[1] - weights @ centre, "weights0": weights}
+        shares = blend([held_out / root], task)[0]
+        weights = torch.tensordot(shares, fit(scatter, products), 1).T.contiguous()
+        state = {"bias": 1 / y.shape[1] - weights @ centre, "weights0": weights}
+        return state, torch.tensordot(shares, held_out / root, 1) + 1 / y.shape[1]
 
-    def cross_scores(
+    def cross_scores_with_held_out(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[Tensor]:
-        owner = Ridge if len(rows) < _TALL * rows.width else Model
-        return owner.cross_scores(self, rows, classes, subjects, folds)
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        if len(rows) < _TALL * rows.width:
+            yield from super().cross_scores_with_held_out(rows, classes, subjects, folds)
+            return
+        for _, train, test in folds:
+            state, held_out = self.learn_with_held_out(
+                rows[train], number(classes[train]), number(subjects[train])
+            )
+            yield self.score_rows(state, rows[test]), held_out

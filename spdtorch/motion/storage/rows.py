@@ -76,7 +76,7 @@ class Rows:
     """
 
     def __init__(self, store: Tensor | _File, count: int, device: torch.device) -> None:
-        self._store, self._index = store, np.arange(count)
+        self._store, self._index, self._takes = store, np.arange(count), np.arange(count)
         self._columns = range(store.shape[1] if isinstance(store, Tensor) else store.width)
         self.dtype, self.device = store.dtype, device
 
@@ -105,6 +105,16 @@ class Rows:
         view = copy.copy(self)
         view._columns = self._columns[part]
         return view
+
+    @property
+    def takes(self) -> np.ndarray:
+        """An integer a row, shared by rows cut from one recording. Unless set, each row has its own."""
+        return self._takes[self._index]
+
+    @takes.setter
+    def takes(self, takes: ArrayLike) -> None:
+        self._takes = self._takes.copy()
+        self._takes[self._index] = takes
 
     @property
     def width(self) -> int:

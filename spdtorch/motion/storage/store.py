@@ -1,12 +1,13 @@
 """A data set's descriptors, computed once: for all folds, all models and, through the cache, all runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from spdtorch.io import Clip
 from spdtorch.motion.descriptor import Descriptor, embed
 from spdtorch.motion.descriptor.batches import for_each_batch
 from spdtorch.motion.descriptor.kinematics import Clips
@@ -20,6 +21,12 @@ _FETCHED = 256  # rows asked of the cache between two steps of the progress bar
 # The code that a cached row depends on, besides the modules that define its descriptor and its clips.
 _LAYERS = ("runtime", "linalg", "geometry", "io", "motion", "synthetic")
 _CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch", "ezc3d")
+
+
+def number_takes(clips: Sequence[Clip]) -> np.ndarray:
+    """Number the recordings that the clips come from. A clip without a file is a take of its own."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(clip.path or i, len(numbers)) for i, clip in enumerate(clips)])
 
 
 class Consumer(Protocol):
@@ -60,6 +67,7 @@ class Store:
             self._last.clear()
             first = self._first_row(model)
             rows = Rows.empty(count, first.shape[1], self.dtype, self.device)
+            rows.takes = number_takes(self.clips.clips)
             rows[:1].write(first)
             self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
             self._last[recipe] = rows
