@@ -14,7 +14,11 @@ from spdtorch.runtime.errors import DataError
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """A recording, or its stretch from ``start`` to ``end`` seconds. ``path`` is its own file, if any."""
+    """A recording, or its stretch from ``start`` to ``end`` seconds. ``path`` is its own file, if any.
+
+    Clips that were cut from one recording have the same ``take``, which is the path unless given. A clip
+    whose ``take`` is empty shares its recording with no other.
+    """
 
     name: str
     subject: str = ""
@@ -22,6 +26,11 @@ class Clip:
     path: Path | None = None
     start: float | None = None
     end: float | None = None
+    take: str = ""
+
+    def __post_init__(self) -> None:
+        if self.path and not self.take:
+            object.__setattr__(self, "take", str(self.path))
 
     def cut(self, recording: Recording) -> Recording:
         """Return this clip's stretch of the whole take."""

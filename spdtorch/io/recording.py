@@ -1,6 +1,7 @@
 """What every reader returns, and the limits that every reader keeps to."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +13,23 @@ MAX_MARKERS = 4096
 MAX_SAMPLES = 2**27
 MAX_RATE = 100_000
 
-METRES = {"mm": 1e-3, "cm": 1e-2, "dm": 0.1, "m": 1.0, "in": 0.0254, "ft": 0.3048}
-_SPELT_OUT = {
-    "millimeter": "mm", "millimetre": "mm", "centimeter": "cm", "centimetre": "cm", "meter": "m",
-    "metre": "m", "inch": "in", "inche": "in", "feet": "ft",
+METRES = {"mm": 1e-3, "cm": 1e-2, "dm": 0.1, "m": 1.0, "in": 0.0254, "ft": 0.3048, "yd": 0.9144}
+_METRE = "m[eè]t(er|re|ro|ri)"
+_SPELLINGS = {
+    "mm": f"mil+[ií]{_METRE}", "cm": f"[cz]ent[ií]{_METRE}", "dm": f"de[cz][ií]{_METRE}", "m": _METRE,
+    "in": "inche?", "ft": "foot|feet", "yd": "yard",
 }  # fmt: skip
+
+
+def unit_symbol(text: str) -> str:
+    """Return the symbol of a unit of length, or other text in lower case.
+
+    >>> unit_symbol("Millimetres"), unit_symbol("[m]"), unit_symbol("foot"), unit_symbol("Pixels")
+    ('mm', 'm', 'ft', 'pixels')
+    """
+    text = text.strip(" \t\0.()[]").lower()
+    spelt = (unit for unit, word in _SPELLINGS.items() if re.fullmatch(f"{unit}|({word})s?", text))
+    return next(spelt, text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +38,8 @@ class Recording:
 
     ``positions`` is (frames, markers, 3), floats in ``units``, NaN at gaps. ``rate`` is in frames a second
     (NaN for a bare array) and ``units`` is None if the file states none. In a skeleton, ``parents`` holds
-    the index of each joint's parent, or -1.
+    the index of each joint's parent, or -1. ``clock_start`` is the time of the first frame, in seconds, on the
+    file's own clock: above 0 in a take that was cropped.
     """
 
     positions: np.ndarray
@@ -33,6 +47,7 @@ class Recording:
     rate: float
     units: str | None = None
     parents: tuple[int, ...] | None = None
+    clock_start: float = 0.0
 
     def __post_init__(self) -> None:
         positions = np.asarray(self.positions)
@@ -45,11 +60,10 @@ class Recording:
             raise DataError(f"the frame rate is {self.rate:g}: it must be above 0 and at most {MAX_RATE} Hz")
         if positions.dtype not in (np.float32, np.float64):
             positions = positions.astype(np.float64)
-        units = (self.units or "").strip().lower()
         object.__setattr__(self, "positions", positions)
         object.__setattr__(self, "markers", tuple(map(str, self.markers)))
         object.__setattr__(self, "rate", float(self.rate))
-        object.__setattr__(self, "units", _SPELT_OUT.get(units.removesuffix("s"), units) or None)
+        object.__setattr__(self, "units", unit_symbol(self.units or "") or None)
 
 
 def check_size(frames: int, markers: int) -> None:
