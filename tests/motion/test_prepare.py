@@ -113,7 +113,7 @@ def test_a_calibration_pose_is_dropped_and_is_no_anchor_for_a_gap(held):
 def test_fast_motion_and_a_small_twitch_are_no_calibration_pose():
     twitch = take(speed=0.01)
     twitch.positions[0] += 2
-    assert run(take(speed=40), twitch).lengths.tolist() == [100, 100]
+    assert run(take(speed=40), twitch, repair=False).lengths.tolist() == [100, 100]
 
 
 def test_the_filter_removes_jitter_and_does_not_cross_a_long_gap():

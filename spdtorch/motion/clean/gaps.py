@@ -38,6 +38,30 @@ def flags_of(gaps: np.ndarray, length: int, columns: int) -> np.ndarray:
     return flags.T
 
 
+def merged(gaps: np.ndarray) -> np.ndarray:
+    """Return runs in order, with those of one column that touch or overlap joined.
+
+    >>> merged(np.array([[1, 0, 2], [0, 4, 6], [0, 1, 4]])).tolist()
+    [[0, 1, 6], [1, 0, 2]]
+    """
+    joined: list[list[int]] = []
+    for column, start, stop in sorted(gaps.tolist()):
+        if joined and joined[-1][0] == column and start <= joined[-1][2]:
+            joined[-1][2] = max(joined[-1][2], stop)
+        else:
+            joined.append([column, start, stop])
+    return np.array(joined, np.int64).reshape(-1, 3)
+
+
+def of_columns(gaps: np.ndarray, columns: list[int]) -> np.ndarray:
+    """Return the runs in ``columns``, renumbered by their place in that list."""
+    if not len(gaps):
+        return gaps
+    place = {column: index for index, column in enumerate(columns)}
+    kept = [(place[column], start, stop) for column, start, stop in gaps.tolist() if column in place]
+    return np.array(kept, np.int64).reshape(-1, 3)
+
+
 def fillable(gaps: np.ndarray, length: int, longest: float) -> np.ndarray:
     """Say for each run whether it has a sample on both sides and at most ``longest`` frames."""
     _, start, stop = gaps.T

@@ -17,6 +17,8 @@ from spdtorch.motion.clean.survey import Survey
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError
 
+_MOST_LISTED = 30
+
 
 def inspect(
     dataset: Dataset, cleaning: Cleaning | None = None, workers: int | None = None, cache: Cache | None = None
@@ -58,6 +60,7 @@ def inspect(
         planner.notes.append(
             "To evaluate or fit, give subjects and labels in a labels.csv or by data.pattern."
         )
+    lines += _repairs(dataset, list(planner.plans.values()), layout)
     if planner.notes:
         lines += ["", "Notes", *(_wrapped("- ", note) for note in planner.notes)]
     lines += ["", "Problems", *(f"- {problem}" for problem in problems)] if problems else ["", "No problems."]
@@ -98,6 +101,18 @@ def _gaps(plans: Sequence[Plan], layout: Layout) -> str:
     missing /= sum(plan.survey.length for plan in plans)
     worst = [f"{layout.markers[i]} ({100 * missing[i]:.2g}%)" for i in np.argsort(-missing)[:5] if missing[i]]
     return f"{100 * missing.mean():.2g}% of samples, the longest {longest:.2f} s; most in {', '.join(worst)}"
+
+
+def _repairs(dataset: Dataset, plans: Sequence[Plan], layout: Layout) -> list[str]:
+    """Return a line for each clip with spikes or swaps, that names their markers and times."""
+    repaired = [plan for plan in plans if len(plan.repairs)]
+    lines = ["", "Spikes and swaps, treated as gaps"] if repaired else []
+    for plan in repaired[:_MOST_LISTED]:
+        found = [f"{each.marker} at {each.start:.2f} s" for each in plan.named_repairs(layout)]
+        lines.append(_wrapped("- ", f"{dataset.clips[plan.source].name}: {listed(found, _MOST_LISTED)}"))
+    if len(repaired) > _MOST_LISTED:
+        lines.append(f"- and in {len(repaired) - _MOST_LISTED} more clips: inspect a file to see its own")
+    return lines
 
 
 def _counts(clips: Sequence[Clip]) -> str:

@@ -17,7 +17,10 @@ class Layout:
 
     The body's axes run from ``pelvis`` to ``shoulders`` and from ``left`` to ``right``, each the mean of its
     markers. Without shoulders, the first runs from the pelvis to its ``front``. ``spine`` markers only count
-    towards the torso's centre and size. Frames are converted to ``units``.
+    towards the torso's centre and size. The last ``undescribed`` markers are there only for the torso.
+
+    Frames are converted to ``units``. ``size`` is roughly the torso's radius in them, by which clips that state no
+    units are converted. ``rate`` is the commonest frame rate, which defines a velocity "per frame".
 
     >>> layout = Layout(("L", "R", "Neck"), pelvis=(0, 1), shoulders=(2,), left=(0,), right=(1,))
     >>> layout.weights[1:].tolist()
@@ -32,12 +35,24 @@ class Layout:
     spine: tuple[int, ...] = ()
     front: tuple[int, ...] = ()
     units: str | None = None
+    size: float | None = None
+    rate: float | None = None
+    undescribed: int = 0
 
     def __post_init__(self) -> None:
         for name in ("markers", *ROLES):
             object.__setattr__(self, name, tuple(getattr(self, name)))
         if not all(0 <= index < len(self.markers) for index in self.torso):
             raise DataError(f"a torso role points outside the layout's {len(self.markers)} markers")
+        if not 0 <= self.undescribed < max(len(self.markers), 1):
+            raise DataError("the layout leaves no marker to describe")
+        if not all(value is None or 0 < value < np.inf for value in (self.size, self.rate)):
+            raise DataError("the layout's size and rate must be above zero")
+
+    @property
+    def described(self) -> int:
+        """How many markers, from the first, a descriptor describes."""
+        return len(self.markers) - self.undescribed
 
     @cached_property
     def torso(self) -> tuple[int, ...]:

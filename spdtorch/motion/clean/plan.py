@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,12 +23,21 @@ _BRIEF = 0.3  # seconds: a shorter clip is named in a note
 _NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
 
 
+class Repair(NamedTuple):
+    """A spike or swap that counts as a gap, from ``start`` to ``end`` seconds after its clip's first frame."""
+
+    marker: str
+    start: float
+    end: float
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Plan:
     """How one clip becomes frames.
 
     Take the person's markers at ``indices`` from clip ``source`` of the data set, interpolate the gaps in
     ``fills``, keep the (start, stop) ``stretches``, and multiply by ``scale`` to convert the units.
+    ``repairs`` are the glitches that count as gaps.
     """
 
     source: int
@@ -36,6 +46,7 @@ class Plan:
     fills: np.ndarray
     stretches: list[tuple[int, int]]
     scale: float
+    repairs: np.ndarray
 
     @property
     def length(self) -> int:
@@ -43,6 +54,14 @@ class Plan:
 
     def rows(self) -> np.ndarray:
         return np.concatenate([np.arange(start, stop) for start, stop in self.stretches])
+
+    def named_repairs(self, layout: Layout) -> list[Repair]:
+        """Return the repairs in order of time."""
+        first, rate = self.survey.first, self.survey.rate
+        return [
+            Repair(layout.markers[column], (first + start) / rate, (first + stop) / rate)
+            for column, start, stop in sorted(self.repairs.tolist(), key=lambda row: row[1])
+        ]
 
 
 def no_torso(markers: Sequence[str], cleaning: Cleaning) -> str:
@@ -124,27 +143,36 @@ class Planner:
     def _plan(self, index: int, survey: Survey, indices: list[int], layout: Layout) -> Plan:
         known = survey.units in METRES and layout.units in METRES
         scale = METRES[str(survey.units)] / METRES[str(layout.units)] if known else 1.0
-        if not len(survey.gaps):
-            return Plan(index, survey, indices, survey.gaps, [(0, survey.length)], scale)
-        column = np.full(len(survey.person.columns), -1)
-        column[indices] = np.arange(len(indices))
-        kept_gaps = np.column_stack([column[survey.gaps[:, 0]], survey.gaps[:, 1:]])
-        kept_gaps = kept_gaps[kept_gaps[:, 0] >= 0]
-        short = gaps.fillable(kept_gaps, survey.length, self._cleaning.max_gap * survey.rate)
-        plan = Plan(
-            index, survey, indices, kept_gaps[short], gaps.stretches(kept_gaps[~short], survey.length), scale
-        )
+        if not len(survey.gaps) and not len(survey.glitches):
+            return Plan(index, survey, indices, gaps.NO_GAPS, [(0, survey.length)], scale, gaps.NO_GAPS)
+        hidden, glitches = gaps.of_columns(survey.gaps, indices), gaps.of_columns(survey.glitches, indices)
+        longest = self._cleaning.max_gap * survey.rate
+
+        def with_repairs(repairs: np.ndarray) -> Plan:
+            every = gaps.merged(np.concatenate([hidden, repairs])) if len(repairs) else hidden
+            short = gaps.fillable(every, survey.length, longest)
+            kept = gaps.stretches(every[~short], survey.length)
+            return Plan(index, survey, indices, every[short], kept, scale, repairs)
+
+        plan = with_repairs(gaps.NO_GAPS)
         if plan.length < max(
             2, MIN_COMPLETE * frames_in_view(survey, long_gaps(survey, self._cleaning.max_gap))
         ):
-            markers, starts, stops = kept_gaps[~short].T
+            markers, starts, stops = hidden[~gaps.fillable(hidden, survey.length, longest)].T
             lost = np.bincount(markers, stops - starts)
             worst = [layout.markers[c] for c in np.argsort(-lost, kind="stable") if lost[c] >= lost.max() / 2]
             raise DataError(
                 f"only {plan.length} of its {survey.length} frames have every marker, for long gaps in "
                 f"{listed(worst)}: fill those, raise data.max_gap or set data.exclude"
             )
-        return plan
+        if not len(glitches):
+            return plan
+        repaired = with_repairs(glitches)
+        if 2 * repaired.length > plan.length:
+            return repaired
+        # Glitches are this sensor's nature. Mend those that cost no frames, so that the clip stays usable.
+        filled = gaps.flags_of(repaired.fills, survey.length, len(indices))
+        return with_repairs(glitches[filled[glitches[:, 1], glitches[:, 0]]])
 
     def _check_torsos(self, layout: Layout) -> None:
         torso = list(layout.torso)
@@ -179,6 +207,8 @@ class Planner:
         )
         brief = f"Has under {_BRIEF:g} s of usable frames, so its label means little"
         note_if(brief, lambda plan: plan.length < _BRIEF * plan.survey.rate)
+        repairs = sum(len(plan.repairs) for plan in plans)
+        note_if(f"Treated {repairs} spike(s) or swapped marker(s) as gaps", lambda plan: len(plan.repairs))
         note_if(f"Interpolated gaps of up to {self._cleaning.max_gap:g} s", lambda plan: len(plan.fills))
         lost = sum(plan.survey.length - plan.length for plan in plans)
         share = lost / max(sum(plan.survey.length for plan in plans), 1)

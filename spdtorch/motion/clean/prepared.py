@@ -11,7 +11,7 @@ from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import Decoder
 from spdtorch.motion.clean.layout import Layout
-from spdtorch.motion.clean.plan import Planner
+from spdtorch.motion.clean.plan import Planner, Repair
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError
 
@@ -97,6 +97,15 @@ class Prepared:
         """Return (frames, markers) flags of the samples that are interpolated."""
         plan = self._plans[index]
         return gaps.flags_of(plan.fills, plan.survey.length, len(plan.indices))[plan.rows()]
+
+    def repairs(self, index: int) -> list[Repair]:
+        """Return the spikes and swaps that were treated as gaps: each one's marker, start and end."""
+        return self._plans[index].named_repairs(self.layout)
+
+    def repaired(self, index: int) -> np.ndarray:
+        """Return (frames, markers) flags of the interpolated samples that replace a spike or a swap."""
+        plan = self._plans[index]
+        return gaps.flags_of(plan.repairs, plan.survey.length, len(plan.indices))[plan.rows()]
 
     def links(self, index: int) -> tuple[tuple[int, int], ...]:
         """Return a skeleton's bones as (parent, child) columns of ``frames``; markers have none."""

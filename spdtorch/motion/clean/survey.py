@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.layout import Layout
 from spdtorch.motion.clean.person import Person, choose_markers
+from spdtorch.motion.clean.repair import body_size, find_glitches
 from spdtorch.motion.clean.torso import radius, with_torso
 from spdtorch.runtime.errors import DataError
 
@@ -34,6 +35,7 @@ class Survey:
     pose: np.ndarray | None = None  # each marker near the clip's start, to check the torso by
     digest: str = ""  # a hash of the content, to find duplicates
     still: bool = False  # whether it hardly moves, like a static trial
+    glitches: np.ndarray = field(default_factory=lambda: gaps.NO_GAPS)  # spikes and swaps, listed like gaps
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         assert self.pose is not None
@@ -44,7 +46,7 @@ class Survey:
             [self.rate, self.units, self.first, self.length, self.calibrated, self.digest, self.still]
         )
         texts = {"person": np.array(person.encode()), "facts": np.array(facts.encode())}
-        return {**texts, "gaps": self.gaps, "pose": self.pose}
+        return {**texts, "gaps": self.gaps, "pose": self.pose, "glitches": self.glitches}
 
 
 class Surveyor:
@@ -61,9 +63,19 @@ class Surveyor:
                 Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes), tuple(unmatched)
             )
         rate, units, first, length, calibrated, digest, still = json.loads(arrays["facts"].item())
-        found_gaps, pose = arrays["gaps"].copy(), arrays["pose"].copy()
+        found_gaps, pose, glitches = (arrays[name].copy() for name in ("gaps", "pose", "glitches"))
         return Survey(
-            self._people[text], rate, units, first, length, found_gaps, calibrated, pose, digest, still
+            self._people[text],
+            rate,
+            units,
+            first,
+            length,
+            found_gaps,
+            calibrated,
+            pose,
+            digest,
+            still,
+            glitches,
         )
 
     def described(self, recording: Recording) -> Recording:
@@ -109,14 +121,23 @@ class Surveyor:
         if length < 2:
             cause = "after its calibration pose" if posed else "between its gaps"
             raise DataError(f"it has {'one frame' if length else 'no frames'} {cause}, and motion takes two")
-        row = 0  # the first frame in which the most torso markers are seen
-        if len(found_gaps):
-            hidden = gaps.flags_of(found_gaps, length, len(person.columns))
-            row = int(hidden[:, person.layout.torso].sum(1).argmin())
-        pose = person.take(frames[row : row + 1])[0].copy()
+        pose, glitches = _first_pose(frames, found_gaps, person), gaps.NO_GAPS
+        if self._cleaning.repair:
+            glitches = find_glitches(person.take(frames), rate, body_size(pose), found_gaps)
+            if len(glitches):
+                pose = _first_pose(frames, np.concatenate([found_gaps, glitches]), person)
         still = _is_still(frames, pose, person)
         return Survey(
-            person, rate, recording.units, first, length, found_gaps, bool(posed), pose, still=still
+            person,
+            rate,
+            recording.units,
+            first,
+            length,
+            found_gaps,
+            bool(posed),
+            pose,
+            still=still,
+            glitches=glitches,
         )
 
     def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
@@ -145,6 +166,15 @@ class Surveyor:
         if len(pieces) == len(chosen):  # otherwise the result depends on this clip's gaps
             self._people[names, seen, skeleton] = person
         return person
+
+
+def _first_pose(frames: np.ndarray, hidden: np.ndarray, person: Person) -> np.ndarray:
+    """Return the first frame in which the most torso markers, or without a torso the most markers, are seen."""
+    row = 0
+    if len(hidden) and not hidden[:, 1].all():
+        flags = gaps.flags_of(hidden, len(frames), len(person.columns))
+        row = int(flags[:, person.layout.torso or slice(None)].sum(1).argmin())
+    return person.take(frames[row : row + 1])[0].copy()
 
 
 def _is_still(frames: np.ndarray, pose: np.ndarray, person: Person) -> bool:

@@ -1,6 +1,7 @@
 """Finding the torso from marker names, and checking that it gives a body frame."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def with_torso(markers: Sequence[str], named: Roles | None, units: str | None = 
     """Return the layout of ``markers``, whose roles are empty if they hold no torso."""
     column = {marker_key(name): index for index, name in enumerate(markers)}
     roles = find_roles(column, named) or {}
-    indices = {role: tuple(sorted({column[key] for key in keys})) for role, keys in roles.items()}
+    indices: dict[str, Any] = {role: sorted({column[key] for key in keys}) for role, keys in roles.items()}
     return Layout(tuple(markers), units=units, **indices)
 
 
