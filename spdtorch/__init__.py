@@ -9,9 +9,18 @@ from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from spdtorch.geometry.distances import distance, pairwise_distance
-    from spdtorch.geometry.maps import exp_map, from_tangent, geodesic, log_map, to_tangent, transport
+    from spdtorch.geometry.maps import (
+        exp_map,
+        from_tangent,
+        geodesic,
+        inner,
+        log_map,
+        norm,
+        to_tangent,
+        transport,
+    )
     from spdtorch.geometry.means.averages import mean, median
-    from spdtorch.linalg import covariance, expm, invsqrtm, logm, powm, sqrtm
+    from spdtorch.linalg import congruence, covariance, expm, invsqrtm, logm, powm, sqrtm, whiten
     from spdtorch.runtime.errors import (
         ConvergenceError,
         DataError,
@@ -31,23 +40,27 @@ __all__ = [
     "OptionError",
     "ResourceError",
     "SpdtorchError",
+    "congruence",
     "covariance",
     "distance",
     "exp_map",
     "expm",
     "from_tangent",
     "geodesic",
+    "inner",
     "invsqrtm",
     "log_map",
     "logm",
     "mean",
     "median",
     "memory_budget",
+    "norm",
     "pairwise_distance",
     "powm",
     "sqrtm",
     "to_tangent",
     "transport",
+    "whiten",
 ]
 
 _LAYERS = ("linalg", "geometry", "nn", "io", "motion", "synthetic", "models", "evaluation", "report")

@@ -25,8 +25,8 @@ LAYERS = [
     "report",
     "cli",
 ]
-FUNCTIONS = """covariance distance exp_map expm from_tangent geodesic invsqrtm log_map logm mean median
-    memory_budget pairwise_distance powm sqrtm to_tangent transport""".split()  # noqa: SIM905
+FUNCTIONS = """congruence covariance distance exp_map expm from_tangent geodesic inner invsqrtm log_map logm mean
+    median memory_budget norm pairwise_distance powm sqrtm to_tangent transport whiten""".split()  # noqa: SIM905
 ERRORS = ["ConvergenceError", "DataError", "MatrixError", "OptionError", "ResourceError", "SpdtorchError"]
 
 

@@ -2,7 +2,16 @@
 
 from spdtorch.geometry.distances import distance, pairwise_distance
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.maps import exp_map, from_tangent, geodesic, log_map, to_tangent, transport
+from spdtorch.geometry.maps import (
+    exp_map,
+    from_tangent,
+    geodesic,
+    inner,
+    log_map,
+    norm,
+    to_tangent,
+    transport,
+)
 from spdtorch.geometry.means.averages import mean, median
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import METRICS, get_metric
@@ -18,9 +27,11 @@ __all__ = [
     "from_tangent",
     "geodesic",
     "get_metric",
+    "inner",
     "log_map",
     "mean",
     "median",
+    "norm",
     "pairwise_distance",
     "to_tangent",
     "transport",

@@ -10,6 +10,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from spdtorch.geometry.arguments import accept_points, one_dtype
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Metric, QuickFormula
 from spdtorch.geometry.metrics import get_metric
@@ -84,8 +85,8 @@ def distance(
     >>> distance(torch.eye(4), torch.e * torch.eye(4))
     tensor(2.)
     """
-    a, b = as_matrices(a, b)
     geometry = get_metric(metric)
+    a, b = accept_points(geometry, check, a, b)
     batch = a.shape[:-2]
     rows: Sequence[Tensor | range] = [range(math.prod(batch))] * 2
     if b.shape != a.shape:
@@ -114,8 +115,8 @@ def pairwise_distance(
     if any(x.ndim != 3 or x.shape[-1] != a.shape[-1] for x in sets):
         shapes = " and ".join(str(tuple(x.shape)) for x in sets)
         raise OptionError(f"expected sets of shapes (N, n, n) and (M, n, n), not {shapes}")
-    sets = [x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype)) for x in sets]
     geometry = get_metric(metric)
+    sets = one_dtype(geometry, check, sets)
     if isinstance(geometry, FlatMetric):
         first, *second = ({"vector": geometry.embed(x, check), "matrix": x} for x in sets)
         return flat_pairs(first, second[0] if second else None, squared, check)

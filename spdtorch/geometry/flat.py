@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Metric, Terms, squared_norm
+from spdtorch.geometry.metric import Descent, Metric, Terms, frobenius, squared_norm
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.functions import per_matrix
@@ -42,7 +42,7 @@ class FlatMetric(Metric):
         return Terms(point=self.to_point(x, check))
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return squared_norm(a.point - b.point)
+        return squared_norm((a.point - b.point).double())  # the squares of float32 may underflow
 
     def closed_mean(self, points: Tensor, weights: Weights) -> Tensor:
         return weights.sum(points)
@@ -66,6 +66,10 @@ class FlatMetric(Metric):
 
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
         return self.lift(self.push(v, a, check), self.to_point(b, check))
+
+    def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        pushed = self.push(u, base, check)
+        return frobenius(pushed, pushed if v is u else self.push(v, base, False))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.embed(x, check) - self.embed(base, check)

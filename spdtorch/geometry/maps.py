@@ -6,11 +6,13 @@ matrices through ``base``. ``logdet`` and ``kullback_sym`` have none of these ma
 
 from torch import Tensor
 
+from spdtorch.geometry.arguments import accept_points, accept_vectors
 from spdtorch.geometry.metrics import get_metric
+from spdtorch.geometry.pairs import root
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.packing import unpack
 from spdtorch.linalg.tracing import public
-from spdtorch.linalg.validation import as_floats, as_matrices, validated, without_overflow
+from spdtorch.linalg.validation import as_floats, as_matrices, without_overflow
 
 
 @public
@@ -24,8 +26,9 @@ def geodesic(
     >>> geodesic(torch.eye(1), 9 * torch.eye(1), 0.5, "riemann")
     tensor([[3.]])
     """
-    a, b = as_matrices(a, b)
-    result = get_metric(metric).geodesic(a, b, t, check).to(a.dtype)
+    geometry = get_metric(metric)
+    a, b = accept_points(geometry, check, a, b)
+    result = geometry.geodesic(a, b, t, check).to(a.dtype)
     return without_overflow(result) if check else result
 
 
@@ -38,8 +41,9 @@ def log_map(x: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
     >>> log_map(4 * torch.eye(1), 2 * torch.eye(1))
     tensor([[1.3863]])
     """
-    x, base = as_matrices(x, base)
-    return get_metric(metric).log_map(x, base, check).to(x.dtype)
+    geometry = get_metric(metric)
+    x, base = accept_points(geometry, check, x, base)
+    return geometry.log_map(x, base, check).to(x.dtype)
 
 
 @public
@@ -51,8 +55,9 @@ def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
     >>> exp_map(torch.eye(1), torch.eye(1))
     tensor([[2.7183]])
     """
-    v, base = as_matrices(v, base)
-    result = get_metric(metric).exp_map(validated(v, v) if check else v, base, check).to(v.dtype)
+    geometry = get_metric(metric)
+    v, base = accept_vectors(geometry, check, [v], base)
+    result = geometry.exp_map(v, base, check).to(v.dtype)
     return without_overflow(result) if check else result
 
 
@@ -66,8 +71,37 @@ def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check:
     >>> transport(torch.eye(1), torch.eye(1), 4 * torch.eye(1), "riemann")
     tensor([[4.]])
     """
-    v, a, b = as_matrices(v, a, b)
-    return get_metric(metric).transport(validated(v, v) if check else v, a, b, check).to(v.dtype)
+    geometry = get_metric(metric)
+    v, a, b = accept_vectors(geometry, check, [v], a, b)
+    return geometry.transport(v, a, b, check).to(v.dtype)
+
+
+@public
+def inner(u: Tensor, v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
+    """Return the metric's inner product of tangent vectors at ``base``: ``(..., n, n) -> (...)``.
+
+    For ``riemann`` it is ``tr(base^-1 u base^-1 v)``.
+
+    >>> inner(torch.eye(1), 8 * torch.eye(1), 2 * torch.eye(1), "riemann")
+    tensor(2.)
+    """
+    geometry = get_metric(metric)
+    u, v, base = accept_vectors(geometry, check, [u, v], base)
+    return geometry.inner(u, v, base, check).to(u.dtype)
+
+
+@public
+def norm(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
+    """Return the length of a tangent vector at ``base``: ``(..., n, n) -> (...)``.
+
+    The length of ``log_map(x, base)`` is ``distance(x, base)``. A zero vector has a zero gradient.
+
+    >>> norm(6 * torch.eye(1), 2 * torch.eye(1), "riemann")
+    tensor(3.)
+    """
+    geometry = get_metric(metric)
+    v, base = accept_vectors(geometry, check, [v], base)
+    return root(geometry.inner(v, v, base, check)).to(v.dtype)
 
 
 @public
@@ -83,8 +117,9 @@ def to_tangent(
     >>> to_tangent(torch.diag(torch.tensor([1.0, 2.0])))
     tensor([0.0000, 0.0000, 0.6931])
     """
-    x, base = as_matrices(x, identity(as_matrices(x)[0]) if base is None else base)
-    return get_metric(metric).to_tangent(x, base, check).to(x.dtype)
+    geometry = get_metric(metric)
+    x, base = accept_points(geometry, check, x, identity(as_matrices(x)[0]) if base is None else base)
+    return geometry.to_tangent(x, base, check).to(x.dtype)
 
 
 @public
@@ -97,9 +132,7 @@ def from_tangent(
     tensor([[1., 0.],
             [0., 1.]])
     """
-    step = unpack(as_floats(v))
-    step, base = as_matrices(step, identity(step) if base is None else base)
-    result = (
-        get_metric(metric).from_tangent(validated(step, step) if check else step, base, check).to(step.dtype)
-    )
+    geometry, step = get_metric(metric), unpack(as_floats(v))
+    step, base = accept_vectors(geometry, check, [step], identity(step) if base is None else base)
+    result = geometry.from_tangent(step, base, check).to(step.dtype)
     return without_overflow(result) if check else result

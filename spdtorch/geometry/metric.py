@@ -13,6 +13,7 @@ from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import gram, symmetrise
+from spdtorch.linalg.validation import after
 from spdtorch.runtime.errors import OptionError
 
 Terms = SimpleNamespace  # named tensors that are computed once for a matrix, such as its Cholesky factor
@@ -20,6 +21,11 @@ Terms = SimpleNamespace  # named tensors that are computed once for a matrix, su
 
 def squared_norm(x: Tensor) -> Tensor:
     return x.square().sum((-2, -1))
+
+
+def frobenius(u: Tensor, v: Tensor) -> Tensor:
+    """Return ``tr(u^T v)`` in float64, where the squares of float32 cannot underflow."""
+    return (u.double() * v.double()).sum((-2, -1))
 
 
 class Estimate(NamedTuple):
@@ -64,6 +70,11 @@ class Metric(ABC):
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return gram(point)
+
+    def widen(self, x: Tensor, check: bool) -> Tensor:
+        """Return float32 matrices in float64, once they have been judged at their own precision."""
+        wide = symmetrise(x.double())
+        return after(0 * self.to_point(x.detach(), check)[..., 0, 0], wide) if check else wide
 
     # Distances
 
@@ -126,6 +137,9 @@ class Metric(ABC):
 
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
         self.undefined("parallel transport in closed form")
+
+    def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        self.undefined("inner product")
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         return pack(self.log_map(x, base, check))

@@ -1,5 +1,6 @@
 """Functions of symmetric matrices, their derivatives, and the kernels behind them."""
 
+from spdtorch.linalg.congruences import congruence, whiten
 from spdtorch.linalg.covariances import covariance
 from spdtorch.linalg.cpu.numba_backend import load_kernels
 from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectify, sqrtm
@@ -7,6 +8,7 @@ from spdtorch.linalg.packing import pack, unpack
 from spdtorch.linalg.products import gram
 
 __all__ = [
+    "congruence",
     "covariance",
     "expm",
     "gram",
@@ -18,4 +20,5 @@ __all__ = [
     "rectify",
     "sqrtm",
     "unpack",
+    "whiten",
 ]

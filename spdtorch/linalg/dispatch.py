@@ -38,11 +38,12 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
 
     if call.check or factor is not None or (algorithm is _by_products and call.method == "auto"):
         at = _doubtful(call.name, result.spectrum, p, 4 * EPS[x.dtype] if factor is None else _GRAM_LIMIT)
-        if at is not None and call.method == "matmul":
-            _refuse_failed(call, x[at], result.value[at], at, shape[:-2])
-        elif at is not None:
+        if at is not None:
             exponent = None if p is None else p[at]
-            if factor is None:
+            if call.method == "matmul":
+                _refuse_failed(call, x[at], result.value[at], at, shape[:-2])
+                redone = _run(algorithm, replace(call, check=False), x[at], exponent, vectors)
+            elif factor is None:
                 redone = _redo_in_float64(call, x[at], exponent, at, shape[:-2])
             else:
                 redone = _by_singular_values(call.name, factor.reshape(x.shape)[at], exponent)
@@ -125,10 +126,15 @@ def _by_singular_values(name: str, factor: Tensor, p: Tensor | None) -> Evaluati
     return Evaluation(*map_chunks(run, factor, *([] if p is None else [p])))
 
 
+def _natural_scale(call: Call) -> float:
+    """The size against which asymmetry is at least judged: near zero, ``exp x`` is ``I + x``."""
+    return 1.0 if call.name == "exp" else 0.0
+
+
 def _redo_in_float64(call: Call, x: Tensor, p: Tensor | None, at: Tensor, batch: Sequence[int]) -> Evaluation:
     """Redo doubtful matrices, and raise for those that are invalid. ``at`` is their position in the batch."""
     if call.check:
-        examine(x, at, batch, positive=False)
+        examine(x, at, batch, positive=False, scale=_natural_scale(call))
     precise, exponent = x.double(), None if p is None else p.double()
     algorithm = _by_backend if call.method == "auto" else _by_eigh
     result = _run(algorithm, replace(call, check=False), precise, exponent, vectors=True)
@@ -164,7 +170,7 @@ def _redo_in_float64(call: Call, x: Tensor, p: Tensor | None, at: Tensor, batch:
 
 def _refuse_failed(call: Call, x: Tensor, y: Tensor, at: Tensor, batch: Sequence[int]) -> None:
     """Raise for a matrix that is invalid, or for which ``method="matmul"`` did not converge."""
-    examine(x, at, batch, positive=call.positive)
+    examine(x, at, batch, call.positive, _natural_scale(call))
     failed = y[:, 0, 0].isnan()
     if failed.any():
         low, high = torch.linalg.eigvalsh(x[failed][0].double()).aminmax()

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
+from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.products import gram, matmul
 from spdtorch.linalg.routes import Bounds, Call
 from spdtorch.linalg.tracing import public, tracked
-from spdtorch.linalg.validation import as_matrices, broadcasts
+from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, require
 from spdtorch.runtime.errors import OptionError
 
 METHODS = ("auto", "eigh", "matmul")
@@ -107,18 +108,31 @@ def powm(
 
 
 @public
-def rectify(x: Tensor, floor: float, check: bool = True) -> Tensor:
+def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
     """Return ``V diag(max(w, floor)) V^T`` for symmetric matrices ``(..., n, n)``.
 
-    Derivatives are as for `logm`, except at an eigenvalue equal to ``floor``, where there is a corner.
+    ``floor`` is a number, or a tensor that broadcasts against the batch and gets a gradient. A positive floor
+    rises to at least ``8 eps |x|_F``, which rounding cannot undo, so the result always has a logarithm.
+    Derivatives are as for `logm`, except at an eigenvalue equal to the floor, where there is a corner.
 
     >>> rectify(torch.diag(torch.tensor([-1.0, 2.0])), 0.5)
     tensor([[0.5000, 0.0000],
             [0.0000, 2.0000]])
     """
     (x,) = as_matrices(x)
-    floors = per_matrix(floor, x)[0, 0].expand(x.shape[:-2])
-    return apply(Call("rectify", check=check), x, floors)
+    call, asked = Call("rectify", check=check), per_matrix(floor, x)
+    size = torch.linalg.vector_norm(x.detach(), dim=(-2, -1), keepdim=True, dtype=torch.float64)
+    least = (size * (8 * EPS[x.dtype]) + torch.finfo(x.dtype).tiny).to(x.dtype)
+    if not isinstance(floor, Tensor):
+        return apply(call, x, (asked.maximum(least) if floor > 0 else asked.expand_as(least))[..., 0, 0])
+    if check:
+        asked = (
+            asked * require(asked.detach()[..., 0, 0].isfinite(), "a floor must be finite")[..., None, None]
+        )
+    floors = least.where((asked > 0) & (asked < least), asked)
+    # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
+    shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
+    return apply(call, x - shift, floors.detach()[..., 0, 0]) + shift
 
 
 def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:

@@ -5,8 +5,10 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 
+from spdtorch.linalg.arrays import call_with_arrays
 from spdtorch.linalg.torch_private import (
     dispatch_mode_count,
     forward_mode_active,
@@ -76,7 +78,7 @@ def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
 
 
 def public(function: F) -> F:
-    """Make an entry point one node for ``torch.compile``, which cannot trace a custom ``jvp``."""
+    """Make an entry point take NumPy arrays, and be one node for ``torch.compile``, which cannot trace a ``jvp``."""
     name = f"{function.__module__}:{function.__qualname__}"
 
     @wraps(function)
@@ -85,6 +87,9 @@ def public(function: F) -> F:
             from spdtorch.linalg.compiling import call_in_graph  # registering takes over a second
 
             return call_in_graph(name, *args, **kwargs)
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            if isinstance(value, ndarray) or (type(value) in (list, tuple) and ndarray in map(type, value)):
+                return call_with_arrays(function, args, kwargs)
         return function(*args, **kwargs)
 
     # Dynamo counts recompilations by code object, so each entry point gets its own.

@@ -19,17 +19,21 @@ SKEW = {dtype: math.sqrt(eps) for dtype, eps in EPS.items()}  # allowed |x - x.m
 
 
 def as_floats(x: object) -> Tensor:
-    """Accept a float32 or float64 tensor, or one that autocast has narrowed."""
+    """Accept a tensor of float32, float64 or integers, or one that autocast has narrowed."""
     if not isinstance(x, Tensor):
         cures = {
             "str": "pass a metric as metric=",
-            "list": "join tensors with torch.stack, or use torch.as_tensor",
+            "list": "join matrices with torch.stack or numpy.stack, or use torch.as_tensor",
         }
         cure = cures.get(type(x).__name__, "convert it with torch.as_tensor")
-        raise OptionError(f"expected a tensor, not {type(x).__name__}: {cure}")
+        raise OptionError(f"expected a tensor or an array of numbers, not {type(x).__name__}: {cure}")
     if x.dtype in EPS:
         return x
-    if x.is_floating_point() and autocast_enabled():
+    if x.is_complex():
+        raise OptionError(f"complex matrices are not supported, and this is {x.dtype}")
+    if not x.is_floating_point():
+        return x.double()
+    if autocast_enabled():
         return x.float()
     raise OptionError(f"expected float32 or float64, not {x.dtype}: convert it with .float() or .double()")
 
@@ -38,24 +42,47 @@ def broadcasts(first: Sequence[int], second: Sequence[int]) -> bool:
     return all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))
 
 
+def _as_square(given: Tensor) -> Tensor:
+    x = as_floats(given)
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] == 0:
+        raise OptionError(f"expected square matrices of shape (..., n, n), not {tuple(x.shape)}")
+    if x is given or not given.is_floating_point():
+        return x
+    # Half precision leaves more asymmetry than a later check, of float32, would allow.
+    rounded = _skew(x) <= math.sqrt(torch.finfo(given.dtype).eps) * _largest(x)
+    return symmetrise(x).where(rounded[..., None, None], x)
+
+
 def as_matrices(*tensors: Tensor) -> list[Tensor]:
-    """Accept square matrices of one size whose batches broadcast, and give them one dtype."""
-    matrices = [as_floats(x) for x in tensors]
-    for x in matrices:
-        if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] == 0:
-            raise OptionError(f"expected square matrices of shape (..., n, n), not {tuple(x.shape)}")
-    if len(matrices) == 1:
-        return matrices
-    for a, b in combinations([tuple(x.shape) for x in matrices], 2):
-        if a[-1] != b[-1] or not broadcasts(a, b):
-            raise OptionError(f"matrices of shapes {a} and {b} do not broadcast")
-    return matrices if len({x.dtype for x in matrices}) == 1 else [x.double() for x in matrices]
+    """Accept square matrices of one size whose batches broadcast. Each keeps its precision, to be judged at."""
+    matrices = [_as_square(x) for x in tensors]
+    for a, b in combinations(matrices, 2):
+        if a.shape != b.shape and (a.shape[-1] != b.shape[-1] or not broadcasts(a.shape, b.shape)):
+            raise OptionError(f"matrices of shapes {tuple(a.shape)} and {tuple(b.shape)} do not broadcast")
+    return matrices
+
+
+def _skew(x: Tensor) -> Tensor:
+    return (x - x.mT).amax((-2, -1))
+
+
+def _largest(x: Tensor) -> Tensor:
+    return x.abs().amax((-2, -1))
 
 
 def well_formed(x: Tensor) -> Tensor:
-    """Return which matrices are finite and symmetric."""
-    skew = (x - x.mT).amax((-2, -1))
-    return skew.sub_(x.abs().amax((-2, -1)), alpha=SKEW[x.dtype]) <= 0  # NaN for any NaN or infinity
+    """Return which matrices are finite and clearly symmetric."""
+    return _skew(x).sub_(_largest(x), alpha=SKEW[x.dtype]) <= 0  # NaN for any NaN or infinity
+
+
+def _allowance(x: Tensor) -> Tensor:
+    """Return how far rounding may have moved each matrix, over its size: the root of the eps that made it."""
+    if x.dtype == torch.float64:  # it may be float32 that was widened
+        widened = (x.float() == x).all((-2, -1))
+        return x.new_full(widened.shape, SKEW[x.dtype]).masked_fill_(widened, SKEW[torch.float32])
+    narrowed = autocast_enabled() and torch.is_autocast_enabled(x.device.type)
+    dtype = torch.get_autocast_dtype(x.device.type) if narrowed else x.dtype
+    return x.new_full(x.shape[:-2], math.sqrt(torch.finfo(dtype).eps))
 
 
 def clear_pivots(x: Tensor, factor: Tensor) -> Tensor:
@@ -70,53 +97,71 @@ def refuse(position: int, batch: Sequence[int], problem: str) -> NoReturn:
     raise MatrixError(f"{name} {problem}", index)
 
 
-def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool) -> None:
+def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool, scale: float = 0.0) -> None:
     """Raise for the first of ``x``, found at ``positions`` of a batch, that is invalid.
 
-    Quick tests send only their doubtful matrices here. Definiteness is judged in float64 at unit
-    diagonal, where rounding of the entries moves an eigenvalue by about eps whatever the units.
+    Quick tests send only their doubtful matrices here. A tangent vector may vanish while the rounding of its
+    terms does not, so asymmetry is judged against at least ``scale``.
     """
-    formed = well_formed(x)
+    size, allowance = _largest(x).clamp_min(scale), _allowance(x)
+    formed = _skew(x) - allowance * size <= 0
     if not formed.all():
         first = int((~formed).nonzero()[0])
         bad, position = x[first], int(positions[first])
         if not bad.isfinite().all():
             refuse(position, batch, "is not finite: remove or fill the NaN or infinite values it came from")
-        skew = f"{(bad - bad.mT).max() / bad.abs().max():.1e} of its largest entry"
-        limit = f"the limit is {SKEW[x.dtype]:.1e}"
-        refuse(position, batch, f"is not symmetric: off by {skew}, and {limit}. Pass (x + x.mT) / 2")
-    if not positive:
-        return
+        skew = f"{_skew(bad) / size[first]:.1e} of its size, and the limit is {allowance[first]:.1e}"
+        cure = "Pass (x + x.mT) / 2, or make it with congruence or whiten"
+        refuse(position, batch, f"is not symmetric: off by {skew}. {cure}")
+    if positive:
+        _refuse_spectrum(x, singular(x), positions, batch, "definite")
+
+
+def singular(x: Tensor) -> Tensor:
+    """Return which of the symmetric ``(B, n, n)`` are not positive definite at their precision.
+
+    It is judged in float64 at unit diagonal, where rounding moves an eigenvalue by about eps whatever the units.
+    """
     precise = symmetrise(x.double())
     scale = precise.diagonal(0, -2, -1).rsqrt()
     unit = (precise * scale[:, None] * scale[..., None]).nan_to_num_(0, 0, 0).clamp_(-2, 2)
     (values,) = map_batch(lambda part: [torch.linalg.eigvalsh(part)], [len(x)], unit)
-    singular = values[:, 0] <= 2 * (EPS[x.dtype] + EPS[torch.float64] * values[:, -1])
-    if singular.any():
-        first = int(singular.nonzero()[0])
-        low, high = torch.linalg.eigvalsh(precise[first]).aminmax()
+    return values[:, 0] <= 2 * (EPS[x.dtype] + EPS[torch.float64] * values[:, -1])
+
+
+def examine_semidefinite(x: Tensor, spectrum: Tensor, positions: Tensor, batch: Sequence[int]) -> None:
+    """Raise for the first of ``x`` with an eigenvalue that is more negative than rounding can explain."""
+    negative = spectrum.amin(-1) < -_allowance(x) * spectrum.amax(-1)
+    _refuse_spectrum(x, negative, positions, batch, "semi-definite")
+
+
+def _refuse_spectrum(x: Tensor, wrong: Tensor, positions: Tensor, batch: Sequence[int], kind: str) -> None:
+    if wrong.any():
+        first = int(wrong.nonzero()[0])
+        low, high = torch.linalg.eigvalsh(symmetrise(x[first].double())).aminmax()
         refuse(
             int(positions[first]),
             batch,
-            f"is not positive definite in {x.dtype}: its smallest eigenvalue is {low:.3g} and its largest "
+            f"is not positive {kind} in {x.dtype}: its smallest eigenvalue is {low:.3g} and its largest "
             f"{high:.3g}. Add a ridge (x + c * I), or for a covariance use more frames or shrinkage",
         )
 
 
-def examine_rest(x: Tensor, valid: Tensor, positive: bool) -> None:
+def examine_rest(x: Tensor, valid: Tensor, positive: bool, scale: float = 0.0) -> None:
     """`examine` the matrices that a quick test did not find ``valid``."""
     if not valid.all():
-        examine(x[~valid], (~valid).flatten().nonzero(), valid.shape, positive)
+        examine(x[~valid], (~valid).flatten().nonzero(), valid.shape, positive, scale)
 
 
-@operator("(Tensor x, Tensor? factor) -> Tensor", lambda x, factor: x.new_empty(x.shape[:-2]))
-def _validate(x: Tensor, factor: Tensor | None) -> Tensor:
+@operator("(Tensor x, Tensor? factor, Tensor? beside) -> Tensor", lambda x, *_: x.new_empty(x.shape[:-2]))
+def _validate(x: Tensor, factor: Tensor | None, beside: Tensor | None) -> Tensor:
     batch = x.shape[:-2]
     if factor is not None or not x.numel() or (x - x.mT).max() != 0:
         (valid,) = map_batch(lambda part: [well_formed(part)], batch, x, cost=4 * x.numel())
         if factor is not None:
             valid &= clear_pivots(x, factor)
-        examine_rest(x, valid, factor is not None)
+        scale = 0.0 if beside is None or not beside.numel() else float(beside.abs().nan_to_num_(0, 0).max())
+        examine_rest(x, valid, factor is not None, scale)
     return x.new_zeros(batch)
 
 
@@ -139,9 +184,15 @@ def without_overflow(result: Tensor) -> Tensor:
     return after(_finite(result.detach()), result)
 
 
-def validated(result: Tensor, x: Tensor, factor: Tensor | None = None) -> Tensor:
-    """Return ``result`` if ``x`` is finite, symmetric and, given its Cholesky ``factor``, positive definite."""
-    return after(_validate(x.detach(), None if factor is None else factor.detach()), result)
+def validated(
+    result: Tensor, x: Tensor, factor: Tensor | None = None, beside: Tensor | None = None
+) -> Tensor:
+    """Return ``result`` if ``x`` is finite, symmetric and, given its Cholesky ``factor``, positive definite.
+
+    For a tangent vector, ``beside`` is its base: see `examine`.
+    """
+    constants = (None if t is None else t.detach() for t in (factor, beside))
+    return after(_validate(x.detach(), *constants), result)
 
 
 @operator("(Tensor ok, str message) -> Tensor", lambda ok, message: ok.new_empty(ok.shape))

@@ -94,8 +94,8 @@ def test_rounding_asymmetry_is_averaged(backend, device):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: spdtorch.logm(np.eye(2)), "torch.as_tensor"),
-        (lambda: spdtorch.logm(torch.eye(2).long()), "float32 or float64"),
+        (lambda: spdtorch.logm([[1.0]]), "torch.as_tensor"),
+        (lambda: spdtorch.logm(np.eye(2) + 0j), "complex matrices are not supported"),
         (lambda: spdtorch.logm(torch.eye(2).half()), "float32 or float64"),
         (lambda: spdtorch.logm(torch.ones(2, 3)), "square"),
         (lambda: spdtorch.logm(torch.ones(3)), "square"),

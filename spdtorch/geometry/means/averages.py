@@ -1,19 +1,24 @@
 """Means and medians of sets of matrices."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor
 
+from spdtorch.geometry.arguments import one_dtype
 from spdtorch.geometry.means.implicit import centre
+from spdtorch.geometry.means.unrolled import take_steps
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.tracing import public
+from spdtorch.linalg.products import symmetrise
+from spdtorch.linalg.tracing import opaque, public
 from spdtorch.linalg.validation import as_matrices, require
 from spdtorch.runtime.errors import OptionError
 
 _TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-5}
 _MAX_ITER = 500
+_MOST_GROUPS = 2**12  # beyond this and the number of matrices, a group's number is surely a label
 
 
 @public
@@ -24,6 +29,8 @@ def mean(
     dim: int = 0,
     *,
     groups: Tensor | Sequence[int] | None = None,
+    init: Tensor | None = None,
+    steps: int | None = None,
     tol: float | None = None,
     max_iter: int = _MAX_ITER,
     check: bool = True,
@@ -36,17 +43,21 @@ def mean(
         weights: Non-negative, ``(N,)`` along ``dim`` or with the batch's shape. They need not sum to one.
         dim: The batch dimension to average; negative ones count as in torch, so the last is -3.
         groups: Integers ``(N,)`` from 0. ``dim`` is then kept, with one mean for each group.
+        init: Where to start; it broadcasts against the result. A group that is empty or has no weight keeps
+            its ``init``, and one matrix for each group sets their number.
+        steps: Take just this many steps of the Karcher flow from ``init``, or else from a closed mean, with no
+            test of convergence. Autograd follows the steps. A closed mean needs none.
         tol: For ``riemann``, ``logdet`` and ``wasserstein``, which iterate: the largest norm of the loss's
             Riemannian gradient. It is 1e-8 for float64 and 1e-5 for float32.
         max_iter: `ConvergenceError` is raised if this many passes do not reach ``tol``.
-        check: As for `logm`, and for the weights. Iterating synchronises a GPU regardless.
+        check: As for `logm`, and for the weights. Iterating to ``tol`` reads values regardless.
 
-    Derivatives by ``x`` and ``weights`` are those of the exact minimiser, whatever the number of passes.
+    Without ``steps``, derivatives by ``x`` and ``weights`` are those of the exact minimiser.
 
     >>> mean(torch.tensor([[[1.0]], [[16.0]]]), "riemann")
     tensor([[4.]])
     """
-    return _average(False, x, metric, weights, dim, groups, tol, max_iter, check)
+    return _average(False, x, metric, weights, dim, groups, init, steps, tol, max_iter, check)
 
 
 @public
@@ -57,6 +68,8 @@ def median(
     dim: int = 0,
     *,
     groups: Tensor | Sequence[int] | None = None,
+    init: Tensor | None = None,
+    steps: int | None = None,
     tol: float | None = None,
     max_iter: int = _MAX_ITER,
     check: bool = True,
@@ -64,12 +77,12 @@ def median(
     """Return the geometric median ``argmin_m sum_i w_i distance(m, x_i)`` over a batch dimension.
 
     Shapes and arguments are as for `mean`. ``tol`` bounds the length of the weighted sum of unit vectors
-    towards the matrices. ``logdet`` and ``kullback_sym`` have no median.
+    towards the matrices, and ``steps`` are Weiszfeld's. ``logdet`` and ``kullback_sym`` have no median.
 
     >>> median(torch.tensor([[[1.0]], [[2.0]], [[900.0]]]))
     tensor([[2.]])
     """
-    return _average(True, x, metric, weights, dim, groups, tol, max_iter, check)
+    return _average(True, x, metric, weights, dim, groups, init, steps, tol, max_iter, check)
 
 
 def _average(
@@ -79,6 +92,8 @@ def _average(
     weights: Tensor | Sequence[float] | None,
     dim: int,
     groups: Tensor | Sequence[int] | None,
+    init: Tensor | None,
+    steps: int | None,
     tol: float | None,
     max_iter: int,
     check: bool,
@@ -90,41 +105,91 @@ def _average(
     axis = dim + x.ndim if dim < 0 else dim
     if not 0 <= axis < x.ndim - 2:
         raise OptionError(f"dim={dim} is no batch dimension of matrices of shape {tuple(x.shape)}")
-    if x.shape[axis] == 0:
+    if x.shape[axis] == 0 and init is None:
         raise OptionError("there are no matrices to average")
     if max_iter < 1 or not (tol is None or tol > 0):
         raise OptionError(f"tol and max_iter must be positive, not {tol} and {max_iter}")
+    if steps is not None and not (isinstance(steps, Integral) and steps >= 0):
+        raise OptionError(f"steps must be a whole number from 0, not {steps!r}")
+    tol = tol or _TOLERANCE[x.dtype]
 
-    shares = _weights(x, axis, weights, groups, check)
-    points = geometry.to_point(x, check).movedim(axis, -3)
+    if init is not None:
+        x, init = one_dtype(geometry, check, [x, *as_matrices(init)])
+    labels, count = (None, 1) if groups is None else _groups(x, axis, groups, init, check)
+    shares, empty = _weights(x, axis, weights, labels, count, check, may_be_empty=init is not None)
+    points, start = geometry.to_point(x, check).movedim(axis, -3), None
+    if init is not None:
+        start = _like_centres(geometry.to_point(init, check), x, axis, None if labels is None else count)
+        if empty is not None:
+            points, shares = _fill_empty(points, shares, start, empty)
+        start = start.double()
+
     point = None if is_median else geometry.closed_mean(points, shares)
-    if point is None:
-        point = centre(geometry, points.double(), shares, is_median, tol or _TOLERANCE[x.dtype], max_iter)
+    if point is None and steps is not None:
+        point = take_steps(geometry, points.double(), shares, start, is_median, steps)
+    elif point is None:
+        point = centre(geometry, points.double(), shares, start, is_median, tol, max_iter)
     result = geometry.to_matrix(point).to(x.dtype)
+    if init is not None and empty is not None:  # exactly, or a running mean would drift
+        kept = _like_centres(symmetrise(init), x, axis, None if labels is None else count)
+        result = kept.where(empty[..., None, None], result)
     return result.squeeze(-3) if groups is None else result.movedim(-3, axis)
+
+
+def _like_centres(init: Tensor, x: Tensor, axis: int, count: int | None) -> Tensor:
+    """Broadcast ``init`` against the result, and lay it out as centres are: ``(..., G, n, n)``."""
+    shape = (*x.shape[:axis], *([] if count is None else [count]), *x.shape[axis + 1 :])
+    fits = all(own in (1, size) for own, size in zip(init.shape[::-1], shape[::-1], strict=False))
+    if not fits or init.ndim > len(shape) or init.shape[-1] != shape[-1]:
+        raise OptionError(f"init of shape {tuple(init.shape)} does not broadcast to the result's {shape}")
+    return init.expand(shape).unsqueeze(-3) if count is None else init.expand(shape).movedim(axis, -3)
+
+
+def _fill_empty(points: Tensor, shares: Weights, start: Tensor, empty: Tensor) -> tuple[Tensor, Weights]:
+    """Add each group's start as an item that counts only if the group is empty, so that every centre exists."""
+    values = torch.cat([shares.values, empty.to(shares.values.dtype)], -1)
+    groups = shares.groups
+    if groups is not None:
+        groups = torch.cat([groups, torch.arange(shares.count, device=groups.device)])
+    return torch.cat([points, start.detach()], -3), Weights(values, groups, shares.count)
+
+
+def _groups(
+    x: Tensor, axis: int, groups: Tensor | Sequence[int], init: Tensor | None, check: bool
+) -> tuple[Tensor, int]:
+    """Return each matrix's group and the number of groups, which is read from them only if ``init`` lacks it."""
+    if not isinstance(groups, Tensor) and any(isinstance(group, str) for group in groups):
+        raise OptionError(
+            "groups must be integers: number labels with numpy.unique(labels, return_inverse=True)"
+        )
+    labels, size = torch.as_tensor(groups, device=x.device), x.shape[axis]
+    problem = f"groups must be {size} integers, one for each matrix, that count up from 0"
+    if labels.shape != (size,) or (labels.is_floating_point() and size):
+        raise OptionError(problem)
+    labels = labels.long()
+    count = init.shape[axis - x.ndim] if init is not None and init.ndim >= x.ndim - axis else 0
+    if count > 1 or (count and opaque(labels)):
+        if check:
+            labels = labels * require((labels >= 0) & (labels < count), f"{problem} to init's {count - 1}")
+        return labels, count
+    if not size or labels.min() < 0 or labels.max() >= max(size, _MOST_GROUPS):
+        raise OptionError(problem)
+    return labels, int(labels.max()) + 1
 
 
 def _weights(
     x: Tensor,
     axis: int,
     weights: Tensor | Sequence[float] | None,
-    groups: Tensor | Sequence[int] | None,
+    groups: Tensor | None,
+    count: int,
     check: bool,
-) -> Weights:
-    """Return weights that sum to one in each group, with the averaged dimension last."""
-    size, batch, count = x.shape[axis], x.shape[:-2], 1
-    if groups is not None:
-        if not isinstance(groups, Tensor) and any(isinstance(group, str) for group in groups):
-            raise OptionError(
-                "groups must be integers: number labels with numpy.unique(labels, return_inverse=True)"
-            )
-        groups = torch.as_tensor(groups, device=x.device)
-        if groups.shape != (size,) or groups.is_floating_point() or groups.min() < 0 or groups.max() >= size:
-            raise OptionError(f"groups must be {size} integers, one for each matrix, that count up from 0")
-        groups, count = groups.long(), int(groups.max()) + 1
-    elif weights is None:
-        return Weights(torch.full((size,), 1 / size, dtype=torch.float64, device=x.device))
-
+    may_be_empty: bool,
+) -> tuple[Weights, Tensor | None]:
+    """Return weights that sum to one in each group, with the averaged dimension last, and which groups have none."""
+    size, batch = x.shape[axis], x.shape[:-2]
+    if weights is None and groups is None and size:
+        return Weights(torch.full((size,), 1 / size, dtype=torch.float64, device=x.device)), None
     if weights is None:
         weights = torch.ones(size, device=x.device)
     values = (
@@ -138,9 +203,15 @@ def _weights(
         raise OptionError(f"weights must have shape ({size},) or {tuple(batch)}, not {tuple(values.shape)}")
     grouping = Weights(values, groups, count)
     totals = grouping.total(values)
+    empty = totals == 0
     if check:
         values = values * require(
             (values >= 0) & values.isfinite(), "weights must be finite and not negative"
         )
-        totals = totals * require(totals > 0, "a group is empty, or all its weights are zero")
-    return Weights(values / grouping.spread(totals, -1), groups, count)
+    if may_be_empty:
+        totals = totals.masked_fill(empty, 1)
+    elif check:
+        totals = totals * require(
+            ~empty, "a group is empty, or all its weights are zero: give init= for it to keep"
+        )
+    return Weights(values / grouping.spread(totals, -1), groups, count), empty

@@ -42,7 +42,7 @@ def _shapes(
     )
 
 
-@operator(f"({_PROBLEM}, float tol, int max_iter) -> (Tensor, Tensor)", _shapes)
+@operator(f"({_PROBLEM}, Tensor? start, float tol, int max_iter) -> (Tensor, Tensor)", _shapes)
 def _solve(
     items: Tensor,
     values: Tensor,
@@ -50,11 +50,12 @@ def _solve(
     count: int,
     metric: str,
     is_median: bool,
+    start: Tensor | None,
     tol: float,
     max_iter: int,
 ) -> tuple[Tensor, Tensor]:
     point, pinned = solve(
-        get_metric(metric), items, _unbatched(values, groups, count), is_median, tol, max_iter
+        get_metric(metric), items, _unbatched(values, groups, count), start, is_median, tol, max_iter
     )
     return point.contiguous(), pinned.contiguous()
 
@@ -170,12 +171,19 @@ class _OrderLimit(Function):
 
 
 def centre(
-    metric: Metric, items: Tensor, weights: Weights, is_median: bool, tol: float, max_iter: int
+    metric: Metric,
+    items: Tensor,
+    weights: Weights,
+    start: Tensor | None,
+    is_median: bool,
+    tol: float,
+    max_iter: int,
 ) -> Tensor:
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
     fixed, values = items.detach(), weights.values.expand(items.shape[:-2])
+    start = None if start is None else start.detach()
     solution, pinned = _solve(
-        fixed, values.detach(), weights.groups, weights.count, metric.name, is_median, tol, max_iter
+        fixed, values.detach(), weights.groups, weights.count, metric.name, is_median, start, tol, max_iter
     )
     if not differentiated(items, values):
         return solution

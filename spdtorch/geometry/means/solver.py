@@ -101,12 +101,19 @@ def _direction(step: Tensor, history: list[tuple[Tensor, Tensor, Tensor]], scale
 
 
 def solve(
-    metric: Metric, items: Tensor, weights: Weights, is_median: bool, tol: float, max_iter: int
+    metric: Metric,
+    items: Tensor,
+    weights: Weights,
+    start: Tensor | None,
+    is_median: bool,
+    tol: float,
+    max_iter: int,
 ) -> tuple[Tensor, Tensor]:
     """Return the means or medians of points ``(..., N, n, n)``, and the items on which a median sits."""
     length_scale = metric.length_scale(items, weights)
     evaluate = _median_state if is_median else _mean_state
-    state = evaluate(metric, metric.initial_centre(items, weights), items, weights, length_scale)
+    start = metric.initial_centre(items, weights) if start is None else start
+    state = evaluate(metric, start, items, weights, length_scale)
     history: list[tuple[Tensor, Tensor, Tensor]] = []
     damping = torch.ones_like(state.loss)[..., None, None]
     scale = damping if is_median else metric.initial_step_size(state.loss, items.shape[-1])[..., None, None]
@@ -150,7 +157,8 @@ def solve(
     if (state.residual > tol).any():
         raise ConvergenceError(
             f"the {metric.name} {'median' if is_median else 'mean'} did not converge: its residual is "
-            f"{state.residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, or add a ridge"
+            f"{state.residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, add a ridge, "
+            "or ask for a fixed number of steps="
         )
     # One last step costs no evaluation. It also makes the result NaN where unchecked input was invalid.
     return metric.retract(state.point, state.step * (1 if is_median else scale)), state.pinned

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
-from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
+from spdtorch.linalg.products import congruence, gram, matmul
 
 
 def _diagonal(x: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ class LogCholesky(FlatMetric):
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)
-        whitened = congruence(invert_lower(factor), symmetrise(v.double()))
+        whitened = congruence(invert_lower(factor), v.double())
         half = whitened.tril() * (1 - identity(whitened) / 2)
         return _mirror(matmul(factor, half), _diagonal(half)).to(v.dtype)
 

@@ -9,14 +9,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, frobenius, squared_norm
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import cholesky, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
+from spdtorch.linalg.products import congruence, gram, matmul
 from spdtorch.linalg.routes import Call
 
 
@@ -72,7 +72,7 @@ class Riemann(AffineInvariant):
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
         # The Hessian's eigenvalues are z coth z, for z half the gap between two log-eigenvalues.
-        typical_z = (loss / (2 * n)).sqrt().clamp_min(1e-4)
+        typical_z = (loss / (2 * n)).clamp_min(1e-8).sqrt()
         return typical_z.tanh() / typical_z
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
@@ -88,14 +88,19 @@ class Riemann(AffineInvariant):
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``A exp(A^-1 v A^-T) A^T``."""
         factor = cholesky(base, check)
-        return gram(self.retract(factor, congruence(invert_lower(factor), symmetrise(v.double()))))
+        return gram(self.retract(factor, congruence(invert_lower(factor), v.double())))
 
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
         """``e v e^T``, where ``e = (b a^-1)^1/2 = A (A^-1 b A^-T)^1/2 A^-1``."""
         factor = cholesky(a, check)
         inverse_factor = invert_lower(factor)
         root = of_gram("sqrt", matmul(inverse_factor, cholesky(b, check)))
-        return congruence(matmul(matmul(factor, root), inverse_factor), symmetrise(v.double()))
+        return congruence(matmul(matmul(factor, root), inverse_factor), v.double())
+
+    def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        """``tr(base^-1 u base^-1 v)``."""
+        inverse_factor = invert_lower(cholesky(base, check))
+        return frobenius(congruence(inverse_factor, u.double()), congruence(inverse_factor, v.double()))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``log(base^-1/2 x base^-1/2)``, packed."""

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, frobenius, squared_norm
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.autograd import differential
@@ -75,6 +75,10 @@ class Wasserstein(Metric):
         """``(I + s) base (I + s)``, where ``s base + base s = v``."""
         factor = cholesky(base, check)
         return gram(factor + matmul(_lyapunov(symmetrise(base.double()), v.double()), factor))
+
+    def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        """``tr(s v) / 2``, where ``s base + base s = u``."""
+        return frobenius(_lyapunov(gram(cholesky(base, check)), u.double()), v) / 2
 
 
 METRIC = Wasserstein()

@@ -1,0 +1,41 @@
+"""NumPy in, NumPy out: the conversion behind every public function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def _to_tensor(array: Any) -> Tensor:
+    """Share the array's memory where torch can: no function writes to its input."""
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        array = np.ma.filled(array.astype(np.float64), np.nan)  # a hidden value must not count
+    if array.dtype.kind == "u":  # torch has few operations on unsigned integers
+        array = array.astype(np.int64)
+    elif not (array.flags.carray and array.dtype.isnative and min(array.strides, default=0) >= 0):
+        array = np.array(array, array.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(array)
+
+
+def _convert(value: Any, device: torch.device | None) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fiubc":
+        return _to_tensor(value) if device is None else _to_tensor(value).to(device)
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray | Tensor):
+        return [_convert(item, device) for item in value]
+    return value
+
+
+def call_with_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a function of tensors on arrays. Return an array, unless there is a tensor among the arguments."""
+    device = None
+    for value in (*args, *kwargs.values()):
+        for item in value if isinstance(value, list | tuple) else (value,):
+            if isinstance(item, Tensor) and (device is None or not item.is_cpu):
+                device = item.device
+    result = function(
+        *[_convert(value, device) for value in args],
+        **{name: _convert(value, device) for name, value in kwargs.items()},
+    )
+    return result.numpy()[()] if device is None else result
