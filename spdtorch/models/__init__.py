@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from spdtorch.models.knn import NearestNeighbours
     from spdtorch.models.learned import Learned
     from spdtorch.models.multiview import Multiview
+    from spdtorch.models.prediction import Prediction
     from spdtorch.models.prototype import Prototype
-    from spdtorch.models.recogniser import Prediction, Recogniser
+    from spdtorch.models.recogniser import Recogniser
     from spdtorch.models.tangent import Tangent
 
 __all__ = [

@@ -1,7 +1,7 @@
 """What every model shares. A model sees each clip as one vector, computed once for all folds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, ClassVar, Self
@@ -14,11 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from spdtorch.io.names import listed
+from spdtorch.models.calibration import fit_temperature, held_out_scores, probabilities
 from spdtorch.models.fold import Fold
+from spdtorch.models.inputs import as_batch, as_labels, as_names, refuse_ratings
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, embed
 from spdtorch.motion.storage.rows import Rows, room
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
+from spdtorch.runtime.limit import get_limit
 from spdtorch.runtime.options import check_options
 
 State = dict[str, Tensor]
@@ -38,17 +41,15 @@ def targets(prepared: Prepared) -> tuple[np.ndarray, np.ndarray]:
     if bare := [clip.name for clip in prepared.clips if not clip.label]:
         raise DataError(f"training needs a label for every clip: give one to {listed(bare)}")
     labels, subjects = np.array([(clip.label, clip.subject) for clip in prepared.clips]).T
+    refuse_ratings(labels)
     return labels, subjects
-
-
-def _array(values: ArrayLike | Tensor) -> np.ndarray:
-    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
 class Model(ClassifierMixin, BaseEstimator, ABC):
     """A scikit-learn classifier of ``(clips, n, n)`` SPD matrices, given as an array or a tensor.
 
-    A subclass writes ``learn`` and ``score_rows``. It then works in every protocol and can be saved.
+    A subclass writes ``learn`` and ``score_rows``. It then works in every protocol, gives probabilities and
+    can be saved.
     """
 
     name: ClassVar[str]
@@ -96,30 +97,66 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
             state = self.learn(rows[train], number(classes[train]), number(subjects[train]))
             yield self.score_rows(state, rows[test])
 
+    def learn_with_held_out(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
+    ) -> tuple[State, Tensor]:
+        """Return the state, and training clips' scores in fits that left their subject out.
+
+        Clips that were not scored get NaN. Override this and the next if the model needs no refits for them.
+        """
+        everything = Fold("all", np.arange(len(rows)), np.arange(0))
+        state = self.learn(rows, classes, subjects)
+        return state, next(held_out_scores(self.cross_scores, rows, classes, subjects, [everything]))
+
+    def cross_scores_with_held_out(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each fold's test scores, and its training clips' scores as in ``learn_with_held_out``."""
+        held_out = held_out_scores(self.cross_scores, rows, classes, subjects, folds)
+        return zip(self.cross_scores(rows, classes, subjects, folds), held_out, strict=True)
+
+    def cross_calibrated(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[tuple[Tensor, float]]:
+        """Yield each fold's test scores, and the temperature that its training clips alone give them."""
+        results = self._with_held_out("cross_scores")(self, rows, classes, subjects, folds)
+        for fold, (scores, held_out) in zip(folds, results, strict=True):
+            yield scores, fit_temperature(held_out.numpy(force=True), number(classes[fold.train]))
+
+    def _with_held_out(self, method: str) -> Callable[..., Any]:
+        """Return ``METHOD_with_held_out``, but not an inherited one that would bypass a subclass's ``method``."""
+        name = f"{method}_with_held_out"
+        owner = next(cls for cls in type(self).__mro__ if {method, name} & set(vars(cls)))
+        return getattr(owner if name in vars(owner) else Model, name)
+
     def require(self, count: int, width: int, device: torch.device) -> None:
         """Refuse a job that does not fit, before any work is spent on it."""
         need = self.memory(count, width) * torch.float64.itemsize
-        if need > room(device):
+        limit = get_limit() if device.type == "cpu" else room(device)
+        if need > limit:
             raise ResourceError(
                 f"the {self.name} model needs {need / 2**30:.3g} GiB for {count:,} clips, but the memory "
-                f"budget is {room(device) / 2**30:.3g} GiB: raise it (runtime.memory_gb), or use "
+                f"budget is {limit / 2**30:.3g} GiB: raise it (runtime.memory_gb), or use "
                 "log-Euclidean prototypes (model=prototype), which stream"
             )
 
     def fit_rows(self, rows: Rows, labels: ArrayLike, subjects: ArrayLike | None = None) -> Self:
         """Like ``fit``, from rows already made."""
         self.check()
-        labels = _array(labels)
-        groups = np.zeros(len(rows), int) if subjects is None else _array(subjects)
+        labels = as_labels(labels)
+        groups = np.zeros(len(rows), int) if subjects is None else as_names(subjects, "subjects")
         if labels.shape != (len(rows),) or groups.shape != labels.shape:
             raise DataError(
                 f"{len(rows)} clips need one label and one subject each, not {labels.shape} labels"
             )
         names, classes = np.unique(labels, return_inverse=True)
         if len(names) < 2:
-            raise DataError(f"training needs two labels or more, but the clips have {names.tolist()}")
+            raise DataError(
+                f"training needs two labels or more, but the clips are of one class: {names.tolist()}"
+            )
         self.require(len(rows), rows.width, rows.device)
-        self.state_ = self.learn(rows, classes, number(groups))
+        self.state_, held_out = self._with_held_out("learn")(self, rows, classes, number(groups))
+        self.temperature_: float | None = fit_temperature(held_out.numpy(force=True), classes)
         self.classes_, self.width_ = names, rows.width
         return self
 
@@ -137,26 +174,27 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         }
         return self.score_rows(state, rows).numpy(force=True)
 
-    def _rows(self, x: Any) -> Rows:
+    def _rows(self, X: Any, fitting: bool = False) -> Rows:
         self.check()
-        if isinstance(x, Sequence) and len(x) and isinstance(x[0], Tensor):
-            x = torch.stack(list(x))
-        x = x.detach() if isinstance(x, Tensor) else torch.tensor(np.asarray(x), device="cpu")
-        if x.ndim not in (2, 3) or not len(x):
-            raise DataError(
-                f"expected one SPD matrix or one vector for each clip, not shape {tuple(x.shape)}"
-            )
+        x = as_batch(self, X, fitting, ranks=(2, 3))
         if x.ndim == 2 and not x.isfinite().all():
             raise DataError("the vectors are not finite: remove or fill their NaN or infinite values")
-        return Rows.of(embed(x if x.dtype == torch.float32 else x.double(), self.chart))
+        return Rows.of(embed(x, self.chart))
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit to the clips ``X`` and labels ``y``. With ``groups``, inner choices keep subjects apart."""
-        return self.fit_rows(self._rows(X), y, groups)
+        return self.fit_rows(self._rows(X, fitting=True), y, groups)
 
     def class_scores(self, X: Any) -> np.ndarray:
         """Return ``(clips, classes)`` scores in the order of ``classes_``. They are not probabilities."""
         return self.predict_rows(self._rows(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return ``(clips, classes)`` probabilities, calibrated on training subjects that were left out."""
+        scores = self.class_scores(X)
+        if self.temperature_ is None:
+            raise DataError("the model was saved before models had probabilities: fit it again")
+        return probabilities(scores, self.temperature_)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Like ``class_scores``, but with two classes return their difference, as scikit-learn expects."""

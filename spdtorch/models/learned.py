@@ -36,7 +36,7 @@ class _Clips:
     """The training clips in groups of whole subjects, with each group's class sums."""
 
     def __init__(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, seed: int) -> None:
-        task = Task(classes, subjects, rows.device)
+        task = Task(classes, subjects, rows.device, rows.takes)
         self.rows, self.weights = rows, (task.weights * len(rows)).to(_DTYPE)
         self.classes = torch.as_tensor(classes, device=rows.device)
         groups = np.empty_like(classes)

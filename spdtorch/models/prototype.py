@@ -8,11 +8,41 @@ from torch import Tensor
 
 from spdtorch.geometry import mean
 from spdtorch.linalg import pack, unpack
+from spdtorch.linalg.products import torch_matmul
 from spdtorch.models.base import State, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.metric_model import MetricModel
 from spdtorch.motion.descriptor import flat_metric
-from spdtorch.motion.storage.rows import Rows
+from spdtorch.motion.storage.rows import Rows, room
+
+
+def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iterator[Tensor]:
+    """Yield the class means of each fold's training rows, without reading them all for each fold."""
+    # A cell holds the clips of one class that train in the same folds, so a fold's sums are sums of cells.
+    cells = classes
+    for fold in folds:
+        cells = 2 * cells
+        cells[fold.train] += 1
+        cells = number(cells)
+    first_clips = np.unique(cells, return_index=True)[1]
+    if 2 * len(first_clips) <= len(rows) and rows[first_clips].nbytes <= room(rows.device) // 16:
+        order = np.argsort(cells, kind="stable")
+        sums = rows[order].sums(cells[order], len(first_clips))
+        for _, train, _ in folds:
+            own, trained = number(classes[train]), np.zeros((classes.max() + 1, len(sums)))
+            trained[own, cells[train]] = 1 / np.bincount(own)[own]
+            yield torch_matmul(sums.new_tensor(trained[: own.max() + 1]), sums)
+        return
+    count = classes.max() + 1
+    totals = rows.sums(classes, count)
+    for _, train, _ in folds:
+        rest = np.delete(np.arange(len(rows)), train)
+        if len(rest) < len(train):
+            sums = totals - rows[rest].sums(classes[rest], count)
+            present, sizes = np.unique(classes[train], return_counts=True)
+            yield sums[present.tolist()] / torch.as_tensor(sizes[:, None], device=rows.device)
+        else:
+            yield rows[train].means(number(classes[train]))
 
 
 class Prototype(MetricModel):
@@ -48,18 +78,8 @@ class Prototype(MetricModel):
         if not self.flat:
             yield from super().cross_scores(rows, classes, subjects, folds)
             return
-        count = classes.max() + 1
-        totals = rows.sums(classes, count)
-        for _, train, test in folds:
-            # Subtracting the held-out clips from the totals reads each row three times, however many folds.
-            rest = np.delete(np.arange(len(rows)), train)
-            if len(rest) < len(train):
-                sums = totals - rows[rest].sums(classes[rest], count)
-                present, sizes = np.unique(classes[train], return_counts=True)
-                means = sums[present.tolist()] / torch.as_tensor(sizes[:, None], device=rows.device)
-            else:
-                means = rows[train].means(number(classes[train]))
-            yield self.score_rows({"prototypes": means}, rows[test])
+        for fold, means in zip(folds, _cross_means(rows, classes, folds), strict=True):
+            yield self.score_rows({"prototypes": means}, rows[fold.test])
 
     @property
     def prototypes_(self) -> Tensor:

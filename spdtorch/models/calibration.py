@@ -1,0 +1,141 @@
+"""From scores to probabilities, by temperature scaling (Guo et al., 2017) on left-out training subjects.
+
+The probabilities are ``softmax(scores / temperature)``. One number is all that a few subjects can support, and it
+never changes which label wins.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.models.fold import Fold, inner_groups
+from spdtorch.motion.storage.rows import Rows
+
+CrossScores = Callable[[Rows, np.ndarray, np.ndarray, Sequence[Fold]], Iterator[Tensor]]
+
+# A model that must be refitted leaves out this many parts of its training clips in turn.
+_PARTS = 3
+# One number needs few clips: at most this many are scored in a part, and this many in all are used.
+_SCORED, _USED = 128, 1024
+# The range of the temperature, in units of the scores' spread.
+_COLDEST, _HOTTEST = 1e-4, 1e2
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """Return all indices below ``count``, or ``most`` of them, one from each of so many equal runs."""
+    if count <= most:
+        return np.arange(count)
+    edges = np.arange(most + 1) * count // most
+    # A fixed stride could fall in step with a periodic movement, or with labels that take turns.
+    return edges[:-1] + (np.arange(most) * 0.618034 % 1 * np.diff(edges)).astype(int)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
+    """Return the probabilities of ``(clips, classes)`` scores. A score of minus infinity gets 0.
+
+    Under an infinite temperature the classes are all but equally likely, and still in the scores' order.
+
+    >>> probabilities(np.log([[1.0, 9.0]]), temperature=2).round(2).tolist()
+    [[0.25, 0.75]]
+    """
+    behind = scores - scores.max(1, keepdims=True).astype(np.float64)
+    if np.isfinite(temperature):
+        return _softmax(behind / temperature)
+    spread = -behind.min(1, keepdims=True, where=np.isfinite(behind), initial=0)
+    return _softmax(behind / (_HOTTEST * np.where(spread > 0, spread, 1)))
+
+
+def fit_temperature(held_out: np.ndarray, classes: np.ndarray) -> float:
+    """Return the temperature under which the true ``classes`` of held-out scores are most likely.
+
+    Clips without a finite score for their own class are ignored. If none is left, it is infinite.
+    """
+    usable = np.flatnonzero(np.isfinite(held_out[np.arange(len(classes)), classes]))
+    usable = usable[evenly(len(usable), _USED)]
+    scores, known = held_out[usable].astype(np.float64), np.isfinite(held_out[usable])
+    behind = np.where(known, scores - scores.max(1, keepdims=True, where=known, initial=-np.inf), 0)
+    if not behind.any():
+        return np.inf
+    # Laplace's rule of succession softens the targets, as in Platt's method, so that a few clips that are
+    # all labelled right do not lead to certainty.
+    targets = known + len(usable) * np.eye(scores.shape[1])[classes[usable]]
+    wanted = (behind * targets / targets.sum(1, keepdims=True)).sum()
+    # At the best temperature the expected score equals the targets'. It falls as the temperature rises.
+    low, high = np.log(-behind[behind < 0].mean() * np.array([_COLDEST, _HOTTEST]))
+    unknown = np.where(known, 0, -np.inf)
+    for _ in range(36):
+        middle = (low + high) / 2
+        expected = (behind * _softmax(behind / np.exp(middle) + unknown)).sum()
+        low, high = (middle, high) if expected > wanted else (low, middle)
+    return float(np.exp(high))
+
+
+def calibration_error(probabilities: np.ndarray, classes: np.ndarray, bins: int = 10) -> float:
+    """Return the expected calibration error: the mean gap between confidence and accuracy, over equal bins.
+
+    >>> round(calibration_error(np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 1])), 2)
+    0.4
+    """
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == classes
+    gaps = np.bincount(np.minimum(confidence * bins, bins - 1).astype(int), right - confidence)
+    return float(np.abs(gaps).sum() / len(classes))
+
+
+def _inner_splits(
+    fold: Fold, classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray, shared: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the clips to refit on and the clips to score, all from the fold's training clips."""
+    train = fold.train
+    groups = inner_groups(classes[train], subjects[train], takes[train])
+    parts, teams = groups % _PARTS, subjects % (_PARTS + 1)
+    by_subject = np.array_equal(groups, np.unique(subjects[train], return_inverse=True)[1])
+    if shared and by_subject and len(tested := np.unique(teams[fold.test])) == 1:
+        # With the test subject's whole team set aside, every refit is on two teams of four. So six refits
+        # serve a leave-one-subject-out run of any size.
+        others = train[teams[train] != tested]
+        if len(np.unique(teams[others])) > 1:
+            train, parts = others, teams[others]
+    for part in np.unique(parts):
+        rest, own = train[parts != part], train[parts == part]
+        if len(np.unique(classes[rest])) > 1:
+            yield rest, own[evenly(len(own), _SCORED)]
+
+
+def held_out_scores(
+    cross_scores: CrossScores, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+) -> Iterator[Tensor]:
+    """Yield each fold's ``(training clips, classes)`` scores from refits that left the clips' subjects out.
+
+    No refit that a fold uses sees its test clips. Clips that are not scored, and classes that a refit lacks,
+    get NaN.
+    """
+    refits: dict[bytes, Fold] = {}
+    needs: list[list[tuple[bytes, np.ndarray]]] = [[] for _ in folds]
+    for fold, needed in zip(folds, needs, strict=True):
+        for train, scored in _inner_splits(fold, classes, subjects, rows.takes, shared=len(folds) > 2):
+            key = train.tobytes()
+            refits[key] = Fold(
+                "inner", train, np.union1d(scored, refits[key].test if key in refits else scored)
+            )
+            needed.append((key, scored))
+    results: dict[bytes, np.ndarray] = {}
+    # A model may refuse part of its training set as too small. It is then left with fewer scores, or none.
+    with suppress(ValueError):
+        scores = cross_scores(rows, classes, subjects, list(refits.values())) if refits else ()
+        for key, result in zip(refits, scores, strict=True):
+            results[key] = result.numpy(force=True)
+    for fold, needed in zip(folds, needs, strict=True):
+        table = np.full((len(rows), classes.max() + 1), np.nan)
+        for key, scored in needed:
+            if key in results:
+                _, train, test = refits[key]
+                table[np.ix_(scored, np.unique(classes[train]))] = results[key][test.searchsorted(scored)]
+        yield torch.from_numpy(table[np.ix_(fold.train, np.unique(classes[fold.train]))])
