@@ -1,35 +1,122 @@
 """Choosing the device, and staying inside its memory."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from time import perf_counter
 from typing import TypeVar
 
 import numpy as np
 import torch
 
 from spdtorch.runtime.errors import OptionError, ResourceError
-from spdtorch.runtime.memory import get_budget
+from spdtorch.runtime.memory import chosen_budget, get_budget
 
 R = TypeVar("R")
 
+_LEAST_FREE = 2**28  # "auto" leaves a fuller card alone: cuBLAS and cuSOLVER need room of their own
+_SMALL_WORK = 2**24  # bytes; for less, asking the driver what is free costs more than a rare retry
 
-def resolve_device(name: str | torch.device = "auto") -> torch.device:
-    """Turn ``auto``, ``cpu``, ``cuda`` or ``cuda:N`` into a device; ``auto`` is CUDA when there is one."""
-    if name == "auto":
+
+class DeviceMemoryError(ResourceError, torch.OutOfMemoryError):
+    """A GPU that is too full. It is torch's error too, so that code that retries with less still catches it."""
+
+
+def resolve_device(name: str | torch.device = "auto", card: int | None = None) -> torch.device:
+    """Turn ``auto``, ``cpu``, ``cuda`` or ``cuda:N`` into a device. ``card`` is the N of ``auto`` and ``cuda``.
+
+    ``auto`` is CUDA if there is a card that torch can run on and that has memory free, and otherwise the CPU.
+    """
+    automatic = name == "auto"
+    if automatic:
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and card is not None:
+        name = f"cuda:{card}"
     kind, colon, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or (colon and not index.isdecimal()):
         raise OptionError(f"unknown device {name!r}: use auto, cpu, cuda or cuda:N")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+    if kind == "cpu":
+        return torch.device(name)
+    if int(index or 0) >= torch.cuda.device_count():
         raise ResourceError(f"{name} was asked for, but torch sees {torch.cuda.device_count()} GPUs: use cpu")
-    return torch.device(name)
+    device = torch.device(name)
+    problem = _why_unusable(device, _LEAST_FREE if automatic else 0)
+    if problem is None:
+        return device
+    if not automatic:
+        raise ResourceError(f"{name} was asked for, but {problem}: use cpu or another card")
+    warnings.warn(f"computing on the CPU and not on {name}, because {problem}", RuntimeWarning, stacklevel=2)
+    return torch.device("cpu")
+
+
+def _why_unusable(device: torch.device, least_free: int) -> str | None:
+    try:
+        _run_a_kernel(device)
+        free = free_memory(device)
+    except RuntimeError as error:  # no kernels for this architecture, or no room for a context
+        return f"torch cannot run on it ({str(error).strip().splitlines()[0]})"
+    return f"it has only {free / 2**20:.0f} MiB free" if free < least_free else None
+
+
+@cache  # only a success is remembered
+def _run_a_kernel(device: torch.device) -> None:
+    with torch.cuda.device(device):
+        torch.ones(1, device=device).add(1).item()
+
+
+@contextmanager
+def use_device(device: torch.device) -> Iterator[None]:
+    """Make ``device`` current, so that the block opens no context on card 0, and explain a full card."""
+    try:
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            yield
+    except torch.OutOfMemoryError as error:
+        raise explain_full(error) from None
+
+
+def explain_full(error: torch.OutOfMemoryError) -> DeviceMemoryError:
+    """Return the error to raise in place of torch's, once no smaller chunk can help."""
+    if isinstance(error, DeviceMemoryError):
+        return error
+    cause = ". ".join(str(error).split(". ")[:2])  # the rest is about torch's allocator
+    return DeviceMemoryError(
+        f"the GPU is too full ({cause}): free some of its memory, pass less at once, or compute on the CPU"
+    )
+
+
+def free_memory(device: torch.device) -> int:
+    """Return the bytes that a GPU can still give this process, counting those that torch has cached."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def room(device: torch.device) -> int:
+    """Return the bytes that a chunk or a table may take on ``device`` now.
+
+    On the CPU that is the budget. On a GPU it is half of the free memory, within a budget that the user set.
+    """
+    if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        return get_budget()
+    half = free_memory(device) // 2
+    return min(half, chosen_budget() or half)
 
 
 def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Like ``torch.empty``. NumPy asks for huge pages, which are several times quicker to touch first."""
     if device.type == "cpu" and math.prod(shape) * dtype.itemsize >= 2**22:
         return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
-    return torch.empty(shape, dtype=dtype, device=device)
+    try:
+        return torch.empty(shape, dtype=dtype, device=device)
+    except torch.OutOfMemoryError as error:
+        raise explain_full(error) from None
+
+
+def chunk_length(count: int, bytes_each: int, device: torch.device) -> int:
+    """Return how many of ``count`` items fit the device's `room` at once; at least one."""
+    size = room(device) if count * bytes_each > _SMALL_WORK else get_budget()
+    return max(1, min(count, size // max(bytes_each, 1)))
 
 
 def run_chunked(
@@ -37,22 +124,27 @@ def run_chunked(
 ) -> Iterator[R]:
     """Yield ``function(chunk)`` for slices that cover ``range(count)`` in order.
 
-    A chunk fits the budget and half the device's free memory. When memory runs out all the same,
-    the chunk is halved and the work goes on.
+    A chunk fits the device's `room`. When memory runs out all the same, the chunk is halved and the work goes on.
     """
-    step = min(get_budget() // max(bytes_each, 1), most or count)
-    if device.type == "cuda" and count * bytes_each > 2**24 and not torch.cuda.is_current_stream_capturing():
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        step = min(step, (torch.cuda.mem_get_info(device)[0] + cached) // (2 * bytes_each))
-    start = 0
+    start, step = 0, chunk_length(min(count, most or count), bytes_each, device)
     while start < count:
-        step = max(1, min(step, count - start))
+        step = min(step, count - start)
         try:
             result = function(slice(start, start + step))
-        except torch.OutOfMemoryError:
+        except torch.OutOfMemoryError as error:
             if step == 1:
-                raise
+                raise explain_full(error) from None
             step //= 2
         else:
             start += step
             yield result
+
+
+def seconds(work: Callable[[], object], device: torch.device) -> float:
+    """Time ``work`` until the device has finished it."""
+    module = torch.get_device_module(device)
+    module.synchronize(device)
+    start = perf_counter()
+    work()
+    module.synchronize(device)
+    return perf_counter() - start

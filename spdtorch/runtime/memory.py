@@ -6,17 +6,25 @@ from contextvars import ContextVar
 
 from spdtorch.runtime.errors import OptionError
 
-_budget: ContextVar[int] = ContextVar("spdtorch_memory_budget", default=2**30)
+_chosen: ContextVar[int | None] = ContextVar("spdtorch_memory_budget", default=None)
+_default: ContextVar[int] = ContextVar("spdtorch_default_budget", default=2**30)
 
 
 def get_budget() -> int:
-    """Return the bytes of working memory that one call may use, beyond its inputs and result."""
-    return _budget.get()
+    """Return the bytes of the host's working memory that one call may use, beyond its inputs and result."""
+    return _chosen.get() or _default.get()
+
+
+def chosen_budget() -> int | None:
+    """Return the budget if the user set one. Only such a budget binds a GPU: see `devices.room`."""
+    return _chosen.get()
 
 
 @contextmanager
 def memory_budget(size: int) -> Iterator[None]:
-    """Limit the working memory of the calls inside the block to ``size`` bytes (1 GiB otherwise).
+    """Limit the working memory of the calls inside the block to ``size`` bytes.
+
+    Without it they use 1 GiB on the CPU, and half of the free memory on a GPU.
 
     >>> with memory_budget(100):
     ...     chunks(5, 40)
@@ -24,11 +32,21 @@ def memory_budget(size: int) -> Iterator[None]:
     """
     if not size > 0:
         raise OptionError(f"the memory budget must be a positive number of bytes, not {size}")
-    token = _budget.set(int(size))
+    token = _chosen.set(max(1, int(size)))
     try:
         yield
     finally:
-        _budget.reset(token)
+        _chosen.reset(token)
+
+
+@contextmanager
+def default_budget(size: int) -> Iterator[None]:
+    """Inside the block, give the host ``size`` bytes unless the user sets a budget. A GPU is not affected."""
+    token = _default.set(size)
+    try:
+        yield
+    finally:
+        _default.reset(token)
 
 
 def chunks(count: int, bytes_each: int, most: int | None = None) -> list[slice]:

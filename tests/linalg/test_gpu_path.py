@@ -106,6 +106,15 @@ def test_auto_remembers_the_faster_route(loser, winner, race, device):
     assert calls == [winner]
 
 
+def test_each_route_is_timed_on_a_chunk_of_its_real_length(monkeypatch, device):
+    monkeypatch.setattr(tuning, "_winners", {})
+    x, lengths = torch.zeros(200, 258, 258, dtype=torch.float64, device=device), {}
+    candidates = [lambda call, chunk, *_, name=name: lengths.update({name: len(chunk)}) for name in "ab"]
+    with spdtorch.memory_budget(2**30):
+        tuning.fastest(candidates, x, routes.Call("log"))
+    assert lengths == {"a": 168, "b": 42}
+
+
 def test_auto_redoes_what_products_cannot_take(race, device):
     x = tensor(spd(9, 20), device)
     race("backend")
