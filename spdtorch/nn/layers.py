@@ -10,15 +10,9 @@ from torch.nn import Module, Parameter
 from torch.types import Device
 
 from spdtorch.linalg import logm, pack, rectify
-from spdtorch.linalg.products import congruence
-from spdtorch.linalg.tracing import public
 from spdtorch.nn.manifolds import STIEFEL, ManifoldModule
+from spdtorch.nn.projection import project
 from spdtorch.runtime.errors import OptionError
-
-
-@public
-def _project(x: Tensor, weight: Tensor) -> Tensor:
-    return congruence(weight.mT.to(x.dtype), x)
 
 
 class BiMap(ManifoldModule):
@@ -41,11 +35,19 @@ class BiMap(ManifoldModule):
         torch.nn.init.orthogonal_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _project(self.accept(x), self.weight)
+        return project(self.accept(x), self.weight)
+
+
+def positive_floor(floor: object) -> float:
+    if not (isinstance(floor, Real) and 0 < float(floor) < math.inf):
+        raise OptionError(f"the floor must be a number above 0, not {floor!r}")
+    return float(floor)
 
 
 class ReEig(Module):
     """Raise every eigenvalue below ``floor``, which is in the units of the matrices, to ``floor``.
+
+    A floor that rounding would swallow rises to what the dtype can hold, so `LogEig` accepts every result.
 
     >>> ReEig(0.5)(torch.diag(torch.tensor([0.1, 2.0])))
     tensor([[0.5000, 0.0000],
@@ -54,10 +56,7 @@ class ReEig(Module):
 
     def __init__(self, floor: float = 1e-4, check: bool = True) -> None:
         super().__init__()
-        if not (isinstance(floor, Real) and 0 < floor < math.inf):
-            raise OptionError(f"the floor must be a number above 0, not {floor!r}")
-        self.floor: float = floor
-        self.check: bool = check
+        self.floor, self.check = positive_floor(floor), check
 
     def extra_repr(self) -> str:
         return f"floor={self.floor}"
@@ -83,3 +82,7 @@ class LogEig(Module):
     def forward(self, x: Tensor) -> Tensor:
         logs = logm(x, check=self.check)
         return pack(logs) if self.packed else logs
+
+
+def rectified_log(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
+    return logm(rectify(x, floor, check=check), check=False)

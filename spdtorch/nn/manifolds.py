@@ -19,6 +19,7 @@ with jit_script_for_import():
     import geoopt
 
 RiemannianAdam = geoopt.optim.RiemannianAdam
+RiemannianOptimiser = geoopt.optim.mixin.OptimMixin  # what all of geoopt's optimisers derive from
 
 
 class SPD(geoopt.SymmetricPositiveDefinite):
@@ -47,8 +48,17 @@ class SPD(geoopt.SymmetricPositiveDefinite):
         return rectify(symmetrise(x), torch.finfo(x.dtype).eps ** 0.5 * float(x.detach().abs().max()))
 
 
-# Steps along the Euclidean metric end in a QR factorisation, so orthogonality does not drift.
-STIEFEL = geoopt.Stiefel(canonical=False)
+class Stiefel(geoopt.EuclideanStiefel):
+    """Matrices with orthonormal columns. A step ends in a QR factorisation, so orthogonality does not drift."""
+
+    def __new__(cls) -> Self:
+        return object.__new__(cls)  # geoopt's would pick one of its own classes
+
+    def projx(self, x: Tensor) -> Tensor:
+        return self.retr(x, torch.zeros_like(x))  # geoopt's SVD takes several times as long
+
+
+STIEFEL = Stiefel()
 
 
 class ManifoldModule(Module):

@@ -18,11 +18,11 @@ def network(device="cpu"):
     return torch.nn.Sequential(BiMap(5, 4, device), ReEig(), LearnedMetric(4, 2, device))
 
 
-def train(net, steps=30):
+def train(net, steps=30, optimiser=None):
     """Return the first and last loss, having checked that the weights are still on their manifolds."""
     like = net[0].weight
     frames = torch.randn(8, 12, 5, generator=torch.Generator().manual_seed(0), device="cpu").to(like)
-    optimiser, losses = RiemannianAdam(net.parameters(), lr=0.1, stabilize=7), []
+    optimiser, losses = optimiser or RiemannianAdam(net.parameters(), lr=0.1, stabilize=7), []
     for _ in range(steps):
         optimiser.zero_grad()
         losses.append(net(spdtorch.covariance(frames)).square().mean())
@@ -37,6 +37,38 @@ def train(net, steps=30):
 def test_training_lowers_the_loss_on_the_device(device):
     first, last = train(network(device))
     assert last < first / 2
+
+
+@pytest.mark.parametrize("kind", ["Adam", "AdamW", "SGD", "RMSprop"])
+def test_torchs_own_optimisers_keep_the_manifolds(kind, device):
+    net = network(device)
+    first, last = train(net, 100, getattr(torch.optim, kind)(net.parameters(), lr=0.02))
+    assert last < first / 2
+
+
+@pytest.mark.parametrize("style", ["plain", "closure", "keyword"])
+def test_adam_finds_the_optimum_on_the_manifold(style):
+    frames = torch.randn(9, 6, generator=torch.Generator().manual_seed(0))
+    x, bimap = spdtorch.covariance(frames), BiMap(6, 2)
+    optimiser = torch.optim.Adam(bimap.parameters(), lr=0.02)
+
+    def closure():
+        optimiser.zero_grad()
+        (-bimap(x).trace()).backward()
+
+    for _ in range(300):
+        if style == "keyword":
+            optimiser.step(closure=closure)
+        else:
+            optimiser.step(closure if style == "closure" else closure())
+    torch.testing.assert_close(bimap(x).trace(), torch.linalg.eigvalsh(x)[-2:].sum(), rtol=1e-3, atol=0)
+
+
+def test_other_parameters_take_their_usual_step():
+    other = geoopt.ManifoldParameter(torch.eye(2), geoopt.Stiefel())
+    other.grad = torch.ones(2, 2)
+    torch.optim.SGD([other], lr=1).step()
+    assert other.equal(torch.eye(2) - 1)
 
 
 def stored(value, weights_only):
