@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 $(PYTEST_OPTIONS)
 
-.PHONY: install demo test
+.PHONY: install demo test test-cuda
 
 install: $(VENV)/.installed
 
@@ -13,7 +14,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	$(PYTEST)
+
+test-cuda: $(VENV)/.installed-dev
+	$(PYTEST) --device cuda --device-only
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

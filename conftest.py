@@ -1,9 +1,33 @@
+import os
+from importlib.util import find_spec
+
 import pytest
 import torch
+
+collect_ignore = [] if find_spec("triton") else ["spdtorch/linalg/cuda/jacobi_kernel.py"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device to test on: cpu or cuda")
+    parser.addoption("--device-only", action="store_true", help="run only the tests that use that device")
+
+
+def pytest_configure(config):
+    # Without a card, Triton's interpreter runs the kernels. Triton reads this once, as it is imported.
+    if config.getoption("--device") == "cpu" or not torch.backends.cuda.is_built():
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+def _uses_the_device(item):
+    fixtures = getattr(item, "fixturenames", ())
+    if "backend" in fixtures and item.callspec.params["backend"] != "gpu":
+        return False  # for tensors on a card, that fixture's cases are one and the same
+    return "bare_device" in fixtures or ("card" in fixtures and not os.environ.get("TRITON_INTERPRET"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--device-only"):
+        items[:] = filter(_uses_the_device, items[:])
 
 
 @pytest.fixture(autouse=True)

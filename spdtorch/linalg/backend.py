@@ -14,6 +14,7 @@ from spdtorch.linalg import eigensolver
 from spdtorch.linalg.eigensolver import Eigen, compose, evaluate
 from spdtorch.linalg.torch_products import symmetrise, torch_matmul
 from spdtorch.linalg.validation import SKEW, clear_pivots, well_formed
+from spdtorch.runtime.devices import capturing
 
 
 class Evaluation(NamedTuple):
@@ -90,11 +91,16 @@ class GpuBackend(Backend):
     """Plain torch on an accelerator: within cuSOLVER's limits, and with few waits for the device."""
 
     tries_products = True
+    largest_solver_batch = 4096  # of tiny matrices
 
     def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         return eigensolver.guarded(eigensolver.eigh_in_chunks, x, check, vectors)
 
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
-        if x.shape[-1] > eigensolver.JACOBI_ORDER:
-            return self.eigh(x, check, vectors)
-        return eigensolver.guarded(eigensolver.jacobi, x, check, vectors)
+        # Elementwise sweeps take hundreds of launches. They pay only where cuSOLVER would need gigabytes of
+        # workspace, or would synchronise while a graph is captured.
+        if x.shape[-1] <= eigensolver.JACOBI_ORDER and (
+            len(x) > self.largest_solver_batch or capturing(x.device)
+        ):
+            return eigensolver.guarded(eigensolver.jacobi, x, check, vectors)
+        return self.eigh(x, check, vectors)

@@ -6,10 +6,11 @@ from torch import Tensor
 
 from spdtorch.linalg.backend import Backend, GpuBackend
 from spdtorch.linalg.cpu.numba_backend import NumbaBackend
+from spdtorch.linalg.cuda.triton_backend import TritonBackend
 
 Bounds = tuple[float, float]
 
-TORCH, GPU = Backend(), GpuBackend()
+TORCH, GPU, TRITON = Backend(), GpuBackend(), TritonBackend()
 CPU: Backend = NumbaBackend()
 _LARGEST_ORDER = (
     512  # a larger matrix does not fit the processor's cache, and LAPACK's blocked algorithms win
@@ -34,5 +35,5 @@ class Call:
 def backend_for(x: Tensor) -> Backend:
     """Return the backend for matrices like ``x``, whatever their number and whatever calls came before."""
     if not x.is_cpu:
-        return GPU
+        return TRITON if x.is_cuda and x.shape[-1] <= TRITON.largest_order else GPU
     return CPU if x.shape[-1] <= _LARGEST_ORDER else TORCH

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from spdtorch.linalg import batching, newton_schulz
 from spdtorch.linalg.routes import Call
-from spdtorch.runtime.devices import chunk_length, seconds
+from spdtorch.runtime.devices import capturing, chunk_length, seconds
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -40,7 +40,7 @@ def fastest(candidates: Sequence[F], x: Tensor, call: Call) -> F:
     ]
     key = x.device, x.dtype, n, call.name, lengths[0].bit_length() // 2
     if key not in _winners:
-        if x.is_cuda and torch.cuda.is_current_stream_capturing():  # timing would synchronise
+        if capturing(x.device):  # timing would synchronise
             return candidates[0]
         pairs = zip(candidates, lengths, strict=True)
         times = [_seconds_a_matrix(candidate, call, x[:length]) for candidate, length in pairs]

@@ -86,6 +86,11 @@ def explain_full(error: torch.OutOfMemoryError) -> DeviceMemoryError:
     )
 
 
+def capturing(device: torch.device) -> bool:
+    """Whether a CUDA graph is being captured, so that nothing may wait for the device."""
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
 def free_memory(device: torch.device) -> int:
     """Return the bytes that a GPU can still give this process, counting those that torch has cached."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
@@ -97,7 +102,7 @@ def room(device: torch.device) -> int:
 
     On the CPU that is the budget. On a GPU it is half of the free memory, within a budget that the user set.
     """
-    if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+    if device.type != "cuda" or capturing(device):
         return get_budget()
     half = free_memory(device) // 2
     return min(half, chosen_budget() or half)

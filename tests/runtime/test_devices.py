@@ -12,7 +12,7 @@ CARD, GIB = torch.device("cuda"), 2**30
 
 
 @pytest.fixture
-def card(monkeypatch):
+def memory(monkeypatch):
     """Two cards of 80 GiB. A test sets what is free and what torch has cached."""
     state = {"free": 80 * GIB, "cached": 0}
     answers = {
@@ -29,8 +29,8 @@ def card(monkeypatch):
     return state
 
 
-def test_room_follows_free_memory_and_a_chosen_budget(card):
-    card.update(free=6 * GIB, cached=2 * GIB)
+def test_room_follows_free_memory_and_a_chosen_budget(memory):
+    memory.update(free=6 * GIB, cached=2 * GIB)
     with default_budget(GIB // 2):
         assert (room(CARD), room(torch.device("cpu")), get_budget()) == (4 * GIB, GIB // 2, GIB // 2)
     with spdtorch.memory_budget(1000):
@@ -40,21 +40,21 @@ def test_room_follows_free_memory_and_a_chosen_budget(card):
 
 
 @pytest.mark.parametrize(("free", "length"), [(80 * GIB, 40_960), (30 * 2**20, 15), (0, 1)])
-def test_chunks_follow_free_memory(card, free, length):
-    card["free"] = free
+def test_chunks_follow_free_memory(memory, free, length):
+    memory["free"] = free
     assert next(run_chunked(lambda chunk: chunk, 100_000, 2**20, CARD)) == slice(0, length)
 
 
-def test_auto_takes_the_job_s_card_unless_it_is_full(card):
+def test_auto_takes_the_job_s_card_unless_it_is_full(memory):
     assert resolve_device("auto", card=1) == torch.device("cuda:1")
     assert resolve_device("cuda:0", card=1) == torch.device("cuda:0")
-    card["free"] = 30 * 2**20
+    memory["free"] = 30 * 2**20
     with pytest.warns(RuntimeWarning, match="only 30 MiB free"):
         assert resolve_device("auto", card=1).type == "cpu"
     assert resolve_device("cuda") == CARD
 
 
-def test_a_card_without_kernels_is_passed_over_or_refused(card, monkeypatch):
+def test_a_card_without_kernels_is_passed_over_or_refused(memory, monkeypatch):
     def fail(device):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nAdvice")
 
