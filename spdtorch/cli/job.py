@@ -1,6 +1,7 @@
 """One run of a command: its checked config, turned into the library's objects as they are needed."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from spdtorch.io.listing import with_labels
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
 from spdtorch.runtime.cache import Cache, default_folder, key
 from spdtorch.runtime.cores import core_count
-from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.errors import OptionError, ResourceError
 from spdtorch.runtime.limit import follow_machine
 from spdtorch.runtime.memory import memory_budget
 from spdtorch.runtime.options import flatten
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 # The options under ``data`` that choose clips. The rest say how to clean them.
 _LISTING = ("path", "pattern", "labels", "skip_bad", "synthetic")
+# Only torch's CUDA allocator has an error class for this. The driver, cuBLAS, cuSOLVER and the CPU's use words.
+_OUT_OF_MEMORY = re.compile("out of memory|_STATUS_ALLOC_FAILED|DefaultCPUAllocator")
 
 
 @dataclass
@@ -180,5 +183,12 @@ class Job:
         try:
             with threadpool_limits(threads, "blas"), memory:
                 yield device
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError) and not _OUT_OF_MEMORY.search(str(error)):
+                raise
+            on_card = "CPUAllocator" not in str(error)
+            cure = "free the card, or set runtime.device=cpu" if on_card else "or close other programs"
+            place = "the GPU" if on_card else "the machine"
+            raise ResourceError(f"{place} ran out of memory: lower runtime.memory_gb, {cure}") from error
         finally:
             torch.set_num_threads(before)

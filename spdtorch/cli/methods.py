@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from inspect import signature
+from itertools import product
 from typing import Any
 
 from spdtorch.evaluation.protocols import PROTOCOLS, Protocol
 from spdtorch.models import Model, find_model
+from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.errors import OptionError
-from spdtorch.runtime.options import suggest
+from spdtorch.runtime.options import flatten, suggest
 
 
 def _arguments(options: Mapping[str, Any], kind: type) -> dict[str, Any]:
@@ -28,6 +30,14 @@ def make_model(options: Mapping[str, Any]) -> Model:
 def make_protocol(options: Mapping[str, Any]) -> Protocol:
     kind = PROTOCOLS[options["name"]]
     return kind(**_arguments(options, kind))
+
+
+def needs_torso(config: Mapping[str, Any]) -> bool:
+    """Say whether the descriptor needs the torso's markers, under any of the settings that are tuned."""
+    plain = Descriptor(**config["descriptor"])
+    tuned = {key.removeprefix("descriptor."): values for key, values in flatten(config["tune"] or {}).items()}
+    frames, scales = (tuned.get(name, [getattr(plain, name)]) for name in ("frame", "scale"))
+    return any(Descriptor(frame=frame, scale=scale).needs_torso for frame, scale in product(frames, scales))
 
 
 def chosen(config: Mapping[str, Any], group: str) -> dict[str, Mapping[str, Any]]:

@@ -6,6 +6,7 @@ from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from spdtorch.evaluation.cross_validation import evaluate
+    from spdtorch.evaluation.methods_table import format_comparison
     from spdtorch.evaluation.protocols import (
         PROTOCOLS,
         Holdout,
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
         Protocol,
         WithinSubject,
     )
-    from spdtorch.evaluation.results import Evaluation, format_comparison
+    from spdtorch.evaluation.results import Evaluation
+    from spdtorch.evaluation.tuning import choose
 
 __all__ = [
     "PROTOCOLS",
@@ -24,6 +26,7 @@ __all__ = [
     "LeaveOneSubjectOut",
     "Protocol",
     "WithinSubject",
+    "choose",
     "evaluate",
     "format_comparison",
 ]

@@ -4,11 +4,11 @@ import json
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spdtorch.io.tables import format_table, write_table
+from spdtorch.evaluation.ranking import Comparison, Run, rank
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import write_text
 
@@ -26,73 +26,6 @@ def record_job(folder: Path, number: int, overrides: list[str], error: str | Non
     """Note why a job has no result, or with None that it has one."""
     record = {"format": _FORMAT, "number": number, "overrides": overrides, "error": error}
     write_text(folder / JOB, json.dumps(record, indent=1))
-
-
-@dataclass(frozen=True)
-class Run:
-    """One scored run. Its ``name`` is the options in which it differs from the others."""
-
-    name: str
-    folder: str
-    overrides: tuple[str, ...]
-    balanced_accuracy: float
-    accuracy: float
-    interval: tuple[float, float] | None
-    synthetic: bool
-    caveats: tuple[str, ...]
-    #: Equal for runs that were tested on the same clips in the same way.
-    task: str
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The runs, best first, and for each job without a result its name and the cause."""
-
-    runs: list[Run]
-    failures: list[tuple[str, str]]
-
-    def __str__(self) -> str:
-        rows = [["run", "balanced accuracy", "95% interval", "accuracy", "folder", ""]]
-        caveats = list(dict.fromkeys(caveat for run in self.runs for caveat in run.caveats))
-        for run in self.runs:
-            interval = "{:.1%} to {:.1%}".format(*run.interval) if run.interval else "-"
-            scores = [f"{run.balanced_accuracy:.1%}", interval, f"{run.accuracy:.1%}"]
-            marks = " ".join(f"[{caveats.index(caveat) + 1}]" for caveat in run.caveats)
-            rows.append([run.name, *scores, run.folder, marks])
-        lines = [format_table(rows)] if self.runs else []
-        lines += [f"[{number}] {caveat}" for number, caveat in enumerate(caveats, 1)]
-        if self.failures:
-            lines += ["", "Failed:", *(f"  {name}: {cause}" for name, cause in self.failures)]
-        if len({run.task for run in self.runs}) > 1:
-            lines += [
-                "",
-                "These runs differ in data or protocol, so they are not like for like.",
-            ]
-        if len(self.runs) > 1:
-            lines += [
-                "",
-                f"The best of {len(self.runs)} scores is optimistic, as it was picked on the test subjects. "
-                "Confirm it on new ones.",
-            ]
-        return "\n".join(lines)
-
-    def write_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write a row for each run, and one for each failed job."""
-        header = ["rank", "run", "balanced_accuracy", "low", "high", "accuracy", "folder", "note"]
-        rows: list[list[Any]] = [
-            [
-                rank,
-                run.name,
-                run.balanced_accuracy,
-                *(run.interval or ("", "")),
-                run.accuracy,
-                run.folder,
-                " ".join(run.caveats),
-            ]
-            for rank, run in enumerate(self.runs, 1)
-        ]
-        rows += [["", name, "", "", "", "", "", f"failed: {cause}"] for name, cause in self.failures]
-        write_table(path, header, rows)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -113,6 +46,9 @@ def _run(results: dict[str, Any], folder: str) -> Run:
         results["synthetic"],
         tuple(results["caveats"]),
         json.dumps([results["protocol"], results["labels"], results["fingerprint"]]),
+        results["subjects"],
+        1 / len(results["labels"]),
+        results.get("p_value"),
     )
 
 
@@ -159,6 +95,6 @@ def compare(folder: str | os.PathLike[str]) -> Comparison:
         replace(run, name=" ".join([*own(run.overrides), run.name]).strip() or run.folder) for run in runs
     ]
     return Comparison(
-        sorted(named, key=lambda run: -run.balanced_accuracy),
+        rank(named),
         [(" ".join([f"job {place}", *own(overrides)]), cause) for place, overrides, cause in failed],
     )

@@ -1,17 +1,23 @@
 """The main job: descriptors once, then every fold of a protocol."""
 
+from collections.abc import Sequence
+from inspect import signature
 from time import perf_counter
 
 import numpy as np
 import torch
 
+from spdtorch.evaluation.candidates import Candidate, candidates
+from spdtorch.evaluation.grid import Grid
+from spdtorch.evaluation.permutation import PERMUTATIONS, shuffled_classes
 from spdtorch.evaluation.protocols import LeaveOneSubjectOut, Protocol
 from spdtorch.evaluation.results import Evaluation
+from spdtorch.evaluation.trial import Trial, inner_folds
 from spdtorch.models.base import Model, number, targets
+from spdtorch.models.fold import Fold
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.rows import Rows
-from spdtorch.motion.storage.store import Store
+from spdtorch.motion.storage.store import Store, number_takes
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.progress import progress
@@ -28,12 +34,19 @@ def evaluate(
     seed: int = 0,
     recentre: bool = False,
     store: Store | None = None,
+    tune: Grid | None = None,
+    permutations: int = 0,
+    calibrate: bool = False,
 ) -> Evaluation:
     """Score ``model`` on the clips under ``protocol``, which is leave-one-subject-out unless given.
 
-    ``seed`` shuffles the folds, and seeds a model whose own ``seed`` is None. ``recentre`` subtracts each
-    subject's mean from its clips, which uses the test subject's unlabelled clips. Calls that share a
-    ``store``, made from the same clips and descriptor, compute their descriptors once.
+    Args:
+        seed: Shuffles the folds and the permutations, and seeds a model whose own ``seed`` is None.
+        recentre: Subtract each subject's mean from its clips, which uses the test subject's unlabelled clips.
+        store: Calls that share one, made from the same clips and descriptor, compute their descriptors once.
+        tune: Values to choose among inside each fold's training clips, as in ``{"model.k": [1, 3]}``.
+        permutations: How many times to repeat all of it under shuffled labels, for a p-value.
+        calibrate: Prepare the result's ``probabilities`` on the way, which spares a second pass over the folds.
 
     >>> from spdtorch.models import Prototype
     >>> from spdtorch.motion import prepare
@@ -41,42 +54,65 @@ def evaluate(
     >>> evaluate(prepare(Walkers(16)), Descriptor(), Prototype()).confusion.shape
     (5, 5)
     """
-    labels, subjects = targets(prepared)
+    labels, subject_names = targets(prepared)
+    PERMUTATIONS.check("permutations", permutations)
     protocol = protocol or LeaveOneSubjectOut()
     store = store or Store(prepared, descriptor, device, cache)
     if store.clips is not prepared or store.descriptor.settings != descriptor.settings:
         raise OptionError("the store was made from other clips or another descriptor: make one for these")
-    model = model.seeded(seed)
-    model.check()
     names, classes = np.unique(labels, return_inverse=True)
-    folds = protocol.split(labels, subjects, seed)
+    subjects, takes = number(subject_names), number_takes(prepared.clips)
+    whole_takes = {"takes": takes} if "takes" in signature(protocol.split).parameters else {}
+
+    def split(classes: np.ndarray) -> list[Fold]:
+        return protocol.split(names[classes], subject_names, seed, **whole_takes)
+
+    folds = split(classes)
+    _check_folds(folds, labels, cut=bool(whole_takes) and len(np.unique(takes)) < len(takes))
+    for fold in folds if tune else ():
+        inner_folds(fold, classes, subjects, takes)  # refuses now what would fail after the descriptors
+    real = Trial(classes, subjects, bool(tune), calibrate)
+    shuffled = shuffled_classes(classes, subjects, takes, permutations, seed)
+    null = [Trial(relabelled, subjects, tuning=bool(tune)) for relabelled in shuffled]
+
+    scores, chosen = np.full((len(classes), len(names)), -np.inf), dict[int, Candidate]()
+    timings, start = {"descriptors": 0.0, "classification": 0.0}, perf_counter()
+    for candidate in candidates(store, model.seeded(seed), tune, recentre):
+        described = perf_counter()
+        for i, fold_scores in real.offer(candidate, folds).items():
+            scores[folds[i].test], chosen[i] = fold_scores, candidate
+        for trial in progress(null, "permutations"):
+            # Stratified folds have seen the labels too.
+            trial.offer(candidate, split(trial.classes))
+        timings["descriptors"] += described - start
+        timings["classification"] += (start := perf_counter()) - described
+
+    by_fold = [chosen[i] for i in range(len(folds))]
+    usual = max(by_fold, key=by_fold.count)
+    return Evaluation(
+        prepared,
+        usual.model.describer(usual.descriptor),
+        usual.model,
+        protocol,
+        folds,
+        scores,
+        usual.rows,
+        timings,
+        recentre,
+        chosen=by_fold,
+        temperatures=real.temperatures,
+        null_scores=[trial.balanced_accuracy for trial in null],
+    )
+
+
+def _check_folds(folds: Sequence[Fold], labels: np.ndarray, cut: bool) -> None:
+    """Refuse folds that cannot learn. ``cut`` says that they had to keep several clips of a take together."""
+    cure = "The clips of a take stay in one fold: record each label in more takes, or use protocol=loso"
     for fold in folds:
-        if len(seen := names[np.unique(classes[fold.train])].tolist()) < 2:
+        if len(seen := np.unique(labels[fold.train]).tolist()) < 2:
             raise DataError(
                 f"fold {fold.name!r} would train on the labels {seen} alone: it needs two or more"
+                + f". {cure}" * cut
             )
-
-    start = perf_counter()
-    rows = store.rows(model)
-    if recentre:
-        rows = _recentre(rows, number(subjects), model)
-    described = perf_counter()
-    scores = np.full((len(classes), len(names)), -np.inf)
-    results = model.cross_scores(rows, classes, number(subjects), folds)
-    for fold, result in zip(progress(folds, "folds"), results, strict=True):
-        scores[np.ix_(fold.test, np.unique(classes[fold.train]))] = result.numpy(force=True)
-    timings = {"descriptors": described - start, "classification": perf_counter() - described}
-    describer = model.describer(descriptor)
-    return Evaluation(prepared, describer, model, protocol, folds, scores, rows, timings, recentre)
-
-
-def _recentre(rows: Rows, subjects: np.ndarray, model: Model) -> Rows:
-    if model.chart == "euclid":
-        raise OptionError("re-centring subtracts mean logs: use it with the logeuclid or logchol metric")
-    centred = Rows.empty(len(rows), rows.width, rows.dtype, rows.device)
-    for subject in range(subjects.max() + 1):
-        own = np.flatnonzero(subjects == subject)
-        centre = rows[own].means(np.zeros(len(own), int))
-        for part, block in rows[own].blocks():
-            centred[own[part]].write(block - centre)
-    return centred
+    if cut and not any(np.isin(labels[test], labels[train]).any() for _, train, test in folds):
+        raise DataError(f"nothing is left to test, because no fold trains on a label that it tests. {cure}")

@@ -21,7 +21,10 @@ class Protocol(ABC):
 
     @abstractmethod
     def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
-        """Return the folds for clips with these labels and subjects."""
+        """Return the folds for clips with these labels and subjects.
+
+        A protocol that adds the argument ``takes`` is given a number for each clip's recording.
+        """
 
 
 def _fold(name: str, train: np.ndarray, test: np.ndarray) -> Fold:
@@ -73,7 +76,7 @@ class Holdout(Protocol):
 
 @dataclass(frozen=True)
 class KFold(Protocol):
-    """Stratified folds over all clips: Kapur et al.'s "All". Every test subject is also trained on."""
+    """Stratified folds of whole takes: Kapur et al.'s "All". Every test subject is also trained on."""
 
     folds: Annotated[int, Count("how many folds", least=2)] = 10
 
@@ -84,18 +87,27 @@ class KFold(Protocol):
     def __post_init__(self) -> None:
         check_options(self, "protocol.")
 
-    def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
-        return self._deal("", np.arange(len(labels)), labels, seed)
+    def split(
+        self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0, takes: np.ndarray | None = None
+    ) -> list[Fold]:
+        return self._deal("", np.arange(len(labels)), labels, seed, takes)
 
-    def _deal(self, prefix: str, clips: np.ndarray, labels: np.ndarray, seed: int) -> list[Fold]:
-        """Deal the clips out class by class, as Weka does, so that a class may be smaller than ``folds``."""
-        clips = np.random.default_rng(seed).permutation(clips)
-        clips = clips[np.argsort(labels[clips], kind="stable")]
-        hand = np.arange(len(clips)) % self.folds
-        return [
-            Fold(f"{prefix}{i + 1}", np.sort(clips[hand != i]), np.sort(clips[hand == i]))
-            for i in np.unique(hand)
-        ]
+    def _deal(
+        self, prefix: str, clips: np.ndarray, labels: np.ndarray, seed: int, takes: np.ndarray | None
+    ) -> list[Fold]:
+        """Deal the takes out class by class, as Weka does, so that a class may be smaller than ``folds``.
+
+        Clips cut from one take are alike whatever their labels, so a take is never divided. It counts as its
+        commonest class.
+        """
+        take = np.unique(clips if takes is None else takes[clips], return_inverse=True)[1]
+        label = np.unique(labels[clips], return_inverse=True)[1]
+        counts = np.zeros((take.max() + 1, label.max() + 1), int)
+        np.add.at(counts, (take, label), 1)
+        order = np.random.default_rng(seed).permutation(len(counts))
+        order = order[np.argsort(counts.argmax(1)[order], kind="stable")]
+        hand = np.argsort(order)[take] % self.folds
+        return [Fold(f"{prefix}{i + 1}", clips[hand != i], clips[hand == i]) for i in np.unique(hand)]
 
 
 @dataclass(frozen=True)
@@ -105,11 +117,13 @@ class WithinSubject(KFold):
     name = "within"
     title = "folds within each subject"
 
-    def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
+    def split(
+        self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0, takes: np.ndarray | None = None
+    ) -> list[Fold]:
         return [
             fold
             for name in np.unique(subjects)
-            for fold in self._deal(f"{name}/", np.flatnonzero(subjects == name), labels, seed)
+            for fold in self._deal(f"{name}/", np.flatnonzero(subjects == name), labels, seed, takes)
         ]
 
 

@@ -3,27 +3,46 @@
 import json
 import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
+from spdtorch.evaluation.candidates import Candidate
+from spdtorch.evaluation.grid import format_options
+from spdtorch.evaluation.permutation import p_value
 from spdtorch.evaluation.protocols import Protocol
-from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, interval
+from spdtorch.evaluation.ranking import format_p
+from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, interval, per_class
 from spdtorch.io.names import listed
-from spdtorch.io.tables import format_table, write_table
-from spdtorch.models.base import Model
+from spdtorch.io.tables import write_table
+from spdtorch.models import calibration
+from spdtorch.models.base import Model, number, targets
 from spdtorch.models.fold import Fold
+from spdtorch.models.novelty import cross_reasons
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.rows import Rows
+from spdtorch.motion.storage.store import number_takes
 from spdtorch.runtime.files import write_text
 
 FORMAT = 1
+
+
+class FoldFit(NamedTuple):
+    """A fold's fitted model and descriptor. ``rows[fold.train]`` are the rows that the model was fitted on."""
+
+    fold: Fold
+    model: Model
+    descriptor: Descriptor
+    rows: Rows
 
 
 class Evaluation:
@@ -36,6 +55,10 @@ class Evaluation:
         scores: ``(clips, labels)``; the highest wins. Minus infinity where a fold never trained on a class.
         confusion, by_subject: Counts of true (row) against predicted, pooled and for each of ``subjects``.
         interval: A 95% interval over subjects for ``balanced_accuracy``; None with one test subject.
+        fold_of: Each clip's index in ``folds``.
+        tuned: For each fold, the options that it chose; empty without tuning. ``model``, ``descriptor`` and
+            ``rows`` are then those that most folds chose.
+        null_scores, p_value: The balanced accuracies under shuffled labels, and the test's p-value or None.
     """
 
     def __init__(
@@ -49,6 +72,10 @@ class Evaluation:
         rows: Rows,
         timings: dict[str, float],
         recentred: bool,
+        *,
+        chosen: Sequence[Candidate] = (),
+        temperatures: Mapping[int, float] | None = None,
+        null_scores: Sequence[float] = (),
     ) -> None:
         self.prepared, self.descriptor, self.model, self.protocol = prepared, descriptor, model, protocol
         self.folds, self.timings, self.recentred = folds, timings, recentred
@@ -66,6 +93,15 @@ class Evaluation:
         self.accuracy = float(accuracy(self.confusion))
         self.balanced_accuracy = float(balanced_accuracy(self.confusion))
         self.interval = interval(self.by_subject)
+        fold_of = np.zeros(len(prepared.clips), int)
+        for i, fold in enumerate(folds):
+            fold_of[fold.test] = i
+        self.fold_of = fold_of[self.tested]
+        self._chosen = chosen or [Candidate({}, descriptor, model, rows)] * len(folds)
+        self.tuned = [candidate.options for candidate in self._chosen if candidate.options]
+        self._temperatures = dict(temperatures or {})
+        self.null_scores = np.array(null_scores)
+        self.p_value = p_value(self.balanced_accuracy, self.null_scores) if len(null_scores) else None
 
     def _confusions(self, groups: np.ndarray) -> np.ndarray:
         counts = np.zeros((groups.max() + 1, len(self.labels), len(self.labels)), int)
@@ -76,6 +112,51 @@ class Evaluation:
         """Return the vectors that the model saw for the tested clips at ``index``."""
         return self.rows[index].tensor().numpy(force=True)
 
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """``(clips, labels)`` probabilities, calibrated inside each fold's training clips."""
+        classes, subjects = map(number, targets(self.prepared))
+        for chosen in () if self._temperatures else set(self._chosen):
+            own = {i: fold for i, fold in enumerate(self.folds) if self._chosen[i] is chosen}
+            results = chosen.model.cross_calibrated(chosen.rows, classes, subjects, list(own.values()))
+            self._temperatures |= {i: temperature for i, (_, temperature) in zip(own, results, strict=True)}
+        probabilities = np.empty_like(self.scores)
+        for i, temperature in self._temperatures.items():
+            tested = self.fold_of == i
+            probabilities[tested] = calibration.probabilities(self.scores[tested], temperature)
+        return probabilities
+
+    @property
+    def calibration_error(self) -> float:
+        """The expected calibration error of ``probabilities``."""
+        return calibration.calibration_error(self.probabilities, self._true_classes)
+
+    @cached_property
+    def reasons(self) -> np.ndarray:
+        """Why a model trained in its fold would decline each clip, or "" if it would label it."""
+        return cross_reasons(self.prepared, number(targets(self.prepared)[1]), self.folds)[self.tested]
+
+    @property
+    def declined_share(self) -> float:
+        """The share of the clips that ``predict`` would give no label. The scores count them all."""
+        return float(np.mean(self.reasons != ""))
+
+    def fit_fold(self, index: int) -> FoldFit:
+        """Fit the model of ``folds[index]`` again, on its training clips and with the options that it chose."""
+        fold, chosen = self.folds[index], self._chosen[index]
+        labels, subjects = targets(self.prepared)
+        model = clone(chosen.model).fit_rows(
+            chosen.rows[fold.train], labels[fold.train], subjects[fold.train]
+        )
+        return FoldFit(fold, model, model.describer(chosen.descriptor), chosen.rows)
+
+    @property
+    def _divides_takes(self) -> bool:
+        if self.protocol.keeps_subjects_apart:
+            return False
+        takes = number_takes(self.prepared.clips)
+        return any(np.isin(takes[test], takes[train]).any() for _, train, test in self.folds)
+
     @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
@@ -84,6 +165,7 @@ class Evaluation:
         notes = {
             "The data are synthetic: the score says nothing of real people.": self.prepared.synthetic,
             "The test subjects were also trained on.": not self.protocol.keeps_subjects_apart,
+            "The protocol trains and tests on clips of one take, which flatters it.": self._divides_takes,
             "Each subject was re-centred, using the test subject's unlabelled clips.": self.recentred,
             f"Clips of {unseen} count as wrong where no training clip had that label.": unseen,
         }
@@ -102,15 +184,26 @@ class Evaluation:
                 "",
                 f"accuracy           {self.accuracy:.1%}",
                 f"balanced accuracy  {self.balanced_accuracy:.1%}{spread}",
+                *self._findings(),
                 *self.caveats,
             ]
         )
 
+    def _findings(self) -> Iterator[str]:
+        if self.p_value is not None:
+            yield (
+                f"against chance     {format_p(self.p_value)} ({len(self.null_scores):,} permutations, "
+                f"which average {self.null_scores.mean():.1%})"
+            )
+        yield f"calibration error  {self.calibration_error:.3f}"
+        yield f"would be declined  {self.declined_share:.1%} of the clips; the scores count them all"
+        choices = Counter(map(format_options, self.tuned))
+        for choice, count in choices.most_common():
+            yield f"tuned              {choice} in {count} of {len(self.folds)} folds"
+
     def results(self) -> dict[str, Any]:
         """Return the content of ``results.json``."""
-        fold_of = np.zeros(len(self.prepared.clips), int)
-        for i, fold in enumerate(self.folds):
-            fold_of[fold.test] = i
+        measures = per_class(self.confusion)
         protocol: dict[str, Any] = asdict(self.protocol) if is_dataclass(self.protocol) else {}
         return {
             "format": FORMAT,
@@ -120,8 +213,18 @@ class Evaluation:
             "balanced_accuracy_interval": self.interval,
             "labels": self.labels,
             "confusion": self.confusion.tolist(),
-            "folds": _scores([fold.name for fold in self.folds], self._confusions(fold_of[self.tested])),
+            "folds": _scores([fold.name for fold in self.folds], self._confusions(self.fold_of)),
             "subjects": _scores(self.subjects, self.by_subject),
+            "per_class": {
+                label: {name: None if np.isnan(each[i]) else each[i] for name, each in measures.items()}
+                | {"clips": int(self.confusion[i].sum())}
+                for i, label in enumerate(self.labels)
+            },
+            "calibration_error": self.calibration_error,
+            "declined_share": self.declined_share,
+            "p_value": self.p_value,
+            "null_scores": self.null_scores.tolist(),
+            "tuned": self.tuned,
             "synthetic": self.prepared.synthetic,
             "recentred": self.recentred,
             "caveats": self.caveats,
@@ -140,14 +243,14 @@ class Evaluation:
 
     def write(self, folder: str | os.PathLike[str], extra: Mapping[str, Any] | None = None) -> None:
         """Write ``predictions.csv`` and then ``results.json``, with the ``extra`` fields, in ``folder``."""
-        write_table(
-            Path(folder, "predictions.csv"),
-            ["clip", "subject", "label", "predicted"],
-            [
-                (c.name, c.subject, c.label, p)
-                for c, p in zip(self.clips, self.predicted.tolist(), strict=True)
-            ],
-        )
+        header = ["clip", "subject", "label", "predicted", "fold", *(f"probability_{x}" for x in self.labels)]
+        # Rounded, because the last digits vary with the threads and the memory budget.
+        columns = self.clips, self.predicted.tolist(), self.fold_of, self.probabilities.round(6).tolist()
+        rows = [
+            (clip.name, clip.subject, clip.label, predicted, self.folds[fold].name, *probabilities)
+            for clip, predicted, fold, probabilities in zip(*columns, strict=True)
+        ]
+        write_table(Path(folder, "predictions.csv"), header, rows)
         text = json.dumps({**self.results(), **(extra or {})}, indent=1, ensure_ascii=False, default=_plain)
         write_text(Path(folder, "results.json"), text + "\n")
 
@@ -165,45 +268,8 @@ def _scores(names: Sequence[str], confusions: np.ndarray) -> list[dict[str, Any]
             "clips": int(c.sum()),
             "accuracy": accuracy(c),
             "balanced_accuracy": balanced_accuracy(c),
+            "clips_by_label": c.sum(1).tolist(),
+            "correct_by_label": c.diagonal().tolist(),
         }
         for name, c in zip(names, confusions, strict=True)
     ]
-
-
-def format_comparison(evaluations: Mapping[str, Sequence[Evaluation]]) -> str:
-    """Lay out named models (rows) under the same protocols (columns), as in Kapur et al.'s Table 2.
-
-    With one protocol the columns are its accuracy, balanced accuracy and interval.
-    """
-    first = next(iter(evaluations.values()))
-    notes = first[-1].caveats
-    if len(first) == 1:
-        rows = [["model", "accuracy", "balanced", "95% interval"]] + [
-            [
-                name,
-                f"{one.accuracy:.1%}",
-                f"{one.balanced_accuracy:.1%}",
-                "{:.1%} to {:.1%}".format(*one.interval) if one.interval else "-",
-            ]
-            for name, (one,) in evaluations.items()
-        ]
-    else:
-        columns = [_COLUMNS.get(one.protocol.name, one.protocol.name) for one in first]
-        rows = [["Classifier", *columns]] + [[name, *map(_cell, row)] for name, row in evaluations.items()]
-        apart = [name for name, one in zip(columns, first, strict=True) if one.protocol.keeps_subjects_apart]
-        notes = [
-            "Accuracy; with +-, its mean and standard deviation over subjects.",
-            *([f"Only {' and '.join(apart)} keeps the test subjects out of training."] if apart else []),
-            *notes,
-        ]
-    return "\n".join([format_table(rows), *notes])
-
-
-_COLUMNS = {"kfold": "All", "within": "Subject", "loso": "Leave One Out"}
-
-
-def _cell(evaluation: Evaluation) -> str:
-    if evaluation.protocol.name == "kfold" or len(evaluation.subjects) < 2:
-        return f"{evaluation.accuracy:.1%}"
-    each = accuracy(evaluation.by_subject)
-    return f"{each.mean():.1%} +- {each.std(ddof=1):.1%}"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from spdtorch.report.plotting import BLUE, new_figure, save, short, styled
+from spdtorch.evaluation.ranking import format_p
+from spdtorch.report.plotting import BLUE, GREY, new_figure, save, short, styled
 from spdtorch.runtime.errors import OptionError
 
 _MOST_RUNS = 50
@@ -19,8 +20,20 @@ def plot_sweep(
     intervals: Sequence[tuple[float, float] | None] | None = None,
     measure: str = "balanced accuracy",
     synthetic: bool = False,
+    *,
+    p_values: Sequence[float | None] = (),
+    tied: Sequence[bool | None] = (),
+    chance: float | None = None,
+    copies: Sequence[str | os.PathLike[str]] = (),
 ) -> Path:
-    """Plot the runs' scores, as fractions, with the best on top. ``path`` ends in .png, .pdf or .svg."""
+    """Plot the runs' scores, as fractions, with the best on top. ``path`` ends in .png, .pdf or .svg.
+
+    Args:
+        p_values: Each run's p-value against chance, or None.
+        tied: Whether each cannot be told from the best, or None where that was not asked.
+        chance: The score of guessing, drawn as a line.
+        copies: Further paths to save the figure under.
+    """
     intervals = [None] * len(names) if intervals is None else intervals
     if not 0 < len(names) == len(scores) == len(intervals):
         raise OptionError(
@@ -33,12 +46,19 @@ def plot_sweep(
             if span := intervals[run]:
                 axes.plot(100 * np.array(span), [row, row], c=BLUE, lw=3, alpha=0.3, solid_capstyle="butt")
             place = axes.get_yaxis_transform()
-            axes.text(1.02, row, f"{100 * scores[run]:.1f}", va="center", transform=place)
+            text = f"{100 * scores[run]:.1f}{'*' if tied and tied[run] else ''}"
+            axes.text(1.02, row, text, va="center", transform=place)
+            if p_values and (p_value := p_values[run]) is not None:
+                axes.text(1.13, row, f"{format_p(p_value)} against chance", va="center", transform=place)
         axes.plot(100 * np.array(scores)[order], range(len(order)), "o", c=BLUE, ms=4.5)
         axes.set_yticks(range(len(order)), [short(names[run], 80) for run in order])
         spread = ", with its 95% interval over subjects" if any(intervals) else ""
-        axes.set(ylim=(len(order) - 0.4, -0.6), xlabel=f"{measure} (%){spread}")
+        legend = ["* cannot be told from the best"] * any(tied)
+        if chance is not None:
+            axes.axvline(100 * chance, c=GREY, lw=0.8, ls="--")
+            legend.append("the dashed line is chance")
+        axes.set(ylim=(len(order) - 0.4, -0.6), xlabel=f"{measure} (%){spread}\n{'; '.join(legend)}".strip())
         axes.grid()
         if len(order) < len(names):
             axes.set_title(f"the best {len(order)} of {len(names)} runs", loc="left")
-        return save(figure, path, synthetic=synthetic)
+        return save(figure, path, *copies, synthetic=synthetic)

@@ -39,7 +39,7 @@ def compose(*overrides, command="evaluate"):
 @pytest.mark.parametrize(("group", "name"), sorted(CHOICES))
 def test_every_choice_composes_into_typed_options_and_objects(group, name):
     config = job_config(compose(f"{group}={name}", *NEEDED.get(name, [])))
-    for key, value in flatten(config).items():
+    for key, value in flatten({name: v for name, v in config.items() if name != "tune"}).items():
         kind_of(key).check(key, value)
     Descriptor(**config["descriptor"]).check()
     models = [make_model(options) for options in chosen(config, "model").values()]

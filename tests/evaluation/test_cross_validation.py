@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn import metrics
 
 from spdtorch.evaluation import Holdout, KFold, LeaveOneSubjectOut, WithinSubject, evaluate, format_comparison
 from spdtorch.evaluation.compare import compare
-from spdtorch.io import open_dataset
+from spdtorch.io import Dataset, open_dataset
 from spdtorch.models import Multiview, Prototype
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
@@ -18,11 +19,6 @@ from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers
 
 FEW = Cleaning(include=["?ASI", "?SHO", "LWRA", "RANK"])
-
-
-@pytest.fixture(scope="module")
-def prepared():
-    return prepare(Walkers(30, subjects=3), FEW)
 
 
 def reference_predictions(prepared):
@@ -43,10 +39,52 @@ def test_the_files_tell_one_story(prepared, tmp_path):
     assert saved["confusion"] == metrics.confusion_matrix(truth, predicted, labels=saved["labels"]).tolist()
     assert saved["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, predicted))
     assert saved["folds"][0]["accuracy"] == pytest.approx(metrics.accuracy_score(truth, predicted))
+    for name, values in zip(
+        ("precision", "recall", "f1", "clips"),
+        metrics.precision_recall_fscore_support(truth, predicted),
+        strict=True,
+    ):
+        assert [one[name] or 0 for one in saved["per_class"].values()] == pytest.approx(values)
+    assert {row["fold"] for row in rows} == {"holdout"}
+    probabilities = np.array(
+        [[float(row[f"probability_{label}"]) for label in saved["labels"]] for row in rows]
+    )
+    assert probabilities.sum(1) == pytest.approx(1, abs=1e-5)
+    assert [saved["labels"][best] for best in probabilities.argmax(1)] == predicted
     low, high = saved["balanced_accuracy_interval"]
     assert low <= saved["balanced_accuracy"] <= high
     assert (saved["synthetic"], saved["command"], saved["protocol"]["train"]) == (True, "test", ["s02"])
     assert "synthetic" in str(result)
+
+
+@pytest.mark.parametrize("tune", [None, {"descriptor.floor": [0.01, 0.3]}])
+def test_probabilities_are_those_of_each_folds_own_model(prepared, tune):
+    later, at_once = (
+        evaluate(prepared, Descriptor(), Multiview(), tune=tune, calibrate=c) for c in (False, True)
+    )
+    np.testing.assert_allclose(later.probabilities, at_once.probabilities, atol=1e-9)
+    fold, model, _, rows = later.fit_fold(1)
+    expected = model.predict_proba(rows[fold.test].tensor())
+    np.testing.assert_allclose(later.probabilities[fold.test], expected, atol=1e-5)
+
+
+def test_a_clip_that_would_be_declined_is_counted_and_still_labelled():
+    walkers = Walkers(30, subjects=3)
+    takes = [walkers.load(i) for i in range(30)]
+    takes[4] = replace(takes[4], positions=takes[4].positions[:1].repeat(600, 0))
+    subjects, labels = zip(*((clip.subject, clip.label) for clip in walkers.clips), strict=True)
+    result = evaluate(
+        prepare(Dataset.from_recordings(takes, subjects, labels), FEW), Descriptor(), Prototype()
+    )
+    assert result.reasons[4] and result.confusion.sum() == 30
+    assert 1 / 30 <= result.results()["declined_share"] <= 0.1
+
+
+def test_continuous_ratings_are_refused():
+    walkers = Walkers(30)
+    rated = Dataset.from_recordings([walkers.load(0)] * 30, ["a", "b"] * 15, np.linspace(1, 7, 30).round(2))
+    with pytest.raises(DataError, match="ratings"):
+        evaluate(prepare(rated, FEW), Descriptor(), Prototype())
 
 
 def test_a_folder_of_c3d_files_gives_the_references_predictions(tmp_path):

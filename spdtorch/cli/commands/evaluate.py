@@ -2,7 +2,7 @@
 
 from spdtorch import report
 from spdtorch.cli.job import Job
-from spdtorch.cli.methods import chosen, make_model, make_protocol
+from spdtorch.cli.methods import chosen, make_model, make_protocol, needs_torso
 from spdtorch.evaluation import Evaluation, evaluate, format_comparison
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.store import Store
@@ -14,14 +14,19 @@ def run(job: Job) -> float:
     models = {name: make_model(options) for name, options in chosen(config, "model").items()}
     protocols = {name: make_protocol(options) for name, options in chosen(config, "protocol").items()}
     with job.compute() as device:
-        prepared = job.prepare(need_torso=descriptor.needs_torso)
+        prepared = job.prepare(need_torso=needs_torso(config))
         store = Store(prepared, descriptor, device, job.cache)
-        settings = {"seed": config["seed"], "recentre": config["recentre"], "store": store}
+        settings = {name: config[name] for name in ("seed", "recentre", "tune", "permutations")}
         table = {}
         for name, model in models.items():
-            job.share_descriptors(store, model)
+            if not config["tune"]:
+                job.share_descriptors(store, model)
             for way, protocol in protocols.items():
-                table[name, way] = evaluate(prepared, descriptor, model, protocol, **settings)
+                table[name, way] = evaluate(
+                    prepared, descriptor, model, protocol, store=store, calibrate=True, **settings
+                )
+                # Which clips would be declined does not depend on the model, and takes a pass over the frames.
+                table[name, way].reasons = table[next(iter(models)), way].reasons
         main = _show_and_write(job, table)
         if config["report"]:
             # With data of one's own, the walkers' options played no part.

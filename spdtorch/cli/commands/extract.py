@@ -24,12 +24,12 @@ def run(job: Job) -> None:
     make_model(config["model"])
     if sharded:
         # Which markers are kept depends on every file, so all are decoded before any descriptor is computed.
-        run_shards(job, Job.decode, len(job.dataset))
+        run_shards(job, Job.decode, len(job.dataset), needs_device=False)
     prepared = job.prepare(need_torso=descriptor.needs_torso)
     count = len(prepared.clips)
     if job.cache:
         if sharded:
-            run_shards(job, lambda shard, part: _describe(shard, prepared, part), count)
+            run_shards(job, lambda shard, part: _describe(shard, prepared, part), count, needs_device=True)
         else:
             _describe(job, prepared, range(count))
         print(f"The descriptors of {count:,} {'synthetic ' * prepared.synthetic}clips are in the cache.")

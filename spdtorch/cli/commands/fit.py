@@ -1,7 +1,9 @@
 """``spdtorch fit``"""
 
 from spdtorch.cli.job import Job
-from spdtorch.cli.methods import make_model
+from spdtorch.cli.methods import make_model, needs_torso
+from spdtorch.evaluation import choose
+from spdtorch.evaluation.grid import format_options
 from spdtorch.models import Recogniser
 from spdtorch.motion.descriptor import Descriptor
 
@@ -10,12 +12,15 @@ def run(job: Job) -> None:
     path = job.output("model.npz")
     descriptor, model = Descriptor(**job.config["descriptor"]), make_model(job.config["model"])
     with job.compute() as device:
-        prepared = job.prepare(need_torso=descriptor.needs_torso)
-        seed = job.config["seed"]
-        recogniser = Recogniser.fit(prepared, descriptor, model, device=device, cache=job.cache, seed=seed)
+        prepared = job.prepare(need_torso=needs_torso(job.config))
+        settings = {"device": device, "cache": job.cache, "seed": job.config["seed"]}
+        if tune := job.config["tune"]:
+            descriptor, model, options = choose(prepared, descriptor, model, tune, **settings)
+            print(f"Tuning chose {format_options(options)}.")
+        recogniser = Recogniser.fit(prepared, descriptor, model, **settings)
         recogniser.save(path)
     print(
         f"{model.name} was trained on {len(prepared.clips):,} {'synthetic ' * prepared.synthetic}clips of "
-        f"{len(prepared.layout.markers)} markers, to tell {', '.join(recogniser.model.classes_)} apart."
+        f"{prepared.layout.described} markers, to tell {', '.join(recogniser.model.classes_)} apart."
     )
     job.announce(path)

@@ -98,6 +98,8 @@ class Composer:
                 cure = "add -m" if self.command.name == "evaluate" else "only `spdtorch evaluate -m` sweeps"
                 if self.command.name == "extract" and not parsed.is_sweep_override():
                     cure = "`extract` takes executor=slurm or executor=local"
+                if parsed.key_or_group.startswith("tune."):
+                    cure = f"to tune, list the values in brackets, as in {parsed.key_or_group}=[a,b]"
                 raise OptionError(f"{parsed.input_line} is for a sweep: {cure}")
 
     def _explain(self, overrides: list[str], error: OptionError) -> str | None:
@@ -113,6 +115,8 @@ class Composer:
         if not unknown or unknown[1] not in map(key_of, overrides):
             return None
         key = unknown[1]
+        if key.startswith("tune."):
+            return f"`{name}` does not tune: only `evaluate` and `fit` take {key}"
         if key.startswith("hydra"):
             line = " ".join([name, *(line for line in overrides if key_of(line).startswith("hydra/"))])
             return f"unknown option {key}: see Hydra's own with `spdtorch {line} --cfg hydra`"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from spdtorch.evaluation.permutation import PERMUTATIONS
 from spdtorch.models.options import EXPORT_PARTS, METRICS
 from spdtorch.runtime.options import Choice, Count, Device, Flag, Names, Number, Place, Source, Text
 
@@ -50,6 +51,7 @@ class Evaluate:
     recentre: Annotated[
         bool, Flag("subtract each subject's mean, which uses the test subject's unlabelled clips")
     ] = False
+    permutations: Annotated[int, PERMUTATIONS] = 0
     report: Annotated[bool, Flag("write report.html and its figures")] = True
     report_motion: Annotated[
         bool, Flag("let the report play clips; with false, it holds no one's movement")

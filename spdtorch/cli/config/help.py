@@ -28,6 +28,10 @@ def command_help(composer: Composer, composed: DictConfig) -> str:
         if kind and key not in command.idle and not key.endswith((".name", ".title")):
             text = f"{kind.help}: {kind}" if isinstance(kind, Choice) else kind.help
             options.append((f"{key}={show(value)}", text))
+    if "tune" in composed:
+        options.append(
+            ("tune.OPTION=[a,b]", "choose a descriptor. or model. option inside the training subjects")
+        )
     if command.writes:
         options.append(("hydra.run.dir=outputs/DATE/TIME", "the folder of the run"))
     flags = [("--cfg job", "print the config and stop"), ("--config-dir FOLDER", "use your own configs too")]

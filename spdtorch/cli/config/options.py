@@ -4,13 +4,14 @@ Nothing here imports torch, so help and mistakes are answered at once.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from spdtorch.cli.config import declarations as cli
+from spdtorch.evaluation.grid import Grid, combinations
 from spdtorch.evaluation.protocols import PROTOCOLS
 from spdtorch.models.options import MODEL_OPTIONS
 from spdtorch.motion import Cleaning
@@ -32,6 +33,7 @@ from spdtorch.synthetic import Walkers
 
 GROUPS = ("data", "descriptor", "model", "protocol", "runtime", "experiment")
 
+_TUNING = ("options/evaluate", "options/fit")
 _MODEL_NAME = Text("the model's name")
 _PROTOCOL_NAME = Choice("the protocol", tuple(PROTOCOLS))
 _DATA = declared(cli.Data) | declared(Cleaning) | declared(Walkers, "synthetic.")
@@ -85,6 +87,9 @@ def register_configs() -> None:
         node = OmegaConf.create()
         for key, option in options.items():
             OmegaConf.update(node, key, option.default)
+        if path in _TUNING:
+            node.tune = {}
+            OmegaConf.set_struct(node.tune, False)  # its keys are the user's, and need no + to be added
         ConfigStore.instance().store(name, node, group, "_global_" if group == "options" else None)
 
 
@@ -101,7 +106,7 @@ def kind_of(key: str, flat: Mapping[str, Any] | None = None) -> Kind | None:
 
 def check_config(config: Mapping[str, Any], given: list[str]) -> None:
     """Refuse an unknown option, a bad value, or an option ``given`` that the others leave without effect."""
-    flat = flatten(config)
+    flat = flatten({key: value for key, value in config.items() if key != "tune"})
     for key, value in flat.items():
         kind = kind_of(key, flat)
         if kind is None and not key.startswith(("model.", "models.")):
@@ -113,12 +118,14 @@ def check_config(config: Mapping[str, Any], given: list[str]) -> None:
         if kind:
             kind.check(key, value)
     models = [config["model"]] if "model" in config else config.get("models", {}).values()
+    tuned = _check_tuning(config, models, given)
+    frames = tuned.get("descriptor.frame", [flat.get("descriptor.frame")])
     sharded = flat.get("shards") or flat.get("executor") != "auto"
     without_effect = {
         ("data.synthetic",): flat.get("data.path") and "data.path names real data",
         ("data.pattern",): not flat.get("data.path") and "there is no data.path",
         ("data.more",): flat.get("data.pattern") and "data.pattern is for one folder",
-        ("descriptor.axes",): flat.get("descriptor.frame") == "lab" and "descriptor.frame is lab",
+        ("descriptor.axes",): set(frames) == {"lab"} and "descriptor.frame is lab",
         ("descriptor.floor", "descriptor.ridge"): all(model.get("name") == "kapur" for model in models)
         and "Kapur's features are not a matrix",
         ("models.",): "model" in config and "model= takes the place of the experiment's models",
@@ -129,7 +136,26 @@ def check_config(config: Mapping[str, Any], given: list[str]) -> None:
         ("slurm.",): (not sharded or flat.get("executor") == "local") and "executor is not slurm",
         ("export_",): not flat.get("export") and "there is no export=FILE",
     }
+    values = flatten(config)
     for prefixes, reason in without_effect.items():
         for key in given:
-            if reason and key.startswith(prefixes) and flat.get(key) is not None:
+            if reason and key.removeprefix("tune.").startswith(prefixes) and values.get(key) is not None:
                 raise OptionError(f"{key} would have no effect, because {reason}: drop one or the other")
+
+
+def _check_tuning(config: Mapping[str, Any], models: Iterable[Mapping[str, Any]], given: list[str]) -> Grid:
+    """Return the values to try for each tuned option, if every model can take them all."""
+    grid = config.get("tune") or {}
+    for model in models if grid else ():
+        own = CONFIGS.get(f"model/{model.get('name')}", {}) | dict(model)
+        known = [f"descriptor.{name}" for name in config["descriptor"]]
+        known += [f"model.{name}" for name in own if name not in ("name", "title")]
+        for options in combinations(grid, known):
+            for key, value in options.items():
+                if key in given:
+                    raise OptionError(
+                        f"{key} would have no effect, because it is tuned: drop one or the other"
+                    )
+                if kind := kind_of(key, {"model.name": model.get("name")}):
+                    kind.check(f"each value of tune.{key}", value)
+    return flatten(grid)

@@ -10,7 +10,7 @@ import numpy as np
 import submitit
 
 from spdtorch.cli.job import Job
-from spdtorch.cli.parallel.slots import Slots, hold_slot
+from spdtorch.cli.parallel.slots import Slots, hold_slot, pass_cores_to_srun
 from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError
 
 _SHARDS = 8
@@ -27,9 +27,10 @@ def _shard(job: Job, slots: Slots | None, work: Callable[[Job, range], None], pa
     return None
 
 
-def run_shards(job: Job, work: Callable[[Job, range], None], count: int) -> None:
+def run_shards(job: Job, work: Callable[[Job, range], None], count: int, needs_device: bool) -> None:
     """Run ``work`` on shards of ``range(count)`` through submitit, and wait for them all."""
     config = job.config
+    on_cpu = not needs_device or config["runtime"]["device"] == "cpu"
     has_slurm = shutil.which("sbatch") is not None
     on_slurm = config["executor"] == "slurm" or (config["executor"] == "auto" and has_slurm)
     if not has_slurm and (on_slurm or any(line.startswith("slurm.") for line in job.overrides)):
@@ -40,13 +41,15 @@ def run_shards(job: Job, work: Callable[[Job, range], None], count: int) -> None
     executor = submitit.AutoExecutor(logs, cluster="slurm" if on_slurm else "local")
     if on_slurm:
         wanted = {name: value for name, value in config["slurm"].items() if value}
-        names = {"partition": "slurm_partition", "account": "slurm_account"}
+        if not needs_device:
+            wanted.pop("gpus_per_node", None)
+        wanted["setup"] = [pass_cores_to_srun(wanted["cpus_per_task"])]
+        names = {name: f"slurm_{name}" for name in ("partition", "account", "setup")}
         executor.update_parameters(name="spdtorch-extract", **{names.get(k, k): v for k, v in wanted.items()})
     else:
         executor.update_parameters(timeout_min=7 * 24 * 60)
     print(f"Running {len(parts)} shards {'on Slurm' if on_slurm else 'on this machine'}.", flush=True)
     with TemporaryDirectory(prefix="spdtorch-") as locks:
-        on_cpu = config["runtime"]["device"] == "cpu"
         slots = None if on_slurm else Slots.of_this_machine(Path(locks), len(parts), on_cpu)
         try:
             shards = executor.map_array(lambda part: _shard(job, slots, work, part), parts)

@@ -47,6 +47,11 @@ class Slots:
         return cls(folder, jobs, core_count(), torch.cuda.device_count(), os.environ.get(_VISIBLE))
 
 
+def pass_cores_to_srun(cores: int) -> str:
+    """Return a line for a batch script. From Slurm 22.05 to 23.02, ``srun`` ignores sbatch's cores per task."""
+    return f"export SRUN_CPUS_PER_TASK={cores}"
+
+
 @contextmanager
 def hold_slot(slots: Slots | None) -> Iterator[Slot]:
     """Wait for a free slot, and hold it during the block. There is at most one for each core and each GPU."""

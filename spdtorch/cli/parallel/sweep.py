@@ -16,10 +16,10 @@ from omegaconf import DictConfig, OmegaConf
 from spdtorch.cli.commands import Command
 from spdtorch.cli.config.compose import Composer, first_line_errors, job_config
 from spdtorch.cli.config.options import check_config
-from spdtorch.cli.config.overrides import folder_overrides, key_of, plain
+from spdtorch.cli.config.overrides import folder_overrides, key_of, plain, quote
 from spdtorch.cli.hydra_jobs import hydra_resolver, run_sweep
 from spdtorch.cli.job import Job
-from spdtorch.cli.parallel.slots import Slots, hold_slot
+from spdtorch.cli.parallel.slots import Slots, hold_slot, pass_cores_to_srun
 from spdtorch.cli.run_folders import run_folder, set_aside
 from spdtorch.evaluation.compare import PLAN, compare, record_job, record_plan
 from spdtorch.runtime.cores import core_count
@@ -104,6 +104,9 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
         if launcher == "submitit_local" and master.hydra.launcher.timeout_min == _HYDRA_MINUTES:
             # All its jobs start at once, and their clock runs while they wait for a slot.
             overrides.append(f"hydra.launcher.timeout_min={_HYDRA_MINUTES * max(len(jobs), core_count())}")
+        if launcher == "submitit_slurm" and (cores := master.hydra.launcher.cpus_per_task):
+            setup = [pass_cores_to_srun(cores), *(master.hydra.launcher.setup or [])]
+            overrides.append(f"hydra.launcher.setup=[{','.join(map(quote, setup))}]")
         logs = f"; their logs are in {folder / '.submitit'}" if launcher.startswith("submitit") else ""
         print(f"Starting the sweep's jobs in {folder}{logs}.", flush=True)
         stopped = None

@@ -1,0 +1,63 @@
+"""The settings that a run may choose among, each with the rows that its model sees."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import clone
+
+from spdtorch.evaluation.grid import Grid, combinations
+from spdtorch.models.base import Model, number
+from spdtorch.models.recentring import recentre_rows
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.motion.storage.store import Store
+from spdtorch.runtime.memory import get_budget, memory_budget
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A descriptor and a model, with the tuned ``options`` set in them, and one row for each clip."""
+
+    options: dict[str, Any]
+    descriptor: Descriptor
+    model: Model
+    rows: Rows
+
+
+def candidates(store: Store, model: Model, tune: Grid | None, recentre: bool) -> Iterator[Candidate]:
+    """Yield a candidate for each combination in ``tune``, or the only one. All rows of a run are made here.
+
+    Candidates that need the same rows come one after another, and share them.
+    """
+    known = [f"descriptor.{name}" for name in store.descriptor.settings]
+    known += [f"model.{name}" for name in model.get_params()]
+    by_rows: dict[str, list[tuple[dict[str, Any], Descriptor, Model]]] = {}
+    for options in combinations(tune or {}, known):
+        descriptor, variant = _with(store.descriptor, "descriptor.", options), _with(model, "model.", options)
+        descriptor.check()
+        variant.check()
+        describer = variant.describer(descriptor)
+        recipe = repr((type(describer), describer.settings, variant.chart))
+        by_rows.setdefault(recipe, []).append((options, descriptor, variant))
+    for group in by_rows.values():
+        _, descriptor, first = group[0]
+        own = store if len(by_rows) == 1 and descriptor is store.descriptor else _like(store, descriptor)
+        for _, _, variant in group:
+            own.require(variant)
+        # The folds may each choose another table, so the tables divide the budget.
+        with memory_budget(max(1, get_budget() // len(by_rows))) if len(by_rows) > 1 else nullcontext():
+            rows = own.rows(first, training=False)
+            if recentre:
+                rows = recentre_rows(rows, number([clip.subject for clip in store.clips.clips]), first.chart)
+        yield from (Candidate(*settings, rows) for settings in group)
+
+
+def _with(estimator: Any, prefix: str, options: Mapping[str, Any]) -> Any:
+    own = {key.removeprefix(prefix): value for key, value in options.items() if key.startswith(prefix)}
+    return clone(estimator).set_params(**own) if own else estimator
+
+
+def _like(store: Store, descriptor: Descriptor) -> Store:
+    return Store(store.clips, descriptor, store.device, store.cache)

@@ -1,0 +1,61 @@
+"""Whether two runs differ, judged on the subjects that both were tested on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from spdtorch.evaluation.scores import jackknife_error
+
+Subjects = Sequence[Mapping[str, Any]]
+"""The ``subjects`` of a ``results.json``."""
+
+
+class Difference(NamedTuple):
+    """One run's balanced accuracy less another's, its 95% interval, and the two-sided p-value of no difference."""
+
+    value: float
+    low: float
+    high: float
+    p_value: float
+
+
+def paired_difference(run: Subjects, other: Subjects) -> Difference | None:
+    """Compare by a jackknife over subjects with Student's t. None unless both tested the same two or more.
+
+    Where every subject has as many clips of each label, this is the paired t-test of the subjects' scores.
+    """
+    if len(run) < 2 or [one["name"] for one in run] != [one["name"] for one in other]:
+        return None
+    by_label = all("correct_by_label" in one for one in (*run, *other))
+    differences = _scores_leaving_out(run, by_label) - _scores_leaving_out(other, by_label)
+    value, error, freedom = float(differences[0]), jackknife_error(differences[1:]), len(run) - 1
+    half = float(stdtrit(freedom, 0.975)) * error
+    p_value = 1.0 if abs(value) < 1e-12 else float(2 * stdtr(freedom, -abs(value) / max(error, 1e-12)))
+    return Difference(value, max(value - half, -1), min(value + half, 1), p_value)
+
+
+def _scores_leaving_out(subjects: Subjects, by_label: bool) -> np.ndarray:
+    """Return the balanced accuracy of all the subjects, and then of all but each."""
+    if by_label:
+        correct, clips = (
+            np.array([one[f"{key}_by_label"] for one in subjects]) for key in ("correct", "clips")
+        )
+    else:  # results that hold only each subject's score: every subject then weighs the same
+        correct = np.array([[one["balanced_accuracy"]] for one in subjects])
+        clips = np.ones_like(correct)
+    correct, clips = (np.vstack([counts.sum(0), counts.sum(0) - counts]) for counts in (correct, clips))
+    with np.errstate(invalid="ignore"):
+        return np.nanmean(correct / clips, 1)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Correct p-values for how many there are, by Holm's step-down method.
+
+    >>> holm([0.5, 0.01, 0.2])
+    [0.5, 0.03, 0.4]
+    """
+    order, corrected = np.argsort(p_values), np.empty(len(p_values))
+    corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1).tolist()

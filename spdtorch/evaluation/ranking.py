@@ -1,0 +1,128 @@
+"""A ranking of runs, in which each stands beside the best that was tested in the same way."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from spdtorch.evaluation.paired import Difference, Subjects, holm, paired_difference
+from spdtorch.io.tables import format_table, write_table
+
+_LEVEL = 0.05
+_COLUMNS = (
+    *("rank", "run", "balanced_accuracy", "low", "high", "accuracy", "folder", "note"),
+    *("difference", "difference_low", "difference_high", "difference_p_value", "tied_with_best", "p_value"),
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One scored run. Its ``name`` is the options in which it differs from the others."""
+
+    name: str
+    folder: str
+    overrides: tuple[str, ...]
+    balanced_accuracy: float
+    accuracy: float
+    interval: tuple[float, float] | None
+    synthetic: bool
+    caveats: tuple[str, ...]
+    #: Equal for runs that were tested on the same clips in the same way.
+    task: str
+    subjects: Subjects
+    chance: float
+    #: Of its permutation test against chance, if it had one.
+    p_value: float | None
+    #: From the best run of its task, with the p-value corrected for the number of runs. None for that run.
+    difference: Difference | None = None
+
+    @property
+    def tied(self) -> bool | None:
+        """Whether it cannot be told from the best; None if it is the best, or has one test subject."""
+        return None if self.difference is None else self.difference.p_value >= _LEVEL
+
+
+def rank(runs: Sequence[Run]) -> list[Run]:
+    """Return the runs, best first, each with its ``difference``."""
+    ranked = sorted(runs, key=lambda run: -run.balanced_accuracy)
+    for task in {run.task for run in ranked}:
+        best, *others = (i for i, run in enumerate(ranked) if run.task == task)
+        found = {i: d for i in others if (d := paired_difference(ranked[i].subjects, ranked[best].subjects))}
+        for i, p_value in zip(found, holm([d.p_value for d in found.values()]), strict=True):
+            ranked[i] = replace(ranked[i], difference=found[i]._replace(p_value=p_value))
+    return ranked
+
+
+def format_p(p_value: float) -> str:
+    """Write a p-value to three decimals.
+
+    >>> format_p(0.005), format_p(0.0001)
+    ('p = 0.005', 'p < 0.001')
+    """
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The runs, best first, and for each job without a result its name and the cause."""
+
+    runs: list[Run]
+    failures: list[tuple[str, str]]
+
+    def __str__(self) -> str:
+        caveats = list(dict.fromkeys(caveat for run in self.runs for caveat in run.caveats))
+        rows = [_cells(run, caveats) for run in self.runs]
+        shown = [title for title in rows[0] if any(row[title] for row in rows)] if rows else []
+        lines = [format_table([shown, *([row[title] for title in shown] for row in rows)])] if rows else []
+        lines += [f"[{number}] {caveat}" for number, caveat in enumerate(caveats, 1)]
+        if any(run.difference for run in self.runs):
+            lines += [
+                "Differences are in points, paired over subjects, with a 95% interval. * marks a run that cannot "
+                f"be told from the best: its p, corrected for the number of runs, is {_LEVEL} or more."
+            ]
+        if self.failures:
+            lines += ["", "Failed:", *(f"  {name}: {cause}" for name, cause in self.failures)]
+        if len({run.task for run in self.runs}) > 1:
+            lines += [
+                "",
+                "These runs differ in data or protocol, so they are not like for like. Each is paired only "
+                "with the best that shares both.",
+            ]
+        if len(self.runs) > 1:
+            lines += [
+                "",
+                f"The best of {len(self.runs)} scores is optimistic, as it was picked on the test subjects. "
+                "For a score to publish, let `evaluate` choose inside the training subjects, as in "
+                "tune.descriptor.floor=[0.01,0.03], or confirm it on new subjects.",
+            ]
+        return "\n".join(lines)
+
+    def write_csv(self, path: str | os.PathLike[str]) -> None:
+        """Write a row for each run, and one for each failed job."""
+        rows: list[list[Any]] = [
+            [
+                *(place, run.name, run.balanced_accuracy, *(run.interval or (None, None)), run.accuracy),
+                *(run.folder, " ".join(run.caveats), *(run.difference or [None] * 4), run.tied, run.p_value),
+            ]
+            for place, run in enumerate(self.runs, 1)
+        ]
+        for name, cause in self.failures:
+            rows.append([{"run": name, "note": f"failed: {cause}"}.get(column) for column in _COLUMNS])
+        write_table(path, _COLUMNS, rows)
+
+
+def _cells(run: Run, caveats: list[str]) -> dict[str, str]:
+    difference = ""
+    if run.difference:
+        points = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * share for share in run.difference[:3]))
+        difference = f"{points}, {format_p(run.difference.p_value)} {'*' if run.tied else ' '}"
+    return {
+        "run": run.name,
+        "balanced accuracy": f"{run.balanced_accuracy:.1%}",
+        "95% interval": "{:.1%} to {:.1%}".format(*run.interval) if run.interval else "-",
+        "accuracy": f"{run.accuracy:.1%}",
+        "against chance": "" if run.p_value is None else format_p(run.p_value),
+        "difference from the best": difference,
+        "folder": run.folder,
+        "": " ".join(f"[{caveats.index(caveat) + 1}]" for caveat in run.caveats),
+    }

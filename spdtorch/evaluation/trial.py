@@ -1,0 +1,110 @@
+"""One labelling of the clips under a protocol's folds, each of which chooses its own candidate."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.evaluation.candidates import Candidate
+from spdtorch.evaluation.scores import balanced_accuracy_of
+from spdtorch.models.fold import Fold, inner_groups
+from spdtorch.models.ridge import Ridge
+from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.progress import progress
+
+_INNER_FOLDS = 5
+
+
+class Trial:
+    """Scores the folds under each candidate offered. A fold keeps the best on its own training clips.
+
+    Args:
+        tuning: Whether there will be several candidates.
+        calibrate: Without tuning, also keep each fold's temperature in ``temperatures``, by the fold's index.
+    """
+
+    def __init__(
+        self, classes: np.ndarray, subjects: np.ndarray, tuning: bool, calibrate: bool = False
+    ) -> None:
+        self.classes, self.subjects, self.tuning, self.calibrate = classes, subjects, tuning, calibrate
+        self.temperatures: dict[int, float] = {}
+        self._predicted = np.full(len(classes), -1, np.int32)
+        self._best: dict[int, float] = {}
+
+    @property
+    def balanced_accuracy(self) -> float:
+        tested = self._predicted >= 0
+        return balanced_accuracy_of(self.classes[tested], self._predicted[tested])
+
+    def offer(self, candidate: Candidate, folds: Sequence[Fold]) -> dict[int, np.ndarray]:
+        """Return the ``(test clips, classes)`` scores of each fold that takes the candidate, by its index."""
+        taken = {}
+        for i, (scores, merit) in enumerate(progress(self._judge(candidate, folds), "folds", len(folds))):
+            if merit > self._best.get(i, -1) + 1e-12:  # the earlier candidate wins a tie
+                self._best[i], taken[i] = merit, scores
+                self._predicted[folds[i].test] = scores.argmax(1)
+        return taken
+
+    def _judge(self, candidate: Candidate, folds: Sequence[Fold]) -> Iterable[tuple[np.ndarray, float]]:
+        """Return each fold's test scores and, when tuning, its balanced accuracy on left-out training clips."""
+        if not self.tuning:
+            return ((scores, 0.0) for scores in self._scores(candidate, folds))
+        if isinstance(candidate.model, Ridge) and all(map(self._can_learn, folds)):
+            return self._judge_in_closed_form(candidate, folds)
+        return self._judge_by_refitting(candidate, folds)
+
+    def _judge_in_closed_form(
+        self, candidate: Candidate, folds: Sequence[Fold]
+    ) -> Iterator[tuple[np.ndarray, float]]:
+        results = candidate.model.cross_scores_with_held_out(
+            candidate.rows, self.classes, self.subjects, folds
+        )
+        for fold, (scores, held_out) in zip(folds, results, strict=True):
+            predicted = self._widen(held_out, fold).argmax(1)
+            yield self._widen(scores, fold), balanced_accuracy_of(self.classes[fold.train], predicted)
+
+    def _judge_by_refitting(
+        self, candidate: Candidate, folds: Sequence[Fold]
+    ) -> Iterator[tuple[np.ndarray, float]]:
+        inner = [inner_folds(fold, self.classes, self.subjects, candidate.rows.takes) for fold in folds]
+        # In one call, so that the model shares its table of distances among them all.
+        results = self._scores(
+            candidate, [each for fold, own in zip(folds, inner, strict=True) for each in (fold, *own)]
+        )
+        for own in inner:
+            scores = next(results)
+            predicted = np.concatenate([next(results).argmax(1) for _ in own])
+            left_out = np.concatenate([fold.test for fold in own])
+            yield scores, balanced_accuracy_of(self.classes[left_out], predicted)
+
+    def _scores(self, candidate: Candidate, folds: Sequence[Fold]) -> Iterator[np.ndarray]:
+        model, job = candidate.model, (candidate.rows, self.classes, self.subjects)
+        if self.calibrate and not self.tuning:
+            for i, (scores, self.temperatures[i]) in enumerate(model.cross_calibrated(*job, folds)):
+                yield self._widen(scores, folds[i])
+            return
+        # Shuffled labels or an inner fold may leave one class to train on, which is then always predicted.
+        learns = list(map(self._can_learn, folds))
+        results = iter(model.cross_scores(*job, list(compress(folds, learns))) if any(learns) else ())
+        for fold, fitted in zip(folds, learns, strict=True):
+            yield self._widen(next(results) if fitted else torch.zeros(len(fold.test), 1), fold)
+
+    def _can_learn(self, fold: Fold) -> bool:
+        return bool(np.ptp(self.classes[fold.train]))
+
+    def _widen(self, scores: Tensor, fold: Fold) -> np.ndarray:
+        """Add a column of minus infinity for each class that the fold does not train on."""
+        wide = np.full((len(scores), self.classes.max() + 1), -np.inf)
+        wide[:, np.unique(self.classes[fold.train])] = scores.numpy(force=True)
+        return wide
+
+
+def inner_folds(fold: Fold, classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray) -> list[Fold]:
+    """Split a fold's training clips by whole subjects, or by whole takes where no class has two subjects."""
+    train = fold.train
+    parts = inner_groups(classes[train], subjects[train], takes[train]) % _INNER_FOLDS
+    if not parts.any():
+        raise DataError(f"tuning leaves out whole takes, but fold {fold.name!r} trains on one: add takes")
+    return [Fold(fold.name, train[parts != part], train[parts == part]) for part in np.unique(parts)]
