@@ -49,9 +49,12 @@ def survey_clips(
 class Decoder:
     """Loads a data set's recordings. Decoded files are kept in the cache, or else in a temporary folder."""
 
-    def __init__(self, dataset: Dataset, cleaning: Cleaning, cache: Cache | None) -> None:
+    def __init__(
+        self, dataset: Dataset, cleaning: Cleaning, cache: Cache | None, add_torso: bool = True
+    ) -> None:
         self.dataset, self._cleaning, self._cache = dataset, cleaning, cache
-        self._surveyor = Surveyor(cleaning)
+        self._add_torso = add_torso or not cleaning.include
+        self._surveyor = Surveyor(cleaning, add_torso)
         self._sources: dict[int, str] = {}
 
     def survey(self, workers: int | None, keep: bool = False) -> list[Survey | str]:
@@ -66,7 +69,11 @@ class Decoder:
         results: dict[int, Survey | str] = {}
         files: dict[Path, list[_Pending]] = defaultdict(list)
         options = replace(self._cleaning, max_gap=0, lowpass=None)  # these two do not affect a survey
-        stamp = key(code_version(*_SURVEY_CODE), options) if any(clip.path for clip in clips) else ""
+        stamp = (
+            key(code_version(*_SURVEY_CODE), options, self._add_torso)
+            if any(clip.path for clip in clips)
+            else ""
+        )
         for index, clip in enumerate(progress(clips, "listing")):
             try:
                 if clip.path is None:
@@ -105,7 +112,7 @@ class Decoder:
         workers = min(workers, len(files))
 
         def run(path: Path) -> dict[int, dict[str, np.ndarray] | str]:
-            work = partial(_survey_file, path, files[path], self._cleaning, self._cache)
+            work = partial(_survey_file, path, files[path], self._surveyor, self._cache)
             try:
                 return isolated(sizes[path], work) if workers > 1 else work()
             except DataError as error:
@@ -156,10 +163,10 @@ def _remove(folder: str, owner: int) -> None:
 
 
 def _survey_file(
-    path: Path, clips: list[_Pending], cleaning: Cleaning, cache: Cache | None
+    path: Path, clips: list[_Pending], surveyor: Surveyor, cache: Cache | None
 ) -> dict[int, dict[str, np.ndarray] | str]:
     """Decode a file at most once, and survey and store each of its clips."""
-    surveyor, take = Surveyor(cleaning), None
+    take = None
     results: dict[int, dict[str, np.ndarray] | str] = {}
     for index, clip, recording_key, survey_key in clips:
         try:
@@ -188,6 +195,7 @@ def _to_arrays(recording: Recording) -> dict[str, np.ndarray]:
         "positions": single if exact else recording.positions,
         "texts": np.array([recording.units or "", recording.positions.dtype.str, *recording.markers]),
         "rate": np.array(recording.rate),
+        "clock_start": np.array(recording.clock_start),
         "parents": np.array(recording.parents or (), int),
     }
 
@@ -196,4 +204,5 @@ def _from_arrays(arrays: dict[str, np.ndarray]) -> Recording:
     units, dtype, *markers = arrays["texts"].tolist()
     parents = tuple(arrays["parents"].tolist()) or None
     positions = arrays["positions"].astype(dtype, copy=False)
-    return Recording(positions, tuple(markers), float(arrays["rate"]), units, parents)
+    rate, clock_start = float(arrays["rate"]), float(arrays["clock_start"])
+    return Recording(positions, tuple(markers), rate, units, parents, clock_start)

@@ -45,10 +45,15 @@ def inspect(
             "Rates": _tally(f"{survey.rate:.4g} Hz" for survey in surveys),
             "Units": _tally(survey.units or "not stated" for survey in surveys),
         }
+    if starts := [round(survey.clock_start, 2) for survey in surveys if abs(survey.clock_start) > 0.1]:
+        facts["Clock"] = (
+            f"starts at {_span(starts)} s in {len(starts)} of {len(surveys)} clips; a manifest's start and end, "
+            "and all times here, count from the first frame"
+        )
     if layout.markers:
         roles = {role: [layout.markers[index] for index in getattr(layout, role)] for role in ROLES}
         facts |= {
-            "Markers": f"{len(layout.markers)}: {', '.join(layout.markers)}",
+            "Markers": f"{layout.described}: {', '.join(layout.markers[: layout.described])}",
             "Torso": "; ".join(f"{role}: {', '.join(names)}" for role, names in roles.items() if names)
             or "none",
             "Gaps": _gaps(list(planner.plans.values()), layout),

@@ -11,9 +11,10 @@ import numpy as np
 
 from spdtorch.io.names import folded, listed, marker_key
 from spdtorch.io.physical_markers import physical
+from spdtorch.motion.clean.anatomy import landmarks
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.layout import Layout
-from spdtorch.motion.clean.torso import KNOWN, Roles, find_roles
+from spdtorch.motion.clean.torso import KNOWN, Roles, find_roles, roles_as_spelt
 from spdtorch.runtime.errors import DataError
 
 
@@ -35,6 +36,12 @@ class Person:
         return {marker_key(name): index for index, name in enumerate(self.layout.markers)}
 
     @cached_property
+    def unrecognised(self) -> np.ndarray:
+        """Flags of the markers that are not in the torso, and whose names are no known part of the body."""
+        known = {self.index[key] for key in landmarks(self.index).values()} | set(self.layout.torso)
+        return np.array([index not in known for index in range(len(self.columns))])
+
+    @cached_property
     def _plain(self) -> list[tuple[int, ...]]:
         return [(column,) for column in range(len(self.columns))]
 
@@ -50,7 +57,7 @@ class Person:
         return taken
 
 
-def _matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
     """Say whether a name or wildcard names a marker. Its prefix counts only if the pattern has one."""
     if ":" in pattern:
         name, pattern = name.replace(":", "/"), pattern.replace(":", "/")
@@ -59,8 +66,11 @@ def _matches(name: str, pattern: str) -> bool:
 
 def choose_markers(
     names: Sequence[str], seen: Sequence[bool], skeleton: bool, cleaning: Cleaning
-) -> tuple[dict[int, str], list[str], tuple[str, ...]]:
-    """Return the chosen person's columns with their bare names, notes, and the patterns that name nothing."""
+) -> tuple[dict[int, str], set[str], list[str], tuple[str, ...]]:
+    """Return the chosen person's columns with their bare names, but for those that are excluded.
+
+    Also returns the names that are included, notes, and the patterns that name nothing.
+    """
     real = range(len(names)) if skeleton else physical(names)
     groups = _by_prefix({column: names[column] for column in real if seen[column]}, cleaning.torso)
     if not groups:
@@ -71,19 +81,21 @@ def choose_markers(
     notes = [note] if others else []
 
     def named(column: int, patterns: tuple[str, ...]) -> bool:
-        return any(_matches(name, p) for p in patterns for name in (names[column], groups[prefix][column]))
+        return any(matches(name, p) for p in patterns for name in (names[column], groups[prefix][column]))
 
-    chosen = {
-        column: name
-        for column, name in groups[prefix].items()
-        if (not cleaning.include or named(column, cleaning.include)) and not named(column, cleaning.exclude)
-    }
-    if not chosen:
+    chosen = {column: name for column, name in groups[prefix].items() if not named(column, cleaning.exclude)}
+    included = {name for column, name in chosen.items() if named(column, cleaning.include or ("*",))}
+    if not included:
         found = listed(list(groups[prefix].values()))
         raise DataError(f"data.include and data.exclude leave none of its markers, which are {found}")
     spellings = {*names, *groups[prefix].values()}
     patterns = cleaning.include + cleaning.exclude
-    return chosen, notes, tuple(p for p in patterns if not any(_matches(name, p) for name in spellings))
+    return (
+        chosen,
+        included,
+        notes,
+        tuple(p for p in patterns if not any(matches(name, p) for name in spellings)),
+    )
 
 
 def _by_prefix(names: dict[int, str], named: Roles | None) -> dict[str, dict[int, str]]:
@@ -106,7 +118,7 @@ def _spaced_prefixes(names: list[str], named: Roles | None) -> list[str]:
             for mark in re.finditer(r"[_ .\-]", name):
                 found[name[: mark.end()]].add(marker_key(name[mark.end() :]))
     return sorted(
-        (prefix for prefix, keys in found.items() if find_roles(keys, named)), key=len, reverse=True
+        (prefix for prefix, keys in found.items() if roles_as_spelt(keys, named)), key=len, reverse=True
     )
 
 

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from spdtorch.motion.clean.layout import Layout
 from spdtorch.motion.clean.person import Person
 from spdtorch.motion.clean.shared_markers import MIN_COMPLETE, frames_in_view, long_gaps, shared_markers
 from spdtorch.motion.clean.survey import Survey
-from spdtorch.motion.clean.torso import degenerate, with_torso
+from spdtorch.motion.clean.torso import degenerate, described_first
+from spdtorch.motion.clean.units import scale_to, sizes_of, typical_size
 from spdtorch.runtime.errors import DataError, OptionError
 
 _BRIEF = 0.3  # seconds: a shorter clip is named in a note
@@ -31,7 +32,7 @@ class Repair(NamedTuple):
     end: float
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Plan:
     """How one clip becomes frames.
 
@@ -45,8 +46,8 @@ class Plan:
     indices: list[int]
     fills: np.ndarray
     stretches: list[tuple[int, int]]
-    scale: float
     repairs: np.ndarray
+    scale: float = 1.0
 
     @property
     def length(self) -> int:
@@ -70,8 +71,7 @@ def no_torso(markers: Sequence[str], cleaning: Cleaning) -> str:
         keys = set(map(marker_key, markers))
         absent = sorted({n for names in cleaning.torso.values() for n in names if marker_key(n) not in keys})
         return f"data.torso names {listed(absent)}, not among the usable markers ({listed(markers, 60)})"
-    cure = "add it to data.include, or " * bool(cleaning.include) + _NAME_ROLES
-    return f"no torso is recognised among the usable markers ({listed(markers, 60)}): {cure}"
+    return f"no torso is recognised among the usable markers ({listed(markers, 60)}): {_NAME_ROLES}"
 
 
 class Planner:
@@ -87,7 +87,7 @@ class Planner:
     def plan(self, layout: Layout | None, need_torso: bool) -> Layout:
         """Plan every clip for ``layout``, or for the markers that the clips share; return that layout."""
         self._refuse_copies()
-        layout = layout or self._choose_layout(need_torso)
+        given, layout = layout, layout or self._choose_layout(need_torso)
         indices: dict[Person, list[int]] = {}
         for index, survey in list(self._surveys.items()):
             try:
@@ -96,8 +96,13 @@ class Planner:
                 self.plans[index] = self._plan(index, survey, indices[survey.person], layout)
             except DataError as error:
                 self._refuse(index, str(error))
-        if layout.torso and need_torso:
-            self._check_torsos(layout)
+        sizes = self._measure(layout, need_torso)
+        if not given and self.plans:
+            surveys = [plan.survey for plan in self.plans.values()]
+            size = typical_size(list(sizes.values()), [self._surveys[i].units for i in sizes], layout)
+            layout = replace(layout, size=size, rate=_commonest([survey.rate for survey in surveys]))
+        for index, plan in self.plans.items():
+            plan.scale = scale_to(layout, plan.survey.units, sizes.get(index, 0))
         self._report(layout)
         return layout
 
@@ -129,22 +134,25 @@ class Planner:
             raise OptionError(f"data.include or data.exclude names {listed(typos)}; the markers are {found}")
         named = [(self._clips[index].name, survey) for index, survey in self._surveys.items()]
         markers, notes = shared_markers(named, self._cleaning)
-        units = Counter(survey.units for survey in self._surveys.values() if survey.units in METRES)
-        commonest = max(sorted(units), key=units.__getitem__, default=None)
-        layout = with_torso(markers, self._cleaning.torso, commonest)
-        if not markers or (need_torso and not layout.torso):
-            why = no_torso(markers, self._cleaning) if markers else "no marker is shared: use one marker set"
+        included = {marker_key(name) for p in people for name in p.layout.markers[: p.layout.described]}
+        described = {name for name in markers if marker_key(name) in included}
+        layout = described_first(markers, described, self._cleaning.torso)
+        if not layout.markers or (need_torso and not layout.torso):
+            why = (
+                no_torso(markers, self._cleaning) if described else "no marker is shared: use one marker set"
+            )
             examples = listed(list(people.values()), 4) + " (one clip of each marker set)" * (len(named) > 1)
             raise DataError("\n  ".join([f"{examples}: {why}", *self.faults.values()]))
         if notes:
-            self.notes += [*notes, f"Kept {len(markers)} markers: {', '.join(markers)}."]
-        return layout
+            self.notes += [*notes, f"Kept {len(layout.markers)} markers: {', '.join(layout.markers)}."]
+        stated = [
+            survey.units for survey in self._surveys.values() if survey.units and survey.units in METRES
+        ]
+        return replace(layout, units=_commonest(stated) if stated else None)
 
     def _plan(self, index: int, survey: Survey, indices: list[int], layout: Layout) -> Plan:
-        known = survey.units in METRES and layout.units in METRES
-        scale = METRES[str(survey.units)] / METRES[str(layout.units)] if known else 1.0
         if not len(survey.gaps) and not len(survey.glitches):
-            return Plan(index, survey, indices, gaps.NO_GAPS, [(0, survey.length)], scale, gaps.NO_GAPS)
+            return Plan(index, survey, indices, gaps.NO_GAPS, [(0, survey.length)], gaps.NO_GAPS)
         hidden, glitches = gaps.of_columns(survey.gaps, indices), gaps.of_columns(survey.glitches, indices)
         longest = self._cleaning.max_gap * survey.rate
 
@@ -152,7 +160,7 @@ class Planner:
             every = gaps.merged(np.concatenate([hidden, repairs])) if len(repairs) else hidden
             short = gaps.fillable(every, survey.length, longest)
             kept = gaps.stretches(every[~short], survey.length)
-            return Plan(index, survey, indices, every[short], kept, scale, repairs)
+            return Plan(index, survey, indices, every[short], kept, repairs)
 
         plan = with_repairs(gaps.NO_GAPS)
         if plan.length < max(
@@ -174,18 +182,19 @@ class Planner:
         filled = gaps.flags_of(repaired.fills, survey.length, len(indices))
         return with_repairs(glitches[filled[glitches[:, 1], glitches[:, 0]]])
 
-    def _check_torsos(self, layout: Layout) -> None:
-        torso = list(layout.torso)
-        poses = {
-            i: p.survey.pose[p.indices][torso] for i, p in self.plans.items() if p.survey.pose is not None
-        }
+    def _measure(self, layout: Layout, need_torso: bool) -> dict[int, float]:
+        """Return the size of each clip that has a pose, and refuse those whose torso gives no body frame."""
+        poses = {i: p.survey.pose[p.indices] for i, p in self.plans.items() if p.survey.pose is not None}
         if not poses:
-            return
-        stacked = np.array(list(poses.values()), float)
-        flat = degenerate(layout, stacked) & np.isfinite(stacked).all(axis=(1, 2))
-        names = listed([layout.markers[index] for index in torso], 20)
-        for index in np.array(list(poses))[flat].tolist():
-            self._refuse(index, f"its torso ({names}) is degenerate, a point or a line: {_NAME_ROLES}")
+            return {}
+        stacked, torso = np.array(list(poses.values()), float), list(layout.torso)
+        if torso and need_torso:
+            flat = degenerate(layout, stacked[:, torso]) & np.isfinite(stacked[:, torso]).all(axis=(1, 2))
+            names = listed([layout.markers[index] for index in torso], 20)
+            for index in np.array(list(poses))[flat].tolist():
+                self._refuse(index, f"its torso ({names}) is degenerate, a point or a line: {_NAME_ROLES}")
+        sizes = zip(poses, sizes_of(stacked, layout).tolist(), strict=True)
+        return {index: size for index, size in sizes if index in self.plans}
 
     def _report(self, layout: Layout) -> None:
         plans = self.plans.values()
@@ -194,6 +203,9 @@ class Planner:
             if names := [self._clips[plan.source].name for plan in plans if applies(plan)]:
                 where = f" ({len(names)} of {len(plans)} clips: {listed(names, 3)})" * (len(self._clips) > 1)
                 self.notes.append(f"{what}{where}.")
+
+        def stated(plan: Plan) -> bool:
+            return bool(layout.units) and plan.survey.units in METRES
 
         remarks = defaultdict(set)
         for plan in plans:
@@ -214,9 +226,24 @@ class Planner:
         share = lost / max(sum(plan.survey.length for plan in plans), 1)
         what = f"Left out {lost} frames ({share:.1%} of all) for gaps that are longer or at an end"
         note_if(what, lambda plan: plan.length < plan.survey.length)
-        note_if(f"Converted positions to {layout.units}", lambda plan: plan.scale != 1)
+        note_if(f"Converted positions to {layout.units}", lambda plan: plan.scale != 1 and stated(plan))
+        note_if(
+            f"Rescaled to {layout.units or 'the common size'}, judging the unstated units by the body's size",
+            lambda plan: plan.scale != 1 and not stated(plan),
+        )
         if layout.units:
-            note_if(f"Took unknown units to be {layout.units}", lambda plan: plan.survey.units not in METRES)
+            note_if(
+                f"Took unknown units to be {layout.units}", lambda plan: plan.scale == 1 and not stated(plan)
+            )
+        if layout.undescribed:
+            self.notes.append(
+                f"Only for the body frame, used {listed(layout.markers[layout.described :], 20)}."
+            )
+
+
+def _commonest(values: list[Any]) -> Any:
+    counts = Counter(values)
+    return max(sorted(counts), key=counts.__getitem__)
 
 
 def _marker_indices(person: Person, layout: Layout) -> list[int]:

@@ -31,7 +31,7 @@ def prepare(
     ``DataError`` lists every clip that cannot be used, unless ``skip_bad`` leaves those out.
     """
     cleaning = cleaning or Cleaning()
-    decoder = Decoder(dataset, cleaning, cache)
+    decoder = Decoder(dataset, cleaning, cache, add_torso=bool(layout.undescribed) if layout else need_torso)
     planner = Planner(dataset, decoder.survey(workers, keep=True), cleaning)
     layout = planner.plan(layout, need_torso)
     if not planner.plans or (planner.faults and not skip_bad):

@@ -85,13 +85,17 @@ def shared_markers(surveys: Sequence[tuple[str, Survey]], cleaning: Cleaning) ->
         names |= {marker_key(m): m for m in group.survey.person.layout.markers if marker_key(m) not in names}
         well_seen = group.seen.keys() - group.lacks(set(group.seen), GOOD_COMPLETE)
         counts.update(dict.fromkeys(well_seen, len(group.clips)))
+    notes = []
+    props = {marker_key(s.person.layout.markers[index]) for _, s in surveys for index in s.props}
+    if props and not cleaning.include:
+        fixed = [names.pop(key) for key in list(names) if key in props]
+        notes.append(f"Left out markers that stay in one place, away from the body: {listed(fixed, 30)}.")
     many = min(max(2, _MANY_CLIPS * len(surveys)), len(surveys))
     majority = {key for key in names if 2 * counts[key] > len(surveys)}
     # If many clips lack a marker, the data has two marker sets: keep what both have, if that holds a torso.
     common = {key for key in majority if len(surveys) - counts[key] < many}
     if not find_roles(common, cleaning.torso):
         common = majority
-    notes = []
     rare = [f"{name} ({counts[key]} of {len(surveys)})" for key, name in names.items() if key not in common]
     if rare:
         notes.append(f"Dropped markers that too few clips see for most of their length: {listed(rare, 30)}.")

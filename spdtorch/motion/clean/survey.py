@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,13 +13,15 @@ from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.layout import Layout
 from spdtorch.motion.clean.person import Person, choose_markers
+from spdtorch.motion.clean.props import find_props
 from spdtorch.motion.clean.repair import body_size, find_glitches
-from spdtorch.motion.clean.torso import radius, with_torso
+from spdtorch.motion.clean.torso import described_first, radius
 from spdtorch.runtime.errors import DataError
 
 _SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into index
 _FOLLOWING = 8  # frame-to-frame movements that the first one is compared with, to detect a jump
 _SWAY = 0.1  # how far someone who stands still moves, in torso radii: about 2 cm
+_FACTS = ("rate", "units", "first", "length", "calibrated", "digest", "still", "props", "clock_start")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -36,25 +39,31 @@ class Survey:
     digest: str = ""  # a hash of the content, to find duplicates
     still: bool = False  # whether it hardly moves, like a static trial
     glitches: np.ndarray = field(default_factory=lambda: gaps.NO_GAPS)  # spikes and swaps, listed like gaps
+    props: Sequence[int] = ()  # the markers that stand in the room
+    clock_start: float = 0.0  # the time of the take's first frame on its file's own clock
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         assert self.pose is not None
         person = json.dumps(
             [self.person.layout.to_json(), self.person.columns, self.person.notes, self.person.unmatched]
         )
-        facts = json.dumps(
-            [self.rate, self.units, self.first, self.length, self.calibrated, self.digest, self.still]
-        )
+        facts = json.dumps({name: getattr(self, name) for name in _FACTS})
         texts = {"person": np.array(person.encode()), "facts": np.array(facts.encode())}
         return {**texts, "gaps": self.gaps, "pose": self.pose, "glitches": self.glitches}
 
 
 class Surveyor:
-    """Surveys clips. Clips with the same markers share one ``Person``, and the work of finding it."""
+    """Surveys clips. Clips with the same markers share one ``Person``, and the work of finding it.
 
-    def __init__(self, cleaning: Cleaning) -> None:
-        self._cleaning = cleaning
+    With ``add_torso``, a person whose included markers hold no torso also gets the markers of one.
+    """
+
+    def __init__(self, cleaning: Cleaning, add_torso: bool = True) -> None:
+        self._cleaning, self._add_torso = cleaning, add_torso
         self._people: dict[object, Person] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Cleaning, bool]]:
+        return Surveyor, (self._cleaning, self._add_torso)  # a worker process is not sent every person so far
 
     def from_arrays(self, arrays: dict[str, np.ndarray]) -> Survey:
         if (text := arrays["person"].item()) not in self._people:
@@ -62,21 +71,9 @@ class Surveyor:
             self._people[text] = Person(
                 Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes), tuple(unmatched)
             )
-        rate, units, first, length, calibrated, digest, still = json.loads(arrays["facts"].item())
+        facts = json.loads(arrays["facts"].item())
         found_gaps, pose, glitches = (arrays[name].copy() for name in ("gaps", "pose", "glitches"))
-        return Survey(
-            self._people[text],
-            rate,
-            units,
-            first,
-            length,
-            found_gaps,
-            calibrated,
-            pose,
-            digest,
-            still,
-            glitches,
-        )
+        return Survey(self._people[text], gaps=found_gaps, pose=pose, glitches=glitches, **facts)
 
     def described(self, recording: Recording) -> Recording:
         """Give a bare array the rate and names from the options."""
@@ -126,25 +123,27 @@ class Surveyor:
             glitches = find_glitches(person.take(frames), rate, body_size(pose), found_gaps)
             if len(glitches):
                 pose = _first_pose(frames, np.concatenate([found_gaps, glitches]), person)
-        still = _is_still(frames, pose, person)
-        return Survey(
-            person,
-            rate,
-            recording.units,
-            first,
-            length,
-            found_gaps,
-            bool(posed),
-            pose,
-            still=still,
+        return replace(
+            survey,
+            first=first,
+            length=length,
+            gaps=found_gaps,
+            calibrated=bool(posed),
+            pose=pose,
+            still=_is_still(frames, pose, person),
             glitches=glitches,
+            props=find_props(frames, pose, person),
+            clock_start=recording.clock_start,
         )
 
     def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
         seen = (True,) * len(names) if absent is None else tuple(np.ravel(~absent.all(axis=1)).tolist())
         if (names, seen, skeleton) in self._people:
             return self._people[names, seen, skeleton]
-        chosen, notes, unmatched = choose_markers(names, seen, skeleton, self._cleaning)
+        chosen, included, notes, unmatched = choose_markers(names, seen, skeleton, self._cleaning)
+        markers = list(dict.fromkeys(chosen.values())) if self._add_torso else included
+        wanted = set(described_first(list(markers), included, self._cleaning.torso).markers)
+        chosen = {column: name for column, name in chosen.items() if name in wanted}
         pieces: dict[str, list[int]] = {}
         for column, name in chosen.items():
             pieces.setdefault(marker_key(name), []).append(column)
@@ -159,10 +158,11 @@ class Surveyor:
         if ambiguous:
             shared = listed([chosen[columns[0]] for columns in ambiguous])
             notes.append(f"Left out names that several markers share: {shared}")
-        if not kept:
+        if not included & {chosen[columns[0]] for columns in kept}:
             raise DataError("each of its names belongs to several markers: give them names of their own")
-        layout = with_torso([chosen[columns[0]] for columns in kept], self._cleaning.torso)
-        person = Person(layout, tuple(kept), tuple(notes), unmatched)
+        columns_of = {chosen[columns[0]]: columns for columns in kept}
+        layout = described_first(list(columns_of), included, self._cleaning.torso)
+        person = Person(layout, tuple(columns_of[name] for name in layout.markers), tuple(notes), unmatched)
         if len(pieces) == len(chosen):  # otherwise the result depends on this clip's gaps
             self._people[names, seen, skeleton] = person
         return person

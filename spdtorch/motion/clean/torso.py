@@ -1,12 +1,14 @@
 """Finding the torso from marker names, and checking that it gives a body frame."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from spdtorch.io.names import marker_key
-from spdtorch.motion.clean.layout import Layout
+from spdtorch.motion.clean.anatomy import landmarks
+from spdtorch.motion.clean.layout import ROLES, Layout
 
 
 def _keys(names: str) -> list[str]:
@@ -51,7 +53,18 @@ def find_roles(keys: Collection[str], named: Roles | None = None) -> Roles | Non
 
     >>> find_roles({"lasi", "rasi", "sacr", "lkne"})["front"]
     ['lasi', 'rasi']
+    >>> find_roles({"pleftasi", "prightasi", "psacrum"})["front"]
+    ['pleftasi', 'prightasi']
     """
+    if (roles := roles_as_spelt(keys, named)) or named:
+        return roles
+    key_of = landmarks(keys)
+    roles = roles_as_spelt(key_of, None)
+    return roles and {role: [key_of[landmark] for landmark in group] for role, group in roles.items()}
+
+
+def roles_as_spelt(keys: Collection[str], named: Roles | None) -> Roles | None:
+    """``find_roles`` for the common spellings alone, with no prefix or suffix."""
     if named:
         roles = {role: [marker_key(name) for name in names] for role, names in named.items()}
         return roles if all(key in keys for group in roles.values() for key in group) else None
@@ -88,6 +101,17 @@ def with_torso(markers: Sequence[str], named: Roles | None, units: str | None = 
     roles = find_roles(column, named) or {}
     indices: dict[str, Any] = {role: sorted({column[key] for key in keys}) for role, keys in roles.items()}
     return Layout(tuple(markers), units=units, **indices)
+
+
+def described_first(markers: Sequence[str], described: Collection[str], named: Roles | None) -> Layout:
+    """Return the layout of the ``described`` markers, followed by the others that its torso needs."""
+    layout = with_torso([name for name in markers if name in described], named)
+    whole = with_torso(markers, named)
+    if layout.torso or not layout.markers or not whole.torso:
+        return layout
+    others = [markers[index] for index in whole.torso if markers[index] not in described]
+    roles = {role: [markers[index] for index in getattr(whole, role)] for role in ROLES}
+    return replace(with_torso([*layout.markers, *others], roles), undescribed=len(others))
 
 
 def radius(points: np.ndarray) -> np.ndarray:
