@@ -11,5 +11,8 @@ FORMAT = 2
 def upgrade(about: dict[str, Any]) -> dict[str, Any]:
     """Return a saved model's settings, from any earlier format, in today's."""
     if about["format"] == 1:
-        about = about | {"format": 2, "cleaning": about["cleaning"] | {"repair": False}}
+        about = about | {
+            "format": 2,
+            "cleaning": about["cleaning"] | {"repair": False, "skeleton": None, "joints": None},
+        }
     return about

@@ -47,6 +47,12 @@ from spdtorch.motion.clean.torso import with_torso
         ),
         ("LASI RASI SACR LPSI LSHO C7", "LASI", "C7"),
         ("LSHO RSHO C7 T10 STRN", "LSHO", "LSHO RSHO"),
+        (
+            "pLeftASI pRightASI pLeftCSI pRightCSI pSacrum pLeftAcromion pRightAcromion",
+            "pLeftASI pLeftAcromion",
+            "pLeftAcromion pRightAcromion",
+        ),
+        ("LHJC RHJC LSJC RSJC LKJC RKJC", "LHJC LSJC", "LSJC RSJC"),
     ],
 )
 def test_common_marker_sets(names, left, top):
@@ -58,7 +64,32 @@ def test_common_marker_sets(names, left, top):
 
 
 @pytest.mark.parametrize(
-    "names", ["LASI RASI LKNE", "LHipAngles RHipAngles C7", "Hips Spine Neck", "LSHO RSHO C7"]
+    ("sided", "central"),
+    [
+        ("J_Bip_{s}_{part}", "J_Bip_C_{part}"),
+        ("mixamorig7{side}{part}", "mixamorig7{part}"),
+        ("DEF-{part}.{s}", "DEF-{part}"),
+        ("{part}_{side}_JNT", "{part}_M_JNT"),
+        ("{side}_{part}#", "{part}#"),
+        ("skel{part}{s}01", "skel{part}01"),
+    ],
+)
+@pytest.mark.parametrize("parts", ["UpperArm UpperLeg", "Arm Thigh", "Shoulder Hip"])
+def test_sides_prefixes_and_suffixes_are_read_by_rule(sided, central, parts):
+    limbs = [sided.format(side=side, s=side[0], part=p) for side in ("Left", "Right") for p in parts.split()]
+    layout = with_torso([*limbs, central.format(part="Hips"), central.format(part="Tail")], None)
+    assert (layout.left, layout.right, layout.shoulders, layout.pelvis) == ((0, 1), (2, 3), (0, 2), (1, 3, 4))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "AnnLASI AnnRASI AnnSACR BobLASI BobRASI BobSACR",
+        "LASI RASI LKNE",
+        "LHipAngles RHipAngles C7",
+        "Hips Spine Neck",
+        "LSHO RSHO C7",
+    ],
 )
 def test_too_little_is_no_torso(names):
     assert with_torso(names.split(), None).torso == ()

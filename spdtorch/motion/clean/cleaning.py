@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from spdtorch.motion.clean.layout import ROLES
+from spdtorch.motion.clean.skeleton import JOINTS
 from spdtorch.runtime.errors import OptionError
-from spdtorch.runtime.options import Flag, Names, Number, check_options
+from spdtorch.runtime.options import Choice, Flag, Names, Number, check_options
 
 _TORSO = {role: Names(f"the torso's markers for {role}; null finds them") for role in ROLES}
+_JOINTS = {joint: Names(f"the markers whose middle is the {joint}; null finds them") for joint in JOINTS}
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -21,12 +23,21 @@ def _names(value: object) -> tuple[str, ...]:
     )
 
 
+def _grouped(option: str, value: object, groups: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    given = value or {}
+    if not (isinstance(given, Mapping) and set(given) <= set(groups)):
+        raise OptionError(f"data.{option} must list marker names under {', '.join(groups)}")
+    return {group: names for group in groups if (names := _names(given.get(group)))}
+
+
 @dataclass(frozen=True)
 class Cleaning:
     """Which markers to use, and how to mend them. Wherever names are listed, one name will also do.
 
     ``torso`` lists marker names by role (see ``Layout``), in place of the torso that is found from common names.
     Frames in a gap longer than ``max_gap`` are left out. ``lowpass`` is a zero-phase Butterworth filter.
+    With ``skeleton="common"``, ``include`` names that skeleton's joints, and ``joints`` lists marker names by joint,
+    for those that are not found from common names.
     """
 
     person: Annotated[
@@ -40,14 +51,19 @@ class Cleaning:
     rate: Annotated[float | None, Number("frames a second, for files that state none")] = None
     names: Annotated[tuple[str, ...], Names("marker names, for bare arrays")] = ()
     repair: Annotated[bool, Flag("treat spikes and short marker swaps as gaps")] = True
+    skeleton: Annotated[str | None, Choice("map every rig to one body of 15 joints", ("common",))] = None
+    joints: Annotated[Mapping[str, tuple[str, ...]] | None, _JOINTS] = None
 
     def __post_init__(self) -> None:
         for option in ("person", "include", "exclude", "names"):
             object.__setattr__(self, option, _names(getattr(self, option)))
         check_options(self, "data.")
-        if self.torso and not (isinstance(self.torso, Mapping) and set(self.torso) <= set(ROLES)):
-            raise OptionError(f"data.torso must list marker names under the roles {', '.join(ROLES)}")
-        torso = {role: names for role in ROLES if (names := _names((self.torso or {}).get(role)))}
+        torso, joints = _grouped("torso", self.torso, ROLES), _grouped("joints", self.joints, JOINTS)
         if torso and not ({"pelvis", "left", "right"} <= set(torso) and {"shoulders", "front"} & set(torso)):
             raise OptionError("data.torso needs pelvis, left and right, and either shoulders or front")
         object.__setattr__(self, "torso", torso or None)
+        object.__setattr__(self, "joints", joints or None)
+        if joints and not self.skeleton:
+            raise OptionError(
+                "data.joints names the joints of the common skeleton: set data.skeleton=common too"
+            )

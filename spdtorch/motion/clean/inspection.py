@@ -4,15 +4,15 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from spdtorch.io import Clip, Dataset
 from spdtorch.io.names import listed
 from spdtorch.io.tables import format_table
+from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import survey_clips
 from spdtorch.motion.clean.layout import ROLES, Layout
-from spdtorch.motion.clean.plan import Plan, Planner, no_torso
+from spdtorch.motion.clean.plan import Plan
+from spdtorch.motion.clean.planner import Planner, no_torso
 from spdtorch.motion.clean.survey import Survey
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError
@@ -56,7 +56,7 @@ def inspect(
             "Markers": f"{layout.described}: {', '.join(layout.markers[: layout.described])}",
             "Torso": "; ".join(f"{role}: {', '.join(names)}" for role, names in roles.items() if names)
             or "none",
-            "Gaps": _gaps(list(planner.plans.values()), layout),
+            "Gaps": _gaps(list(planner.plans.values())),
         }
     lines = [_wrapped(f"{name:9}", value) for name, value in facts.items()]
     if any(clip.subject or clip.label for clip in dataset.clips):
@@ -65,7 +65,7 @@ def inspect(
         planner.notes.append(
             "To evaluate or fit, give subjects and labels in a labels.csv or by data.pattern."
         )
-    lines += _repairs(dataset, list(planner.plans.values()), layout)
+    lines += _repairs(dataset, list(planner.plans.values()))
     if planner.notes:
         lines += ["", "Notes", *(_wrapped("- ", note) for note in planner.notes)]
     lines += ["", "Problems", *(f"- {problem}" for problem in problems)] if problems else ["", "No problems."]
@@ -94,26 +94,28 @@ def _tally(values: Iterable[str]) -> str:
     return counts[0][0] if len(counts) == 1 else listed([f"{value} ({count})" for value, count in counts])
 
 
-def _gaps(plans: Sequence[Plan], layout: Layout) -> str:
-    missing, longest = np.zeros(len(layout.markers)), 0.0
+def _gaps(plans: Sequence[Plan]) -> str:
+    missing: Counter[str] = Counter()
+    longest = 0.0
     for plan in (plan for plan in plans if len(plan.survey.gaps)):
-        own = plan.survey.gaps[np.isin(plan.survey.gaps[:, 0], plan.indices)]
-        sizes = own[:, 2] - own[:, 1]
-        missing += np.bincount(own[:, 0], sizes, len(plan.survey.person.columns))[plan.indices]
-        longest = max(longest, sizes.max(initial=0) / plan.survey.rate)
-    if not missing.any():
+        markers = plan.markers
+        for column, start, stop in gaps.of_columns(plan.survey.gaps, plan.indices).tolist():
+            missing[markers[column]] += stop - start
+            longest = max(longest, (stop - start) / plan.survey.rate)
+    if not missing:
         return "none"
-    missing /= sum(plan.survey.length for plan in plans)
-    worst = [f"{layout.markers[i]} ({100 * missing[i]:.2g}%)" for i in np.argsort(-missing)[:5] if missing[i]]
-    return f"{100 * missing.mean():.2g}% of samples, the longest {longest:.2f} s; most in {', '.join(worst)}"
+    frames = sum(plan.survey.length for plan in plans)
+    share = missing.total() / sum(plan.survey.length * len(plan.indices) for plan in plans)
+    worst = [f"{name} ({100 * count / frames:.2g}%)" for name, count in missing.most_common(5)]
+    return f"{100 * share:.2g}% of samples, the longest {longest:.2f} s; most in {', '.join(worst)}"
 
 
-def _repairs(dataset: Dataset, plans: Sequence[Plan], layout: Layout) -> list[str]:
+def _repairs(dataset: Dataset, plans: Sequence[Plan]) -> list[str]:
     """Return a line for each clip with spikes or swaps, that names their markers and times."""
     repaired = [plan for plan in plans if len(plan.repairs)]
     lines = ["", "Spikes and swaps, treated as gaps"] if repaired else []
     for plan in repaired[:_MOST_LISTED]:
-        found = [f"{each.marker} at {each.start:.2f} s" for each in plan.named_repairs(layout)]
+        found = [f"{each.marker} at {each.start:.2f} s" for each in plan.named_repairs()]
         lines.append(_wrapped("- ", f"{dataset.clips[plan.source].name}: {listed(found, _MOST_LISTED)}"))
     if len(repaired) > _MOST_LISTED:
         lines.append(f"- and in {len(repaired) - _MOST_LISTED} more clips: inspect a file to see its own")

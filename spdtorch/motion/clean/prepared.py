@@ -11,7 +11,9 @@ from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import Decoder
 from spdtorch.motion.clean.layout import Layout
-from spdtorch.motion.clean.plan import Planner, Repair
+from spdtorch.motion.clean.plan import Repair
+from spdtorch.motion.clean.planner import Planner
+from spdtorch.motion.clean.skeleton import BONES
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError
 
@@ -82,6 +84,8 @@ class Prepared:
         if self.cleaning.lowpass:
             parts = [gaps.lowpass(part, self.cleaning.lowpass, survey.rate) for part in parts]
         frames = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        if plan.rig:
+            return plan.rig(frames, plan.rig.calibrate(frames))
         return frames if plan.scale == 1 else frames * plan.scale
 
     def breaks(self, index: int) -> np.ndarray:
@@ -96,20 +100,25 @@ class Prepared:
     def filled(self, index: int) -> np.ndarray:
         """Return (frames, markers) flags of the samples that are interpolated."""
         plan = self._plans[index]
-        return gaps.flags_of(plan.fills, plan.survey.length, len(plan.indices))[plan.rows()]
+        return plan.flags(plan.fills)
 
     def repairs(self, index: int) -> list[Repair]:
         """Return the spikes and swaps that were treated as gaps: each one's marker, start and end."""
-        return self._plans[index].named_repairs(self.layout)
+        return self._plans[index].named_repairs()
 
     def repaired(self, index: int) -> np.ndarray:
         """Return (frames, markers) flags of the interpolated samples that replace a spike or a swap."""
         plan = self._plans[index]
-        return gaps.flags_of(plan.repairs, plan.survey.length, len(plan.indices))[plan.rows()]
+        return plan.flags(plan.repairs)
 
     def links(self, index: int) -> tuple[tuple[int, int], ...]:
         """Return a skeleton's bones as (parent, child) columns of ``frames``; markers have none."""
         plan = self._plans[index]
+        if plan.rig:
+            at = {joint: column for column, joint in enumerate(self.layout.markers)}
+            return tuple(
+                (at[parent], at[joint]) for joint, (parent, _) in BONES.items() if {joint, parent} <= set(at)
+            )
         parents = self._decoder.load(plan.source).parents
         if parents is None:
             return ()

@@ -12,9 +12,10 @@ from spdtorch.io.names import listed, marker_key
 from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.layout import Layout
-from spdtorch.motion.clean.person import Person, choose_markers
+from spdtorch.motion.clean.person import Person, choose_markers, matches
 from spdtorch.motion.clean.props import find_props
 from spdtorch.motion.clean.repair import body_size, find_glitches
+from spdtorch.motion.clean.skeleton import JOINTS
 from spdtorch.motion.clean.torso import described_first, radius
 from spdtorch.runtime.errors import DataError
 
@@ -59,6 +60,9 @@ class Surveyor:
     """
 
     def __init__(self, cleaning: Cleaning, add_torso: bool = True) -> None:
+        if cleaning.skeleton:  # joints are chosen later, from all the markers
+            exclude = tuple(p for p in cleaning.exclude if not any(matches(joint, p) for joint in JOINTS))
+            cleaning = replace(cleaning, include=(), exclude=exclude)
         self._cleaning, self._add_torso = cleaning, add_torso
         self._people: dict[object, Person] = {}
 

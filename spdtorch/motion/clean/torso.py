@@ -29,8 +29,8 @@ _WAIST_BACK = _pairs("@psi @psis psis@ @bwt waist@back @ips @backwaist @waistbac
 _SACRUM = _keys("sacr sacrum sacral vsacral vsac waistback")
 _ROOT = _keys("hips hip pelvis spinebase hipcenter midhip")
 # Of the hips, and of the shoulders, only the first pair that is present counts.
-_HIPS = _pairs("@upleg @upperleg upperleg@ upleg@ @hip hip@ @thigh thigh@ @femur")
-_SHOULDERS = _pairs("@sho @shouldertop @saj @caj @acromium @acromion @acr @should @shoulder shoulder@")
+_HIPS = _pairs("@upleg @upperleg upperleg@ upleg@ @hip hip@ @thigh thigh@ @femur @hjc")
+_SHOULDERS = _pairs("@sho @shouldertop @saj @caj @acromium @acromion @acr @should @shoulder shoulder@ @sjc")
 _ARMS = _pairs("@arm @upperarm upperarm@ @uparm @shldr @humerus")
 _NECK = _keys(
     "c7 cv7 t1 tv1 tv2 clav snj sjn ij man spinetop topspine backtop neck spineshoulder shouldercenter"
@@ -82,7 +82,10 @@ def roles_as_spelt(keys: Collection[str], named: Roles | None) -> Roles | None:
     # In a skeleton, a joint is named for the limb that starts there: LeftArm is the shoulder, and LeftShoulder
     # the root of the clavicle, on the spine. In a marker set, an arm or thigh marker is halfway down the limb.
     skeleton = bool(root or spine) and not (front or back or sacrum)
-    hips = front + back or [pair for pair in pairs(_HIPS) if skeleton or "hip" in pair[0]][:1]
+    hips = (
+        front + back
+        or [pair for pair in pairs(_HIPS) if skeleton or "hip" in pair[0] or "hjc" in pair[0]][:1]
+    )
     shoulders = pairs(_ARMS * skeleton + _SHOULDERS)[:1]
     pelvis = flat(hips) + sacrum + ([] if front or back else root)
     top = flat(shoulders) or neck
