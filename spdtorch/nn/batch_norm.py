@@ -68,7 +68,8 @@ def _normalise(
         if index is not None and (opaque(index) or not running.batches[index].all()):
             running = with_pooled(running, chart)
         v, variance = chart.log(x, running.mean, domains), running.variance
-    scale = domains.spread((log_scale.exp() * (variance + eps).rsqrt()).to(x.dtype)[:, None, None])
+    deviation = (variance + eps * chart.squared_unit(running.mean)).sqrt()
+    scale = domains.spread((log_scale.exp() / deviation).to(x.dtype)[:, None, None])
     y = chart.exp(scale * v, symmetrise(log_bias).to(x.dtype))
     return y, *running
 
@@ -87,7 +88,7 @@ class BatchNorm(Module):
         momentum: The weight of a new batch in the running statistics.
         steps: Karcher steps from the arithmetic mean.
         affine: Whether to learn ``bias`` and ``scale``, which start as the identity and 1.
-        eps: Added to the variance.
+        eps: Added to the variance; relative to the mean's size, under a metric that has units.
         check: Refuse matrices that are not finite, symmetric and semi-definite, and unknown domains.
 
     >>> BatchNorm(1, affine=False)(torch.tensor([[[1e-9]], [[4e-9]]])).log().flatten().round()

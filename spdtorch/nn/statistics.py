@@ -1,5 +1,6 @@
 """The mathematics of batch normalisation: coordinates around each domain's mean, and running statistics."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,6 +54,10 @@ class Chart:
         """Return the matrices with these coordinates around ``expm(log_base)``."""
         return from_tangent(pack(v), expm(log_base, check=False), self.metric, check=False)
 
+    def squared_unit(self, means: Tensor) -> Tensor | float:
+        """Return the mean squared coordinate of scaling by e, which under some metrics is in the data's units."""
+        return to_tangent(math.e * means, means, self.metric, check=False).square().sum(-1) / means.shape[-1]
+
     def improve(self, x: Tensor, means: Tensor, domains: Domains, sizes: Tensor) -> Tensor:
         """Return the means after one Karcher step, which is exact for a flat metric."""
         step = domains.total(self.log(x, means, domains)) / sizes
@@ -71,6 +76,9 @@ class WhitenedChart(Chart):
 
     def exp(self, v: Tensor, log_base: Tensor) -> Tensor:
         return project(expm(v, check=False), expm(log_base / 2, check=False))
+
+    def squared_unit(self, means: Tensor) -> float:
+        return 1.0
 
     def improve(self, x: Tensor, means: Tensor, domains: Domains, sizes: Tensor) -> Tensor:
         factor = factorise(means)
@@ -103,12 +111,14 @@ def observe(
     means = means.where(present[:, None, None], running.mean)
     for _ in range(steps):
         means = chart.improve(x, means, domains, divisor[:, None, None])
-    own = several | (running.batches == 0)
+    first = running.batches == 0
+    own = several | first
     v = chart.log(x, means.where(own[:, None, None], running.mean), domains)
     squares = domains.total(_squared_norms(v))
 
     with torch.no_grad():
-        variance = running.variance.to(x.dtype).lerp(squares / (sizes - 1).clamp_min(1), rate)
+        unbiased = squares / (sizes - 1).clamp_min(1)
+        variance = running.variance.to(x.dtype).lerp(unbiased, rate * (several | ~first))
         moved = geodesic(running.mean, means.detach(), rate, chart.metric, check=False)
         kept = present & (variance + moved.sum((-2, -1))).isfinite()  # an unchecked NaN would stay for ever
         updated = Statistics(

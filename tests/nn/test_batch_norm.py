@@ -92,6 +92,12 @@ def test_gradients_flow_through_the_statistics(metric):
     assert metric != "riemann" or gradgradcheck(run, inputs, fast_mode=True)
 
 
+@pytest.mark.parametrize("metric", ["riemann", "logeuclid", "euclid", "wasserstein"])
+def test_the_units_do_not_matter(metric):
+    x = subject(8).float()
+    torch.testing.assert_close(layer(metric=metric)(1e-10 * x), layer(metric=metric)(x), atol=1e-4, rtol=0)
+
+
 def test_in_eval_mode_a_result_depends_on_nothing_else_in_the_batch():
     norm, x, domain = layer(domains=3), subject(6), torch.tensor([0, 0, 1, 1, 2, 2])
     norm(x[:4], domain[:4])
@@ -120,6 +126,12 @@ def test_batches_of_one_keep_their_information_and_learn_the_statistics():
     centre = mean_riemann(x.numpy(force=True))
     assert distance(norm.running_mean[0].numpy(), centre) < 0.05
     assert 0.7 < spdtorch.logm(y[10:]).square().sum((1, 2)).mean() < 1.3
+
+
+def test_one_matrix_says_nothing_of_the_variance():
+    norm, x = BatchNorm(4), subject(5).float()
+    norm(x[0])
+    assert norm.running_variance == 1 and norm.eval()(x).isfinite().all()
 
 
 @pytest.mark.parametrize("batch", [(), (0,), (2, 3)])
