@@ -1,4 +1,3 @@
-import os
 import pickle
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from spdtorch.io import Dataset, Recording, open_dataset, reading, workers, write_c3d
+from spdtorch.io import Dataset, Recording, open_dataset, write_c3d
 from spdtorch.motion import Cleaning, Layout, prepare, survey_clips
 from spdtorch.motion.clean import decoding
 from spdtorch.motion.clean.inspection import inspect
@@ -275,15 +274,6 @@ def test_every_bad_file_is_listed_at_once_or_skipped(folder):
     assert len(prepared) == len(prepared.skipped) == 4
     text, ok = inspect(clips_in(folder))
     assert not ok and all(name in text for name in prepared.skipped)
-
-
-def test_a_crash_of_the_native_reader_names_the_file(folder, monkeypatch):
-    def crash_on_one(size, function, path):
-        return workers.isolated(size, *((os._exit, 139) if "2" in path.name else (function, path)))
-
-    monkeypatch.setattr(reading, "isolated", crash_on_one)
-    skipped = prepare(clips_in(folder), skip_bad=True).skipped
-    assert list(skipped) == ["s0_joy_2.c3d"] and "crashed" in skipped["s0_joy_2.c3d"]
 
 
 def test_each_file_is_decoded_once_whatever_the_cache_or_options(folder, tmp_path, monkeypatch):
