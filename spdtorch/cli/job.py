@@ -111,9 +111,9 @@ class Job:
 
     @property
     def cleaning(self) -> Cleaning:
-        options = {name: value for name, value in self.config["data"].items() if name not in _LISTING}
-        options["torso"] = {role: names for role, names in options["torso"].items() if names} or None
-        return Cleaning(**options)
+        return Cleaning(
+            **{name: value for name, value in self.config["data"].items() if name not in _LISTING}
+        )
 
     @cached_property
     def cache(self) -> Cache | None:
@@ -169,11 +169,10 @@ class Job:
         import torch
         from threadpoolctl import threadpool_limits
 
-        from spdtorch.runtime.devices import resolve_device
+        from spdtorch.runtime.devices import resolve_device, use_device
 
         runtime = self.config["runtime"]
-        own_gpu = self.slot.gpu is not None and runtime["device"] in ("auto", "cuda")
-        device = resolve_device(f"cuda:{self.slot.gpu}" if own_gpu else runtime["device"])
+        device = resolve_device(runtime["device"], card=self.slot.gpu)
         before = torch.get_num_threads()
         # torch's default is one thread for each physical core, which is faster than one for each logical core.
         threads = self.threads if runtime["threads"] or self.slot.cores else min(before, self.threads)
@@ -181,7 +180,7 @@ class Job:
         size = runtime["memory_gb"]
         memory = memory_budget(size * 2**30) if size else follow_machine(self.slot.jobs)
         try:
-            with threadpool_limits(threads, "blas"), memory:
+            with threadpool_limits(threads, "blas"), memory, use_device(device):
                 yield device
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and not _OUT_OF_MEMORY.search(str(error)):

@@ -1,7 +1,6 @@
 """The settings that a run may choose among, each with the rows that its model sees."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from spdtorch.models.recentring import recentre_rows
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.motion.storage.store import Store
-from spdtorch.runtime.memory import get_budget, memory_budget
+from spdtorch.runtime.memory import chosen_budget, default_budget, get_budget, memory_budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,8 @@ def candidates(store: Store, model: Model, tune: Grid | None, recentre: bool) ->
         for _, _, variant in group:
             own.require(variant)
         # The folds may each choose another table, so the tables divide the budget.
-        with memory_budget(max(1, get_budget() // len(by_rows))) if len(by_rows) > 1 else nullcontext():
+        share = memory_budget if chosen_budget() else default_budget
+        with share(max(1, get_budget() // len(by_rows))):
             rows = own.rows(first, training=False)
             if recentre:
                 rows = recentre_rows(rows, number([clip.subject for clip in store.clips.clips]), first.chart)

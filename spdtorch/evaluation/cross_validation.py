@@ -68,7 +68,7 @@ def evaluate(
         return protocol.split(names[classes], subject_names, seed, **whole_takes)
 
     folds = split(classes)
-    _check_folds(folds, labels, cut=bool(whole_takes) and len(np.unique(takes)) < len(takes))
+    _check_folds(folds, names, classes, cut=bool(whole_takes) and len(np.unique(takes)) < len(takes))
     for fold in folds if tune else ():
         inner_folds(fold, classes, subjects, takes)  # refuses now what would fail after the descriptors
     real = Trial(classes, subjects, bool(tune), calibrate)
@@ -105,14 +105,14 @@ def evaluate(
     )
 
 
-def _check_folds(folds: Sequence[Fold], labels: np.ndarray, cut: bool) -> None:
+def _check_folds(folds: Sequence[Fold], names: np.ndarray, classes: np.ndarray, cut: bool) -> None:
     """Refuse folds that cannot learn. ``cut`` says that they had to keep several clips of a take together."""
     cure = "The clips of a take stay in one fold: record each label in more takes, or use protocol=loso"
     for fold in folds:
-        if len(seen := np.unique(labels[fold.train]).tolist()) < 2:
+        if len(seen := names[np.unique(classes[fold.train])].tolist()) < 2:
             raise DataError(
                 f"fold {fold.name!r} would train on the labels {seen} alone: it needs two or more"
                 + f". {cure}" * cut
             )
-    if cut and not any(np.isin(labels[test], labels[train]).any() for _, train, test in folds):
+    if cut and not any(np.isin(classes[test], classes[train]).any() for _, train, test in folds):
         raise DataError(f"nothing is left to test, because no fold trains on a label that it tests. {cure}")

@@ -6,33 +6,33 @@ machine refuses less without making a run hold more.
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from spdtorch.runtime.cores import core_count
-from spdtorch.runtime.memory import get_budget, memory_budget
+from spdtorch.runtime.memory import chosen_budget, default_budget, get_budget
 
-_limit: ContextVar[tuple[int, int] | None] = ContextVar("spdtorch_memory_limit", default=None)
+_jobs: ContextVar[int] = ContextVar("spdtorch_jobs_sharing_memory", default=1)
 
 # The rest is for the interpreter, the working chunks and the machine's other programs.
 _SHARE = 0.5
 
 
 def get_limit() -> int:
-    """Return the bytes that a model may hold: the budget, except inside ``follow_machine``."""
-    budget, limit = _limit.get() or (None, 0)
-    # A budget that was set further in is the user's word, and overrides the machine's.
-    return limit if budget == get_budget() else get_budget()
+    """Return the bytes that a model may hold: the budget if the user set one, or else half of the machine's."""
+    return chosen_budget() or int(_SHARE * available_memory() / _jobs.get())
 
 
 @contextmanager
 def follow_machine(jobs: int = 1) -> Iterator[None]:
-    """Inside the block, the limit is half of the available memory, divided among ``jobs`` that run at once."""
-    limit = int(_SHARE * available_memory() / jobs)
-    with memory_budget(min(get_budget(), limit)), ExitStack() as stack:
-        stack.callback(_limit.reset, _limit.set((get_budget(), limit)))
-        yield
+    """Inside the block, divide the limit among ``jobs`` that run at once, and keep the budget within it."""
+    token = _jobs.set(jobs)
+    try:
+        with default_budget(min(get_budget(), get_limit())):
+            yield
+    finally:
+        _jobs.reset(token)
 
 
 def available_memory(root: Path = Path("/")) -> int:

@@ -1,7 +1,7 @@
 import pytest
 
 from spdtorch.runtime.limit import available_memory, follow_machine, get_limit
-from spdtorch.runtime.memory import get_budget, memory_budget
+from spdtorch.runtime.memory import chosen_budget, get_budget, memory_budget
 
 MIB = 2**20
 
@@ -36,4 +36,5 @@ def test_a_large_machine_raises_the_limit_alone(monkeypatch):
         assert (get_limit(), get_budget()) == (2**35, 2**30)
         with memory_budget(MIB):
             assert get_limit() == MIB
-    assert get_limit() == 2**30
+        assert chosen_budget() is None  # which would bind a GPU too
+    assert get_limit() == 2**35
