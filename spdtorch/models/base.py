@@ -19,7 +19,8 @@ from spdtorch.models.fold import Fold
 from spdtorch.models.inputs import as_batch, as_labels, as_names, refuse_ratings
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, embed
-from spdtorch.motion.storage.rows import Rows, room
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.devices import room
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.limit import get_limit
 from spdtorch.runtime.options import check_options

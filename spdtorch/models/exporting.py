@@ -11,9 +11,9 @@ from spdtorch.models.options import EXPORT_PARTS
 from spdtorch.models.prototype import Prototype
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor, flat_metric
-from spdtorch.motion.storage.rows import room
 from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
+from spdtorch.runtime.devices import room
 from spdtorch.runtime.errors import OptionError, ResourceError
 from spdtorch.runtime.files import atomic_write
 

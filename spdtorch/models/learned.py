@@ -12,8 +12,9 @@ from spdtorch.linalg import gram, pack, unpack
 from spdtorch.linalg.products import congruence
 from spdtorch.models.base import Model, State
 from spdtorch.models.options import LearnedOptions
-from spdtorch.models.ridge import Task
-from spdtorch.motion.storage.rows import Rows, room
+from spdtorch.models.task import Task
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.devices import room
 from spdtorch.runtime.errors import ResourceError
 
 # Subjects are merged into this many groups at most, and the groups into this many inner folds.

@@ -7,7 +7,8 @@ from spdtorch.geometry import FlatMetric, euclidean_distances, get_metric, pairw
 from spdtorch.linalg import unpack
 from spdtorch.models.base import Model
 from spdtorch.models.options import MetricOptions
-from spdtorch.motion.storage.rows import Rows, room
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.devices import room
 from spdtorch.runtime.options import check_options
 
 # The side of one tile of a table of distances: enough for the matrix product to run at full speed.

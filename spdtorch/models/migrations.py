@@ -7,6 +7,19 @@ from typing import Any
 
 FORMAT = 2
 
+# In format 1 the default model read unsmoothed frames of every marker, and was always fitted exactly.
+_MULTIVIEW_1 = {
+    "smoothing": 0.0,
+    "jitter": 0.0,
+    "velocity_gain": 4.0,
+    "floor_gain": 4.0,
+    "unit_phases": False,
+    "path_clock": "time",
+    "whole_clip": False,
+    "matrix_markers": None,
+    "landmarks": None,
+}
+
 
 def upgrade(about: dict[str, Any]) -> dict[str, Any]:
     """Return a saved model's settings, from any earlier format, in today's."""
@@ -15,4 +28,6 @@ def upgrade(about: dict[str, Any]) -> dict[str, Any]:
             "format": 2,
             "cleaning": about["cleaning"] | {"repair": False, "skeleton": None, "joints": None},
         }
+        if about["model"] == "multiview":
+            about["arguments"] = about["arguments"] | _MULTIVIEW_1
     return about

@@ -5,6 +5,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import Annotated
 
+from spdtorch.motion.descriptor.options import ViewOptions
 from spdtorch.runtime.options import Choice, Count, Number
 
 # Each metric is a file, so they can be listed without importing them.
@@ -15,8 +16,11 @@ Penalty = Annotated[float | None, Number("the ridge; null chooses it on the trai
 
 
 @dataclass(eq=False)
-class MultiviewOptions:
-    penalty: Penalty = 1.0
+class MultiviewOptions(ViewOptions):
+    penalty: Penalty = 0.3
+    landmarks: Annotated[
+        int | None, Count("the most clips that a large fit rests on; null is exact", least=8)
+    ] = 1024
 
 
 @dataclass(eq=False)

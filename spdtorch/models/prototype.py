@@ -13,7 +13,8 @@ from spdtorch.models.base import State, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.metric_model import MetricModel
 from spdtorch.motion.descriptor import flat_metric
-from spdtorch.motion.storage.rows import Rows, room
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.devices import room
 
 
 def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iterator[Tensor]:

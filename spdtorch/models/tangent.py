@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.linalg import gram
 from spdtorch.models.base import State, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.options import TangentOptions
-from spdtorch.models.ridge import Ridge, Task, View, blend, factorise
+from spdtorch.models.ridge import Ridge
+from spdtorch.models.solvers import blend, solve_primal
+from spdtorch.models.tables import View
+from spdtorch.models.task import Task
 from spdtorch.motion.storage.rows import Rows
 
 # From this many clips per feature, the primal problem is cheaper to solve than the dual (kernel) one.
@@ -41,24 +43,15 @@ class Tangent(Ridge, TangentOptions):
             return super().learn_with_held_out(rows, classes, subjects)
         task, x = Task(classes, subjects, rows.device, rows.takes), rows.tensor().double()
         # Measured from one row, a column that never varies is centred to exactly zero.
-        centre, root = x[0] + task.weights @ (x - x[0]), task.weights.sqrt()[:, None]
-        x, y = (x - centre).mul_(root), task.targets * root
-        scatter, products = gram(x.T), x.T @ y
-        variance = scatter.trace()
-        unit = torch.diag(variance.where(variance > 0, 1).expand(rows.width) / len(rows))
-
-        def fit(scatter: Tensor, products: Tensor) -> Tensor:
-            factors = (factorise(scatter + penalty * unit, penalty) for penalty in self._tried)
-            return torch.stack([torch.cholesky_solve(products, factor) for factor in factors])
-
-        held_out = y.repeat(len(self._tried), 1, 1)
-        for own in task.inner:
-            part = x[own]
-            held_out[:, own] = part @ fit(scatter - gram(part.T), products - part.T @ y[own])
-        shares = blend([held_out / root], task)[0]
-        weights = torch.tensordot(shares, fit(scatter, products), 1).T.contiguous()
-        state = {"bias": 1 / y.shape[1] - weights @ centre, "weights0": weights}
-        return state, torch.tensordot(shares, held_out / root, 1) + 1 / y.shape[1]
+        centre = x[0] + task.weights @ (x - x[0])
+        x = x - centre
+        variance = task.weights @ torch.linalg.vector_norm(x, dim=1).square()
+        prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
+        coefficients, held_out = solve_primal(x, prior, task, task.inner, self._tried)
+        shares, chance = blend(held_out[None], task)[0], 1 / task.targets.shape[1]
+        weights = torch.tensordot(shares, coefficients, 1).T.contiguous()
+        state = {"bias": chance - weights @ centre, "weights0": weights}
+        return state, torch.tensordot(shares, held_out, 1) + chance
 
     def cross_scores_with_held_out(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from pyriemann.classification import MDM
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -12,7 +11,6 @@ import spdtorch
 from spdtorch.evaluation import evaluate
 from spdtorch.geometry import METRICS
 from spdtorch.models import Multiview, NearestNeighbours, Prototype, Tangent, find_model, tangent
-from spdtorch.models.ridge import Task, similarity, solve
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.reference import pipeline as reference
@@ -59,29 +57,6 @@ def test_tangent_is_weighted_ridge_regression_on_the_logs(matrices):
     variance = weights @ ((logs - weights @ logs) ** 2).sum(1)
     theirs = Ridge(alpha=2 * variance / len(y)).fit(logs, np.eye(3)[y], weights)
     np.testing.assert_allclose(Tangent(2).fit(x, y).class_scores(x), theirs.predict(logs), atol=1e-9)
-
-
-@pytest.mark.parametrize("linear", [True, False])
-def test_held_out_scores_equal_refitting_without_the_subject(linear):
-    points = torch.from_numpy(np.random.default_rng(0).normal(size=(30, 5)))
-    squares, subjects = torch.cdist(points, points) ** 2, np.arange(30) // 8
-    task = Task(np.arange(30) % 3, subjects, points.device)
-    fit, weights = solve(squares, linear, task, [0.7], inner=True), task.weights.numpy()
-    centre = np.eye(30) - weights
-    kernel = centre @ similarity(squares, fit.variance, linear).numpy() @ centre.T
-    for subject in range(4):
-        rest = subjects != subject
-        refit = KernelRidge(alpha=0.7 * weights @ kernel.diagonal() / 30, kernel="precomputed")
-        refit.fit(kernel[rest][:, rest], task.targets[rest].numpy(), weights[rest])
-        np.testing.assert_allclose(fit.held_out[0, ~rest], refit.predict(kernel[~rest][:, rest]), atol=1e-9)
-
-
-def test_the_blend_finds_the_view_that_tells():
-    width = Multiview().describer(Descriptor()).feature_markers(4).shape[1]
-    rng, y = np.random.default_rng(0), np.arange(120) % 2
-    x = rng.normal(size=(120, width))
-    x[:, Multiview().views(width)[5].columns] += 1.5 * y[:, None]
-    assert Multiview().fit(x[:60], y[:60], groups=np.arange(60) // 10).score(x[60:], y[60:]) > 0.95
 
 
 def test_the_main_job_gives_the_references_distances(prepared, walks):

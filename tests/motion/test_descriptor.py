@@ -1,16 +1,20 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
 import spdtorch
 from spdtorch.io import Dataset, Recording
 from spdtorch.motion import Cleaning, prepare
-from spdtorch.motion.descriptor import Descriptor, Moments
-from spdtorch.motion.descriptor.kinematics import Motion, pca_axes, thin
-from spdtorch.motion.descriptor.views import Views, view_columns
+from spdtorch.motion.descriptor import Descriptor, Moments, embed
+from spdtorch.motion.descriptor.filtering import smooth, thin
+from spdtorch.motion.descriptor.kinematics import Motion, pca_axes
+from spdtorch.motion.descriptor.views import Views
 from spdtorch.reference import pipeline as reference
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers
@@ -50,7 +54,7 @@ def test_it_matches_the_reference_at_mixed_rates_and_across_gaps(clips, axes, op
             torso_of(prepared.layout),
             breaks=prepared.breaks(i),
             pca=axes == "pca",
-            **options,
+            **(options and options | {"step": 1 / 120}),  # a frame at the commonest rate
         )
         np.testing.assert_allclose(matrix, expected, atol=1e-11 * expected.max())
 
@@ -119,11 +123,13 @@ def test_each_view_is_the_same_at_another_capture_rate(clips):
 
 
 def test_coordination_is_the_pattern_of_relative_motion(clips):
-    row = describe(Views, [clips[0]], frame="lab", scale=False, step=None, floor=1.5)[0]
+    row = describe(Views, [clips[0]], frame="lab", scale=False, step=None, floor=1.5, smoothing=0, jitter=0)[
+        0
+    ]
     i, j = np.triu_indices(9, 1)
     steps = np.diff(clips[0][:, i] - clips[0][:, j], axis=0)
     expected = np.log((steps**2).sum(2).mean(0) + 0.1**2)
-    speeds = row[view_columns(len(row))["coordination"]].reshape(3, -1)[1]
+    speeds = row[Views().columns(len(row))["coordination"]].reshape(3, -1)[1]
     np.testing.assert_allclose(speeds, expected - expected.mean(), atol=1e-8)
 
 
@@ -168,3 +174,72 @@ def test_every_backend_finds_the_torsos_principal_axes(backend, device):
     near = turns @ Rotation.from_rotvec([0.1, 0.2, -0.1]).as_matrix()
     axes = pca_axes(torch.tensor(torso, device=device), torch.tensor(near, device=device))
     np.testing.assert_allclose(axes.cpu(), turns, atol=1e-10)
+
+
+def test_smoothing_is_a_gaussian_average_within_each_stretch(clips):
+    gapped = clips[0][:400].copy()
+    gapped[150:210, 7] = np.nan
+    prepared = prepare(Dataset.from_recordings([Recording(gapped, MARKERS, 120)]))
+    smoothed = smooth(Motion.gather(prepared, np.arange(1), torch.float64), 0.05).positions[0]
+    expected = []
+    for stretch in np.split(prepared.frames(0), prepared.breaks(0)):
+        total, weight = (
+            gaussian_filter1d(x, 6, 0, mode="constant", radius=19) for x in (stretch, stretch * 0 + 1)
+        )
+        expected.append(total / weight)
+    assert len(expected) == 2
+    np.testing.assert_allclose(smoothed, np.concatenate(expected), atol=1e-8)
+
+
+@pytest.mark.parametrize("spoil", ["jitter", "rate"])
+def test_the_sensor_moves_every_view_far_less_than_another_walk_does(clips, spoil):
+    if spoil == "rate":
+        spoiled = describe(Views, [clips[0][2::4]], rate=30)[0]
+    else:
+        spoiled = describe(Views, [clips[0] + np.random.default_rng(0).normal(0, 2, clips[0].shape)])[0]
+    own, *others = describe(Views, clips)
+    for columns in Views().columns(len(own)).values():
+        nearest = min(np.linalg.norm((own - other)[columns]) for other in others)
+        assert np.linalg.norm((own - spoiled)[columns]) < 0.2 * nearest
+
+
+def test_the_matrices_take_the_same_markers_in_any_order_and_name_them():
+    walk = prepare(Walkers(1))
+    frames, names = walk.frames(0)[:200].astype(float), np.array(walk.layout.markers)
+    chosen = []
+    for order in (np.arange(43), np.random.default_rng(0).permutation(43)):
+        views = Views(markers=names[order].tolist(), rate=120, unit_phases=False)
+        row = views.fit_transform([frames[:, order]])[0]
+        owners, columns = views.feature_markers(views.layout_), views.columns(len(row))
+        assert owners.shape == (2, len(row))
+        chosen.append(set(np.array(views.layout_.markers)[owners[0, columns["phases"]]]))
+    assert chosen[0] == chosen[1] and len(chosen[0]) == 20
+    for limb in set(range(43)) - set(views.layout_.torso):
+        shaken = frames[:, order].copy()
+        shaken[:, list(views.markers).index(views.layout_.markers[limb]), 2] += 300 * np.sin(
+            np.arange(200) / 9
+        )
+        change = np.abs(views.transform([shaken])[0] - row)[columns["whole clip"]]
+        named = (owners[:, columns["whole clip"]] == limb).any(0)
+        assert named[change.argmax()] if named.any() else change.max() < 1e-9
+
+
+@pytest.mark.parametrize("kind", [Descriptor, Moments, Views])
+def test_markers_that_only_serve_the_torso_are_not_described(clips, kind):
+    prepared = prepare(Dataset.from_recordings([Recording(clips[0], MARKERS, 120)]))
+    motion = Motion.gather(prepared, np.arange(1), torch.float64)
+    fewer = replace(motion, layout=replace(motion.layout, undescribed=2))
+    row = embed(kind().describe(fewer), "euclid")[0]
+    assert kind().feature_markers(fewer.layout).shape == (2, len(row))
+    if kind is not Views:
+        kept = (kind().feature_markers(9) < 7).all(0)
+        torch.testing.assert_close(row, embed(kind().describe(motion), "euclid")[0, kept])
+
+
+def test_velocity_per_frame_is_per_frame_of_the_layouts_rate(clips):
+    prepared = prepare(Dataset.from_recordings([Recording(clips[0], MARKERS, 120)]))
+    motion = Motion.gather(prepared, np.arange(1), torch.float64)
+    slower = replace(motion, layout=replace(motion.layout, rate=60))
+    torch.testing.assert_close(
+        Descriptor(step=None).describe(slower), Descriptor(step=1 / 60).describe(motion)
+    )

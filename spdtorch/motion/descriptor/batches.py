@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.motion.descriptor.kinematics import Clips, Motion
-from spdtorch.runtime.devices import run_chunked
+from spdtorch.runtime.devices import room, run_chunked
 from spdtorch.runtime.errors import DataError, MatrixError
 from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.progress import progress
@@ -123,6 +123,6 @@ def stream_to(
             # The batch's memory belongs to the other stream, which may reuse it as soon as it is dropped.
             torch.cuda.current_stream(device).synchronize()
 
-    batches = by_length(clips, index, dtype, get_budget())
+    batches = by_length(clips, index, dtype, min(room(device), get_budget()))
     for batch, motion in zip(progress(batches, "descriptors"), read_ahead(load, batches), strict=True):
         process(batch, motion)

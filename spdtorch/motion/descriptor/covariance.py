@@ -36,6 +36,11 @@ def embed(described: Tensor, chart: str) -> Tensor:
     return flat_metric(chart).embed(described) if described.ndim == 3 else described
 
 
+def described(layout: Layout | int) -> int:
+    """Return how many markers are described, given a layout or that number."""
+    return layout.described if isinstance(layout, Layout) else layout
+
+
 class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
     """The covariance of posture and velocity over a clip: ``6 markers`` square (Daoudi et al., eq. 1, 3, 4).
 
@@ -71,8 +76,12 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
         diagonal += (gain * self.floor) ** 2 + self.ridge * diagonal.mean(-1, keepdim=True)
         return matrices
 
-    def feature_markers(self, count: int) -> np.ndarray:
-        """Return ``(2, width)``: the pair of markers, of ``count``, that each feature is computed from."""
+    def feature_markers(self, layout: Layout | int) -> np.ndarray:
+        """Return ``(2, width)``: the pair of markers that each feature is computed from.
+
+        A number stands for a layout of that many markers, in the order of their names.
+        """
+        count = described(layout)
         return np.array(np.triu_indices(6 * count)) // 3 % count
 
     @property

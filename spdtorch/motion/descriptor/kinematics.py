@@ -66,6 +66,12 @@ class Motion:
     def __len__(self) -> int:
         return len(self.positions)
 
+    def gain(self, step: float | None) -> Tensor:
+        """Return ``(clips, 1)``: the frames in ``step`` seconds or, with None, in a frame at the layout's rate."""
+        if step is None and self.layout.rate is None:
+            return torch.ones_like(self.rates[:, None])
+        return self.rates[:, None] * step if step else self.rates[:, None] / (self.layout.rate or 1)
+
     def part(self, clips: slice, device: torch.device) -> "Motion":
         """Return some of the clips on ``device``, without waiting for the copy."""
         positions, lengths, rates, moved = (
@@ -129,17 +135,18 @@ def normalise(motion: Motion, frame: str, axes: str, scale: bool) -> Motion:
     positions = motion.positions
     size = body_size(motion)[:, None, None, None] if scale else 1
     if frame == "lab":
-        return replace(motion, positions=positions / size)
+        return replace(motion, positions=positions[:, :, : motion.layout.described] / size)
     origin, rotation = body_frame(positions if frame == "follow" else positions[:, :1], motion.layout, axes)
     return transform(motion, origin, rotation / size)
 
 
 def transform(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
-    """Return ``(positions - origin) @ axes``, given once a clip or once a frame."""
+    """Return the described markers' ``(positions - origin) @ axes``, given once a clip or once a frame."""
+    positions = motion.positions[:, :, : motion.layout.described]
     # Broadcasting along an axis of three is slow. With one rotation a clip, all frames take one product.
-    shifted = motion.positions.flatten(2) - origin.flatten(2).repeat(1, 1, motion.positions.shape[2])
+    shifted = positions.flatten(2) - origin.flatten(2).repeat(1, 1, positions.shape[2])
     turned = torch_matmul(shifted.view(*axes.shape[:2], -1, 3), axes)
-    return replace(motion, positions=turned.view(motion.positions.shape))
+    return replace(motion, positions=turned.view(positions.shape))
 
 
 def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tensor:
@@ -158,8 +165,7 @@ def with_velocity(motion: Motion, step: float | None) -> Tensor:
     posture = motion.positions.flatten(2)
     features = posture.new_empty(*posture.shape[:2], 2 * posture.shape[2])
     features[..., : posture.shape[2]] = posture
-    gain = motion.moved if step is None else motion.moved * (motion.rates[:, None] * step)
-    difference(posture, gain, features[..., posture.shape[2] :])
+    difference(posture, motion.moved * motion.gain(step), features[..., posture.shape[2] :])
     return features
 
 
@@ -189,7 +195,7 @@ class Series:
 def derivatives(motion: Motion, step: float | None) -> tuple[Series, Series, Series]:
     """Return position, velocity and acceleration, in time units of ``step`` seconds or one frame."""
     posture = motion.positions.flatten(2)
-    gain = 1 if step is None else motion.rates[:, None] * step
+    gain = motion.gain(step)
     twice = motion.moved & motion.moved.roll(1, 1)
     velocity = difference(posture, motion.moved * gain)
     return (
@@ -197,23 +203,3 @@ def derivatives(motion: Motion, step: float | None) -> tuple[Series, Series, Ser
         Series(velocity, motion.moved),
         Series(difference(velocity, twice * gain), twice),
     )
-
-
-def thin(motion: Motion, step: float) -> Motion:
-    """Downsample by averaging runs of frames, to leave about one every ``step`` seconds and at least three a clip."""
-    runs = (motion.rates * step).round().long().minimum(motion.lengths // 3).clamp_min(1)
-    lengths = motion.lengths // runs
-    clip = torch.arange(len(motion), device=runs.device)[:, None]
-    block = torch.arange(int(lengths.max()), device=runs.device)
-    starts = block.minimum(lengths[:, None] - 1) * runs[:, None]
-    total = motion.positions[clip, starts]
-    for offset in range(1, int(runs.max())):
-        inside = offset < runs[:, None]
-        total.addcmul_(
-            motion.positions[clip, starts + offset * inside], inside[..., None, None].to(total.dtype)
-        )
-    # Two averaged frames are consecutive if no gap lies between the start of the first and the end of the second.
-    stretch = (~motion.moved).cumsum(1)
-    moved = stretch[clip, starts.roll(1, 1)] == stretch[clip, starts + runs[:, None] - 1]
-    moved &= (block > 0) & (block < lengths[:, None])
-    return Motion(total / runs[:, None, None, None], lengths, motion.rates / runs, moved, motion.layout)

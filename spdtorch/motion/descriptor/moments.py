@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.motion.descriptor.covariance import Descriptor
+from spdtorch.motion import Layout
+from spdtorch.motion.descriptor.covariance import Descriptor, described
 from spdtorch.motion.descriptor.kinematics import Motion, derivatives, normalise
 
 
@@ -21,5 +22,5 @@ class Moments(Descriptor):
         deviations = [position.std(), velocity.std(), acceleration.std()]
         return torch.cat([*means, *deviations], 1)
 
-    def feature_markers(self, count: int) -> np.ndarray:
-        return np.tile(np.arange(count).repeat(3), (2, 5))
+    def feature_markers(self, layout: Layout | int) -> np.ndarray:
+        return np.tile(np.arange(described(layout)).repeat(3), (2, 5))

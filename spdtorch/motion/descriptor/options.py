@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from spdtorch.motion import Cleaning
-from spdtorch.runtime.options import Choice, Flag, Number
+from spdtorch.runtime.options import Choice, Count, Flag, Number
 
 
 @dataclass(eq=False)
@@ -20,3 +20,15 @@ class DescriptorOptions:
     markers: Sequence[str] | None = None
     rate: float | None = None
     cleaning: Cleaning | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class ViewOptions:
+    smoothing: Annotated[float, Number("the width of the smoothing, in seconds", zero=True, most=1)] = 0.05
+    jitter: Annotated[float, Number("steps below this, in body sizes, are noise", zero=True)] = 0.004
+    velocity_gain: Annotated[float, Number("the weight of velocity in the phases")] = 8.0
+    floor_gain: Annotated[float, Number("the phases' noise floor, in units of descriptor.floor")] = 2.0
+    unit_phases: Annotated[bool, Flag("scale the phases to unit length")] = True
+    path_clock: Annotated[str, Choice("what spaces the path's moments", ("distance", "time"))] = "distance"
+    whole_clip: Annotated[bool, Flag("add the whole clip's descriptor as a view")] = True
+    matrix_markers: Annotated[int | None, Count("the most markers in a matrix; null is all", least=2)] = 20

@@ -1,14 +1,19 @@
 """The default model's input: several views of a clip, side by side in one vector."""
 
+from dataclasses import dataclass, replace
 from itertools import accumulate, count, pairwise
+from math import hypot
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
-from spdtorch.linalg import gram, logm, pack
+from spdtorch.linalg import covariance, gram, logm, pack
 from spdtorch.linalg.products import torch_matmul
-from spdtorch.motion.descriptor.covariance import Descriptor
+from spdtorch.motion import Layout
+from spdtorch.motion.descriptor.covariance import Descriptor, described
+from spdtorch.motion.descriptor.filtering import smooth, thin
 from spdtorch.motion.descriptor.kinematics import (
     Motion,
     Series,
@@ -17,52 +22,26 @@ from spdtorch.motion.descriptor.kinematics import (
     body_size,
     derivatives,
     normalise,
-    thin,
     transform,
     with_velocity,
 )
+from spdtorch.motion.descriptor.options import ViewOptions
 from spdtorch.runtime.errors import DataError
 
 PHASES, PATH_POINTS = 3, 6
-# Velocity and the noise floor are both this much larger in the phases than in the plain descriptor.
-_GAIN = 4
 # A marker's displacement is divided by this, to be about as large as its velocity.
 _DISPLACEMENT_SCALE = 5
 # The width of a Gaussian window, as a fraction of the spacing between two.
 _WINDOW_WIDTH = 0.6
+# Smoothed frames are redundant: they are thinned to this many smoothing widths apart, but not below this many.
+_SPACING, _LEAST_FRAMES = 4 / 3, 24
+# How much of ``jitter`` shows in displacement, velocity and acceleration; and in the line between two markers.
+_JITTER_GAINS, _PAIR_GAIN = (1, 1, 0.6), 6**0.5
 
 
-def _owners(markers: int) -> dict[str, np.ndarray]:
-    """For each view, in order, the ``(2, features)`` pair of markers that each feature is computed from."""
-    coordinates = np.tile(np.arange(markers).repeat(3), (2, 1))
-    return {
-        "phases": np.tile(Descriptor().feature_markers(markers), PHASES),
-        "effort": np.tile(coordinates, 3),
-        "effort about the heading": np.tile(coordinates, 3),
-        "effort about the torso": np.tile(coordinates, 3),
-        "coordination": np.tile(np.triu_indices(markers, 1), 3),
-        "posture": coordinates,
-        "path": np.tile(coordinates, PATH_POINTS),
-    }
-
-
-def view_columns(width: int) -> dict[str, slice]:
-    """Return the columns of each view in vectors of ``width`` numbers."""
-    # A vector has a little over 56 markers^2 numbers, so the search starts just below the answer.
-    for markers in count(max(2, int((width / 56) ** 0.5) - 2)):
-        owners = _owners(markers)
-        edges = list(accumulate((owner.shape[1] for owner in owners.values()), initial=0))
-        if edges[-1] >= width:
-            break
-    if edges[-1] != width:
-        raise DataError(
-            "the multiview model reads the vectors of Views: use Views() in place of Descriptor()"
-        )
-    return {name: slice(*span) for name, span in zip(owners, pairwise(edges), strict=True)}
-
-
-class Views(Descriptor):
-    """Seven views of how a body moves, as one vector a clip. The arguments are those of ``Descriptor``.
+@dataclass(eq=False, repr=False)
+class Views(Descriptor, ViewOptions):
+    """Eight views of how a body moves, as one vector a clip.
 
     =============  ======================================================================================
     phases         The logs of the covariance descriptor over the first, middle and last third of the motion
@@ -71,33 +50,96 @@ class Views(Descriptor):
     coordination   The same for the line between each two markers
     posture        The mean pose in the torso's frame
     path           The pose at six moments, less the clip's mean
+    whole clip     The log of the covariance descriptor
     =============  ======================================================================================
 
-    Frames are first averaged down to about one each ``step``, so that noise and capture rates drop out.
+    Frames are first averaged down to about one each ``step`` and smoothed, so that noise and capture rates
+    drop out. The arguments are those of ``Descriptor`` and, by keyword, the view options of ``Multiview``.
     """
 
     @property
     def needs_torso(self) -> bool:
         return True
 
-    def feature_markers(self, count: int) -> np.ndarray:
-        return np.hstack(list(_owners(count).values()))
+    def feature_markers(self, layout: Layout | int) -> np.ndarray:
+        return np.hstack(list(self._owners(layout).values()))
+
+    def columns(self, width: int) -> dict[str, slice]:
+        """Return the columns of each view in vectors of ``width`` numbers."""
+        for markers in count(1):
+            sizes = self._sizes(markers)
+            edges = list(accumulate(sizes.values(), initial=0))
+            if edges[-1] >= width:
+                break
+        if edges[-1] != width:
+            raise DataError(
+                "the multiview model reads the vectors of Views: use Views() in place of Descriptor(), "
+                "with the model's own whole_clip and matrix_markers"
+            )
+        return {name: slice(*span) for name, span in zip(sizes, pairwise(edges), strict=True)}
+
+    def _sizes(self, markers: int) -> dict[str, int]:
+        """Return the width of each view, in order."""
+        side = 6 * min(markers, self.matrix_markers or markers)
+        matrix = side * (side + 1) // 2
+        return {
+            "phases": PHASES * matrix,
+            "effort": 9 * markers,
+            "effort about the heading": 9 * markers,
+            "effort about the torso": 9 * markers,
+            "coordination": 3 * markers * (markers - 1) // 2,
+            "posture": 3 * markers,
+            "path": 3 * PATH_POINTS * markers,
+        } | ({"whole clip": matrix} if self.whole_clip else {})
+
+    def _owners(self, layout: Layout | int) -> dict[str, np.ndarray]:
+        """For each view, the ``(2, features)`` pair of markers that each feature is computed from."""
+        markers, chosen = described(layout), self._matrix_markers(layout)
+        matrix = chosen[super().feature_markers(len(chosen))]
+        units = {"phases": matrix, "whole clip": matrix, "coordination": np.triu_indices(markers, 1)}
+        coordinates = np.tile(np.arange(markers).repeat(3), (2, 1))
+        return {
+            name: np.array([np.resize(side, size) for side in units.get(name, coordinates)])
+            for name, size in self._sizes(markers).items()
+        }
+
+    def _matrix_markers(self, layout: Layout | int) -> np.ndarray:
+        """Return the markers that enter the matrices, whose cost grows as the cube of their number.
+
+        They are spread evenly over the sorted names, so the files' order does not matter. The torso is nearly
+        rigid, so it gets only a quarter of the places, unless the limbs leave more.
+        """
+        markers, most = described(layout), self.matrix_markers
+        if most is None or markers <= most:
+            return np.arange(markers)
+        if not isinstance(layout, Layout):
+            return _spread(np.arange(markers), most)
+        by_name = np.argsort(layout.markers[:markers])
+        in_torso = np.isin(by_name, layout.torso)
+        limbs = _spread(by_name[~in_torso], most - min(most // 4, in_torso.sum()))
+        return np.r_[limbs, _spread(by_name[in_torso], most - len(limbs))]
 
     def describe(self, motion: Motion) -> Tensor:
         if not motion.layout.torso:
             raise DataError("the multiview model needs a torso: name its markers, or use model=tangent")
-        fixed, heading, torso = self._frames(motion if self.step is None else thin(motion, self.step))
-        displacement, *_ = series = self._series(fixed)
-        instants = _windows(fixed.present.cumsum(1) - 1, fixed, PATH_POINTS)
+        motion = smooth(motion if self.step is None else thin(motion, self.step), self.smoothing)
+        fixed, heading, torso = self._frames(thin(motion, _SPACING * self.smoothing, _LEAST_FRAMES))
+        displacement, velocity, _ = series = self._series(fixed)
+        ticks = fixed.present.cumsum(1) - 1
+        clock = _arc_length(velocity.values, fixed) if self.path_clock == "distance" else ticks
+        chosen = torch.from_numpy(self._matrix_markers(motion.layout)).to(ticks.device, non_blocking=True)
+        features = with_velocity(replace(fixed, positions=fixed.positions[:, :, chosen]), self.step)
         views = [
-            self._phases(fixed),
+            self._phases(features, fixed),
             self._effort(series),
             _remove_level(self._effort(self._series(heading))),
             _remove_level(self._effort(self._series(torso))),
             self._coordination(series),
             (torso.positions * torso.present[..., None, None]).sum(1) / torso.lengths[:, None, None],
-            torch_matmul(instants, displacement.values),
+            torch_matmul(_windows(clock, fixed, PATH_POINTS), displacement.values),
         ]
+        if self.whole_clip:
+            views.append(pack(logm(self.add_floor(covariance(features, fixed.lengths, check=False)))))
         return torch.cat([view.flatten(1) for view in views], 1)
 
     def _frames(self, motion: Motion) -> tuple[Motion, Motion, Motion]:
@@ -119,15 +161,21 @@ class Views(Descriptor):
             fixed = normalise(motion, self.frame, self.axes, self.scale)
         return fixed, heading, torso
 
-    def _phases(self, motion: Motion) -> Tensor:
-        features = with_velocity(motion, self.step)
-        velocity = features[..., features.shape[-1] // 2 :].mul_(_GAIN)
-        # Time is measured by arc length, so waiting before or after a gesture does not shift its phases.
-        clock = (torch.linalg.vector_norm(velocity, dim=-1) + 1e-9 * motion.present).cumsum(1)
-        weights = _windows(clock, motion, PHASES)
+    def _phases(self, features: Tensor, motion: Motion) -> Tensor:
+        posture, velocity = features.chunk(2, -1)
+        velocity = velocity * self.velocity_gain
+        features = torch.cat([posture, velocity], -1)
+        weights = _windows(_arc_length(velocity, motion), motion, PHASES)
         centred = features[:, None] - torch_matmul(weights, features)[:, :, None]
         centred *= weights.sqrt()[..., None]
-        return pack(logm(self.add_floor(gram(centred.mT), _GAIN)))
+        logs = logm(self.add_floor(gram(centred.mT), self.floor_gain))
+        if not self.unit_phases:
+            return pack(logs)
+        # Measured from a motionless clip, the logs' direction says what moves with what, and their length how
+        # much, which effort says already. The 1 keeps a clip that barely moves from being magnified.
+        logs.diagonal(0, -2, -1).sub_(2 * np.log(self.floor_gain * self.floor or 1))
+        logs = pack(logs).flatten(1)
+        return logs.div_((vector_norm(logs, dim=1, keepdim=True).square() + 1).sqrt())
 
     def _series(self, motion: Motion) -> list[Series]:
         position, *rest = derivatives(motion, self.step)
@@ -136,22 +184,37 @@ class Views(Descriptor):
         return [displacement, *rest]
 
     def _effort(self, series: list[Series]) -> Tensor:
-        return (torch.cat([one.mean(power=2).sqrt() for one in series], 1) + self._noise / 4).log()
+        # Noise adds its variance to the movement's, so a larger variance added here drowns it.
+        variances = [
+            one.mean(power=2) + (gain * self.jitter) ** 2
+            for one, gain in zip(series, _JITTER_GAINS, strict=True)
+        ]
+        return (torch.cat(variances, 1).sqrt() + self._least_step / 4).log()
 
     def _coordination(self, series: list[Series]) -> Tensor:
-        blocks = []
+        blocks, noise = [], hypot(self._least_step, _PAIR_GAIN * self.jitter)
         for one in series:
             paths = one.values.unflatten(2, (-1, 3)).transpose(1, 2).flatten(2)
             inner = gram(paths) / one.count[..., None]
             i, j = torch.triu_indices(inner.shape[1], inner.shape[2], 1, device=inner.device)
             squares = (inner[:, i, i] + inner[:, j, j] - 2 * inner[:, i, j]).clamp_min(0)
-            blocks.append(_remove_level((squares + self._noise**2).log()))
+            blocks.append(_remove_level((squares + noise**2).log()))
         return torch.cat(blocks, 1)
 
     @property
-    def _noise(self) -> float:
-        """The least step that counts as movement."""
+    def _least_step(self) -> float:
+        """What keeps the logs of a motionless marker finite, even with no ``jitter``."""
         return max(self.floor / 15, 1e-6)
+
+
+def _spread(items: np.ndarray, most: int) -> np.ndarray:
+    """Return ``most`` evenly spaced items, or all if they are fewer."""
+    return items[np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
+
+
+def _arc_length(velocity: Tensor, motion: Motion) -> Tensor:
+    """Return the distance moved so far: a clock that waiting before or after a gesture does not advance."""
+    return (vector_norm(velocity, dim=-1) + 1e-9 * motion.present).cumsum(1)
 
 
 def _remove_level(logs: Tensor) -> Tensor:

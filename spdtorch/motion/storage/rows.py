@@ -3,9 +3,10 @@
 import copy
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import Lock
-from typing import IO
+from typing import IO, Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,17 +14,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from spdtorch.linalg.products import torch_matmul
-from spdtorch.runtime.devices import allocate
+from spdtorch.runtime.devices import allocate, room
 from spdtorch.runtime.errors import ResourceError
-from spdtorch.runtime.memory import chunks, get_budget
+from spdtorch.runtime.memory import chunks
+
+T = TypeVar("T")
 
 # A block that stays in the processor's cache is worked on faster than a larger one.
 _CPU_BLOCK_BYTES = 2**23
-
-
-def room(device: torch.device) -> int:
-    """Return the bytes that a table or a model may hold: the memory budget, or half of a GPU's memory."""
-    return torch.cuda.mem_get_info(device)[1] // 2 if device.type == "cuda" else get_budget()
 
 
 class _File:
@@ -79,6 +77,7 @@ class Rows:
         self._store, self._index, self._takes = store, np.arange(count), np.arange(count)
         self._columns = range(store.shape[1] if isinstance(store, Tensor) else store.width)
         self.dtype, self.device = store.dtype, device
+        self._memo: list[tuple[object, Any]] | None = None
 
     @classmethod
     def of(cls, values: Tensor) -> "Rows":
@@ -123,6 +122,27 @@ class Rows:
     @property
     def nbytes(self) -> int:
         return len(self) * self.width * self.dtype.itemsize
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Let repeated fits on these rows, as in a permutation test, reuse the latest tables of distances."""
+        before, self._memo = self._memo, []
+        try:
+            yield
+        finally:
+            self._memo.clear()
+            self._memo = before
+
+    def remembered(self, key: object, compute: Callable[[], T]) -> T:
+        """Return ``compute()`` or, while ``remembering``, its last result if ``key`` and the rows are the same."""
+        if self._memo is None:
+            return compute()
+        key = key, self._index.tobytes(), self._columns
+        if not self._memo or self._memo[0][0] != key:
+            self._memo.clear()  # first, so that two results are never held at once
+            self._memo.append((key, compute()))
+        result: T = self._memo[0][1]
+        return result
 
     def write(self, values: Tensor) -> None:
         """Set these rows. Several threads may write different rows at once."""

@@ -24,9 +24,9 @@ _CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch",
 
 
 def number_takes(clips: Sequence[Clip]) -> np.ndarray:
-    """Number the recordings that the clips come from. A clip without a file is a take of its own."""
+    """Number the recordings that the clips come from. A clip that names none is a take of its own."""
     numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(clip.path or i, len(numbers)) for i, clip in enumerate(clips)])
+    return np.array([numbers.setdefault(clip.take or i, len(numbers)) for i, clip in enumerate(clips)])
 
 
 class Consumer(Protocol):

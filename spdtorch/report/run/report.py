@@ -11,7 +11,7 @@ import numpy as np
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.scores import accuracy
 from spdtorch.motion.descriptor import Moments
-from spdtorch.motion.descriptor.views import Views, view_columns
+from spdtorch.motion.descriptor.views import Views
 from spdtorch.report import figures
 from spdtorch.report.plotting import page_figure
 from spdtorch.report.rendering import render
@@ -29,7 +29,7 @@ def _as_text(value: object) -> str:
 def _parts(run: Evaluation) -> Sequence[int]:
     """Return the first column of each block of features. Blocks differ in units, so each is scaled separately."""
     if isinstance(run.descriptor, Views):
-        return [columns.start for columns in view_columns(run.rows.width).values()]
+        return [columns.start for columns in run.descriptor.columns(run.rows.width).values()]
     return range(run.rows.width) if isinstance(run.descriptor, Moments) else [0]
 
 
@@ -47,7 +47,7 @@ def write_report(
     chosen = feature_space.sample(classes, run.rows.width)
     vectors, starts = feature_space.centred(run.features, chosen), _parts(run)
     feature_space.equalise(vectors, starts)
-    owners = run.descriptor.feature_markers(len(markers))
+    owners = run.descriptor.feature_markers(run.prepared.layout)
     effects = feature_space.marker_effects(vectors, classes[chosen], owners, len(markers))
     plots = {
         "confusion": lambda: figures.confusion(run.confusion, run.labels, run.labels, "predicted label"),

@@ -1,0 +1,131 @@
+"""Weighted ridge regression, with each training clip's scores in a fit without its group, and their blend.
+
+Every result has a first axis of kernels and a second of penalties. A penalty is per training clip.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.linalg import gram
+from spdtorch.models.task import Task
+from spdtorch.runtime.errors import OptionError
+
+# Shrinks the blend towards equal shares, because a few subjects rank the candidates only roughly.
+_BLEND_PENALTY = 0.03
+# Keeps the system positive definite when landmarks coincide. The kernels have unit variance.
+_LANDMARK_RIDGE = 1e-3
+# With landmarks each group costs a factorisation, so subjects are left out in this many sets at most.
+_LANDMARK_GROUPS = 8
+
+
+class Solution(NamedTuple):
+    """A clip scores its centred kernel values, or features, times ``coefficients``."""
+
+    coefficients: Tensor
+    held_out: Tensor
+
+
+def _check(failures: Tensor, penalties: Sequence[float]) -> None:
+    if failures.any():
+        raise OptionError(f"a penalty of {min(penalties)} is lost in rounding: raise model.penalty")
+
+
+def _stack(solutions: Sequence[Solution], axis: int) -> Solution:
+    return Solution(*(torch.stack(parts, axis) for parts in zip(*solutions, strict=True)))
+
+
+def solve_dual(kernels: Tensor, task: Task, penalties: Sequence[float]) -> Solution:
+    """Fit ``(kernels, clips, clips)`` exactly. They are overwritten."""
+    weights, groups = task.weights, task.padded()
+    means = kernels @ weights  # centring the kernel matrix fits the intercept
+    kernels.sub_(means[:, None]).sub_((means - (means @ weights)[:, None])[..., None])
+    diagonal = kernels.diagonal(0, 1, 2).clone()
+    solutions = []
+    for penalty in penalties:
+        kernels.diagonal(0, 1, 2).copy_(diagonal + penalty / (len(weights) * weights))
+        factor, failed = torch.linalg.cholesky_ex(kernels)
+        _check(failed, [penalty])
+        inverse = torch.cholesky_inverse(factor)
+        del factor
+        duals = inverse @ task.targets
+        solutions.append(Solution(duals, task.targets - _residuals(inverse, duals, groups)))
+    return _stack(solutions, 1)
+
+
+def _residuals(inverse: Tensor, duals: Tensor, groups: Sequence[Tensor]) -> Tensor:
+    """Leave-one-group-out in closed form: in a fit without group g, its residuals are inv(G[g, g]) duals[g].
+
+    G is the ``inverse`` of the regularised kernel matrix.
+    """
+    # The padding's index of -1 writes to a spare last row.
+    residuals = duals.new_empty(len(duals), duals.shape[1] + 1, duals.shape[2])
+    for clips in groups:
+        real, identity = clips >= 0, torch.eye(clips.shape[1], dtype=duals.dtype, device=duals.device)
+        blocks = inverse[:, clips[..., None], clips[:, None]].where(real[..., None] & real[:, None], identity)
+        residuals[:, clips] = torch.cholesky_solve(duals[:, clips], torch.linalg.cholesky_ex(blocks).L)
+    return residuals[:, :-1]
+
+
+def solve_primal(
+    features: Tensor, prior: Tensor, task: Task, groups: Sequence[Tensor], penalties: Sequence[float]
+) -> Solution:
+    """Fit centred ``(clips, n)`` features, penalising the coefficients' square in the ``(n, n)`` prior.
+
+    The result has no axis of kernels, and the features are overwritten.
+    """
+    root = task.weights.sqrt()[:, None]
+    x, y = features.mul_(root), task.targets * root
+    scatter, products = gram(x.T), x.T @ y
+    ridges = torch.stack([prior * (penalty / len(x)) for penalty in penalties])
+    failures = []
+
+    def fit(scatter: Tensor, products: Tensor) -> Tensor:
+        factor, failed = torch.linalg.cholesky_ex(scatter + ridges)
+        failures.append(failed)
+        return torch.cholesky_solve(products, factor)
+
+    held_out = y.new_empty(len(penalties), *y.shape)
+    for own in groups:
+        part = x[own]
+        held_out[:, own] = part @ fit(scatter - gram(part.T), products - part.T @ y[own])
+    coefficients = fit(scatter, products)
+    _check(torch.stack(failures), penalties)
+    return Solution(coefficients, held_out / root)
+
+
+def solve_on_landmarks(
+    kernels: Tensor, landmarks: Tensor, task: Task, penalties: Sequence[float]
+) -> Solution:
+    """Fit ``(kernels, clips, landmarks)`` by Nyström's method: all clips count, but only landmarks get a dual.
+
+    The kernels are overwritten.
+    """
+    groups, solutions = task.merged(_LANDMARK_GROUPS), []
+    for kernel in kernels:
+        # The duals sum to zero, as in the exact fit, which makes a negated distance a valid kernel.
+        kernel -= kernel.mean(1, keepdim=True)
+        prior = kernel[landmarks]
+        prior -= prior.mean(0)
+        prior.diagonal().add_(_LANDMARK_RIDGE)
+        duals, held_out = solve_primal(kernel.sub_(task.weights @ kernel), prior, task, groups, penalties)
+        solutions.append(Solution(duals - duals.mean(1, keepdim=True), held_out))
+    return _stack(solutions, 0)
+
+
+def blend(held_out: Tensor, task: Task) -> Tensor:
+    """Return ``(kernels, penalties)`` shares that sum to 1: stacking, by non-negative least squares."""
+    from scipy.optimize import nnls  # slow to import, and other models do without
+
+    columns = torch.cat([held_out.flatten(0, 1), task.targets[None]]) * task.weights.sqrt()[:, None]
+    table = columns.flatten(1).numpy(force=True).T
+    scores, targets = table[:, :-1], table[:, -1]
+    norms, count = np.linalg.norm(scores, axis=0), scores.shape[1]
+    norms[norms < 1e-9] = np.inf
+    system = np.vstack([scores / norms, _BLEND_PENALTY**0.5 * np.eye(count)])
+    shares = nnls(system, np.r_[targets, np.zeros(count)])[0] / norms
+    shares = shares / shares.sum() if shares.any() else np.full(count, 1 / count)
+    return held_out.new_tensor(shares).view(held_out.shape[:2])
