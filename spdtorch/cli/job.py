@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -114,6 +114,21 @@ class Job:
         return Cleaning(
             **{name: value for name, value in self.config["data"].items() if name not in _LISTING}
         )
+
+    def cleaning_like(self, saved: Cleaning) -> Cleaning:
+        """Return a saved model's cleaning, with what the options say about reading the new files."""
+        data = self.config["data"]
+        given = {name: data[name] for name in ("person", "rate", "names") if data[name]}
+        if data["repair"] is not None:
+            given["repair"] = data["repair"]
+        if joints := {joint: names for joint, names in data["joints"].items() if names}:
+            given["joints"] = {**(saved.joints or {}), **joints}
+        if (joints or data["skeleton"]) and not saved.skeleton:
+            raise OptionError(
+                "the model was trained on its own markers, so it cannot read the common skeleton: "
+                "fit it again with data.skeleton=common"
+            )
+        return replace(saved, **given)
 
     @cached_property
     def cache(self) -> Cache | None:

@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 from spdtorch.cli.commands import Command
 from spdtorch.cli.config.compose import Composer, job_config
 from spdtorch.cli.config.help import command_help
-from spdtorch.cli.config.overrides import folder_overrides, is_override, key_of, plain, protect, quote
+from spdtorch.cli.config.overrides import folder_overrides, is_override, key_of, plain, protect, quote, spread
 from spdtorch.cli.hydra_jobs import hydra_resolver, run_single
 from spdtorch.cli.run_folders import run_folder, set_aside
 from spdtorch.runtime.errors import OptionError, ResourceError
@@ -53,7 +53,7 @@ def launch(command: Command, arguments: Namespace) -> None:
 
 def _as_overrides(command: Command, words: list[str]) -> list[str]:
     """Turn positional arguments, such as PATH, into the overrides that they stand for."""
-    overrides = [word for word in words if is_override(word)]
+    overrides = [override for word in words if is_override(word) for override in spread(word)]
     if "model.path" in command.arguments:
         overrides = [f"model.path={word[6:]}" if word.startswith("model=") else word for word in overrides]
     bare = [word for word in words if not is_override(word)]

@@ -20,6 +20,7 @@ from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import (
     REQUIRED,
     Choice,
+    Flag,
     Kind,
     Names,
     Option,
@@ -42,7 +43,13 @@ _PREDICT_INPUTS = {
     "model.path": Option(Place("a file from `spdtorch fit`")),
     "data.path": Option(_DATA["path"].kind),
     "data.more": Option(Names("further recordings to label: the plain arguments after PATH", (None,)), None),
-    **{f"data.{name}": _DATA[name] for name in ("pattern", "skip_bad", "person", "rate", "names")},
+    **{
+        f"data.{name}": _DATA[name] for name in ("pattern", "skip_bad", "person", "rate", "names", "skeleton")
+    },
+    **{f"data.{name}": option for name, option in _DATA.items() if name.startswith("joints.")},
+    "data.repair": Option(
+        Flag("treat spikes and short swaps as gaps; null does as in training", (None,)), None
+    ),
 }
 
 CONFIGS: dict[str, dict[str, Option]] = {

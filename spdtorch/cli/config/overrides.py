@@ -19,6 +19,7 @@ _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@-]*=")
 _OPEN = ("hydra", "model.", "models.", "protocols.")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"\s*({_QUOTED}|\[[^\]]*\]|[^,]*?)\s*(?:,|$)")
+_ENTRY = r"\s*(\w+)\s*:\s*+(\[[^\]]*\]|[^,{}\[]++)\s*+(?:,|(?=\}))"
 _INTERPOLATION = r"(?:oc\.|now:|hydra[.:]|(?:data|descriptor|model|protocol|runtime)\.|seed\})"
 
 
@@ -50,6 +51,15 @@ def folder_overrides(option: str, folder: Path) -> list[str]:
         f"{option}={quote(str(folder))}",
         *["hydra.output_subdir=null"] * ("${" in str(folder.absolute())),
     ]
+
+
+def spread(override: str) -> list[str]:
+    """Turn ``data.joints={head:[A,B],neck:C}`` into one override for each entry, so that its names stay text."""
+    key, _, value = override.partition("=")
+    if not re.fullmatch(rf"\{{(?:{_ENTRY})+\}}", value):
+        return [override]
+    entries = [f"{key_of(key)}.{name}={names.strip()}" for name, names in re.findall(_ENTRY, value)]
+    return entries if any(isinstance(kind_of(key_of(entry)), Names) for entry in entries) else [override]
 
 
 def protect(override: str, sweep: bool) -> str:
