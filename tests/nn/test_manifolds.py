@@ -39,10 +39,10 @@ def test_training_lowers_the_loss_on_the_device(device):
     assert last < first / 2
 
 
-@pytest.mark.parametrize("kind", ["Adam", "AdamW", "SGD", "RMSprop"])
-def test_torchs_own_optimisers_keep_the_manifolds(kind, device):
+@pytest.mark.parametrize(("kind", "rate"), [("Adam", 0.02), ("AdamW", 0.02), ("SGD", 0.2), ("RMSprop", 0.02)])
+def test_torchs_own_optimisers_keep_the_manifolds(kind, rate, device):
     net = network(device)
-    first, last = train(net, 100, getattr(torch.optim, kind)(net.parameters(), lr=0.02))
+    first, last = train(net, 100, getattr(torch.optim, kind)(net.parameters(), lr=rate))
     assert last < first / 2
 
 

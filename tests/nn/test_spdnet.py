@@ -15,13 +15,6 @@ from spdtorch.nn import BatchNorm, BiMap, Covariance, LogEig, ReEig, Shrinkage, 
 LABELS, DOMAIN = torch.arange(24) % 2, torch.arange(24) // 8
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        yield
-
-
 def eeg(fault="", scale=30.0):
     """Synthetic float32 signals ``(24, frames, 12)``, whose first channels are louder in class 1."""
     signals = scale * torch.randn(24, 8 if fault == "short" else 100, 12, device="cpu")
