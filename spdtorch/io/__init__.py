@@ -1,7 +1,7 @@
 """Files become a ``Recording``; manifests, folders and packed arrays become a ``Dataset``. No torch."""
 
 from spdtorch.io.dataset import Clip, Dataset, Outline
-from spdtorch.io.formats.c3d import write_c3d
+from spdtorch.io.formats.c3d.writing import write_c3d
 from spdtorch.io.listing import open_dataset
 from spdtorch.io.packed import write_packed
 from spdtorch.io.reading import read

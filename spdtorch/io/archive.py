@@ -1,22 +1,29 @@
 """Reading ``.npy`` and ``.npz`` content safely: headers are checked first, and nothing is unpickled."""
 
+import lzma
 import math
-import re
+import struct
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from spdtorch.io import estimates
 from spdtorch.io.recording import Recording, mark_gaps, stated_rate
 from spdtorch.runtime.errors import DataError
 
+MAX_CLIPS = 2**21
+
 _MAX_DESCRIPTION_BYTES = 2**28
-_ROOT = re.compile(r"(.*[: ])?(hips?|pelvis|root|spine_?base|hip_?center|mid_?hip)", re.IGNORECASE)
+_MAX_TEXT_BYTES = 2**16
+# Measurements deflate about tenfold at most. Past this, the content is filler, and costs the file nothing.
+_MAX_INFLATION, _SMALL_BYTES = 200, 2**25
 
 
 @contextmanager
@@ -28,7 +35,7 @@ def damage_refused() -> Iterator[None]:
         raise
     except (
         zipfile.BadZipFile, zlib.error, tokenize.TokenError, ValueError, EOFError, RuntimeError, SyntaxError,
-        TypeError,
+        TypeError, OverflowError, struct.error, lzma.LZMAError,
     ) as error:  # fmt: skip
         raise DataError(f"it is damaged or cut short ({str(error)[:80]}): copy or save it again") from None
 
@@ -47,9 +54,10 @@ class ArrayHeader:
 
     def frames_and_markers(self) -> tuple[int, int]:
         """Return the size of an array of positions, after checking that it is one."""
-        if len(self.shape) != 3 or self.shape[2] != 3 or self.dtype.kind not in "fiu":
+        if len(self.shape) != 3 or self.shape[2] not in (3, 4) or self.dtype.kind not in "fiu":
             raise DataError(
-                f"its positions are {self.dtype} of shape {self.shape}: save numbers as (frames, markers, 3)"
+                f"its positions are {self.dtype} of shape {self.shape}: save numbers as (frames, markers, 3), "
+                "or as (frames, markers, 4) with a visibility"
             )
         return self.shape[0], self.shape[1]
 
@@ -77,6 +85,16 @@ class Archive(zipfile.ZipFile):
     def __contains__(self, name: str) -> bool:
         return f"{name}.npy" in self.namelist()
 
+    def check_inflation(self) -> None:
+        """Refuse a file that unpacks to far more than data of its size could, before anything is unpacked."""
+        assert self.filename
+        size, unpacked = Path(self.filename).stat().st_size, sum(m.file_size for m in self.infolist())
+        if unpacked > max(_SMALL_BYTES, _MAX_INFLATION * size):
+            raise DataError(
+                f"its {size:,} bytes unpack to {unpacked:,}, past the limit of {_MAX_INFLATION} times as many, "
+                "so it is damaged or holds filler: save it again"
+            )
+
     @contextmanager
     def array(self, name: str) -> Iterator[tuple[IO[bytes], ArrayHeader]]:
         """Open an array, at its first value."""
@@ -98,8 +116,15 @@ class Archive(zipfile.ZipFile):
 
     def texts(self, name: str, count: int | None = None) -> list[str]:
         """Return an array of text or whole numbers as text."""
-        values = self.values(name, "USiu", count).tolist()
-        return [(v.decode(errors="replace") if isinstance(v, bytes) else str(v)).strip() for v in values]
+        values = self.values(name, "USiu", count)
+        if values.size and (len(values) > MAX_CLIPS or values.itemsize > _MAX_TEXT_BYTES):
+            raise DataError(f"{name} cannot be {len(values)} texts of {values.dtype}: save it again")
+        shared = values.strides == (0,)  # one value for all is converted once
+        texts = [
+            (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
+            for value in (values[:1] if shared else values).tolist()
+        ]
+        return texts * len(values) if shared else texts
 
     def markers(self) -> tuple[str, ...]:
         return tuple(self.texts("markers"))
@@ -112,14 +137,21 @@ class Archive(zipfile.ZipFile):
 
 
 def to_recording(
-    positions: np.ndarray, markers: tuple[str, ...], rate: float, units: str | None, zeros: bool = True
+    stored: np.ndarray, markers: tuple[str, ...], rate: float, units: str | None, raw: bool = True
 ) -> Recording:
-    """Return stored positions as a recording of its own. With ``zeros``, (0, 0, 0) is a gap."""
+    """Return stored positions as a recording of its own.
+
+    In a ``raw`` array, which ``write_packed`` did not write, (0, 0, 0) is a gap and the third axis is checked.
+    """
     with np.errstate(all="ignore"):
-        floats = positions.astype(np.float32 if positions.dtype == np.float32 else np.float64, order="C")
-    recording = Recording(floats, markers, rate, units)
-    if not floats.all() or not np.isfinite(floats).all():
-        # Arrays are often centred on the root, which then really is at the origin, unless all markers are.
-        roots = np.array([bool(_ROOT.fullmatch(name)) for name in markers], bool)
-        mark_gaps(floats, zeros & ~(roots & np.reshape(floats.any(axis=(1, 2)), (-1, 1))))
+        floats = stored[..., :3].astype(np.float32 if stored.dtype == np.float32 else np.float64, order="C")
+        recording = Recording(floats, markers, rate, units)
+        if raw and not floats.all():
+            estimates.mark_zeros(floats, markers)
+        elif not np.abs(floats).max(initial=0) < 9_999_999:
+            mark_gaps(floats, zeros=False)
+        if raw:
+            estimates.check_not_flat(floats)
+        if stored.shape[2] == 4:
+            estimates.hide_unseen(floats, stored[..., 3])
     return recording

@@ -10,25 +10,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.names import folded, listed, one_spelling
-from spdtorch.io.reading import extensions, originals
-from spdtorch.io.tables import read_table
+from spdtorch.io.names import folded, lookalikes, one_spelling
+from spdtorch.io.reading import blamed_on, extensions, originals
+from spdtorch.io.stretches import EDGES, Stretches
+from spdtorch.io.tables import open_table
 from spdtorch.runtime.errors import DataError
 
-_SECONDS = r"(time)?(in)?(s|secs?|seconds)?"
-_OTHER_UNITS = r"(time)?(in)?(frames?|samples?|index|ms|msec|milliseconds|min|minutes)(no|number)?"
-# Other names for each column, compared by letters only. An unrecognised start or end would score whole takes.
+# Other names for each column, compared by letters only.
 _HEADERS = {
     "file": r"file(name|path)?|path",
     "subject": r"(subject|participant|actor)(id)?",
     "label": r"label|emotion|class",
-    "start": rf"(start|begin|onset){_SECONDS}",
-    "end": rf"(end|stop){_SECONDS}",
-    "start in other units": rf"(start|begin|onset|first){_OTHER_UNITS}|framestart",
-    "end in other units": rf"(end|stop|last){_OTHER_UNITS}|frameend",
     "synthetic": "synthetic",
 }
-_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!"}
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 
 
 def _meaning(header: str) -> str:
@@ -39,14 +34,12 @@ def _meaning(header: str) -> str:
 def read_manifest(path: Path, labelled: bool) -> Dataset:
     """Return the clips of a manifest, or raise an error that lists every faulty row."""
     required = ("file", "subject", "label") if labelled else ("file",)
-    rows = read_table(path, required, [name for name in _HEADERS if name not in required], _meaning)
+    with blamed_on(path):
+        table = open_table(path, required, _meaning)
+        stretches = Stretches(table)
+        rows = table.records(table.places(_HEADERS) | stretches.places, [*_HEADERS, *EDGES])
     if not rows:
         raise DataError(f"{path}: it lists no clips; add a row for each, under the header")
-    for edge in ("start", "end"):
-        if any(row[f"{edge} in other units"] for _, row in rows) and not any(row[edge] for _, row in rows):
-            raise DataError(
-                f"{path}: it cuts clips by frame number or another unit; give columns start and end, in seconds"
-            )
     subjects, labels = (
         one_spelling([row[name] for _, row in rows], name == "label") for name in ("subject", "label")
     )
@@ -62,9 +55,7 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
                 raise DataError(
                     "has a line break or control character in a cell: look for a quote that is not closed"
                 )
-            start, end = _seconds(row, "start"), _seconds(row, "end")
-            if end is not None and end <= (start or 0):
-                raise DataError("does not end after it starts: correct start and end")
+            start, end = stretches.of(row)
         except DataError as error:
             faults.append(f"row {number} {error}")
             continue
@@ -75,30 +66,18 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
     if faults:
         raise DataError(f"{path}: " + "\n  ".join(faults))
     synthetic = any(folded(row["synthetic"]) in ("yes", "true", "1") for _, row in rows)
-    dataset = Dataset(clips.values(), synthetic)
-    dataset.notes = _lookalikes(subjects)
-    return dataset
+    if labelled:
+        check_subjects(subjects, path)
+    return Dataset(clips.values(), synthetic)
 
 
-def _lookalikes(subjects: list[str]) -> tuple[str, ...]:
-    """Point out subjects such as 01 and 1. A spreadsheet drops the zero, which makes one person into two."""
-    numbers = defaultdict(list)
-    for subject in sorted(set(subjects)):
-        numbers[re.sub(r"(?<!\d)0+(?=\d)", "", folded(subject).removesuffix(".0"))].append(subject)
-    alike = [" and ".join(names) for names in numbers.values() if len(names) > 1]
-    note = f"Subjects {listed(alike)} count as different people: if they are not, spell each one way."
-    return (note,) if alike else ()
-
-
-def _seconds(row: dict[str, str], column: str) -> float | None:
-    if not row[column]:
-        return None
-    try:
-        if 0 <= (seconds := float(row[column].replace(",", "."))) < math.inf:
-            return seconds
-    except ValueError:
-        pass
-    raise DataError(f"has {row[column][:40]!r} as its {column}: give seconds from the take's first frame")
+def check_subjects(subjects: list[str], source: object) -> None:
+    """Refuse subjects such as 01 and 1. If they are one person, every fold would test on someone it trained on."""
+    if alike := lookalikes(subjects):
+        raise DataError(
+            f"{source}: subjects {alike} look like one person: spell each person one way, "
+            "or give different people clearly different names"
+        )
 
 
 class _Entry(NamedTuple):

@@ -1,7 +1,8 @@
 """Comparing and listing names that people typed."""
 
+import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -36,6 +37,23 @@ def one_spelling(names: Sequence[str], lower: bool = False) -> list[str]:
     }
     chosen = {name: best[folded(name)] for name in counts}
     return [chosen[name] for name in names]
+
+
+def lookalikes(names: Sequence[str]) -> str:
+    """List the names that differ only by leading zeros, accents, spaces or punctuation.
+
+    >>> lookalikes(["01", "1", "Zoé", "Zoe.", "1-11", "11-1", "101"])
+    '01 and 1, Zoe. and Zoé'
+    """
+    groups = defaultdict(list)
+    for name in sorted(set(names)):
+        plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", folded(name)))
+        plain = "".join(
+            " " if unicodedata.category(c)[0] in "PZC" else c for c in re.sub(r"[.,]0+$", "", plain)
+        )
+        # A separator matters only between two numbers.
+        groups[re.sub(r"(?<!\d)0+(?=\d)|(?<!\d) +| +(?![\d ])", "", plain)].append(name)
+    return listed([" and ".join(group) for group in groups.values() if len(group) > 1])
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

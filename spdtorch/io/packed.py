@@ -1,6 +1,8 @@
 """A whole data set in one ``.npz``: all frames end to end, with each clip's length, subject and label."""
 
+import math
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -11,10 +13,10 @@ from typing import IO
 
 import numpy as np
 
-from spdtorch.io.archive import Archive, damage_refused, to_recording
+from spdtorch.io.archive import MAX_CLIPS, Archive, damage_refused, to_recording
 from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.names import marker_key, one_spelling
-from spdtorch.io.reading import blamed_on, first_bytes
+from spdtorch.io.names import lookalikes, marker_key, one_spelling
+from spdtorch.io.reading import blamed_on, extensions, first_bytes
 from spdtorch.io.recording import METRES, Recording, check_size
 from spdtorch.runtime.errors import DataError, ResourceError
 from spdtorch.runtime.files import atomic_write
@@ -22,6 +24,8 @@ from spdtorch.runtime.files import atomic_write
 VERSION = 1
 MAX_PACKED_BYTES = 2**38
 _IN_MEMORY = 2**28
+_MIN_CLIP_BYTES = 16  # no clip of real motion packs into fewer
+_STRETCH = re.compile(r"\[[\d.e+-]+ s\]$")  # how a manifest's clip is named after its take
 
 
 def is_packed(path: Path) -> bool:
@@ -35,17 +39,18 @@ def is_packed(path: Path) -> bool:
 
 
 class Packed(Dataset):
-    """The clips of a packed file. Positions are unpacked once: to memory, or if large to a temporary file."""
+    """The clips of a packed file. It is checked and unpacked on opening: to memory, or to a temporary file."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
         with blamed_on(path), damage_refused(), Archive(path) as archive:
+            archive.check_inflation()
             self._version = archive.values("version", "iu", 1)[0] if "version" in archive else 0
             if self._version > VERSION:
                 raise DataError(f"it is in format {self._version}, from a later release: upgrade spdtorch")
             with archive.array("positions") as (_, header):
                 frames, markers = header.frames_and_markers()
-            lengths = archive.values("lengths", "iu").tolist()
+            lengths = _lengths(archive, path.stat().st_size)
             if sum(lengths) != frames or min(lengths, default=-1) < 0:
                 raise DataError(
                     f"its lengths add up to {sum(lengths)}, but it has {frames} frames: pack it again"
@@ -59,6 +64,8 @@ class Packed(Dataset):
             self._markers, self._rates, self._units = archive.markers(), archive.rates(count), archive.units()
             if len(self._markers) != markers:
                 raise DataError(f"it names {len(self._markers)} markers and holds {markers}: pack it again")
+            for rate in set(self._rates):
+                Recording(np.empty((0, markers, 3)), self._markers, rate)
             subjects, labels = (
                 one_spelling(archive.texts(name, count), name == "label") if name in archive else [""] * count
                 for name in ("subject", "label")
@@ -69,10 +76,24 @@ class Packed(Dataset):
                 else [f"{path.name}#{i}" for i in range(count)]
             )
             synthetic = "synthetic" in archive and bool(archive.values("synthetic", "biu").any())
+            # Without an array of takes, the names still show which clips were cut from one.
+            takes = archive.texts("take", count) if "take" in archive else list(map(_take_in, names))
             self._stamp = _stamp(archive)
-        super().__init__(map(Clip, names, subjects, labels), synthetic)
+        clips = zip(names, subjects, labels, takes, strict=True)
+        super().__init__(
+            (
+                Clip(name, subject, label, take=take and f"{self._path}#{take}")
+                for name, subject, label, take in clips
+            ),
+            synthetic,
+        )
+        if alike := lookalikes(subjects):
+            self.notes = (
+                f"Subjects {alike} count as different people: if they are not, spell each one way.",
+            )
         self._header, self._starts = header, np.cumsum([0, *lengths]).tolist()
         self._unpacked: dict[int, tuple[IO[bytes], threading.Lock]] = {}
+        self._open()
 
     def __getstate__(self) -> dict[str, object]:
         return {**self.__dict__, "_unpacked": {}}
@@ -82,12 +103,12 @@ class Packed(Dataset):
 
     def load(self, index: int) -> Recording:
         file, lock = self._open()
-        frame_bytes = 3 * len(self._markers) * self._header.dtype.itemsize
+        frame_bytes = math.prod(self._header.shape[1:]) * self._header.dtype.itemsize
         start, stop = self._starts[index : index + 2]
         with lock:
             file.seek(start * frame_bytes)
             data = file.read((stop - start) * frame_bytes)
-        positions = np.frombuffer(data, self._header.dtype).reshape(stop - start, len(self._markers), 3)
+        positions = np.frombuffer(data, self._header.dtype).reshape(stop - start, *self._header.shape[1:])
         with blamed_on(self.clips[index].name):
             # write_packed stores gaps as NaN, so there a zero is a position.
             return to_recording(positions, self._markers, self._rates[index], self._units, not self._version)
@@ -115,6 +136,21 @@ class Packed(Dataset):
         return self._unpacked[process]
 
 
+def _lengths(archive: Archive, size: int) -> list[int]:
+    """Return each clip's frame count, unless there are more clips than a file of ``size`` bytes can hold."""
+    with archive.array("lengths") as (_, header):
+        count = math.prod(header.shape)
+    if count > (limit := min(MAX_CLIPS, max(2**16, size // _MIN_CLIP_BYTES))):
+        raise DataError(f"it claims {count:,} clips, and the limit at its size is {limit:,}: pack it again")
+    return archive.values("lengths", "iu").tolist()
+
+
+def _take_in(name: str) -> str:
+    """Return the file that a clip's name shows, with or without a stretch such as ``[2-14.5 s]``."""
+    file = _STRETCH.sub("", name)
+    return file if file != name or file.lower().endswith(extensions()) else ""
+
+
 def _stamp(archive: Archive) -> list[tuple[int, int]]:
     return [(member.CRC, member.file_size) for member in archive.infolist()]
 
@@ -127,6 +163,7 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
     if not len(dataset):
         raise DataError(f"{path}: there are no clips to pack")
     lengths, rates = [], []
+    takes = {take: str(number) for number, take in enumerate(dict.fromkeys(c.take for c in dataset.clips))}
     with atomic_write(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as frames:
         first = dataset.load(0)
         for index, clip in enumerate(dataset.clips):
@@ -144,6 +181,7 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
             "subject": [clip.subject for clip in dataset.clips],
             "label": [clip.label for clip in dataset.clips],
             "clip": [clip.name for clip in dataset.clips],
+            "take": [clip.take and takes[clip.take] for clip in dataset.clips],
             "synthetic": dataset.synthetic,
         }
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 
-_UNLABELLED = r"\W*|\*.*|un(labell?ed|named|identified).*"
+_UNLABELLED = r"\W*|\*.*|un(label|named|identified).*|uname\W*\d+|new \d{4}"
+# Landmarks have names such as SternalAngle, so one angle is a model output only if it is a joint's.
+_JOINT = "hip|knee|ankle|foot|progress(ion)?|pelvis|trunk|thorax|spine|neck|head|shoulder|elbow|wrist|joint"
 _MODEL_OUTPUT = (
-    r".*(angles?|force|moment|power|grf)|cent(re|er)ofmass(floor)?|(left|right)hipcent(re|er)"
-    r"|fp\d+(corner\d|origin)"
+    rf".*(angles|({_JOINT})[ _.]?angle|force|moment|power|grf)|cent(re|er)ofmass(floor)?"
+    r"|(left|right)hipcent(re|er)|fp\d+(corner\d|origin)"
 )
 _NEVER = re.compile(f"{_UNLABELLED}|{_MODEL_OUTPUT}", re.IGNORECASE)
 # Plug-in Gait gives each segment an origin and three axis points.
@@ -27,7 +29,7 @@ def physical(names: Sequence[str]) -> list[int]:
     >>> physical(["Ann:LASI", "*12", "Ann:LHipAngles", "LCLA", "PELO", "PELA", "PELL", "PELP"])
     [0, 3]
     """
-    bare = [name.rpartition(":")[2].strip() for name in names]
+    bare = ["" if name.lower().startswith("unlabel") else name.rpartition(":")[2].strip() for name in names]
     present = set(bare)
     virtual = {name for name in present if _NEVER.fullmatch(name)}
     # A single match does not show a virtual segment: LCLA and RFOO are also names of real markers.

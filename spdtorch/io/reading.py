@@ -12,7 +12,6 @@ from types import ModuleType
 
 from spdtorch.io import formats
 from spdtorch.io.recording import MAX_BYTES, Recording
-from spdtorch.io.workers import isolated
 from spdtorch.runtime.errors import DataError
 
 
@@ -74,13 +73,8 @@ def decode(path: Path) -> Recording:
         expected = " or ".join(m.NAME for m in _formats() if path.suffix.lower() in m.EXTENSIONS)
         if not expected:
             raise DataError(f"its extension is none of {', '.join(extensions())}: export one of those")
-        if first_bytes(path).startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise DataError("it is UTF-16 text: save it as UTF-8")
         raise DataError(f"its content is not {expected}: check the extension, or export it again")
-    if getattr(module, "NATIVE", False):
-        recording = isolated(path.stat().st_size, module.read, path.absolute())
-    else:
-        recording = module.read(path)
+    recording = module.read(path)
     if not recording.markers:
         raise DataError(
             "it has no labelled markers, only model outputs or unnamed points: export the markers"
@@ -91,7 +85,7 @@ def decode(path: Path) -> Recording:
 
 
 def read(path: str | os.PathLike[str]) -> Recording:
-    """Read a C3D, BVH, TRC, Vicon CSV, Qualisys TSV or NumPy file, or raise a ``DataError`` that names it."""
+    """Read a recording in any of the formats, or raise a ``DataError`` that names it."""
     with blamed_on(path):
         return decode(Path(path))
 

@@ -97,6 +97,6 @@ def mark_gaps(positions: np.ndarray, zeros: bool | np.ndarray = True) -> np.ndar
     """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) in a marker among ``zeros``."""
     x, y, z = np.moveaxis(np.abs(positions), -1, 0)
     largest = np.maximum(np.maximum(x, y), z)
-    # Some exporters write float32's largest value for a gap.
-    positions[~(largest < 1e30) | ((largest == 0) & zeros)] = np.nan
+    # Some exporters write float32's largest value for a gap, and Cortex writes 9999999.
+    positions[~(largest < 1e30) | (largest == 9_999_999) | ((largest == 0) & zeros)] = np.nan
     return positions

@@ -4,122 +4,122 @@ import csv
 import io
 import os
 import re
-import warnings
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from spdtorch.io.names import folded
+from spdtorch.io import workbooks
+from spdtorch.io.names import folded, listed
 from spdtorch.io.reading import blamed_on, first_bytes
+from spdtorch.io.text import decoded
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import atomic_write
 
 EXTENSIONS = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 2**27
 _MAX_TITLE_ROWS = 50
-_MAX_COLUMNS = 256
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 Row = tuple[int, dict[str, str]]
 
 
+@dataclass(frozen=True)
+class Table:
+    """A header as it was typed, the name of each column, and the rows below with their numbers."""
+
+    titles: list[str]
+    names: list[str]
+    rows: list[tuple[int, list[str]]]
+
+    def places(self, columns: Iterable[str]) -> dict[str, int]:
+        """Return the index of each of ``columns`` that the table has."""
+        places = {column: self.names.index(column) for column in columns if column in self.names}
+        for column in places:
+            if self.names.count(column) > 1:
+                raise DataError(f"it has two columns that give the {column}: rename one")
+        return places
+
+    def records(self, places: dict[str, int], columns: Sequence[str]) -> list[Row]:
+        """Return the rows that are not empty, as ``{column: text}``. A column with no place reads as empty."""
+        records = []
+        for number, row in self.rows:
+            if any(row[len(self.names) :]):
+                raise DataError(
+                    f"row {number} has more cells than the header: quote a cell that holds the separator"
+                )
+            cells = {column: _unguarded(row[i]) for column, i in places.items() if i < len(row)}
+            for column, cell in cells.items():
+                if "\N{REPLACEMENT CHARACTER}" in cell:
+                    raise DataError(
+                        f"it is not UTF-8 text (row {number}, {column}): save it as 'CSV UTF-8' or as .xlsx"
+                    )
+                if cause := workbooks.UNREADABLE.get(cell):
+                    raise DataError(f"the {column} in row {number} {cause}")
+            if any(cells.values()):
+                records.append((number, dict.fromkeys(columns, "") | cells))
+        return records
+
+
 def read_table(
-    path: str | os.PathLike[str],
-    columns: Sequence[str],
-    optional: Sequence[str] = (),
-    meaning: Callable[[str], str] = str,
+    path: str | os.PathLike[str], columns: Sequence[str], optional: Sequence[str] = ()
 ) -> list[Row]:
     """Return each row of a CSV, TSV or xlsx table as its row number and ``{column: text}``.
 
-    The header is the first row that has all of ``columns``, in any case and order. Empty rows are skipped,
-    and an ``optional`` column that is absent reads as empty. ``meaning`` maps a synonym to its column's
-    name, and applies only if the header lacks that name.
+    Empty rows are skipped, and an ``optional`` column that is absent reads as empty.
     """
-    path = Path(path)
     with blamed_on(path):
-        first_bytes(path, MAX_TABLE_BYTES)
-        nearest: list[str] = []
-        try:
-            for sheet in _sheets(path) if path.suffix.lower() == ".xlsx" else _splits(path):
-                rows = enumerate(sheet, 1)
-                for _, row in islice(rows, _MAX_TITLE_ROWS):
-                    header = [folded(cell) for cell in row]
-                    names = set(header)
-                    header = [name if meaning(name) in names else meaning(name) for name in header]
-                    if set(columns) <= set(header):
-                        return _records(rows, header, [*columns, *optional])
-                    nearest = max(nearest, header, key=lambda h: (len(set(columns) & set(h)), len(h)))
-        except csv.Error as error:
-            raise DataError(f"it is not a valid table ({error}): save it again as CSV") from None
-        missing = ", ".join(column for column in columns if column not in nearest)
-        raise DataError(
-            f"it has no column named {missing} (the nearest to a header is {', '.join(nearest)[:100]!r}): "
-            f"name the columns {', '.join(columns)}"
-        )
+        table, wanted = open_table(Path(path), columns), [*columns, *optional]
+        return table.records(table.places(wanted), wanted)
 
 
-def _records(rows: Iterable[tuple[int, list[str]]], header: list[str], columns: list[str]) -> list[Row]:
-    for column in columns:
-        if header.count(column) > 1:
-            raise DataError(f"it has two columns that give the {column}: rename one")
-    places = {column: header.index(column) for column in columns if column in header}
-    records = []
-    for number, row in rows:
-        row = [cell.strip() for cell in row]
-        if any(row[len(header) :]):
-            raise DataError(
-                f"row {number} has more cells than the header: quote a cell that holds the separator"
-            )
-        record = dict.fromkeys(columns, "") | {
-            c: _unguarded(row[i]) for c, i in places.items() if i < len(row)
-        }
-        # Tables that were joined end to end repeat their header.
-        if any(record.values()) and any(folded(record[column]) != column for column in places):
-            records.append((number, record))
-    return records
+def open_table(path: Path, columns: Sequence[str], meaning: Callable[[str], str] = str) -> Table:
+    """Return the table under the first row that has all of ``columns``, in any case and order.
+
+    ``meaning`` maps a synonym to its column's name, and applies only if the header lacks that name.
+    """
+    first_bytes(path, MAX_TABLE_BYTES)
+    nearest: list[str] = []
+    is_workbook = path.suffix.lower() == ".xlsx"
+    tables: dict[str, Table] = {}
+    try:
+        for name, sheet in workbooks.visible_sheets(path, MAX_TABLE_BYTES) if is_workbook else _splits(path):
+            rows = enumerate(([cell.strip() for cell in row] for row in sheet), 1)
+            for _, titles in islice(rows, _MAX_TITLE_ROWS):
+                typed = [folded(cell) for cell in titles]
+                present = set(typed)
+                names = [name if meaning(name) in present else meaning(name) for name in typed]
+                nearest = max(nearest, names, key=lambda h: (len(set(columns) & set(h)), len(h)))
+                if set(columns) <= set(names):
+                    # Tables that were joined end to end repeat their header.
+                    key = [names.index(column) for column in columns]
+                    body = [(n, row) for n, row in rows if any(row) and not _repeats(row, typed, key)]
+                    tables[name] = Table(titles, names, body)
+                    break
+            if tables and not is_workbook:
+                break
+    except csv.Error as error:
+        raise DataError(f"it is not a valid table ({error}): save it again as CSV") from None
+    if len(filled := [name for name, table in tables.items() if table.rows]) > 1:
+        raise DataError(f"its sheets {listed(filled)} each hold such a table: join them, or hide all but one")
+    if tables:
+        return max(tables.values(), key=lambda table: len(table.rows))
+    missing = ", ".join(column for column in columns if column not in nearest)
+    raise DataError(
+        f"it has no column named {missing} (the nearest to a header is {', '.join(nearest)[:100]!r}): "
+        f"name the columns {', '.join(columns)}"
+    )
 
 
-def _splits(path: Path) -> Iterator[Iterator[list[str]]]:
+def _repeats(row: list[str], header: list[str], places: list[int]) -> bool:
+    return all(place < len(row) and folded(row[place]) == header[place] for place in places)
+
+
+def _splits(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
     """Yield the rows under each separator in turn; the right one is the one that shows the header."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise DataError("it is not UTF-8 text: save it as 'CSV UTF-8' or as .xlsx") from None
+    text = decoded(path.read_bytes(), "replace")
     for separator in ",;\t|":
-        yield csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-
-
-def _sheets(path: Path) -> list[list[list[str]]]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            unpacked = sum(member.file_size for member in archive.infolist())
-        if unpacked > MAX_TABLE_BYTES:
-            raise DataError(
-                f"it unpacks to more than the limit of {MAX_TABLE_BYTES >> 20} MiB: save it as CSV"
-            )
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            sheets = []
-            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # the stated size is often wrong
-                rows = islice(sheet.iter_rows(), 2**20)
-                sheets.append([[_shown(cell) for cell in row[:_MAX_COLUMNS]] for row in rows])
-            return sheets
-    except DataError:
-        raise
-    except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
-        raise DataError(f"it is not a sound .xlsx workbook ({str(error)[:80]}): save it again") from None
-
-
-def _shown(cell: Any) -> str:
-    """Return a cell as the spreadsheet shows it: 1 in the format 00 is subject 01."""
-    value = cell.value
-    if isinstance(value, int | float) and not isinstance(value, bool) and float(value).is_integer():
-        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-    return "" if value is None else str(value)
+        yield separator, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
 
 
 def _unguarded(text: str) -> str:

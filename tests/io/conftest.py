@@ -10,19 +10,31 @@ NAMES = ("LASI", "RASI", "SACR", "L Knee")
 
 
 def c3d(
-    positions, names=NAMES, *, rate=100.0, scale=-1.0, dec=False, analog=0, first=1, extra=(), gap="residual"
+    positions,
+    names=NAMES,
+    *,
+    rate=100.0,
+    scale=-1.0,
+    cpu="intel",
+    analog=0,
+    first=1,
+    extra=(),
+    gap="residual",
 ):
     """Return C3D bytes. ``extra`` adds or replaces parameters, as {"GROUP:NAME": value}."""
+    dec, order = cpu == "dec", ">" if cpu == "mips" else "<"
 
     def floats(values):
-        words = (np.asarray(values, "<f4") * (4 if dec else 1)).ravel().view("<u2").reshape(-1, 2)
+        words = (
+            (np.asarray(values) * (4 if dec else 1)).astype(f"{order}f4").ravel().view("<u2").reshape(-1, 2)
+        )
         return (words[:, ::-1] if dec else words).tobytes()
 
     def record(name, group, body):
         return (
             struct.pack("bb", len(name), group)
             + name.encode()
-            + struct.pack("<H", len(body) + 3)
+            + struct.pack(f"{order}H", len(body) + 3)
             + body
             + b"\0"
         )
@@ -31,7 +43,7 @@ def c3d(
         if isinstance(v, str):
             return struct.pack("bBB", -1, 1, len(v)) + v.encode()
         if isinstance(v, int):
-            return struct.pack("<bBH", 2, 0, v)
+            return struct.pack(f"{order}bBH", 2, 0, v)
         if isinstance(v, float):
             return struct.pack("bB", 4, 0) + floats([v])
         if isinstance(v[0], str):
@@ -41,7 +53,7 @@ def c3d(
             )
         if isinstance(v[0], float):
             return struct.pack("bBB", 4, 1, len(v)) + floats(v)
-        return struct.pack(f"<bBB{len(v)}H", 2, 1, len(v), *v)
+        return struct.pack(f"{order}bBB{len(v)}H", 2, 1, len(v), *v)
 
     frames, points, _ = positions.shape
     start = 3 + (sum(map(len, names)) * 4 + 400) // 512
@@ -63,8 +75,8 @@ def c3d(
     for name, v in (parameters | dict(extra)).items():
         group, name = name.split(":")
         section += record(name, groups.index(group) + 1, value(v))
-    header = struct.pack("<2B5H", 2, 0x50, points, analog, first, min(first + frames - 1, 0xFFFF), 0)
-    header += floats([scale]) + struct.pack("<2H", start, 1) + floats([rate])
+    header = struct.pack(f"{order}2B5H", 2, 0x50, points, analog, first, min(first + frames - 1, 0xFFFF), 0)
+    header += floats([scale]) + struct.pack(f"{order}2H", start, 1) + floats([rate])
     lost = np.isnan(positions[..., :1])
     samples = np.concatenate(
         [positions if gap == "nan" else np.nan_to_num(positions), np.zeros(lost.shape)], -1
@@ -74,8 +86,8 @@ def c3d(
     if scale > 0:
         samples[..., :3] /= scale
     rows = np.hstack([samples.reshape(frames, -1), np.full((frames, analog), 5.0)])
-    data = floats(rows) if scale < 0 else rows.round().astype("<i2").tobytes()
-    section = bytes([1, 0x50, start - 2, 85 if dec else 84]) + section
+    data = floats(rows) if scale < 0 else rows.round().astype(f"{order}i2").tobytes()
+    section = bytes([1, 0x50, start - 2, 84 + ["intel", "dec", "mips"].index(cpu)]) + section
     return header.ljust(512, b"\0") + section.ljust(512 * (start - 2), b"\0") + data
 
 
@@ -117,6 +129,26 @@ def qualisys(positions, names=NAMES, clock=True, titles=True):
     return table(rows + [[i + 1, i / 100] * clock + cells(f, "0.000") for i, f in enumerate(positions)], "\t")
 
 
+def motive(positions, names=NAMES, kind="Marker"):
+    """A rigid body and an unlabelled point surround the markers."""
+    rows = [["Format Version", 1.23, "Take Notes", "", "Capture Frame Rate", 200, "Export Frame Rate", 100]]
+    rows[0] += ["Total Exported Frames", len(positions), "Length Units", "Millimeters"]
+    columns = [("Rigid Body", "Box", "Rotation", axis) for axis in "XYZW"]
+    columns += [("Rigid Body", "Box", "Position", axis) for axis in "XYZ"]
+    columns += [(kind, name, "Position", axis) for name in names for axis in "XYZ"]
+    columns += [("Marker", "Unlabeled 1000", "Position", axis) for axis in "XYZ"]
+    kinds, titles, quantities, axes = zip(*columns, strict=True)
+    rows += [[], ["", "Type", *kinds], ["", "Name", *titles], ["", "ID", *["9E"] * len(axes)]]
+    rows += [["", "", *quantities], ["Frame", "Time (Seconds)", *axes]]
+    return table(rows + [[i, i / 100, *[1] * 7, *cells(f), 2, 2, 2] for i, f in enumerate(positions)], ",")
+
+
+def wide(positions, names=NAMES, style="{}_{}", times=None, clock="time"):
+    times = np.arange(len(positions)) / 100 if times is None else times
+    rows = [[clock, *(style.format(name, axis) for name in names for axis in "xyz")]]
+    return table(rows + [[time, *cells(f)] for time, f in zip(times, positions, strict=True)], ",")
+
+
 def bvh(joints, values, step=0.01):
     """``joints`` are (name, parent, offset, channels), each after its parent and in the file's order."""
 
@@ -135,7 +167,9 @@ def bvh(joints, values, step=0.01):
 
 @pytest.fixture(scope="session")
 def make():
-    return SimpleNamespace(names=NAMES, c3d=c3d, trc=trc, vicon=vicon, qualisys=qualisys, bvh=bvh)
+    return SimpleNamespace(
+        names=NAMES, c3d=c3d, trc=trc, vicon=vicon, qualisys=qualisys, motive=motive, wide=wide, bvh=bvh
+    )
 
 
 @pytest.fixture(scope="session")

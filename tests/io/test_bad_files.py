@@ -6,6 +6,7 @@ import sys
 import time
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,14 +20,19 @@ from spdtorch.runtime.errors import DataError, SpdtorchError
 KINDS = [
     "float.c3d",
     "dec.c3d",
+    "mips.c3d",
     "a.bvh",
     "a.trc",
     "a.csv",
     "a.tsv",
+    "motive.csv",
+    "wide.csv",
+    "utf16.txt",
     "a.npy",
     "one.npz",
     "packed.npz",
     "labels.csv",
+    "labels.xlsx",
 ]
 
 
@@ -39,15 +45,24 @@ def samples(make, positions):
     channels = ["Xposition", "Yrotation", "Zrotation"]
     joints = [("Hips", -1, (0, 0, 0), channels), ("Spine", 0, (0, 1, 0), channels)]
     one = {"positions": positions, "markers": make.names, "rate": 100, "units": "mm"}
+    book = openpyxl.Workbook()
+    book.active.append(["file", "start"])
+    book.active.append(["a.trc", 0.02])
     contents = [
         make.c3d(positions, analog=2),
-        make.c3d(positions, dec=True, scale=0.5),
+        make.c3d(positions, cpu="dec", scale=0.5),
+        make.c3d(positions, cpu="mips", analog=1),
         make.bvh(joints, np.arange(18).reshape(3, 6)).encode(),
-        *(write(positions).encode() for write in (make.trc, make.vicon, make.qualisys)),
+        *(
+            write(positions).encode()
+            for write in (make.trc, make.vicon, make.qualisys, make.motive, make.wide)
+        ),
+        make.vicon(positions).encode("utf-16"),
         saved(np.save, positions),
         saved(np.savez, **one),
         saved(np.savez_compressed, **one, lengths=[6, 6], subject=["a", "b"], label=["x", "y"]),
         b"file,subject,label,start,end\na.trc,s1,joy,0,0.05\na.trc,s1,fear,0.05,\n",
+        saved(book.save),
     ]
     return dict(zip(KINDS, contents, strict=True))
 
@@ -96,15 +111,21 @@ def test_cut_and_mutated_files_raise_only_our_errors(samples, tmp_path_factory, 
     (folder / "a.trc").write_bytes(samples["a.trc"])
     (folder / kind).write_bytes(content[: round(keep * len(content))])
     try:
-        prepared = prepare(open_dataset(folder / kind, labelled=False), Cleaning(rate=100), need_torso=False)
+        # A worker's limits on memory and time turn a runaway reader into an error that is not allowed.
+        dataset = workers.isolated(0, open_dataset, folder / kind, None, None, False)
+        workers.isolated(0, dataset.load, 0)
+        prepared = prepare(dataset, Cleaning(rate=100), need_torso=False)
         frames = prepared.frames(0)
     except SpdtorchError as error:
+        assert not re.search("crashed or hung|does not fit in memory", str(error))
         assert content != samples[kind] or keep < 1, error
     else:
         assert np.isfinite(frames).all()
 
 
-@pytest.mark.parametrize("kind", ["float.c3d", "dec.c3d", "a.bvh", "a.trc", "a.tsv", "a.npy", "one.npz"])
+@pytest.mark.parametrize(
+    "kind", ["float.c3d", "dec.c3d", "a.bvh", "a.trc", "a.tsv", "motive.csv", "a.npy", "one.npz"]
+)
 @pytest.mark.parametrize("keep", [0.3, 0.6, 0.8, 0.95])
 def test_a_format_that_states_its_length_is_never_shortened(samples, save, kind, keep):
     with pytest.raises(DataError):

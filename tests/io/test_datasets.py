@@ -1,4 +1,5 @@
 import csv
+import datetime
 
 import numpy as np
 import openpyxl
@@ -39,6 +40,11 @@ def listing(dataset):
         CLEAN.replace("01,anger", "01,Anger"),
         CLEAN.replace("file,subject,label", "File name,Participant,Emotion"),
         CLEAN.replace("\n", ",x\n").replace("label,x", "label,class"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n", ",90\0\n").encode().replace(b"\0", b"\xb0"),
+        CLEAN.replace("\n", ",3,2024-05-01,1\n").replace(
+            "label,3,2024-05-01,1", "label,duration,Start date,gender"
+        ),
         CLEAN.replace("c.trc", "file,subject,label\nc.trc"),
     ],
 )
@@ -77,7 +83,11 @@ def test_a_workbook_is_read_as_it_is_shown(folder):
         (CLEAN.replace("label", "mood"), "no column named label"),
         (CLEAN.replace("label", "label,Label"), "two columns that give the label"),
         ("file,subject,label\n", "lists no clips"),
-        ("file,subject,label,start\nb.trc,1,a,0:12\n", "'0:12' as its start"),
+        ("file,subject,label,start\nb.trc,1,a,soon\n", "'soon' under 'start'"),
+        ("file,subject,label,Start (mm:ss)\nb.trc,1,a,1.30\n", r"'1.30' under 'Start \(mm:ss\)'"),
+        ("file,subject,label,offset,duration\nb.trc,1,a,1,2\n", "column 'offset' seems to cut"),
+        ("file,subject,label,onset,duration_ms\nb.trc,1,a,1,200\n", "column 'duration_ms' seems to cut"),
+        ("file,subject,label,gestureStart\nb.trc,1,a,1\n", "column 'gestureStart' seems to cut"),
         ("file,subject,label,start,end\nb.trc,1,a,2,1\n", "does not end after"),
         ("file,subject,label,Start Frame\nb.trc,1,a,2\n", "in seconds"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
@@ -189,10 +199,72 @@ def test_start_and_end_are_found_under_their_usual_names(folder, save, header):
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "alike"),
-    [("01", "1", True), ("S02", "s2", True), ("1", "1.0", True), ("101", "11", False)],
+    ("header", "cells"),
+    [
+        ("onset,offset", "61.5,63"),
+        ("onset,duration", "61.5,1.5"),
+        ("start,end,duration", "61.5,63,9"),
+        ("Start (mm:ss),End (mm:ss)", "1:01.5,01:03"),
+        ("from,to", "0:01:01.5,63 s"),
+        ("Begin Time - hh:mm:ss.ms,Begin Time - ss.msec,End Time - ss.msec", "00:01:01.500,61.5,63"),
+    ],
 )
-def test_subjects_that_differ_by_zeros_stay_apart_and_are_pointed_out(folder, save, one, other, alike):
-    dataset = open_dataset(save("list.csv", f"file,subject,label\nb.trc,{one},a\nc.trc,{other},a\n"))
-    assert [clip.subject for clip in dataset.clips] == [one, other]
-    assert any(f"{one} and {other} count as different" in note for note in dataset.notes) == alike
+def test_a_stretch_may_be_given_as_annotation_tools_do(folder, save, header, cells):
+    (clip,) = open_dataset(save("list.csv", f"file,subject,label,{header}\nb.trc,1,a,{cells}\n")).clips
+    assert (clip.start, clip.end) == (61.5, 63)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("01", "1"), ("S02", "s2"), ("1", "1.0"), ("Anna", "Anna."), ("P-1", "P1"), ("Zoe", "Zoé")],
+)
+def test_subjects_that_look_like_one_person_are_refused(folder, save, one, other):
+    with pytest.raises(DataError, match=f"{one} and {other} look like one person"):
+        open_dataset(save("list.csv", f"file,subject,label\nb.trc,{one},a\nc.trc,{other},a\n"))
+    save(f"named/{one}_a.c3d", "x")
+    with pytest.raises(DataError, match="look like one person"):
+        open_dataset(save(f"named/{other}_a.c3d", "x").parent, "{subject}_{label}")
+
+
+@pytest.mark.parametrize("subjects", [["101", "11"], ["1-11", "11-1"], ["A+", "A"]])
+def test_subjects_that_only_resemble_each_other_stay_apart(folder, save, subjects):
+    dataset = open_dataset(save("list.csv", "file,subject,label\nb.trc,{},a\nc.trc,{},a\n".format(*subjects)))
+    assert [clip.subject for clip in dataset.clips] == subjects
+
+
+@pytest.fixture
+def sheet():
+    sheet = openpyxl.Workbook().active
+    for row in [["file", "subject", "label", "start"], ["b.trc", 1, "joy", 2], ["c.trc", 1, "fear", None]]:
+        sheet.append(row)
+    return sheet
+
+
+def opened(sheet, folder):
+    sheet.parent.save(folder / "list.xlsx")
+    return [(clip.subject, clip.label, clip.start) for clip in open_dataset(folder / "list.xlsx").clips]
+
+
+def test_a_workbook_shows_formats_and_merged_cells_and_no_hidden_sheet(folder, sheet):
+    hidden = sheet.parent.copy_worksheet(sheet)
+    hidden.sheet_state = "hidden"
+    sheet.parent.move_sheet(hidden, -1)
+    sheet.parent.active = sheet
+    sheet["B2"].number_format, sheet["B3"].number_format = '"P"00', r"\C00"
+    sheet["D2"], sheet["D2"].number_format = datetime.time(1, 30), "h:mm"
+    sheet.merge_cells("D2:D3")
+    assert opened(sheet, folder) == [("P01", "joy", 90), ("C01", "fear", 90)]
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda sheet: sheet.cell(3, 4, "=D2+1"), "start in row 3 is a formula with no stored value"),
+        (lambda sheet: setattr(sheet.row_dimensions[3], "hidden", True), "row 3 is hidden"),
+        (lambda sheet: sheet.parent.copy_worksheet(sheet), "sheets Sheet, Sheet Copy each hold"),
+    ],
+)
+def test_a_workbook_that_does_not_show_its_clips_is_refused(folder, sheet, edit, cause):
+    edit(sheet)
+    with pytest.raises(DataError, match=cause):
+        opened(sheet, folder)

@@ -114,3 +114,60 @@ def test_the_first_format_still_opens():
         True,
     )
     assert_array_equal(recording.positions, np.arange(12.0).reshape(2, 2, 3))
+
+
+@pytest.mark.parametrize("with_array", [True, False])
+def test_clips_of_one_take_are_known_as_such_after_packing(tmp_path, make, save, positions, with_array):
+    for name in ("a.trc", "b.trc"):
+        save(name, make.trc(positions))
+    source = open_dataset(
+        save("list.csv", "file,start,end\na.trc,,0.05\nb.trc,,\na.trc,0.05,\n"), labelled=False
+    )
+    write_packed(path := tmp_path / "set.npz", source)
+    if not with_array:
+        with np.load(path) as file:
+            arrays = {name: file[name] for name in file if name != "take"}
+        np.savez(path, **arrays)
+    for dataset in (source, open_dataset(path, labelled=False)):
+        first, other, last = (clip.take for clip in dataset.clips)
+        assert first and first == last != other
+
+
+def test_a_flipped_bit_is_one_error_on_opening(pack):
+    path = pack(positions=np.full((12_000, 4, 3), 7.0), lengths=[6000, 6000])
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(DataError, match=r"set\.npz: it is damaged"):
+        open_dataset(path)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [({"lengths": (2**20, np.uint8)}, "claims 1,048,576 clips"), ({"unused": (2**26, np.uint8)}, "filler")],
+)
+def test_a_small_file_that_claims_much_is_refused(tmp_path, make, arrays, cause):
+    zeros = {"lengths": [0]} | {name: np.zeros(*spec) for name, spec in arrays.items()}
+    np.savez_compressed(
+        tmp_path / "a.npz", positions=np.ones((0, 4, 3)), markers=make.names, rate=30, **zeros
+    )
+    with pytest.raises(DataError, match=cause):
+        open_dataset(tmp_path / "a.npz")
+
+
+def test_a_fourth_value_is_visibility(pack, tmp_path, positions):
+    seen = np.where(np.isnan(positions[..., :1]), 0.1, 0.9)
+    np.save(tmp_path / "a.npy", values := np.concatenate([np.nan_to_num(positions, nan=5), seen], axis=2))
+    assert_array_equal(read(tmp_path / "a.npy").positions, positions)
+    assert_array_equal(open_dataset(pack(positions=values)).load(1).positions, positions[5:])
+
+
+@pytest.mark.parametrize("image_size", [1, 640])
+def test_a_confidence_is_not_taken_for_a_depth(tmp_path, image_size):
+    rng = np.random.default_rng(0)
+    values = 0.6 + 0.3 * np.sin(np.arange(60)[:, None, None] / 9 + rng.uniform(0, 6, (17, 3)))
+    np.save(tmp_path / "a.npy", values)
+    assert_array_equal(read(tmp_path / "a.npy").positions, values)
+    np.save(tmp_path / "a.npy", np.dstack([values[..., :2] * image_size, rng.uniform(0.6, 1, (60, 17))]))
+    with pytest.raises(DataError, match="it is flat"):
+        read(tmp_path / "a.npy")

@@ -9,15 +9,9 @@ from spdtorch.motion import prepare
 from spdtorch.runtime.errors import DataError
 
 REFUSED = {
-    "bts_nounits.c3d": "contradict its header",
-    "c3dorg_mips_int.c3d": "MIPS",
     "comma_separated.trc": "promises 652 frames",
-    "motionanalysis_mips_int.c3d": "MIPS",
     "motive_rigid_bodies.csv": "rigid bodies",
-    "optitrack_old.c3d": "ezc3d cannot read",
     "optotrak_short.c3d": "promises 1149 frames",
-    "phasespace_nolabels.c3d": "header has 701 frames",
-    "phoenix_dance.c3d": "ezc3d cannot read",
     "qualisys_6d.tsv": "rigid bodies",
     "theia_rotations_only.c3d": "no markers",
     "unnamed_zero_markers.trc": "no labelled markers",
@@ -36,13 +30,29 @@ def test_each_vendor_file_gives_its_expected_values_or_names_the_cause(real_data
                 read(path)
             continue
         recording, probe = read(path), expected["probe"]
-        assert list(recording.markers) == expected["markers"], name
+        assert list(recording.markers) == [m or str(i) for i, m in enumerate(expected["markers"])], name
         assert (len(recording.positions), recording.units) == (expected["n_frames"], expected["units"]), name
         assert recording.rate == pytest.approx(expected["rate"], abs=1e-3), name
         gaps = np.isnan(recording.positions).any(axis=2).sum()
         assert gaps == expected["n_missing"] + expected.get("n_all_zero", 0), name
-        found = recording.positions[probe["frame_index"], recording.markers.index(probe["marker"])]
+        found = recording.positions[probe["frame_index"], recording.markers.index(probe["marker"] or "0")]
         assert_allclose(found, probe["xyz"], atol=1e-3, err_msg=name)
+
+
+def test_each_awkward_file_gives_its_expected_values(real_data):
+    for name, entry in json.loads((real_data / "awkward" / "expected.json").read_text()).items():
+        path, expected = real_data / "awkward" / name, entry["right"]
+        if "clips" in expected:
+            for clip, fields in zip(open_dataset(path).clips, expected["clips"], strict=True):
+                assert [clip.path.name, clip.subject, clip.label, clip.start, clip.end][
+                    : len(fields)
+                ] == fields
+        elif probe := expected.get("probe"):
+            recording = read(path)
+            assert recording.positions.shape[:2] == (expected["frames"], expected["markers"]), name
+            assert recording.rate == pytest.approx(expected["rate"], abs=1e-3), name
+            found = recording.positions[probe["frame_index"], probe["column"]]
+            assert_allclose(found, probe["xyz"], atol=1e-3, err_msg=name)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from spdtorch.io import read
 from spdtorch.runtime.errors import DataError
 
 FORMATS = [("trc", ".trc", "\t"), ("vicon", ".csv", ","), ("qualisys", ".tsv", "\t")]
+FORMATS += [("motive", ".csv", ","), ("wide", ".csv", ",")]
 EDITS = {
     "clean": lambda text, sep: text,
     "windows": lambda text, sep: "\ufeff" + text.replace("\n", "\r\n"),
@@ -18,6 +19,7 @@ EDITS = {
     "spaces": lambda text, sep: text.replace(sep, f" {sep} "),
     "empty rows": lambda text, sep: text.replace("\n", "\n\n"),
     "quoted": lambda text, sep: re.sub(f"[^{sep}\n]+", lambda cell: f'"{cell[0]}"', text),
+    "title": lambda text, sep: "Walk 1, May\n\n" + text,
     "no final break": lambda text, sep: text.rstrip("\n"),
 }
 
@@ -28,7 +30,7 @@ def test_values_stay_with_their_marker(make, save, positions, kind, extension, s
     recording = read(save("a" + extension.upper(), EDITS[edit](getattr(make, kind)(positions), separator)))
     assert_array_equal(recording.positions, positions)
     assert (recording.markers, recording.rate) == (make.names, 100)
-    assert recording.units == (None if kind == "qualisys" else "mm")
+    assert recording.units == (None if kind in ("qualisys", "wide") else "mm")
 
 
 @pytest.mark.parametrize(("kind", "extension", "separator"), FORMATS)
@@ -65,7 +67,7 @@ def test_trc_names_may_stand_side_by_side(make, save, positions):
 
 
 def test_a_missing_column_is_not_taken_for_a_gap(make, save, positions):
-    with pytest.raises(DataError, match="column 12 lacks its X, Y or Z"):
+    with pytest.raises(DataError, match="marker L Knee lacks its X, Y or Z"):
         read(save("a.tsv", re.sub(r"(?m)^(\d.*)\t.*$", r"\1", make.qualisys(positions))))
 
 
@@ -116,9 +118,115 @@ def test_qualisys_type_columns_are_skipped(make, save):
     [
         ("a.csv", "Model Outputs\n100\n,,A\nFrame,Sub Frame,X\n,,deg\n1,0,1\n", "Model Outputs"),
         ("a.tsv", "NO_OF_FRAMES\t1\nDATA_INCLUDED\t6D\nBODY_NAMES\tA\n1\t2\n", "rigid bodies"),
-        ("a.csv", "Format Version,1.23\n\n,Type,Rigid Body,Rigid Body\n", "Motive CSV of rigid bodies"),
+        ("a.csv", "time,a_x,a_y,a_score\n0,1,2,1\n", "flat"),
     ],
 )
 def test_exports_without_markers_are_refused_by_name(save, name, text, cause):
     with pytest.raises(DataError, match=cause):
         read(save(name, text))
+
+
+@pytest.mark.parametrize(("kind", "extension", "separator"), FORMATS)
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "cp1252"])
+def test_names_stay_apart_in_any_encoding(make, save, positions, kind, extension, separator, encoding):
+    names = ("Knä", "Knö", "Hip", "Toe")
+    recording = read(save("a" + extension, getattr(make, kind)(positions, names).encode(encoding)))
+    assert recording.markers[:2] == ((r"Kn\xe4", r"Kn\xf6") if encoding == "cp1252" else names[:2])
+    assert_array_equal(recording.positions, positions)
+
+
+@pytest.mark.parametrize("rows", ["\t", " "])
+@pytest.mark.parametrize("spaces", [" ", "   "])
+@pytest.mark.parametrize("lead", ["\t", " "])
+def test_trc_may_be_separated_by_spaces(make, save, positions, rows, spaces, lead):
+    values, names = np.nan_to_num(positions, nan=1), ("A", "B", "C", "D")
+    lines = make.trc(values, names).replace("\t", rows).split("\n")
+    lines[3] = lead.join(["Frame#", "Time", spaces.join(names)])
+    recording = read(save("a.trc", "\n".join(lines)))
+    assert recording.markers == names
+    assert_array_equal(recording.positions, values)
+
+
+@pytest.mark.parametrize("stamp", ["1700000000123", "12:00:01.25"])
+def test_trc_may_have_a_timestamp_column(make, save, positions, stamp):
+    text = make.trc(positions).replace("Time\t", "Time\tTimestamp\t").replace("\tX1", "\t\tX1")
+    text = re.sub(r"(?m)^(\d+\t0\.\d+\t)", rf"\g<1>{stamp}\t", text)
+    assert_array_equal(read(save("a.trc", text)).positions, positions)
+
+
+@pytest.mark.parametrize("kind", ["trc", "wide"])
+@pytest.mark.parametrize(("rate", "digits"), [(100, 2), (60, 3), (120, 6), (400, 3), (29.97, 4)])
+@pytest.mark.parametrize("removed", [[], [40], [10, 11, 12, *range(100, 160)]])
+def test_the_time_column_shows_removed_rows(make, save, kind, rate, digits, removed):
+    values = np.arange(1.0, 301)[:, None, None] * [1, 2, 3]
+    kept = np.delete(np.arange(300), removed)
+    times = (2 + kept / rate).round(digits)
+    text = make.wide(values[kept], ["Hips"], times=times)
+    if kind == "trc":
+        head, _ = make.trc(values[kept], ["Hips"], rate).split("\n\n")
+        text = head + "".join(f"\n{i},{row}" for i, row in enumerate(text.split()[1:], 1)).replace(",", "\t")
+    recording = read(save("a.trc" if kind == "trc" else "a.csv", text))
+    values[removed] = np.nan
+    assert_array_equal(recording.positions, values)
+    assert (recording.rate, recording.clock_start) == (pytest.approx(rate, rel=2e-3), 2)
+
+
+def test_qualisys_under_an_external_clock_takes_its_rate_from_the_times(make, save, positions):
+    for clock, rate in ((True, 100), (False, np.nan)):
+        text = make.qualisys(positions, clock=clock).replace("FREQUENCY\t100", "FREQUENCY\tEXT")
+        assert_array_equal(read(save("a.tsv", text)).rate, rate)
+
+
+@pytest.mark.parametrize("clock", [False, True])
+def test_qualisys_may_lack_titles_and_its_last_marker(make, save, positions, clock):
+    values = positions.copy()
+    values[:, 3] = np.nan
+    text = make.qualisys(values, clock=clock, titles=False).replace("0.000", "")
+    assert_array_equal(read(save("a.tsv", text)).positions, values)
+
+
+def test_motive_falls_back_on_solved_points_but_not_on_rigid_bodies(make, save, positions):
+    assert_array_equal(read(save("a.csv", make.motive(positions, kind="Bone"))).positions, positions)
+    local = make.motive(positions, kind="Bone").replace("Length", "Coordinate Space,Local,Length")
+    for text, cause in ((local, "global coordinates"), (make.motive(positions, kind="Rigid Body"), "rigid")):
+        with pytest.raises(DataError, match=cause):
+            read(save("a.csv", text))
+
+
+@pytest.mark.parametrize(
+    "style",
+    ["{}.{}", "{} {}", "{}{}", "{1}_{0}", "{}[{}]", "{} ({})", "{}.position.{}", "{}_{} (cm)", "{}_{}_cm"],
+)
+@pytest.mark.parametrize(("clock", "step"), [("Time (s)", 0.01), ("timestamp_ms", 10), ("t", 0.01)])
+def test_wide_tables_in_the_usual_spellings(make, save, positions, style, clock, step):
+    names = ("Hips", "left_hip", "Thorax", "L Knee")
+    recording = read(save("a.csv", make.wide(positions, names, style, np.arange(12) * step, clock)))
+    assert (recording.markers, recording.rate, recording.units) == (
+        names,
+        100,
+        "cm" if "cm" in style else None,
+    )
+    assert_array_equal(recording.positions, positions)
+
+
+def test_wide_tables_take_columns_by_name_and_low_visibility_as_gaps(save):
+    text = "note,frame,b_z,b_y,b_x,b_visibility,b_rot_x,b_rot_y,b_rot_z,Hips_x,Hips_y,Hips_z\n"
+    recording = read(save("a.csv", text + '"so, so",0,3,2,1,0.9,7,7,7,0,0,0\nv1.2,1,6,5,4,0.2,7,7,7,1,1,1\n'))
+    assert recording.markers == ("b", "Hips") and np.isnan(recording.rate)
+    assert_array_equal(recording.positions, [[[1, 2, 3], [0, 0, 0]], [[np.nan] * 3, [1, 1, 1]]])
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("\n0,1,2,3\n33,1,2,3\n", "name it time_ms"),
+        ("\n0,1,2,3\n0,4,5,6\n0.1,1,2,3\n0.1,4,5,6\n", "one person"),
+        ("\nr1,0,1,2,3\n", "more cells than the header"),
+        (",a_x\n0,1,2,3,4\n", "2 columns for the x of a"),
+        (",b_x,b_y\n0,1,2,3,4,5\n", "0 columns for the z of b"),
+        (",a_score\n0,1,2,3,-4\n", "visibility values run from -4"),
+    ],
+)
+def test_wide_tables_that_are_ambiguous_are_refused(save, rows, cause):
+    with pytest.raises(DataError, match=cause):
+        read(save("a.csv", "time,a_x,a_y,a_z" + rows))

@@ -2,5 +2,5 @@
 
 A module defines ``NAME``, ``EXTENSIONS`` (lower case), ``recognises(head)``, which judges the file's first
 64 kB, and ``read(path) -> Recording``. It raises ``DataError`` with the cause and the cure; the caller adds
-the file's name. ``NATIVE = True`` has it run in a worker process, where a crash does no harm.
+the file's name.
 """

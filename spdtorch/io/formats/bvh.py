@@ -27,7 +27,7 @@ class _Joint:
 
 
 def recognises(head: bytes) -> bool:
-    return b"HIERARCHY" in head.upper()
+    return "HIERARCHY" in text.decoded(head).upper()
 
 
 def read(path: Path) -> Recording:
@@ -42,7 +42,7 @@ def read(path: Path) -> Recording:
         raise DataError("MOTION is not followed by 'Frames:' and 'Frame Time:': export it again")
     promised, step = text.number(header[1], "the frame count"), text.number(header[2], "the frame time")
     check_size(int(promised), len(joints))
-    values = text.numbers(lines, start, width, None)
+    values = text.numbers(lines, start, range(width), None)
     check_length(promised, len(values))
     check_size(len(values), len(joints))
     with np.errstate(all="ignore"):

@@ -1,19 +1,58 @@
-"""OptiTrack Motive's CSV export, recognised only to be refused by name."""
+"""The CSV export of OptiTrack Motive."""
 
+import re
 from pathlib import Path
 
-from spdtorch.io.recording import Recording
+from spdtorch.io import text
+from spdtorch.io.clock import read_clock
+from spdtorch.io.physical_markers import physical
+from spdtorch.io.recording import Recording, check_length
 from spdtorch.runtime.errors import DataError
 
-NAME = "a Motive export"
-EXTENSIONS = (".csv",)
+NAME = "a Motive export with its header"
+EXTENSIONS = (".csv", ".tsv", ".txt")
+
+_FIRST_LINE = re.compile(r'^[ \t",;|]*format version', re.IGNORECASE | re.MULTILINE)
+# Measured markers are best. The other kinds are solved from them, and serve if none was exported.
+_KINDS = (("marker",), ("bone marker", "rigid body marker"), ("bone",))
+_UNLABELLED = re.compile(r"Marker[-_ ]?\d+")
 
 
 def recognises(head: bytes) -> bool:
-    return b"Format Version" in head[:32]
+    return bool(_FIRST_LINE.search(text.decoded(head)))
 
 
 def read(path: Path) -> Recording:
-    with path.open("rb") as file:
-        kind = "markers" if b",Marker," in file.read(2**16) else "rigid bodies only"
-    raise DataError(f"it is a Motive CSV of {kind}, which is not supported: export the markers as C3D or TRC")
+    lines = text.read_lines(path)
+    top = next((i for i, line in enumerate(lines) if _FIRST_LINE.match(line)), 0)
+    separator = text.separator_of(lines[top])
+    fields = text.cells(lines[top], separator)
+    settings = dict(zip(map(str.lower, fields), fields[1:], strict=False))
+    filled = [i for i in range(top + 1, len(lines)) if not text.is_blank(lines[i])][:8]
+    rows = [text.cells(lines[i], separator) for i in filled]
+    # The header's rows are types, names, perhaps IDs and parents, quantities and axes.
+    last = next((i for i, row in enumerate(rows) if row[0].lower() == "frame"), 0)
+    if last < 3:
+        raise DataError("its header lacks the rows of types, names and axes: export it with its header")
+    kinds, names, quantities, axes = rows[0], rows[1], rows[last - 1], [axis.upper() for axis in rows[last]]
+    points = [
+        column
+        for column, (_, _, quantity) in enumerate(zip(kinds, names, quantities, strict=False))
+        if quantity.lower() == "position" and axes[column : column + 3] == ["X", "Y", "Z"]
+    ]
+    points = [points[i] for i in physical([names[column] for column in points])]
+    points = [column for column in points if not _UNLABELLED.fullmatch(names[column])]
+    by_kind = ([column for column in points if kinds[column].lower() in kind] for kind in _KINDS)
+    columns = next(filter(None, by_kind), [])
+    if not columns:
+        raise DataError(
+            "it is a Motive CSV of rigid bodies or unlabelled points only: export labelled markers"
+        )
+    if kinds[columns[0]].lower() != "marker" and settings.get("coordinate space", "").lower() == "local":
+        raise DataError("its positions are relative to each bone's parent: export with global coordinates")
+    table = text.numbers(lines, filled[last] + 1, [0, 1, *text.xyz(columns)], separator)
+    check_length(text.number(settings.get("total exported frames", "0"), "Total Exported Frames"), len(table))
+    rate = text.number(settings.get("export frame rate", settings.get("capture frame rate", "")), "the rate")
+    markers = tuple(names[column] for column in columns)
+    clock = read_clock(len(table), rate, table[:, 0], table[:, 1])
+    return clock.recording(text.positions_of(table, markers), markers, settings.get("length units"))

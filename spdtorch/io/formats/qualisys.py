@@ -1,8 +1,11 @@
 """The 3D TSV export of Qualisys Track Manager."""
 
+import math
+import re
 from pathlib import Path
 
 from spdtorch.io import text
+from spdtorch.io.clock import read_clock
 from spdtorch.io.recording import Recording, check_length, check_size
 from spdtorch.runtime.errors import DataError
 
@@ -11,13 +14,13 @@ EXTENSIONS = (".tsv", ".csv", ".txt")
 
 
 def recognises(head: bytes) -> bool:
-    return b"NO_OF_FRAMES" in head.upper() or b"NO_OF_SAMPLES" in head.upper()
+    return bool(re.search("NO_OF_(FRAMES|SAMPLES)", text.decoded(head).upper()))
 
 
 def read(path: Path) -> Recording:
     lines = text.read_lines(path)
     top = next((i for i, line in enumerate(lines) if "NO_OF_" in line.upper()), 0)
-    separator = text.separator_of(lines[top])
+    separator = text.separator_of(lines[top]) or "\t"
     header: dict[str, list[str]] = {}
     start = top
     while start < len(lines):
@@ -33,39 +36,33 @@ def read(path: Path) -> Recording:
     names = header["MARKER_NAMES"]
     while names and not names[-1]:
         names.pop()
-    rate, promised, count = (
-        text.number(header.get(key, [""])[0], key) for key in ("FREQUENCY", "NO_OF_FRAMES", "NO_OF_MARKERS")
+    promised, count = (
+        text.number(header.get(key, [""])[0], key) for key in ("NO_OF_FRAMES", "NO_OF_MARKERS")
     )
+    frequency = header.get("FREQUENCY", [""])[0]
+    # Under an external clock, only the time column has the rate.
+    rate = math.nan if frequency.upper().startswith("EXT") else text.number(frequency, "FREQUENCY")
     check_size(int(promised), len(names))
-    if count != len(names):
+    if count != len(names) or not names:
         raise DataError(f"its header counts {count:g} markers and names {len(names)}: export it again")
     first, step = _columns(lines[start:], separator, len(names), header)
-    if step > 3:  # a word after each marker says whether it was measured
-        lines[start:] = [_without_words(line, separator, first) for line in lines[start:]]
-    table = text.numbers(lines, start, first + 3 * len(names), separator)
+    columns = [*range(first), *text.xyz(range(first, first + step * len(names), step))]
+    table = text.numbers(lines, start, columns, separator)
     check_length(promised, len(table))
-    positions = text.positions_of(table, range(first, first + 3 * len(names), 3))
-    if first:
-        positions, rate = text.on_clock(positions, rate, table[:, 0], table[:, 1])
-    return Recording(positions, tuple(names), rate)
+    clock = read_clock(len(table), rate, *table[:, :first].T)
+    return clock.recording(text.positions_of(table, names), tuple(names))
 
 
 def _columns(rows: list[str], separator: str, count: int, header: dict[str, list[str]]) -> tuple[int, int]:
-    """Return the first marker's column and the number of columns for each marker. Frame and time are optional."""
-    filled = (line.rstrip(separator + " ") for line in rows)
+    """Return the first marker's column and the number of columns for each marker.
+
+    Frame and time are optional, as is a word after each marker that says whether it was measured.
+    """
+    filled = (line.rstrip(separator + ' "') for line in rows)
     width = max((line.count(separator) + 1 for line in filled if line), default=3 * count)
-    step = (
-        4 if any(word in row for row in rows[:1] for word in ("easured", "illed", "irtual", "issing")) else 3
-    )
-    first = 2 if "FRAME" in header else width - step * count
-    if first < 0 and not first % 3:  # the last markers are blank throughout
-        first = 0
+    step = 4 if any(re.search("measured|filled|virtual|missing", row.lower()) for row in rows[:1]) else 3
+    # The last markers may be blank throughout, so the rows show only whether whole markers follow the clock.
+    first = 2 if "FRAME" in header else width % step
     if first not in (0, 2) or width > first + step * count:
         raise DataError(f"its rows have {width} columns, which does not fit {count} markers: export it again")
     return first, step
-
-
-def _without_words(line: str, separator: str, first: int) -> str:
-    values = line.split(separator)
-    del values[first + 3 :: 4]
-    return separator.join(values)

@@ -1,17 +1,22 @@
 """Track Row Column files, from Motion Analysis, OpenSim and others."""
 
+import re
+from itertools import takewhile
 from pathlib import Path
 
 from spdtorch.io import text
+from spdtorch.io.clock import read_clock
 from spdtorch.io.recording import Recording, check_length, check_size
 from spdtorch.runtime.errors import DataError
 
 NAME = "TRC"
 EXTENSIONS = (".trc",)
 
+_CLOCK = re.compile(r"(frame|time([ _]?(stamp|code))?)\W*(\(\w+\))?", re.IGNORECASE)
+
 
 def recognises(head: bytes) -> bool:
-    return b"datarate" in head.lower()
+    return "datarate" in text.decoded(head).lower()
 
 
 def read(path: Path) -> Recording:
@@ -19,11 +24,10 @@ def read(path: Path) -> Recording:
     first = next(
         (i for i, line in enumerate(lines) if line.lower().lstrip(' "').startswith("datarate")), None
     )
-    rows = [i for i in range(first or 0, len(lines)) if not text.is_blank(lines[i])][:4]
+    rows = [i for i in range(first or 0, len(lines)) if not text.is_blank(lines[i])][:5]
     if first is None or len(rows) < 4 or "frame" not in lines[rows[2]][:12].lower():
         raise DataError("its header lacks the DataRate, Frame# or X, Y, Z line: copy or export it again")
-    _, values_row, names_row, axes_row = rows
-    separator = text.separator_of(lines[names_row])
+    values_row, names_row, axes_row = rows[1:4]
     keys, values = (
         " ".join(text.cells(line, text.separator_of(lines[first]))).split()
         for line in (lines[first].lower(), lines[values_row])
@@ -31,22 +35,41 @@ def read(path: Path) -> Recording:
     header = dict(zip(keys, values, strict=False))
     rate = text.number(header.get("datarate", ""), "DataRate")
     promised = text.number(header.get("numframes", ""), "NumFrames")
-    names = _names(text.cells(lines[names_row], separator), text.cells(lines[axes_row], separator))
-    columns = list(names)
-    check_size(int(promised), len(columns))
     start = axes_row + ("x" in lines[axes_row].lower())
-    table = text.numbers(lines, start, columns[-1] + 3 if columns else 2, separator)
+    axes = len(re.findall(r"(?<![^\W_])x", lines[axes_row], re.IGNORECASE))
+    if not axes and header.get("nummarkers", "").isdecimal():
+        axes = int(header["nummarkers"][:9])
+    titles = text.cells(lines[names_row], text.separator_of(lines[names_row]))
+    leading, names = _columns(titles, axes)
+    check_size(int(promised), len(names))
+    clock_columns = [0] if "stamp" in leading[1].lower() or "code" in leading[1].lower() else [0, 1]
+    # Header and rows are often written by different code, with different separators.
+    separator = text.separator_of(lines[names_row]) if text.separator_of(lines[rows[-1]]) else None
+    separator = "\t" if "\t" in lines[rows[-1]] else separator
+    table = text.numbers(lines, start, [*clock_columns, *text.xyz(list(names))], separator)
     check_length(promised, len(table))
-    positions, rate = text.on_clock(text.positions_of(table, columns), rate, table[:, 0], table[:, 1])
-    units = header.get("units", "")
-    return Recording(positions, tuple(names.values()), rate, units if units.isalpha() else None)
+    clock = read_clock(len(table), rate, *table[:, : len(clock_columns)].T)
+    markers, units = tuple(names.values()), header.get("units", "")
+    return clock.recording(text.positions_of(table, markers), markers, units if units.isalpha() else None)
 
 
-def _names(row: list[str], axes: list[str]) -> dict[int, str]:
-    """Return the name at each X column. NumMarkers is often wrong; unnamed columns are unlabelled."""
-    names = {column: name for column, name in enumerate(row) if name and column >= 2}
-    if all(column % 3 == 2 for column in names):
-        return names
-    if sum(axis[:1].upper() == "X" for axis in axes) != len(names):
+def _columns(titles: list[str], axes: int) -> tuple[list[str], dict[int, str]]:
+    """Return the titles before the markers, and the name at each X column.
+
+    ``axes`` counts the X columns. Those without a name are unlabelled.
+    """
+    leading = titles[:2] + list(takewhile(_CLOCK.fullmatch, titles[2:]))
+    if len(leading) < 2:
+        raise DataError("its Frame# line names no markers: export it again")
+    first = len(leading)
+    names = {column: name for column, name in enumerate(titles) if name and column >= first}
+    listed = [part for name in names.values() for part in re.split(" {2,}", name)]
+    if len(listed) == 1 < axes:  # names may hold single spaces, unless one cell is plainly the whole list
+        listed = listed[0].split()
+    if all((column - first) % 3 == 0 for column in names) and (
+        len(listed) == len(names) or len(names) >= axes
+    ):
+        return leading, names
+    if axes != len(listed):
         raise DataError("its marker names do not line up with its X, Y and Z columns: export it again")
-    return {2 + 3 * index: name for index, name in enumerate(names.values())}
+    return leading, {first + 3 * index: name for index, name in enumerate(listed)}

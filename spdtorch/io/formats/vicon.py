@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from spdtorch.io import text
+from spdtorch.io.clock import read_clock
 from spdtorch.io.physical_markers import physical
 from spdtorch.io.recording import Recording
 from spdtorch.runtime.errors import DataError
@@ -12,14 +13,14 @@ NAME = "a Vicon export"
 EXTENSIONS = (".csv", ".tsv", ".txt")
 
 _BLOCK = re.compile(
-    r"""[\ufeff "]*(trajectories|model\ outputs|devices|events|joints|segments|analog|force\ plates)
-        [\s",;]*""",
+    r"""[ "]*(trajectories|model\ outputs|devices|events|joints|segments|analog|force\ plates)
+        [\s",;|]*""",
     re.IGNORECASE | re.VERBOSE,
 )
 
 
 def recognises(head: bytes) -> bool:
-    return any(map(_BLOCK.fullmatch, head.decode(errors="replace").splitlines()))
+    return any(map(_BLOCK.fullmatch, text.decoded(head).split("\n")))
 
 
 def read(path: Path) -> Recording:
@@ -41,7 +42,7 @@ def read(path: Path) -> Recording:
     separator = text.separator_of(lines[axes_row])
     rate, names, axes, units = (text.cells(lines[i], separator) for i in rows[:4])
     axes = [axis.upper() for axis in axes]
-    if "X" not in axes:
+    if "X" not in axes or not separator:
         raise DataError(f"line {axes_row + 1} does not name X, Y and Z columns: export it again")
     # Velocities and accelerations, when exported, have X' and X'' under the same name.
     named = [c for c in range(axes.index("X"), len(names)) if names[c] and axes[c : c + 3] == ["X", "Y", "Z"]]
@@ -52,8 +53,7 @@ def read(path: Path) -> Recording:
         raise DataError(
             f"its markers are in several units ({', '.join(sorted(stated)[:5])}): export it again"
         )
-    table = text.numbers(lines[:stop], units_row + has_units, max(columns, default=0) + 3, separator)
-    positions, hertz = text.on_clock(
-        text.positions_of(table, columns), text.number(rate[0], "the frame rate"), table[:, 0]
-    )
-    return Recording(positions, tuple(names[c] for c in columns), hertz, min(stated, default=None))
+    table = text.numbers(lines[:stop], units_row + has_units, [0, *text.xyz(columns)], separator)
+    clock = read_clock(len(table), text.number(rate[0], "the frame rate"), table[:, 0])
+    markers = tuple(names[c] for c in columns)
+    return clock.recording(text.positions_of(table, markers), markers, min(stated, default=None))

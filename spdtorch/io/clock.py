@@ -1,0 +1,98 @@
+"""Placing the rows of a table in time, from its frame numbers, its times and the rate in its header."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from spdtorch.io.recording import Recording, check_size
+from spdtorch.runtime.errors import DataError
+
+
+class Clock(NamedTuple):
+    """The frame that each row holds, counted from 0; the frame rate; and the first row's time."""
+
+    slots: np.ndarray
+    rate: float
+    start: float
+
+    def recording(self, rows: np.ndarray, markers: tuple[str, ...], units: str | None = None) -> Recording:
+        """Return the rows as evenly spaced frames, with gaps where rows are missing."""
+        if len(rows) and (frames := int(self.slots[-1]) + 1) > len(rows):
+            if frames > 10 * len(rows):
+                raise DataError("its frame numbers or times skip most of the take: export it again")
+            check_size(frames, len(markers))
+            spread = np.full((frames, *rows.shape[1:]), np.nan)
+            spread[self.slots.astype(int)] = rows
+            rows = spread
+        return Recording(rows, markers, self.rate, units, clock_start=self.start)
+
+
+def read_clock(
+    count: int, rate: float, frames: np.ndarray | None = None, times: np.ndarray | None = None
+) -> Clock:
+    """Return the clock of ``count`` rows. A ``rate`` of NaN is taken from ``times``, if there are any."""
+    if count < 2 or rate <= 0:
+        return Clock(np.arange(count), rate, 0)
+    steps = np.ones(count - 1) if frames is None else np.diff(frames.clip(-1e15, 1e15))
+    if not ((steps >= 1) & (steps < 2**31) & (steps == steps.round())).all():
+        raise DataError(
+            "its frame numbers do not count upwards: restore the order, with one person and one row a frame"
+        )
+    stride = int(np.gcd.reduce(steps.astype(int)))
+    steps /= stride
+    if times is None or not (np.abs(times[[0, -1]]) < 1e19).all() or times[0] == times[-1]:
+        start = 0 if frames is None or math.isnan(rate) else max(0, float(frames[0]) - 1) / rate
+        return Clock(_slots(steps), rate / stride, start)
+    intervals, span = np.diff(times.clip(-1e19, 1e19)), float(times[-1] - times[0])
+    resolution = _resolution(times)
+    if math.isnan(rate):
+        # Rounded times may repeat, but only frame numbers show that the rows are different frames.
+        if not (intervals > 0 if frames is None else intervals >= 0).all():
+            raise DataError(
+                "its times do not rise from row to row: restore the order, with one person and one row a frame"
+            )
+        steps = _with_missing_rows(steps, intervals, _usual_rate(intervals / steps, resolution), resolution)
+        rate = float(steps.sum()) / span
+        whole = round(rate, 0)
+        rate = whole if abs(rate - whole) <= rate * min(resolution / span, 0.01) + 1e-6 else rate
+        return Clock(_slots(steps), rate, float(times[0]))
+    # A downsampled export keeps the camera's frame numbers, and states the camera's rate or its own.
+    for candidate in (rate / stride, rate):
+        filled = _with_missing_rows(steps, intervals, candidate, resolution)
+        if (filled > steps).mean() < 0.5 and abs(filled.sum() / candidate - span) <= 0.05 * span + 0.011:
+            return Clock(_slots(filled), candidate, float(times[0]))
+    raise DataError(
+        f"its header says {rate:g} Hz and its time column {steps.sum() / span:.4g} Hz: correct one"
+    )
+
+
+def _slots(steps: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], steps.cumsum()])
+
+
+def _resolution(times: np.ndarray) -> float:
+    """Return the last decimal place that the times use. Six significant digits use fewer as they grow."""
+    late = times[-max(len(times) // 10, 20) :].clip(-1e19, 1e19)
+    places = (10.0**-digits for digits in range(7))
+    return next((place for place in places if np.abs(late / place - (late / place).round()).max() < 1e-3), 0)
+
+
+def _usual_rate(intervals: np.ndarray, resolution: float) -> float:
+    """Return the rate between neighbouring frames, leaving out the jumps over missing rows."""
+    median = float(np.quantile(intervals, 0.5, method="lower"))
+    longest = 1.5 * median
+    if resolution > median / 4:  # rounding alone makes some intervals a whole place longer
+        longest = max(longest, float(np.quantile(intervals, 0.9, method="lower")))
+    return 1 / max(float(intervals[intervals <= longest].mean()) or float(intervals.mean()), 1e-9)
+
+
+def _with_missing_rows(
+    steps: np.ndarray, intervals: np.ndarray, rate: float, resolution: float
+) -> np.ndarray:
+    """Lengthen each step whose interval is longer than rounding or jitter can explain."""
+    excess = intervals * rate - steps
+    least = max(0.55, resolution * rate - 1e-6)
+    if np.nansum(excess) < 0.5:  # late frames that the following ones make up for
+        return steps
+    return steps + np.where(excess >= least, excess.round(), 0)
