@@ -59,7 +59,8 @@ def read_clock(
         return Clock(_slots(steps), rate, float(times[0]))
     # A downsampled export keeps the camera's frame numbers, and states the camera's rate or its own.
     for candidate in (rate / stride, rate):
-        filled = _with_missing_rows(steps, intervals, candidate, resolution)
+        on_time = span * candidate - steps.sum() < 0.5  # late frames, if any, were made up for
+        filled = steps if on_time else _with_missing_rows(steps, intervals, candidate, resolution)
         if (filled > steps).mean() < 0.5 and abs(filled.sum() / candidate - span) <= 0.05 * span + 0.011:
             return Clock(_slots(filled), candidate, float(times[0]))
     raise DataError(
@@ -93,6 +94,4 @@ def _with_missing_rows(
     """Lengthen each step whose interval is longer than rounding or jitter can explain."""
     excess = intervals * rate - steps
     least = max(0.55, resolution * rate - 1e-6)
-    if np.nansum(excess) < 0.5:  # late frames that the following ones make up for
-        return steps
     return steps + np.where(excess >= least, excess.round(), 0)
