@@ -188,6 +188,8 @@ def test_qualisys_may_lack_titles_and_its_last_marker(make, save, positions, clo
 def test_motive_falls_back_on_solved_points_but_not_on_rigid_bodies(make, save, positions):
     assert_array_equal(read(save("a.csv", make.motive(positions, kind="Bone"))).positions, positions)
     local = make.motive(positions, kind="Bone").replace("Length", "Coordinate Space,Local,Length")
+    with pytest.raises(DataError, match="LASI lacks its X, Y or Z"):
+        read(save("a.csv", make.motive(positions).replace("W,X,Y,Z,X,Y,Z", "W,X,Y,Z,X,Y,")))
     for text, cause in ((local, "global coordinates"), (make.motive(positions, kind="Rigid Body"), "rigid")):
         with pytest.raises(DataError, match=cause):
             read(save("a.csv", text))
@@ -221,6 +223,7 @@ def test_wide_tables_take_columns_by_name_and_low_visibility_as_gaps(save):
     [
         ("\n0,1,2,3\n33,1,2,3\n", "name it time_ms"),
         ("\n0,1,2,3\n0,4,5,6\n0.1,1,2,3\n0.1,4,5,6\n", "one person"),
+        ("\n,1,2,3\n0.1,1,2,3\n", "give each row its time"),
         ("\nr1,0,1,2,3\n", "more cells than the header"),
         (",a_x\n0,1,2,3,4\n", "2 columns for the x of a"),
         (",b_x,b_y\n0,1,2,3,4,5\n", "0 columns for the z of b"),

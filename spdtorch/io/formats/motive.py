@@ -15,6 +15,7 @@ EXTENSIONS = (".csv", ".tsv", ".txt")
 _FIRST_LINE = re.compile(r'^[ \t",;|]*format version', re.IGNORECASE | re.MULTILINE)
 # Measured markers are best. The other kinds are solved from them, and serve if none was exported.
 _KINDS = (("marker",), ("bone marker", "rigid body marker"), ("bone",))
+_TYPES = {"rigid body"}.union(*_KINDS)
 _UNLABELLED = re.compile(r"Marker[-_ ]?\d+")
 
 
@@ -28,18 +29,27 @@ def read(path: Path) -> Recording:
     separator = text.separator_of(lines[top])
     fields = text.cells(lines[top], separator)
     settings = dict(zip(map(str.lower, fields), fields[1:], strict=False))
-    filled = [i for i in range(top + 1, len(lines)) if not text.is_blank(lines[i])][:8]
+    filled = [i for i in range(top + 1, len(lines)) if not text.is_blank(lines[i])][:16]
     rows = [text.cells(lines[i], separator) for i in filled]
     # The header's rows are types, names, perhaps IDs and parents, quantities and axes.
     last = next((i for i, row in enumerate(rows) if row[0].lower() == "frame"), 0)
-    if last < 3:
+    first = next((i for i, row in enumerate(rows) if _TYPES & set(map(str.lower, row))), last)
+    if last - first < 3:
         raise DataError("its header lacks the rows of types, names and axes: export it with its header")
-    kinds, names, quantities, axes = rows[0], rows[1], rows[last - 1], [axis.upper() for axis in rows[last]]
+    kinds, names, quantities, axes = (
+        rows[first],
+        rows[first + 1],
+        rows[last - 1],
+        [axis.upper() for axis in rows[last]],
+    )
     points = [
         column
         for column, (_, _, quantity) in enumerate(zip(kinds, names, quantities, strict=False))
-        if quantity.lower() == "position" and axes[column : column + 3] == ["X", "Y", "Z"]
+        if quantity.lower() == "position" and axes[column : column + 1] == ["X"]
     ]
+    for column in points:
+        if axes[column : column + 3] != ["X", "Y", "Z"]:
+            raise DataError(f"its marker {names[column][:40]} lacks its X, Y or Z: export it again")
     points = [points[i] for i in physical([names[column] for column in points])]
     points = [column for column in points if not _UNLABELLED.fullmatch(names[column])]
     by_kind = ([column for column in points if kinds[column].lower() in kind] for kind in _KINDS)

@@ -108,6 +108,8 @@ def read(path: Path) -> Recording:
     times = None
     if header.time is not None:
         times = table[:, len(clock_columns) - 1] / header.ticks_per_second
+        if 0 < np.isfinite(times).sum() < len(times):
+            raise DataError(f"its column {header.cells[header.time]!r} has gaps: give each row its time")
     clock = read_clock(len(table), math.nan, frames, times)
     if header.time is not None and clock.rate < _MIN_RATE:
         raise DataError(
