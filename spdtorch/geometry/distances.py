@@ -6,6 +6,7 @@ A quick formula serves where its own error estimate allows. Near pairs, where it
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -24,9 +25,11 @@ from spdtorch.geometry.pairs import (
     root,
     zero_where_equal,
 )
-from spdtorch.linalg.tracing import opaque, public, tracked
-from spdtorch.linalg.validation import EPS, as_matrices
+from spdtorch.linalg.tracing import public, readable, tracked
+from spdtorch.linalg.validation import EPS, as_matrices, broadcasts
 from spdtorch.runtime.errors import OptionError
+
+_WORTH_A_PRODUCT = 2**10  # pairs in each of a batch of tables
 
 
 def _finish(metric: Metric, squared: Tensor, keep_square: bool) -> Tensor:
@@ -50,7 +53,7 @@ def _squared(metric: Metric, quick: list[QuickFormula], tolerance: float, a: Ope
 
 def _formula(metric: Metric, check: bool, a: Tensor, b: Tensor) -> Formula:
     """Return the squared distance to use for these matrices."""
-    if opaque(a, b) or not (check or a.is_cpu):  # choosing among formulas reads values
+    if not readable(check, a, b):  # choosing among formulas reads values
         return partial(_squared, metric, [], 0.0)
     return partial(_squared, metric, metric.quick_formulas(tracked(a, b)), TOLERANCE[a.dtype])
 
@@ -63,6 +66,46 @@ def _terms(metric: Metric, x: Tensor, check: bool) -> dict[str, Tensor]:
     return {name: term.reshape(-1, *term.shape[x.ndim - 2 :]) for name, term in terms.items()}
 
 
+def _positions(x: Tensor) -> Tensor:
+    """Return each matrix's position in the flattened batch, in the batch's shape."""
+    return torch.arange(math.prod(x.shape[:-2]), device=x.device).view(x.shape[:-2])
+
+
+def _batched_tables(metric: Metric, sets: list[Tensor], squared: bool, check: bool) -> Tensor:
+    """`pairwise_distance` of one or two batches of sets, as one list of pairs."""
+    a, b = sets[0], sets[-1]
+    height, width, alone = a.shape[-3], b.shape[-3], len(sets) == 1
+    i, j = torch.triu_indices(height, width, 1 if alone else -height, device=a.device)
+    rows, columns = torch.broadcast_tensors(_positions(a)[..., i], _positions(b)[..., j])
+    terms = [_terms(metric, x, check) for x in sets]
+    operands = Operand(terms[0], rows.flatten()), Operand(terms[-1], columns.flatten())
+    values = _finish(metric, over_pairs(_formula(metric, check, a, b), *operands), squared).view(rows.shape)
+    table = values.new_zeros(*rows.shape[:-1], height * width).index_copy(-1, i * width + j, values)
+    table = table.unflatten(-1, (height, width)).to(a.dtype)
+    return table + table.mT if alone else table
+
+
+def _flat_tables(metric: FlatMetric, sets: list[Tensor], squared: bool, check: bool) -> Tensor:
+    """`pairwise_distance` by one matrix product for each table."""
+
+    def table(a: dict[str, Tensor], b: dict[str, Tensor] | None = None) -> Tensor:
+        return flat_pairs(a, b, squared, check)
+
+    embedded = [{"vector": metric.embed(x, check), "matrix": x} for x in sets]
+    if sets[0].ndim == sets[-1].ndim == 3:
+        return table(*embedded)
+    batch = torch.broadcast_shapes(*(x.shape[:-3] for x in sets))
+    spread = [
+        (terms["vector"].expand(*batch, -1, -1), terms["matrix"].expand(*batch, -1, -1, -1))
+        for terms in embedded
+    ]
+    tables = [
+        table(*({"vector": vectors[index], "matrix": x[index]} for vectors, x in spread))
+        for index in product(*map(range, batch))
+    ]
+    return torch.stack(tables).unflatten(0, batch)
+
+
 @public
 def distance(
     a: Tensor, b: Tensor, metric: str = "logeuclid", squared: bool = False, check: bool = True
@@ -72,13 +115,17 @@ def distance(
     ============  ==========================================================
     euclid        ``|a - b|_F``
     logeuclid     ``|log a - log b|_F``
+    chol          ``|A - B|_F``, for the Cholesky factors
+    harmonic      ``|a^-1 - b^-1|_F``
     logchol       ``|c(a) - c(b)|_F``, c the Cholesky factor with its diagonal's log
     riemann       ``|log(a^-1/2 b a^-1/2)|_F``
+    thompson      ``|log(a^-1/2 b a^-1/2)|_2``
     wasserstein   ``sqrt(tr(a + b - 2 (a^1/2 b a^1/2)^1/2))``
     logdet        ``sqrt(log det((a + b) / 2) - log det(a b) / 2)``
     kullback_sym  ``tr(a^-1 b + b^-1 a) / 2 - n``
     ============  ==========================================================
 
+    ``wasserstein`` takes semi-definite matrices too, and ``euclid`` any symmetric ones.
     Equal matrices give exactly zero, with a zero gradient. For a loss prefer ``squared=True``, which is smooth
     there. ``check`` is as for `logm`.
 
@@ -90,8 +137,7 @@ def distance(
     batch = a.shape[:-2]
     rows: Sequence[Tensor | range] = [range(math.prod(batch))] * 2
     if b.shape != a.shape:
-        numbered = (torch.arange(math.prod(x.shape[:-2]), device=a.device).view(x.shape[:-2]) for x in (a, b))
-        indices = torch.broadcast_tensors(*numbered)
+        indices = torch.broadcast_tensors(_positions(a), _positions(b))
         batch, rows = indices[0].shape, [index.flatten() for index in indices]
     formula = _formula(geometry, check, a, b)
     first, second = (Operand(_terms(geometry, x, check), own) for x, own in zip((a, b), rows, strict=True))
@@ -102,8 +148,9 @@ def distance(
 def pairwise_distance(
     a: Tensor, b: Tensor | None = None, metric: str = "logeuclid", squared: bool = False, check: bool = True
 ) -> Tensor:
-    """Return `distance` between each of ``a`` ``(N, n, n)`` and each of ``b`` ``(M, n, n)``: ``(N, M)``.
+    """Return `distance` between each of ``a`` ``(..., N, n, n)`` and each of ``b`` ``(..., M, n, n)``.
 
+    The result is ``(..., N, M)``, and the leading dimensions broadcast.
     Without ``b`` it is ``a`` against itself: symmetric, with a diagonal of exact zeros. Each matrix is
     decomposed once, and pairs go through in chunks under the memory budget.
 
@@ -112,14 +159,19 @@ def pairwise_distance(
             [2., 0.]])
     """
     sets = [as_matrices(x)[0] for x in ([a] if b is None else [a, b])]
-    if any(x.ndim != 3 or x.shape[-1] != a.shape[-1] for x in sets):
+    a, b = sets[0], sets[-1]
+    if min(a.ndim, b.ndim) < 3 or a.shape[-1] != b.shape[-1] or not broadcasts(a.shape[:-3], b.shape[:-3]):
         shapes = " and ".join(str(tuple(x.shape)) for x in sets)
-        raise OptionError(f"expected sets of shapes (N, n, n) and (M, n, n), not {shapes}")
-    geometry = get_metric(metric)
+        raise OptionError(
+            f"expected sets (N, n, n) and (M, n, n), or batches of them that broadcast, not {shapes}"
+        )
+    geometry, batched = get_metric(metric), max(a.ndim, b.ndim) > 3
     sets = one_dtype(geometry, check, sets)
-    if isinstance(geometry, FlatMetric):
-        first, *second = ({"vector": geometry.embed(x, check), "matrix": x} for x in sets)
-        return flat_pairs(first, second[0] if second else None, squared, check)
+    large = a.shape[-3] * b.shape[-3] >= _WORTH_A_PRODUCT and a.numel() * b.numel() > 0
+    if isinstance(geometry, FlatMetric) and (large or not batched):
+        return _flat_tables(geometry, sets, squared, check)
+    if batched:
+        return _batched_tables(geometry, sets, squared, check)
     formula = _formula(geometry, check, sets[0], sets[-1])
     left, *right = (_terms(geometry, x, check) for x in sets)
     return _finish(geometry, all_pairs(formula, left, right[0] if right else None), squared).to(sets[0].dtype)

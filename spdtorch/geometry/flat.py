@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Descent, Metric, Terms, frobenius, squared_norm
@@ -32,7 +33,8 @@ class FlatMetric(Metric):
 
     def embed(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean geometry is this metric's."""
-        return pack(self.to_point(x, check))
+        point = self.to_point(x, check)
+        return pack(point.float() if x.dtype == torch.float32 else point)
 
     def restore(self, v: Tensor) -> Tensor:
         """Invert `embed`."""

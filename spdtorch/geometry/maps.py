@@ -8,7 +8,6 @@ from torch import Tensor
 
 from spdtorch.geometry.arguments import accept_points, accept_vectors
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.geometry.pairs import root
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.packing import unpack
 from spdtorch.linalg.tracing import public
@@ -50,7 +49,8 @@ def log_map(x: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
 def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return where the geodesic from ``base`` with velocity ``v`` is at time 1: ``(..., n, n)``.
 
-    It inverts `log_map`. Under ``euclid`` and ``wasserstein`` a long step leaves the positive definite matrices.
+    It inverts `log_map`. Under ``euclid``, ``chol``, ``harmonic`` and ``wasserstein`` only a short step is sure
+    to stay among the positive definite matrices.
 
     >>> exp_map(torch.eye(1), torch.eye(1))
     tensor([[2.7183]])
@@ -65,8 +65,8 @@ def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
 def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Carry the tangent vector ``v`` from ``a`` to ``b`` along their geodesic, keeping lengths and angles.
 
-    All are ``(..., n, n)``. For ``riemann`` it is ``e v e^T`` with ``e = (b a^-1)^1/2``. ``wasserstein`` has
-    no closed form.
+    All are ``(..., n, n)``. For ``riemann`` it is ``e v e^T`` with ``e = (b a^-1)^1/2``. ``wasserstein`` and
+    ``thompson`` have none.
 
     >>> transport(torch.eye(1), torch.eye(1), 4 * torch.eye(1), "riemann")
     tensor([[4.]])
@@ -101,7 +101,7 @@ def norm(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True)
     """
     geometry = get_metric(metric)
     v, base = accept_vectors(geometry, check, [v], base)
-    return root(geometry.inner(v, v, base, check)).to(v.dtype)
+    return geometry.norm(v, base, check).to(v.dtype)
 
 
 @public
@@ -112,7 +112,7 @@ def to_tangent(
 
     ``base`` defaults to the identity. The coordinates are orthonormal, so a vector's length is
     ``distance(x, base)``: ``pack(log x - log base)`` for ``logeuclid``, ``pack(log(base^-1/2 x base^-1/2))`` for
-    ``riemann``. The exception is ``wasserstein``, which gives ``pack(log_map(x, base))`` as pyRiemann does.
+    ``riemann``. The exceptions are ``wasserstein``, as in pyRiemann, and ``thompson``: ``pack(log_map(x, base))``.
 
     >>> to_tangent(torch.diag(torch.tensor([1.0, 2.0])))
     tensor([0.0000, 0.0000, 0.6931])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.operand import Operand
+from spdtorch.geometry.pairs import root
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.packing import pack
@@ -52,6 +53,7 @@ class Metric(ABC):
     """
 
     is_divergence = False  # if so, `squared_distance` is what `distance` returns, with no root taken
+    is_smooth = True  # if not, the squared distance has corners, and `descent` is no gradient of it
     has_median = True  # it needs the length of `descent`'s direction to be the distance
 
     @property
@@ -73,7 +75,7 @@ class Metric(ABC):
 
     def widen(self, x: Tensor, check: bool) -> Tensor:
         """Return float32 matrices in float64, once they have been judged at their own precision."""
-        wide = symmetrise(x.double())
+        wide = symmetrise(x).double()
         return after(0 * self.to_point(x.detach(), check)[..., 0, 0], wide) if check else wide
 
     # Distances
@@ -140,6 +142,9 @@ class Metric(ABC):
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
         self.undefined("inner product")
+
+    def norm(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        return root(self.inner(v, v, base, check))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         return pack(self.log_map(x, base, check))

@@ -11,7 +11,7 @@ from spdtorch.geometry.operand import Operand
 from spdtorch.linalg.batching import map_tiles, split, work
 from spdtorch.linalg.differences import distances_by_differences, prefers_differences
 from spdtorch.linalg.products import gram
-from spdtorch.linalg.tracing import opaque, public, tracked
+from spdtorch.linalg.tracing import opaque, public, readable, tracked
 from spdtorch.linalg.validation import EPS, as_floats
 from spdtorch.runtime.devices import run_chunked
 from spdtorch.runtime.errors import OptionError
@@ -78,16 +78,25 @@ def all_pairs(function: Formula, a: TermsOfSet, b: TermsOfSet | None) -> Tensor:
 
 
 def _squared_gaps(a: Operand, b: Operand) -> Tensor:
-    return zero_where_equal((a.vector - b.vector).square().sum(-1), a, b)
+    return zero_where_equal((a.vector - b.vector).double().square().sum(-1), a, b)
+
+
+def _squares_leave_range(rows: Tensor) -> bool:
+    """Whether float32 may not hold the squared differences of these rows, as in MEG's units."""
+    low, high = map(float, torch.linalg.vector_norm(rows.detach(), dim=-1).aminmax())
+    return low < 1e-10 or high > 1e18
 
 
 def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) -> Tensor:
     """Return Euclidean distances between two sets' ``vector`` ``(N, K)``, each standing for its ``matrix``."""
     other = b or a
     u, v = a["vector"], other["vector"]
-    if opaque(u, v) or not (check or u.is_cpu) or not len(u) * len(v):
+    if not readable(check, u, v) or not u.numel() * v.numel():
         result = all_pairs(_squared_gaps, a, b)
-        return result if squared else root(result)
+        return (result if squared else root(result)).to(u.dtype)
+    if u.dtype == torch.float32 and (_squares_leave_range(u) or (b and _squares_leave_range(v))):
+        wide = {**a, "vector": u.double()}, b and {**b, "vector": v.double()}
+        return flat_pairs(*wide, squared, check).float()
 
     if prefers_differences(u, v):
         return distances_by_differences(u, v, squared)
@@ -112,7 +121,7 @@ def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) 
         if not slack.min() > noise:
             i, j = (slack <= noise).nonzero(as_tuple=True)
             exact = over_pairs(_squared_gaps, Operand(a, i + rows.start), Operand(other, j + columns.start))
-            table.index_put_((i, j), exact)
+            table.index_put_((i, j), exact.to(table.dtype))
         return table if squared else root(table)
 
     return tile(slice(0, len(u)), slice(0, len(v))) if tracked(u, v) else map_tiles(tile, u, v if b else None)

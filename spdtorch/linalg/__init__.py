@@ -3,7 +3,7 @@
 from spdtorch.linalg.congruences import congruence, whiten
 from spdtorch.linalg.covariances import covariance
 from spdtorch.linalg.cpu.numba_backend import load_kernels
-from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectify, sqrtm
+from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectified_log, rectify, sqrtm
 from spdtorch.linalg.packing import pack, unpack
 from spdtorch.linalg.products import gram
 
@@ -17,6 +17,7 @@ __all__ = [
     "logm",
     "pack",
     "powm",
+    "rectified_log",
     "rectify",
     "sqrtm",
     "unpack",

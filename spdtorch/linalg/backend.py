@@ -40,6 +40,7 @@ class Backend:
     """Plain torch on the CPU."""
 
     tries_products = False  # whether method="auto" times `newton_schulz` against `function`
+    largest_first = True  # the order of rows in which `function` resolves a graded matrix; else largest last
     least_chunk = 1  # how many matrices `function` needs at once to run at full speed
 
     def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:

@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backend import torch_cholesky
+from spdtorch.linalg.backend import Factorisation, torch_cholesky
 from spdtorch.linalg.batching import map_batch, map_matrices, work
+from spdtorch.linalg.products import gram
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.tracing import tracked
 from spdtorch.linalg.validation import examine_rest, validated
@@ -16,14 +17,21 @@ def identity(like: Tensor) -> Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
+def try_factorise(x: Tensor, check: bool, dtype: torch.dtype) -> Factorisation:
+    """Return the factors of ordinary tensors and, with ``check``, which are clearly symmetric and definite."""
+    backend, batch = backend_for(x), x.shape[:-2]
+    cost = work(math.prod(batch), x.shape[-1]) // 10
+    return Factorisation(
+        *map_batch(lambda part: backend.cholesky(part, dtype, check), batch, x, cost=cost, least=1)
+    )
+
+
 def factorise(x: Tensor, check: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     """Return the lower Cholesky factor, in ``dtype``, of the symmetric part of ``x``; NaN where there is none."""
-    dtype, batch = dtype or x.dtype, x.shape[:-2]
     if tracked(x):
-        factor = torch_cholesky(x.to(dtype))
+        factor = torch_cholesky(x.to(dtype or x.dtype))
         return validated(factor, x, factor) if check else factor
-    backend, cost = backend_for(x), work(math.prod(batch), x.shape[-1]) // 10
-    factor, valid = map_batch(lambda part: backend.cholesky(part, dtype, check), batch, x, cost=cost, least=1)
+    factor, valid = try_factorise(x, check, dtype or x.dtype)
     if check:
         examine_rest(x, valid, positive=True)
     return factor
@@ -36,6 +44,11 @@ def cholesky(x: Tensor, check: bool) -> Tensor:
 
 def invert_lower(factor: Tensor) -> Tensor:
     return map_matrices(lambda x: [torch.linalg.solve_triangular(x, identity(x), upper=False)], factor)[0]
+
+
+def inverse(x: Tensor, check: bool) -> Tensor:
+    """Return the inverse of SPD matrices, in float64."""
+    return gram(invert_lower(cholesky(x, check)).mT)
 
 
 def log_determinant(factor: Tensor) -> Tensor:

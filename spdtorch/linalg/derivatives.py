@@ -3,6 +3,8 @@
 Every formula is free of cancellation and of thresholds, so repeated eigenvalues need no special case.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -16,31 +18,55 @@ _SQUARINGS = 36  # the Taylor start is then off by (2**-36 * spread)**2, below e
 Jet = dict[int, Tensor]
 
 
-def _ratio(numerator: Tensor, x: Tensor) -> Tensor:
-    """Return ``numerator / x`` for a quotient that tends to 1 as x tends to 0."""
-    return numerator.div_(x).masked_fill_(x == 0, 1)
+def _ratio(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Return ``function(x) / x`` for x >= 0 and a quotient that tends to 1 as x tends to 0."""
+    x = x.clamp_min(torch.finfo(x.dtype).eps ** 2)  # which changes no quotient, and is quicker than a mask
+    return function(x).div_(x)
+
+
+def _decay(x: Tensor) -> Tensor:
+    return x.neg().expm1_().neg_()
 
 
 def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
-    """Return ``(f(wi) - f(wj)) / (wi - wj)``, and ``f'(wi)`` where they are equal: ``(..., n) -> (..., n, n)``."""
-    a, b = w[..., :, None], w[..., None, :]
-    if name in FIXED_POWERS:
-        a, b = a.sqrt(), b.sqrt()
-        return (a + b).reciprocal_() if name == "sqrt" else (a + b).mul_(a * b).reciprocal_().neg_()
-    if name == "rectify":
+    """Return ``(f(wi) - f(wj)) / (wi - wj)``, and ``f'(wi)`` where they are equal: ``(..., n) -> (..., n, n)``.
+
+    Between two zero eigenvalues a root's slope is infinite, and is given as 0. No change of a covariance's frames,
+    nor any other that keeps the rank, has a component there.
+    """
+    if name == "rectified_log":
         assert p is not None
-        floor = p[..., None, None]
-        return torch.where(a == b, (a > floor).to(w.dtype), (a.maximum(floor) - b.maximum(floor)) / (a - b))
+        return divided_differences("rectify", w, p).mul_(
+            divided_differences("log", w.maximum(p[..., None]), None)
+        )
+    if name in ("sqrt", "power"):
+        w = w.clamp_min(0)
+    a, b = w[..., :, None], w[..., None, :]
+    if name == "sqrt":
+        return (a.sqrt() + b.sqrt()).reciprocal_().nan_to_num_(torch.nan, 0)
+    if name == "invsqrt":
+        a, b = a.sqrt(), b.sqrt()
+        return (a + b).mul_(a * b).reciprocal_().neg_()
+    if name == "rectify":  # the share of the interval that is above the floor
+        assert p is not None
+        over = w - p[..., None]
+        above, size = over.clamp_min(0), over.abs()
+        return (
+            (above[..., :, None] + above[..., None, :])
+            .div_(size[..., :, None] + size[..., None, :])
+            .nan_to_num_(0)
+        )
     if name == "exp":
-        gap = (a - b).abs_().neg_()
-        return _ratio(gap.expm1(), gap).mul_(torch.maximum(a.exp(), b.exp()))
+        return _ratio(_decay, (a - b).abs_()).mul_(torch.maximum(a.exp(), b.exp()))
     low = torch.minimum(a, b)
     gap = (a - b).abs_().div_(low)
+    log_slope = _ratio(torch.log1p, gap)
     if p is None:
-        return _ratio(gap.log1p(), gap).div_(low)
-    p, log_gap = p[..., None, None], gap.log1p()
-    drop = -p.abs() * log_gap
-    return p * _ratio(drop.expm1(), drop) * torch.maximum(a.pow(p), b.pow(p)) * _ratio(log_gap, gap) / low
+        return log_slope.div_(low)
+    p = p[..., None, None]
+    slope = p * _ratio(_decay, p.abs() * gap.log1p()) * torch.maximum(a.pow(p), b.pow(p)) * log_slope / low
+    from_zero = torch.maximum(a, b).pow(p - 1).nan_to_num_(torch.nan, 0) * (p != 0)
+    return from_zero.where(low == 0, slope)
 
 
 def _cross(jet: Jet, subset: int) -> Tensor | float:
@@ -80,17 +106,19 @@ def higher_derivative(name: str, w: Tensor, p: Tensor | None, directions: list[T
     full = 2 ** len(directions) - 1
     if name == "exp":
         return _exp_jet(w, jet, full)[full].to(dtype)
-    if name == "rectify":  # max(x, p) = (x + p + |x - p|) / 2
+    if name in ("rectify", "rectified_log"):  # max(x, p) = (x + p + |x - p|) / 2
         assert p is not None
-        return (_absolute_jet(w - p[..., None], jet, full)[full] / 2).to(dtype)
+        absolute = _absolute_jet(w - p[..., None], jet, full)
+        if name == "rectify":
+            return (absolute[full] / 2).to(dtype)
+        w, jet = w.maximum(p[..., None]), {s: (jet.get(s, 0.0) + term) / 2 for s, term in absolute.items()}
     # exp(log x) = x gives log's jet order by order, and a power is exp(p log x).
     slopes, logs = divided_differences("log", w, None), w.log()
     log_jet: Jet = {}
     for subset in range(1, full + 1):
-        log_jet[subset] = slopes * (
-            jet[subset] if subset in jet else -_exp_jet(logs, log_jet, subset)[subset]
-        )
-    if name == "log":
+        of_lower_orders = _exp_jet(logs, log_jet, subset)[subset] if subset.bit_count() > 1 else 0.0
+        log_jet[subset] = slopes * (jet.get(subset, 0.0) - of_lower_orders)
+    if name in ("log", "rectified_log"):
         return log_jet[full].to(dtype)
     power = w.new_full((), FIXED_POWERS[name]) if p is None else p
     # For p > 1 that suffers cancellation, so the product rule is applied to x @ x**(p - 1), and each entry is

@@ -23,8 +23,10 @@ class Eigen(NamedTuple):
 
 def evaluate(name: str, w: Tensor, p: Tensor | None) -> Tensor:
     """Apply a function to eigenvalues ``(..., n)``. ``p`` ``(...)`` is power's exponent or rectify's floor."""
+    if name in ("sqrt", "power"):  # rounding leaves a singular matrix with slightly negative eigenvalues
+        return w.clamp_min(0).sqrt_() if p is None else w.clamp_min(0).pow_(p[..., None])
     if p is not None:
-        return w.pow(p[..., None]) if name == "power" else w.maximum(p[..., None])
+        return w.maximum(p[..., None]) if name == "rectify" else w.maximum(p[..., None]).log_()
     return w.rsqrt() if name == "invsqrt" else getattr(w, name)()
 
 

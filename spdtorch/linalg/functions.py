@@ -9,7 +9,7 @@ from spdtorch.linalg.autograd import apply
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.products import gram, matmul
 from spdtorch.linalg.routes import Bounds, Call
-from spdtorch.linalg.tracing import public, tracked
+from spdtorch.linalg.tracing import public, readable, tracked
 from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, require
 from spdtorch.runtime.errors import OptionError
 
@@ -67,9 +67,10 @@ def expm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | N
 
 @public
 def sqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
-    """Return the SPD square root ``V diag(sqrt w) V^T`` of SPD matrices ``(..., n, n)``.
+    """Return the square root ``V diag(sqrt w) V^T`` of positive semi-definite matrices ``(..., n, n)``.
 
-    Arguments and derivatives are as for `logm`.
+    Arguments and derivatives are as for `logm`. At a singular matrix the gradient is finite, and exact for
+    changes that keep the rank. ``method="matmul"`` needs definite matrices.
 
     >>> sqrtm(torch.tensor([[5.0, 4.0], [4.0, 5.0]]))
     tensor([[2.0000, 1.0000],
@@ -98,7 +99,7 @@ def powm(
     """Return the power ``V diag(w ** p) V^T`` of SPD matrices ``(..., n, n)``.
 
     ``p`` is a number, or a tensor that broadcasts against the batch ``(...)`` and gets a gradient.
-    Other arguments and derivatives are as for `logm`.
+    Other arguments and derivatives are as for `logm`; unless ``p`` is negative, singular matrices are as for `sqrtm`.
 
     >>> powm(torch.tensor([[2.0, 1.0], [1.0, 2.0]]), -1)
     tensor([[ 0.6667, -0.3333],
@@ -120,19 +121,40 @@ def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
             [0.0000, 2.0000]])
     """
     (x,) = as_matrices(x)
-    call, asked = Call("rectify", check=check), per_matrix(floor, x)
+    call, floors = Call("rectify", check=check), _floors(x, floor, check)
+    if not tracked(floors) or not isinstance(floor, Tensor):
+        return apply(call, x, floors[..., 0, 0])
+    # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
+    shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
+    return apply(call, x - shift, floors.detach()[..., 0, 0]) + shift
+
+
+@public
+def rectified_log(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
+    """Return ``logm(rectify(x, floor))``; for a positive number ``floor``, from one decomposition.
+
+    >>> rectified_log(torch.diag(torch.tensor([-1.0, 2.0])), 1.0)
+    tensor([[0.0000, 0.0000],
+            [0.0000, 0.6931]])
+    """
+    if isinstance(floor, Tensor) or not floor > 0:
+        return logm(rectify(x, floor, check), check=check)
+    (x,) = as_matrices(x)
+    return apply(Call("rectified_log", check=check), x, _floors(x, floor, check)[..., 0, 0])
+
+
+def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
+    """Return each matrix's floor ``(..., 1, 1)``. A positive one rises to where rounding cannot undo it."""
+    asked = per_matrix(floor, x)
     size = torch.linalg.vector_norm(x.detach(), dim=(-2, -1), keepdim=True, dtype=torch.float64)
     least = (size * (8 * EPS[x.dtype]) + torch.finfo(x.dtype).tiny).to(x.dtype)
     if not isinstance(floor, Tensor):
-        return apply(call, x, (asked.maximum(least) if floor > 0 else asked.expand_as(least))[..., 0, 0])
+        return asked.maximum(least) if floor > 0 else asked.expand_as(least)
     if check:
         asked = (
             asked * require(asked.detach()[..., 0, 0].isfinite(), "a floor must be finite")[..., None, None]
         )
-    floors = least.where((asked > 0) & (asked < least), asked)
-    # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
-    shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
-    return apply(call, x - shift, floors.detach()[..., 0, 0]) + shift
+    return least.where((asked > 0) & (asked < least), asked)
 
 
 def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
@@ -152,13 +174,20 @@ def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
 def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None) -> Tensor:
     """`powm` for a matrix whose shape and dtype are already checked."""
     exponent = per_matrix(p, x)
+    if call.check and isinstance(p, Tensor):
+        exponent = exponent * require(p.detach().isfinite().to(x.device), "p must be finite")[..., None, None]
     x, spread = torch.broadcast_tensors(x, exponent)
     factor = None if factor is None else factor.expand_as(x)
     result = apply(call, x, spread.detach()[..., 0, 0], factor)
     if not isinstance(p, Tensor) or not tracked(p):
         return result
     # x**(p + d) = x**p exp(d log x). At d = 0 the second factor is I, and carries every derivative by p.
-    shift = (exponent - exponent.detach()) * apply(Call("log", call.method), x, factor=factor)
+    log = apply(Call("log", call.method), x, factor=factor)
+    if not readable(call.check, log) or not log.isfinite().all():  # x**p log x tends to 0 with x
+        singular = ~log.detach().isfinite().all((-2, -1), keepdim=True)
+        log = apply(Call("log", call.method), identity(x).where(singular, x), factor=factor)
+        log = rectified_log(x, torch.finfo(x.dtype).tiny, False).where(singular, log)
+    shift = (exponent - exponent.detach()) * log
     return matmul(result, apply(Call("exp"), shift), symmetric=True)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.tracing import opaque, public
-from spdtorch.linalg.validation import as_matrices
+from spdtorch.linalg.validation import as_floats, as_matrices
 from spdtorch.runtime.errors import OptionError
 
 _layouts: dict[tuple[int, torch.dtype, torch.device], tuple[Tensor, Tensor, Tensor]] = {}
@@ -56,6 +56,7 @@ def unpack(v: Tensor) -> Tensor:
     tensor([[1., 0.],
             [0., 1.]])
     """
+    v = as_floats(v)
     n = int(math.sqrt(2 * v.shape[-1]))
     if n * (n + 1) != 2 * v.shape[-1]:
         raise OptionError(

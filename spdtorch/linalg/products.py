@@ -6,6 +6,7 @@ from spdtorch.linalg.batching import map_tiles
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.torch_products import symmetrise, torch_matmul
 from spdtorch.linalg.tracing import public, tracked
+from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 
 __all__ = ["congruence", "gram", "matmul", "symmetrise", "torch_matmul"]
@@ -37,6 +38,7 @@ def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
     tensor([[5., 2.],
             [2., 1.]])
     """
+    u, v = as_floats(u), None if v is None else as_floats(v)
     other = u if v is None else v
     if min(u.ndim, other.ndim) < 2 or u.shape[-1] != other.shape[-1] or u.dtype != other.dtype:
         raise OptionError(

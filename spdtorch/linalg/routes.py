@@ -21,15 +21,15 @@ _LARGEST_ORDER = (
 class Call:
     """Which matrix function to apply, and how."""
 
-    name: str  # "log", "exp", "sqrt", "invsqrt", "power" or "rectify"
+    name: str  # "log", "exp", "sqrt", "invsqrt", "power", "rectify" or "rectified_log"
     method: str = "auto"
     check: bool = False
     bounds: Bounds | None = None
 
     @property
     def positive(self) -> bool:
-        """Whether the function needs a positive definite matrix."""
-        return self.name not in ("exp", "rectify")
+        """Whether the function needs eigenvalues that are not negative."""
+        return self.name not in ("exp", "rectify", "rectified_log")
 
 
 def backend_for(x: Tensor) -> Backend:

@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 autocast_enabled = torch._C._is_any_autocast_enabled  # on any device
 transforms_active = torch._C._are_functorch_transforms_active  # inside torch.func.vmap, grad, jvp, ...
 dispatch_mode_count = torch._C._len_torch_dispatch_stack  # above 0 while compiling or exporting
+jit_tracing = torch._C._is_tracing  # inside torch.jit.trace
 is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor  # as torch.autograd.functional makes them
 
 

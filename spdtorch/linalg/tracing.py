@@ -9,12 +9,15 @@ from numpy import ndarray
 from torch import Tensor
 
 from spdtorch.linalg.arrays import call_with_arrays
+from spdtorch.linalg.exporting import call_while_tracing
 from spdtorch.linalg.torch_private import (
     dispatch_mode_count,
     forward_mode_active,
     is_legacy_batched,
+    jit_tracing,
     transforms_active,
 )
+from spdtorch.runtime.devices import explain_full
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +42,11 @@ def differentiated(*tensors: Tensor) -> bool:
 def tracked(*tensors: Tensor) -> bool:
     """Whether autograd, vmap or compile is watching these tensors, so that only torch operations may touch them."""
     return differentiated(*tensors) or opaque(*tensors)
+
+
+def readable(check: bool, *tensors: Tensor) -> bool:
+    """Whether code may branch on these values. On a GPU that waits, which only a check has leave to do."""
+    return (check or tensors[0].is_cpu) and not opaque(*tensors)
 
 
 def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
@@ -87,10 +95,17 @@ def public(function: F) -> F:
             from spdtorch.linalg.compiling import call_in_graph  # registering takes over a second
 
             return call_in_graph(name, *args, **kwargs)
-        for value in (*args, *kwargs.values()) if kwargs else args:
-            if isinstance(value, ndarray) or (type(value) in (list, tuple) and ndarray in map(type, value)):
-                return call_with_arrays(function, args, kwargs)
-        return function(*args, **kwargs)
+        if dispatch_mode_count() or jit_tracing():
+            return call_while_tracing(function, args, kwargs)
+        try:
+            for value in (*args, *kwargs.values()) if kwargs else args:
+                if isinstance(value, ndarray) or (
+                    type(value) in (list, tuple) and ndarray in map(type, value)
+                ):
+                    return call_with_arrays(function, args, kwargs)
+            return function(*args, **kwargs)
+        except torch.OutOfMemoryError as error:
+            raise explain_full(error) from None
 
     # Dynamo counts recompilations by code object, so each entry point gets its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]

@@ -75,14 +75,18 @@ def well_formed(x: Tensor) -> Tensor:
     return _skew(x).sub_(_largest(x), alpha=SKEW[x.dtype]) <= 0  # NaN for any NaN or infinity
 
 
+def precision(x: Tensor) -> Tensor:
+    """Return each matrix's eps: float32's also for float64 that was widened from it."""
+    narrow = (x.float() == x).all((-2, -1))
+    return x.new_full(narrow.shape, EPS[x.dtype]).masked_fill_(narrow, EPS[torch.float32])
+
+
 def _allowance(x: Tensor) -> Tensor:
     """Return how far rounding may have moved each matrix, over its size: the root of the eps that made it."""
-    if x.dtype == torch.float64:  # it may be float32 that was widened
-        widened = (x.float() == x).all((-2, -1))
-        return x.new_full(widened.shape, SKEW[x.dtype]).masked_fill_(widened, SKEW[torch.float32])
-    narrowed = autocast_enabled() and torch.is_autocast_enabled(x.device.type)
-    dtype = torch.get_autocast_dtype(x.device.type) if narrowed else x.dtype
-    return x.new_full(x.shape[:-2], math.sqrt(torch.finfo(dtype).eps))
+    eps = precision(x)
+    if autocast_enabled() and torch.is_autocast_enabled(x.device.type):
+        eps.masked_fill_(eps == EPS[torch.float32], torch.finfo(torch.get_autocast_dtype(x.device.type)).eps)
+    return eps.sqrt_()
 
 
 def clear_pivots(x: Tensor, factor: Tensor) -> Tensor:
@@ -114,7 +118,7 @@ def examine(x: Tensor, positions: Tensor, batch: Sequence[int], positive: bool, 
         cure = "Pass (x + x.mT) / 2, or make it with congruence or whiten"
         refuse(position, batch, f"is not symmetric: off by {skew}. {cure}")
     if positive:
-        _refuse_spectrum(x, singular(x), positions, batch, "definite")
+        refuse_spectrum(x, singular(x), positions, batch, "definite")
 
 
 def singular(x: Tensor) -> Tensor:
@@ -132,10 +136,10 @@ def singular(x: Tensor) -> Tensor:
 def examine_semidefinite(x: Tensor, spectrum: Tensor, positions: Tensor, batch: Sequence[int]) -> None:
     """Raise for the first of ``x`` with an eigenvalue that is more negative than rounding can explain."""
     negative = spectrum.amin(-1) < -_allowance(x) * spectrum.amax(-1)
-    _refuse_spectrum(x, negative, positions, batch, "semi-definite")
+    refuse_spectrum(x, negative, positions, batch, "semi-definite")
 
 
-def _refuse_spectrum(x: Tensor, wrong: Tensor, positions: Tensor, batch: Sequence[int], kind: str) -> None:
+def refuse_spectrum(x: Tensor, wrong: Tensor, positions: Tensor, batch: Sequence[int], kind: str) -> None:
     if wrong.any():
         first = int(wrong.nonzero()[0])
         low, high = torch.linalg.eigvalsh(symmetrise(x[first].double())).aminmax()

@@ -30,6 +30,7 @@ def example_metric():
 ALL = {name: get_metric(name) for name in METRICS} | {"example": example_metric()}
 GEODESIC = [name for name, metric in ALL.items() if metric.defines("geodesic")]
 WITH_MEDIAN = [name for name, metric in ALL.items() if metric.has_median]
+TAKE_SINGULAR = ["euclid", "wasserstein", "example"]
 every_metric = pytest.mark.parametrize("metric", ALL)
 with_geodesics = pytest.mark.parametrize("metric", GEODESIC)
 
@@ -72,7 +73,9 @@ def test_distances_agree_with_pyriemann(metric, backend, dtype, device):
         own = pairwise_distance(a, metric=metric, squared=True)
         assert torch.equal(own, own.T)
         assert not own.diagonal().any()
-        assert relative(own, peer_distance.pairwise_distance(array(a), metric=metric) ** 2) < 500 * EPS[dtype]
+        power = 1 if metric == "thompson" else 2  # there pyRiemann's own error is near the bound, unsquared
+        expected = peer_distance.pairwise_distance(array(a), metric=metric) ** power
+        assert relative(own ** (power / 2), expected) < 500 * EPS[dtype]
 
 
 @every_metric
@@ -102,8 +105,11 @@ def test_distance_derivatives_at_ties(metric, device):
         tensor(rotated([[1, 1, 1], [1, 1, 2]], 2), device),
         tensor(rotated([[2, 2, 2], [3, 1, 1]], 2), device),
     )
+    if ALL[metric].is_smooth:
+        derivatives_hold(lambda a, b: distance(sym(a), sym(b), metric, squared=True), a, a)
+    else:  # it has corners where the extreme eigenvalues tie, but not where others do
+        a, b = tensor(np.eye(4)[None], device), tensor(rotated([[0.5, 1, 1, 3], [0.2, 2, 2, 4]], 2), device)
     derivatives_hold(lambda a, b: distance(sym(a), sym(b), metric), a, b)
-    derivatives_hold(lambda a, b: distance(sym(a), sym(b), metric, squared=True), a, a)
     derivatives_hold(lambda x: pairwise_distance(sym(x), metric=metric), torch.cat([a, b]))
 
 
@@ -136,6 +142,8 @@ def test_vmap_matches_a_loop(metric, device):
 
 @known_to(peer_mean, "mean")
 def test_means_agree_with_pyriemann(metric, backend, dtype, device):
+    if metric == "thompson":
+        pytest.skip("pyRiemann stops far from the limit, and takes no weights")
     x, weights = tensor(spd(6, 9), device, dtype), np.arange(9.0)
     options = {"tol": 1e-12, "maxiter": 2000} if metric in ("riemann", "logdet", "wasserstein") else {}
     expected = getattr(peer_mean, f"mean_{metric}")(array(x), sample_weight=weights, **options)
@@ -181,10 +189,14 @@ class TestAverages:
     def test_it_minimises_the_loss(self, average, metric, backend, device):
         x = tensor(spd(17, 7, 1e4), device)
         centre = average(x, metric).requires_grad_()
+        if not ALL[metric].is_smooth:  # then the mean is where the log maps balance
+            assert spd_ops.norm(spd_ops.log_map(x, centre, metric).mean(0), centre, metric) < 1e-6
+            return
+        unit = distance(centre, x, metric).mean().square().item() if metric == "harmonic" else 1
         distance(
             centre, x, metric, squared=average is mean and not ALL[metric].is_divergence
         ).mean().backward()
-        assert (centre @ centre.grad).norm() < 1e-6
+        assert (centre @ centre.grad).norm() < 1e-6 * (unit if average is mean else unit**0.5)
 
 
 @with_geodesics
@@ -200,13 +212,22 @@ def test_the_maps_invert_each_other(metric, backend, dtype, device):
         assert relative(result, x) < 300 * EPS[dtype]
 
 
+@known_to(peer_geodesic, "geodesic")
+def test_geodesics_agree_with_pyriemann(metric, backend, dtype, device):
+    a, b = (tensor(spd(4, 3, 10, seed), device, dtype) for seed in range(2))
+    expected = peer_geodesic.geodesic(array(a), array(b), 0.3, metric=metric)
+    result = spd_ops.geodesic(a, b, 0.3, metric)
+    assert result.dtype == dtype
+    assert torch.equal(result, result.mT)
+    assert relative(result, expected) < 300 * EPS[dtype]
+
+
 @known_to(peer_maps, "log_map")
 def test_maps_agree_with_pyriemann(metric, backend, dtype, device):
     x, a, b = (tensor(spd(4, 1, 10, seed)[0], device, dtype) for seed in range(3))
     v = tensor(0.05 * symmetric(4)[0], device, dtype)
     whole = {"C12": True} if metric == "riemann" else {}
     cases = [
-        (spd_ops.geodesic(a, b, 0.3, metric), peer_geodesic.geodesic(array(a), array(b), 0.3, metric=metric)),
         (spd_ops.log_map(x, a, metric), peer_maps.log_map(array(x), array(a), metric=metric, **whole)),
     ]
     if ALL[metric].defines("transport"):
@@ -239,8 +260,41 @@ def test_the_log_map_is_the_geodesic_s_velocity(metric, device):
 
 
 @with_geodesics
+def test_lengths_and_angles(metric, backend, dtype, device):
+    x, a, b = (tensor(spd(4, 3, 10, seed), device, dtype) for seed in range(3))
+    u, v = spd_ops.log_map(x, a, metric), tensor(symmetric(4)[0], device, dtype)
+    length = spd_ops.norm(u, a, metric)
+    assert length.dtype == dtype
+    assert relative(length, distance(x, a, metric)) < 300 * EPS[dtype]
+    zero = torch.zeros_like(a, requires_grad=True)
+    assert torch.autograd.grad(spd_ops.norm(zero, a, metric).sum(), zero)[0].abs().max() == 0
+    if ALL[metric].defines("inner"):
+        polarised = (spd_ops.norm(u + v, a, metric) ** 2 - spd_ops.norm(u - v, a, metric) ** 2) / 4
+        assert relative(spd_ops.inner(u, v, a, metric), polarised) < 3000 * EPS[dtype]
+    if ALL[metric].defines("transport"):
+        assert (
+            relative(spd_ops.norm(spd_ops.transport(u, a, b, metric), b, metric), length) < 300 * EPS[dtype]
+        )
+
+
+@every_metric
+@pytest.mark.parametrize("count", [3, 33])
+def test_batches_of_tables_match_a_loop(metric, count, device):
+    a, b = tensor(spd(2, 2 * count), device).view(2, 1, count, 2, 2), tensor(spd(2, 3 * 32, seed=1), device)
+    b = b.view(3, 32, 2, 2)
+    table, own = pairwise_distance(a, b, metric), pairwise_distance(a, metric=metric, squared=True)
+    assert table.shape == (2, 3, count, 32)
+    torch.testing.assert_close(table[1, 2], pairwise_distance(a[1, 0], b[2], metric))
+    torch.testing.assert_close(own[1, 0], pairwise_distance(a[1, 0], metric=metric, squared=True))
+    assert torch.equal(own, own.mT)
+    assert pairwise_distance(a[:0], b, metric).shape == (0, 3, count, 32)
+
+
+@with_geodesics
 def test_map_derivatives_at_ties(metric, device):
     a, b = tensor(np.eye(2), device), tensor([2 * np.eye(2), spd(2)[0]], device)
+    if not ALL[metric].is_smooth:
+        a, b = tensor(spd(3, 1, 3)[0], device), tensor(spd(3, 2, 3, seed=1), device)
 
     def chain(a, b):
         a, b = sym(a), sym(b)
@@ -257,10 +311,9 @@ def test_bad_matrices_are_named(metric, backend, dtype, device):
     good = tensor(spd(3, 4), device, dtype)
     singular = spd_ops.covariance(tensor(np.random.default_rng(0).normal(size=(20, 3, 3)), device, dtype))
     skew, infinite = good[0] + good[0].triu(), good[0] / 0
-    for bad, cause in [(m, "positive definite") for m in singular] + [
-        (skew, "symmetric"),
-        (infinite, "finite"),
-    ]:
+    cases = [] if metric in TAKE_SINGULAR else [(m, "positive definite") for m in singular]
+    cases += [] if metric == "euclid" else [(-good[0], "positive")]
+    for bad, cause in [*cases, (skew, "symmetric"), (infinite, "finite")]:
         x = torch.cat([good[:2], bad[None], good[3:]])
         for call in (lambda x: distance(good, x, metric), lambda x: pairwise_distance(good, x, metric)):
             with pytest.raises(MatrixError, match=f"matrix 2 is not {cause}"):

@@ -25,6 +25,8 @@ def precise_distance(a, b, metric):
     w = list(mpmath.eigsy(root * b * root, eigvals_only=True))
     if metric == "wasserstein":
         return mpmath.sqrt(sum(a[i, i] + b[i, i] - 2 * mpmath.sqrt(value) for i, value in enumerate(w)))
+    if metric == "thompson":
+        return max(abs(mpmath.log(value)) for value in w)
     if metric == "kullback_sym":
         return sum((value + 1 / value) / 2 - 1 for value in w)
     term = (
@@ -35,7 +37,7 @@ def precise_distance(a, b, metric):
     return mpmath.sqrt(sum(term(value) ** 2 for value in w))
 
 
-@pytest.mark.parametrize("metric", ["logeuclid", *ITERATIVE, "kullback_sym"])
+@pytest.mark.parametrize("metric", ["logeuclid", *ITERATIVE, "kullback_sym", "thompson"])
 @pytest.mark.parametrize(
     ("condition", "dtype", "tolerance"),
     [

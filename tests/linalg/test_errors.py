@@ -25,7 +25,7 @@ def spoil(x, how):
 @pytest.mark.parametrize(
     ("how", "cause"),
     [
-        ("negative", "not positive definite.*smallest eigenvalue is -0.001.*ridge"),
+        ("negative", "not positive (semi-)?definite.*smallest eigenvalue is -0.001.*ridge"),
         ("zero", "not positive definite"),
         ("skew", r"not symmetric.*\(x \+ x.mT\) / 2"),
         ("nan", "not finite"),
@@ -37,7 +37,7 @@ def test_an_error_names_the_matrix_the_cause_and_the_cure(how, cause, method, ba
         x = spd(n, 40).reshape(4, 10, n, n)
         spoil(x[2, 7], how)
         x = tensor(x, device, dtype)
-        for function in (spdtorch.logm, spdtorch.sqrtm, spdtorch.invsqrtm):
+        for function in (spdtorch.logm, spdtorch.invsqrtm, *([] if how == "zero" else [spdtorch.sqrtm])):
             with pytest.raises(MatrixError, match=rf"matrix \(2, 7\) is {cause}") as error:
                 function(x, method=method)
         assert error.value.index == (2, 7)

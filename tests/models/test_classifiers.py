@@ -26,7 +26,7 @@ def matrices():
     return frames.mT @ frames, classes
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", sorted({*METRICS} - {"thompson"}))  # pyRiemann stops short of that mean
 def test_prototypes_agree_with_pyriemann(matrices, metric):
     x, y = matrices
     ours, theirs = Prototype(metric).fit(x[:35], y[:35]), MDM(metric=metric).fit(x[:35], y[:35])

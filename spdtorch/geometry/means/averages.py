@@ -39,7 +39,8 @@ def mean(
 
     Args:
         x: SPD matrices ``(..., n, n)``.
-        metric: As for `distance`. For ``logeuclid`` the mean is ``exp(sum_i w_i log x_i)``.
+        metric: As for `distance`. For ``logeuclid`` the mean is ``exp(sum_i w_i log x_i)``. For
+            ``thompson`` it is the inductive mean, where the log maps sum to zero, and no minimiser.
         weights: Non-negative, ``(N,)`` along ``dim`` or with the batch's shape. They need not sum to one.
         dim: The batch dimension to average; negative ones count as in torch, so the last is -3.
         groups: Integers ``(N,)`` from 0. ``dim`` is then kept, with one mean for each group.
@@ -47,8 +48,8 @@ def mean(
             its ``init``, and one matrix for each group sets their number.
         steps: Take just this many steps of the Karcher flow from ``init``, or else from a closed mean, with no
             test of convergence. Autograd follows the steps. A closed mean needs none.
-        tol: For ``riemann``, ``logdet`` and ``wasserstein``, which iterate: the largest norm of the loss's
-            Riemannian gradient. It is 1e-8 for float64 and 1e-5 for float32.
+        tol: For the metrics that iterate: the largest norm of the loss's Riemannian gradient.
+            It is 1e-8 for float64 and 1e-5 for float32.
         max_iter: `ConvergenceError` is raised if this many passes do not reach ``tol``.
         check: As for `logm`, and for the weights. Iterating to ``tol`` reads values regardless.
 
@@ -77,7 +78,8 @@ def median(
     """Return the geometric median ``argmin_m sum_i w_i distance(m, x_i)`` over a batch dimension.
 
     Shapes and arguments are as for `mean`. ``tol`` bounds the length of the weighted sum of unit vectors
-    towards the matrices, and ``steps`` are Weiszfeld's. ``logdet`` and ``kullback_sym`` have no median.
+    towards the matrices, and ``steps`` are Weiszfeld's. ``logdet``, ``kullback_sym`` and ``thompson``
+    have no median.
 
     >>> median(torch.tensor([[[1.0]], [[2.0]], [[900.0]]]))
     tensor([[2.]])

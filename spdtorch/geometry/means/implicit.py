@@ -4,7 +4,9 @@ The solver's centre is a constant. From it, each Newton step with the exact, fro
 where it is and makes one more order of derivatives right.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,6 +29,7 @@ class _Problem:
     metric: str
     is_median: bool
     count: int
+    transposed: bool = False
 
 
 def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
@@ -68,8 +71,25 @@ def _negative_gradient(
     return weights.sum(directions, squared.masked_fill(squared == 0, 1).rsqrt() if is_median else 1.0)
 
 
+def _symmetric_system(
+    metric: Metric, point: Tensor, field: Tensor, origin: Tensor, target: Tensor, transposed: bool
+) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+    """Return ``J step = target``, for the field's Jacobian or its transpose, as a symmetric map and a right side."""
+
+    def product(output: Tensor, variable: Tensor, step: Tensor) -> Tensor:
+        return metric.project(point, torch.autograd.grad(output, variable, step, retain_graph=True)[0])
+
+    transpose, target = partial(product, field, origin), metric.project(point, target)
+    if metric.is_smooth:  # the field is a gradient
+        return transpose, target
+    probe = torch.zeros_like(field, requires_grad=True)
+    jacobian = partial(product, torch.autograd.grad(field, origin, probe, create_graph=True)[0], probe)
+    first, second = (transpose, jacobian) if transposed else (jacobian, transpose)
+    return lambda step: second(first(step)), second(target)  # the normal equations
+
+
 @operator(
-    f"(Tensor descent, Tensor point, {_PROBLEM}) -> Tensor",
+    f"(Tensor descent, Tensor point, {_PROBLEM}, bool transposed) -> Tensor",
     lambda descent, *_: descent.new_empty(descent.shape),
 )
 def _inverse_hessian(
@@ -81,8 +101,9 @@ def _inverse_hessian(
     count: int,
     metric: str,
     is_median: bool,
+    transposed: bool,
 ) -> Tensor:
-    """Apply the inverse Hessian by conjugate gradients."""
+    """Apply the inverse Hessian, or its transpose, by conjugate gradients."""
     if not descent.any():  # as in every forward pass
         return descent.new_zeros(descent.shape)
     geometry, weights = get_metric(metric), _unbatched(values, groups, count)
@@ -92,17 +113,15 @@ def _inverse_hessian(
             geometry, geometry.retract(point.detach(), origin), items.detach(), weights, is_median
         )
 
-        def hessian(step: Tensor) -> Tensor:
-            return -torch.autograd.grad(field, origin, step, retain_graph=True)[0]
-
+        hessian, target = _symmetric_system(geometry, point, -field, origin, descent.detach(), transposed)
         step = torch.zeros_like(point)
-        residual = direction = geometry.project(point, descent.detach())
+        residual = direction = target
         size = first = dot(residual, residual)
         for _ in range(1000):
             active = size > 1e-22 * first
             if not active.any():
                 return step.where(first.isfinite(), torch.nan).contiguous()
-            product = geometry.project(point, hessian(direction))
+            product = hessian(direction)
             curvature = dot(direction, product)
             if (active & ~(curvature > 0)).any():
                 break
@@ -117,7 +136,7 @@ def _inverse_hessian(
 
 
 class _InverseHessian(Function):
-    """The inverse Hessian: linear and symmetric, so it is its own derivative in both modes."""
+    """The inverse Hessian: linear, so its derivatives are itself and its transpose."""
 
     generate_vmap_rule = True
 
@@ -126,7 +145,15 @@ class _InverseHessian(Function):
         descent: Tensor, problem: _Problem, point: Tensor, items: Tensor, values: Tensor, groups: Any
     ) -> Tensor:
         return _inverse_hessian(
-            descent, point, items, values, groups, problem.count, problem.metric, problem.is_median
+            descent,
+            point,
+            items,
+            values,
+            groups,
+            problem.count,
+            problem.metric,
+            problem.is_median,
+            problem.transposed,
         )
 
     @staticmethod
@@ -137,7 +164,8 @@ class _InverseHessian(Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return _InverseHessian.jvp(ctx, *grads), None, None, None, None, None
+        transpose = replace(ctx.problem, transposed=not ctx.problem.transposed)
+        return _InverseHessian.apply(grads[0], transpose, *ctx.saved_tensors), None, None, None, None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:

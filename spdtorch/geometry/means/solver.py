@@ -133,6 +133,8 @@ def solve(
             trial.residual < 2 * state.residual
         )
         better = active & ((trial.loss < state.loss) | no_worse) & trial.residual.isfinite()
+        if not metric.is_smooth:  # its mean minimises no loss
+            better = active & (trial.residual < 2 * state.residual)
         taken = better[..., None, None]
 
         change = (state.step - trial.step).where(taken, 0)
@@ -144,7 +146,7 @@ def solve(
         if is_median:  # the loss has corners, so after a miss only the plain step is sure to descend
             history = [(moved, change, reciprocal * taken) for moved, change, reciprocal in history]
             scale, damping = scale.where(taken, 1), damping.where(taken, (2 * damping).clamp_max(1))
-        progress = (trial.residual < best) | (trial.loss < state.loss * (1 - 1e-9))
+        progress = (trial.residual < best) | (trial.loss < state.loss * (1 - 1e-9)) & metric.is_smooth
         idle = 0 if (better & progress).any() else idle + 1
         state = _State(
             trial.point.where(taken, state.point),

@@ -1,16 +1,15 @@
-"""The Euclidean metric: ``d(a, b) = |a - b|_F``."""
+"""The Euclidean metric: ``d(a, b) = |a - b|_F``. It takes any symmetric matrices."""
 
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.linalg.cholesky import factorise
 from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.validation import after
+from spdtorch.linalg.validation import validated
 
 
 class Euclid(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
-        return after(0 * factorise(x.detach(), check)[..., 0, 0], symmetrise(x)) if check else symmetrise(x)
+        return validated(symmetrise(x), x) if check else symmetrise(x)
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return symmetrise(point)

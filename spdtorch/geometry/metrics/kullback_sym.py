@@ -10,7 +10,7 @@ from spdtorch.geometry.metric import Estimate, Metric, QuickFormula, Terms
 from spdtorch.geometry.metrics.riemann import whitened_power
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.cholesky import cholesky, factorise, invert_lower
+from spdtorch.linalg.cholesky import factorise, inverse, invert_lower
 from spdtorch.linalg.products import gram, matmul, symmetrise
 
 
@@ -19,9 +19,9 @@ class KullbackSym(Metric):
     is_divergence = True
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
-        inverse = gram(invert_lower(cholesky(x, check)).mT)
-        inverse_norm = torch.linalg.matrix_norm(inverse.detach())
-        return Terms(x=symmetrise(x.double()), inverse=inverse, inverse_norm=inverse_norm)
+        inverted = inverse(x, check)
+        inverse_norm = torch.linalg.matrix_norm(inverted.detach())
+        return Terms(x=symmetrise(x.double()), inverse=inverted, inverse_norm=inverse_norm)
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         """``tr(a^-1 (a - b) b^-1 (a - b)) / 2``, in which nothing cancels."""

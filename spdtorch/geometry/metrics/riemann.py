@@ -31,8 +31,19 @@ def whitened_power(lower_factor: Tensor, factor: Tensor, t: float | Tensor) -> T
     return power(Call("power"), gram(whitened), t, whitened.detach())
 
 
+def karcher_step_size(loss: Tensor, n: int) -> Tensor:
+    """Return the reciprocal of a typical eigenvalue of the Hessian, given the mean squared distance."""
+    # They are z coth z, for z half the gap between two log-eigenvalues.
+    typical_z = (loss / (2 * n)).clamp_min(1e-8).sqrt()
+    return typical_z.tanh() / typical_z
+
+
 class AffineInvariant(Metric):
     """What metrics share that do not change under ``x -> g x g^T``. Steps are whitened by the centre."""
+
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        factor = cholesky(x, check)
+        return Terms(factor=factor, inverse_factor=invert_lower(factor))
 
     def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
         """The square root of the log-Euclidean mean."""
@@ -50,10 +61,6 @@ class AffineInvariant(Metric):
 
 
 class Riemann(AffineInvariant):
-    def precompute(self, x: Tensor, check: bool) -> Terms:
-        factor = cholesky(x, check)
-        return Terms(factor=factor, inverse_factor=invert_lower(factor))
-
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_norm(whitened_log(a.inverse_factor, b.factor))
 
@@ -71,9 +78,7 @@ class Riemann(AffineInvariant):
         return Descent(log, squared_norm(log))
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
-        # The Hessian's eigenvalues are z coth z, for z half the gap between two log-eigenvalues.
-        typical_z = (loss / (2 * n)).clamp_min(1e-8).sqrt()
-        return typical_z.tanh() / typical_z
+        return karcher_step_size(loss, n)
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """``A (A^-1 b A^-T)^t A^T``."""

@@ -1,6 +1,7 @@
 """The Bures-Wasserstein metric (Bhatia et al. 2019): ``d(a, b)^2 = tr(a + b - 2 (a^1/2 b a^1/2)^1/2)``.
 
 With ``a = A A^T`` and ``b = B B^T`` it is the Procrustes distance: the least ``|B Q - A|_F`` over orthogonal ``Q``.
+Matrices may be singular, except the base of a tangent space.
 """
 
 from functools import partial
@@ -12,11 +13,15 @@ from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Te
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.autograd import differential
-from spdtorch.linalg.cholesky import cholesky, invert_lower
+from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import of_gram, per_matrix
 from spdtorch.linalg.products import gram, matmul, symmetrise
 from spdtorch.linalg.routes import Call
+from spdtorch.linalg.semidefinite import polar_rotation, semidefinite_root
+from spdtorch.linalg.tracing import readable
+
+_SINGULAR_FACTOR = 1e7  # a centre whose factor has a larger condition is treated as singular
 
 
 def _lyapunov(base: Tensor, v: Tensor) -> Tensor:
@@ -24,21 +29,43 @@ def _lyapunov(base: Tensor, v: Tensor) -> Tensor:
     return differential(Call("sqrt"), gram(base), v, base.detach())
 
 
-def _procrustes_gap(factor: Tensor, inverse_factor: Tensor, other: Tensor) -> Tensor:
-    """Return ``B Q - A`` for the best ``Q``, which is ``A^-T (A^T b A)^1/2 - A``."""
-    return matmul(inverse_factor.mT, of_gram("sqrt", matmul(factor.mT, other))) - factor
+def _invertible(factor: Tensor, singular: Tensor | None) -> Tensor:
+    """Put the identity in place of singular factors, so that a formula that is not used gives no NaN."""
+    return factor if singular is None else identity(factor).where(singular, factor)
+
+
+def _procrustes_gap(a: Terms | Operand, other: Tensor) -> Tensor:
+    """Return ``B Q - A`` for the best ``Q``. For an invertible ``A``, ``B Q`` is ``A^-T (A^T b A)^1/2``."""
+    factor, singular = a.factor, getattr(a, "singular", None)
+    aligned = matmul(a.inverse_factor.mT, of_gram("sqrt", matmul(_invertible(factor, singular).mT, other)))
+    if singular is not None:
+        aligned = matmul(other, polar_rotation(matmul(other.mT, factor), singular)).where(singular, aligned)
+    return aligned - factor
+
+
+def _terms(factor: Tensor, inverse_factor: Tensor, singular: Tensor | None) -> Terms:
+    terms = Terms(factor=factor, inverse_factor=inverse_factor)
+    if singular is not None:
+        terms.singular = singular
+    return terms
 
 
 class Wasserstein(Metric):
+    def to_point(self, x: Tensor, check: bool) -> Tensor:
+        return semidefinite_root(x, check).factor
+
     def precompute(self, x: Tensor, check: bool) -> Terms:
-        factor = cholesky(x, check)
-        return Terms(factor=factor, inverse_factor=invert_lower(factor), trace=squared_norm(factor))
+        factor, singular = semidefinite_root(x, check)
+        terms = _terms(factor, invert_lower(_invertible(factor, singular)), singular)
+        terms.trace = squared_norm(factor)
+        return terms
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return squared_norm(_procrustes_gap(a.factor, a.inverse_factor, b.factor))
+        return squared_norm(_procrustes_gap(a, b.factor))
 
     def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
         def from_eigenvalues(with_inverse: bool, a: Operand, b: Operand) -> Estimate:
+            with_inverse &= "singular" not in a.terms and "singular" not in b.terms
             inverse = matmul(b.inverse_factor, a.inverse_factor.mT) if with_inverse else None
             eigenvalues, errors = gram_eigenvalues(matmul(a.factor.mT, b.factor), inverse)
             roots, traces = eigenvalues.sqrt(), a.trace + b.trace
@@ -50,10 +77,15 @@ class Wasserstein(Metric):
         return weights.sum(points)
 
     def precompute_centre(self, point: Tensor) -> Terms:
-        return Terms(factor=point, inverse_factor=torch.linalg.inv_ex(point).inverse)
+        inverse = torch.linalg.inv_ex(point).inverse
+        condition = (squared_norm(point.detach()) * squared_norm(inverse.detach())).sqrt()
+        singular = ~(condition < _SINGULAR_FACTOR)[..., None, None]
+        if readable(False, point) and not singular.any():
+            return _terms(point, inverse, None)
+        return _terms(point, torch.linalg.inv_ex(_invertible(point, singular)).inverse, singular)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
-        gap = _procrustes_gap(centre.factor, centre.inverse_factor, point)
+        gap = _procrustes_gap(centre, point)
         return Descent(gap, squared_norm(gap))
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
@@ -61,14 +93,16 @@ class Wasserstein(Metric):
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """The straight line from ``A`` to ``B Q``."""
-        factor = cholesky(a, check)
-        gap = _procrustes_gap(factor, invert_lower(factor), cholesky(b, check))
-        return gram(factor + per_matrix(t, factor, b) * gap)
+        start = self.precompute(a, check)
+        gap = _procrustes_gap(start, self.to_point(b, check))
+        return gram(start.factor + per_matrix(t, start.factor, b) * gap)
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``gap A^T + A gap^T``, for ``base = A A^T``."""
         factor = cholesky(base, check)
-        half = gram(_procrustes_gap(factor, invert_lower(factor), cholesky(x, check)), factor)
+        half = gram(
+            _procrustes_gap(_terms(factor, invert_lower(factor), None), self.to_point(x, check)), factor
+        )
         return half + half.mT
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:

@@ -72,6 +72,7 @@ def _skew_limit(x: Tensor, check: bool) -> float:
 class NumbaBackend(Backend):
     """Kernels for the CPU. They release the GIL, so `batching` can run them on several threads."""
 
+    largest_first = False
     least_chunk = MIN_CHUNK
 
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:

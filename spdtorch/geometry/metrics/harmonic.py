@@ -1,0 +1,28 @@
+"""The harmonic metric: ``d(a, b) = |a^-1 - b^-1|_F``, whose mean is the harmonic mean."""
+
+import torch
+from torch import Tensor
+
+from spdtorch.geometry.flat import FlatMetric
+from spdtorch.linalg.cholesky import inverse
+from spdtorch.linalg.products import congruence, symmetrise
+
+
+class Harmonic(FlatMetric):
+    def to_point(self, x: Tensor, check: bool) -> Tensor:
+        return inverse(x, check)
+
+    def to_matrix(self, point: Tensor) -> Tensor:
+        # Not by Cholesky: a long step may end on an indefinite matrix, as under euclid.
+        return symmetrise(torch.linalg.inv_ex(point.double()).inverse).to(point.dtype)
+
+    def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        """``-base^-1 v base^-1``."""
+        return -congruence(inverse(base, check), v.double())
+
+    def lift(self, step: Tensor, point: Tensor) -> Tensor:
+        """Inversion is its own inverse."""
+        return self.push(step, point, False)
+
+
+METRIC = Harmonic()

@@ -1,0 +1,89 @@
+"""The Thompson metric (Thompson 1963): ``d(a, b) = |log(a^-1/2 b a^-1/2)|_2``, the largest log-eigenvalue in size.
+
+It has many shortest paths. These geodesics are Nussbaum's, which mix ``a`` and ``b`` alone, and the mean is the
+inductive mean (Mostajeran et al. 2024): the matrix at which their velocities sum to zero. All depend only on
+``low`` and ``high``, the extreme log-eigenvalues.
+"""
+
+import torch
+from torch import Tensor
+
+from spdtorch.geometry.metric import Descent, Estimate, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size, whitened_log
+from spdtorch.geometry.operand import Operand
+from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
+from spdtorch.linalg.dispatch import gram_eigenvalues
+from spdtorch.linalg.extremes import extreme_eigenvalues
+from spdtorch.linalg.functions import per_matrix
+from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
+
+
+def _exprel(x: Tensor) -> Tensor:
+    """Return ``(exp x - 1) / x``, with its derivatives at zero."""
+    small = x.abs() < 1e-3
+    safe = x.masked_fill(small, 1)
+    return torch.where(small, 1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5))), safe.expm1() / safe)
+
+
+def _velocity(x: Tensor, base: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """The log map. In whitened form it is the secant of log through the extreme eigenvalues."""
+    return low * base + (x * (-low).exp() - base) / _exprel(high - low)
+
+
+def _spectral_norm(x: Tensor) -> Tensor:
+    low, high = extreme_eigenvalues(x)
+    return high.maximum(-low)[..., 0, 0]
+
+
+def _log_extremes(x: Tensor, base: Tensor, check: bool) -> tuple[Tensor, Tensor]:
+    return extreme_eigenvalues(whitened_log(invert_lower(cholesky(base, check)), cholesky(x, check)))
+
+
+def _whitened(v: Tensor, base: Tensor, check: bool) -> Tensor:
+    return congruence(invert_lower(cholesky(base, check)), v.double())
+
+
+class Thompson(AffineInvariant):
+    has_median = False
+    is_smooth = False
+
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        return _spectral_norm(whitened_log(a.inverse_factor, b.factor)).square()
+
+    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
+        def from_eigenvalues(a: Operand, b: Operand) -> Estimate:
+            eigenvalues, errors = gram_eigenvalues(matmul(a.inverse_factor, b.factor), None)
+            largest = eigenvalues.log().abs_().amax(-1)
+            return Estimate(largest.square(), largest * errors.amax(-1))
+
+        return [] if differentiable else [from_eigenvalues]
+
+    def descent(self, centre: Terms, point: Tensor) -> Descent:
+        log = whitened_log(centre.inverse_factor, point)
+        whitened = gram(matmul(centre.inverse_factor, point))
+        direction = _velocity(whitened, identity(point), *extreme_eigenvalues(log))
+        return Descent(direction, squared_norm(direction))
+
+    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
+        return karcher_step_size(loss, n)
+
+    def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
+        low, high = _log_extremes(b, a, check)
+        a, b = symmetrise(a.double()), symmetrise(b.double())
+        t = per_matrix(t, a, b)
+        share = t * _exprel(t * (high - low)) / _exprel(high - low)
+        return (t * low).exp() * ((1 - share) * a + share * (-low).exp() * b)
+
+    def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
+        return _velocity(symmetrise(x.double()), symmetrise(base.double()), *_log_extremes(x, base, check))
+
+    def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        low, high = extreme_eigenvalues(_whitened(v, base, check))
+        base = symmetrise(base.double())
+        return low.exp() * (base + _exprel(high - low) * (v - low * base))
+
+    def norm(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
+        return _spectral_norm(_whitened(v, base, check))
+
+
+METRIC = Thompson()

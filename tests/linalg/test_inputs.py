@@ -1,0 +1,111 @@
+"""Arrays in place of tensors, rows in any order, and tracers."""
+
+import mpmath
+import numpy as np
+import pytest
+import torch
+from torch.autograd import gradgradcheck
+
+import spdtorch
+from spdtorch import MatrixError, OptionError, logm
+from spdtorch.linalg import rectified_log, rectify
+from tests.matrices import EPS, array, precise, precise_function, relative, rounded, spd, sym, tensor
+
+CALLS = {
+    **{
+        name: lambda f, x: f(x)
+        for name in ("logm", "expm", "sqrtm", "invsqrtm", "mean", "median", "covariance")
+    },
+    **{
+        name: lambda f, x: f(x, x[0])
+        for name in ("congruence", "whiten", "geodesic", "log_map", "exp_map", "norm")
+    },
+    **{name: lambda f, x: f(x[0], b=x[1]) for name in ("distance",)},
+    **{name: lambda f, x: f(x[0], x[1], x[2]) for name in ("inner", "transport")},
+    "to_tangent": lambda f, x: f(x, base=x[0]),
+    "from_tangent": lambda f, x: f(x[:, 0] / 9),
+    "pairwise_distance": lambda f, x: f(x, metric="riemann"),
+    "powm": lambda f, x: f(x, x[:, 0, 1]),
+}
+WHOLE = np.array(
+    [[[4, 1, 0], [1, 3, 1], [0, 1, 5]], [[2, 0, 1], [0, 6, 2], [1, 2, 3]], 2 * np.eye(3, dtype=int)]
+)
+
+
+def forms(x):
+    """The same numbers, as arrays really come."""
+    yield from (x, x.astype(float), x.astype(np.uint16), x.astype(">f8"), np.asfortranarray(x, dtype=float))
+    yield x.astype(float)[::-1, ::-1].copy()[::-1, ::-1]
+    yield np.broadcast_to(x.astype(float), x.shape)  # read-only
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_arrays_in_arrays_out(name):
+    function = getattr(spdtorch, name)
+    expected = array(CALLS[name](function, tensor(WHOLE)))
+    for x in forms(WHOLE):
+        result = CALLS[name](function, x)
+        assert isinstance(result, np.ndarray if expected.ndim else np.float64)
+        np.testing.assert_allclose(result, expected, rtol=1e-12, atol=1e-14)
+        assert np.array_equal(x, WHOLE)
+    assert CALLS[name](function, WHOLE.astype(np.float32)).dtype == np.float32
+
+
+def test_every_function_is_tried_on_arrays():
+    assert {name for name in spdtorch.__all__ if name.islower()} == {*CALLS, "memory_budget"}
+
+
+def test_arrays_in_other_places():
+    x = tensor(WHOLE).requires_grad_()
+    assert spdtorch.distance(WHOLE[0], x).requires_grad  # a tensor among the arguments gives a tensor
+    means = spdtorch.mean(WHOLE, "euclid", np.ones(3)[::-1], groups=np.array([1, 0, 0], np.uint8)[::-1])
+    np.testing.assert_array_equal(means, [WHOLE[:2].mean(0), WHOLE[2]])
+    np.testing.assert_allclose(spdtorch.covariance([WHOLE[0], WHOLE[1, :2]])[1], np.cov(WHOLE[1, :2].T))
+    np.testing.assert_allclose(spdtorch.linalg.unpack(spdtorch.linalg.pack(WHOLE)), WHOLE)
+    np.testing.assert_array_equal(spdtorch.linalg.gram(WHOLE[0]), WHOLE[0] @ WHOLE[0].T)
+    with pytest.raises(MatrixError, match="not finite"):
+        logm(np.ma.masked_equal(WHOLE, 6))
+
+
+@pytest.mark.parametrize("order", ["falling", "rising", "shuffled"])
+def test_a_graded_matrix_is_accurate_in_any_order(order, backend, dtype, device):
+    rng = np.random.default_rng(0)
+    scales = np.geomspace(1, 3e-6 if dtype == torch.float64 else 2e-3, 17)
+    scales = {"falling": scales, "rising": scales[::-1], "shuffled": rng.permutation(scales)}[order]
+    x = sym(tensor(np.cov((rng.normal(size=(200, 17)) * scales).T), device, dtype))
+    with mpmath.workdps(40):
+        expected = rounded(precise_function(precise(array(x)), mpmath.log))
+    for options in ({}, {"method": "eigh"}, *([{"check": False}] if x.is_cpu else [])):
+        for given in (x, x.clone().requires_grad_()):
+            assert relative(logm(given, **options), expected) < 100 * EPS[dtype]
+    x[0, 1] += 0.1
+    with pytest.raises(MatrixError, match="not symmetric"):
+        logm(x.requires_grad_())
+
+
+def test_the_rectified_log_is_the_log_of_the_rectified(backend, device):
+    x = tensor(spd(4, 3) - 0.05 * np.eye(4), device).requires_grad_()
+    results = [(y, torch.autograd.grad(y.sum(), x)) for y in (rectified_log(x, 0.1), logm(rectify(x, 0.1)))]
+    torch.testing.assert_close(*results)
+    assert gradgradcheck(lambda x: rectified_log(sym(x), 0.1), x, fast_mode=True)
+
+
+class Loss(torch.nn.Module):
+    def forward(self, x):
+        return logm(x).sum() + spdtorch.mean(x, "riemann").sum() + x.sum()
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_export_gives_right_values_and_no_wrong_gradient(strict):
+    exported = torch.export.export(Loss(), (tensor(spd(3, 2)),), strict=strict).module()
+    x = tensor(spd(3, 2, seed=1)).requires_grad_()
+    torch.testing.assert_close(exported(x.detach()), Loss()(x.detach()))
+    with pytest.raises(OptionError, match="has no gradient"):
+        exported(x).backward()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch has removed it")
+def test_jit_trace_is_refused():
+    with pytest.raises(OptionError, match=r"torch\.compile"):
+        torch.jit.trace(Loss(), tensor(spd(3, 2)))
