@@ -1,6 +1,7 @@
 """Logarithm, exponential and powers of symmetric matrices."""
 
 import math
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -160,9 +161,9 @@ def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
 def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
     """Return a number, or a tensor over the batch, in a shape that scales the matrices."""
     if not isinstance(value, Tensor):
-        if not -math.inf < value < math.inf:
-            raise OptionError(f"expected a finite number, not {value}")
-        return matrices[0].new_full((1, 1), value)
+        if not (isinstance(value, float | Real) and -math.inf < value < math.inf):
+            raise OptionError(f"expected a finite number, a tensor or an array, not {value!r}")
+        return matrices[0].new_full((1, 1), float(value))
     for x in matrices:
         if not broadcasts(value.shape, x.shape[:-2]):
             raise OptionError(

@@ -103,6 +103,8 @@ def test_rounding_asymmetry_is_averaged(backend, device):
         (lambda: spdtorch.logm(torch.eye(2), bounds=(0, 1)), "bounds"),
         (lambda: spdtorch.powm(torch.eye(2), float("nan")), "finite"),
         (lambda: spdtorch.powm(torch.eye(2).expand(3, 2, 2), torch.ones(2)), "broadcast"),
+        (lambda: spdtorch.geodesic(torch.eye(2), torch.eye(2), "riemann"), "finite number"),
+        (lambda: spdtorch.powm(torch.eye(2), torch.tensor(torch.nan)), "p must be finite"),
         (lambda: spdtorch.linalg.unpack(torch.ones(4)), "packed triangle"),
         (lambda: spdtorch.linalg.pack(torch.ones(5, 3)), "square"),
         (lambda: spdtorch.linalg.rectify(torch.eye(2), float("nan")), "finite"),
