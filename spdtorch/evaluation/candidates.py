@@ -28,7 +28,7 @@ class Candidate:
 def candidates(store: Store, model: Model, tune: Grid | None, recentre: bool) -> Iterator[Candidate]:
     """Yield a candidate for each combination in ``tune``, or the only one. All rows of a run are made here.
 
-    Candidates that need the same rows come one after another, and share them.
+    Candidates that need the same rows come one after another, and share them and their tables of distances.
     """
     known = [f"descriptor.{name}" for name in store.descriptor.settings]
     known += [f"model.{name}" for name in model.get_params()]
@@ -51,7 +51,8 @@ def candidates(store: Store, model: Model, tune: Grid | None, recentre: bool) ->
             rows = own.rows(first, training=False)
             if recentre:
                 rows = recentre_rows(rows, number([clip.subject for clip in store.clips.clips]), first.chart)
-        yield from (Candidate(*settings, rows) for settings in group)
+        with rows.remembering():
+            yield from (Candidate(*settings, rows) for settings in group)
 
 
 def _with(estimator: Any, prefix: str, options: Mapping[str, Any]) -> Any:
