@@ -1,4 +1,4 @@
-"""Scikit-learn classifiers of descriptors, and ``Recogniser``, which takes recordings to labels.
+"""Scikit-learn estimators on SPD matrices, and ``Recogniser``, which takes recordings to labels.
 
 Names are loaded at first use, so that reading the models' options needs no torch.
 """
@@ -9,6 +9,7 @@ from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from spdtorch.models.base import Model, find_model
+    from spdtorch.models.clustering import KMeans, Potato
     from spdtorch.models.exporting import export
     from spdtorch.models.kapur import Kapur
     from spdtorch.models.knn import NearestNeighbours
@@ -18,17 +19,23 @@ if TYPE_CHECKING:
     from spdtorch.models.prototype import Prototype
     from spdtorch.models.recogniser import Recogniser
     from spdtorch.models.tangent import Tangent
+    from spdtorch.models.transformers import Covariances, Recentre, TangentSpace
 
 __all__ = [
+    "Covariances",
+    "KMeans",
     "Kapur",
     "Learned",
     "Model",
     "Multiview",
     "NearestNeighbours",
+    "Potato",
     "Prediction",
     "Prototype",
+    "Recentre",
     "Recogniser",
     "Tangent",
+    "TangentSpace",
     "export",
     "find_model",
 ]

@@ -46,6 +46,12 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
     return x
 
 
+def like(given: Any, result: Tensor) -> Any:
+    """Return the result as a tensor if the samples were tensors, or else as an array."""
+    first = given[0] if isinstance(given, Sequence) else given
+    return result if isinstance(first, Tensor) else result.numpy(force=True)
+
+
 def as_names(values: ArrayLike | Tensor, what: str) -> np.ndarray:
     """Return labels or subjects as an array, of which none is missing."""
     names = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
