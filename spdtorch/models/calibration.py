@@ -21,7 +21,7 @@ _PARTS = 3
 # One number needs few clips: at most this many are scored in a part, and this many in all are used.
 _SCORED, _USED = 128, 1024
 # The range of the temperature, in units of the scores' spread.
-_COLDEST, _HOTTEST = 1e-4, 1e2
+_COLDEST, _HOTTEST = 1e-3, 1e2
 
 
 def evenly(count: int, most: int) -> np.ndarray:
@@ -54,27 +54,27 @@ def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
 
 
 def fit_temperature(held_out: np.ndarray, classes: np.ndarray) -> float:
-    """Return the temperature under which the true ``classes`` of held-out scores are most likely.
+    """Return the temperature at which the winners of held-out scores are as probable as they are often right.
 
-    Clips without a finite score for their own class are ignored. If none is left, it is infinite.
+    Unlike maximum likelihood, this is not swayed by a few clips that are badly wrong. Clips without a finite
+    score for their true class are ignored. If none is left, the temperature is infinite.
     """
     usable = np.flatnonzero(np.isfinite(held_out[np.arange(len(classes)), classes]))
     usable = usable[evenly(len(usable), _USED)]
-    scores, known = held_out[usable].astype(np.float64), np.isfinite(held_out[usable])
-    behind = np.where(known, scores - scores.max(1, keepdims=True, where=known, initial=-np.inf), 0)
-    if not behind.any():
+    scores = np.where(np.isfinite(held_out[usable]), held_out[usable], -np.inf).astype(np.float64)
+    behind = scores - scores.max(1, keepdims=True)
+    gaps = -behind[np.isfinite(behind) & (behind < 0)]
+    if not len(gaps):
         return np.inf
-    # Laplace's rule of succession softens the targets, as in Platt's method, so that a few clips that are
-    # all labelled right do not lead to certainty.
-    targets = known + len(usable) * np.eye(scores.shape[1])[classes[usable]]
-    wanted = (behind * targets / targets.sum(1, keepdims=True)).sum()
-    # At the best temperature the expected score equals the targets'. It falls as the temperature rises.
-    low, high = np.log(-behind[behind < 0].mean() * np.array([_COLDEST, _HOTTEST]))
-    unknown = np.where(known, 0, -np.inf)
+    # Laplace's rule of succession: a few clips that are all labelled right must not lead to certainty.
+    right = (scores.argmax(1) == classes[usable]).sum()
+    accuracy = (right + 1) / (len(usable) + scores.shape[1])
+    # Bisection: the confidence falls as the temperature rises.
+    low, high = np.log(gaps.mean() * np.array([_COLDEST, _HOTTEST]))
     for _ in range(36):
         middle = (low + high) / 2
-        expected = (behind * _softmax(behind / np.exp(middle) + unknown)).sum()
-        low, high = (middle, high) if expected > wanted else (low, middle)
+        confidence = _softmax(behind / np.exp(middle)).max(1).mean()
+        low, high = (middle, high) if confidence > accuracy else (low, middle)
     return float(np.exp(high))
 
 

@@ -118,7 +118,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
 
         about = json.loads(read("recogniser").item())
         names = {member.filename.removesuffix(".npy") for member in members} - {"recogniser"}
-        if not isinstance(about, dict) or not isinstance(about.get("format"), int):
+        if not isinstance(about, dict) or not isinstance(about.get("format"), int) or about["format"] < 1:
             raise not_a_model
         # Files of the first format do not list their arrays.
         if "arrays" in about and about["format"] <= FORMAT and (odd := names ^ set(about["arrays"])):

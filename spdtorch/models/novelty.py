@@ -14,6 +14,7 @@ import numpy as np
 from spdtorch.models.calibration import evenly
 from spdtorch.models.fold import Fold
 from spdtorch.models.outliers import Spread
+from spdtorch.motion.clean.torso import degenerate
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.runtime.errors import DataError
 
@@ -28,12 +29,12 @@ _FRAMES, _POSES, _PAIRS, _CLIPS = 64, 6, 1024, 2000
 _LAG = 1 / 15
 # Movement must exceed what noise would show by chance by this many standard errors.
 _SIGNIFICANCE = 4
-# A take is too short or too still at this fraction of a low quantile of the training clips.
-_QUANTILE, _FRACTION = 0.02, 0.4
+# A take is too short, too still or too noisy at these fractions of a low quantile of the training clips.
+_QUANTILE, _FRACTIONS = 0.02, (0.4, 0.4, 0.6)
 # Less movement than this, in body sizes, is rounding.
 _ROUNDING = 1e-6
 # Markers that stray this far, in body sizes, without moving coherently are noise rather than a held pose.
-_LOUD = 0.1
+_LOUD = 0.04
 # Distances between markers differ by about this fraction between people, however alike those trained on are.
 _BUILD = 0.1
 # The z-score beyond which a shape is an outlier, and the least distance at which it can be one.
@@ -79,12 +80,14 @@ class Profiles(NamedTuple):
         scatters: The markers' RMS distance from their mean places about the body's centre, in body sizes.
         movements: The part of that which is not noise: the root of the positions' autocovariance.
         shapes: ``(clips, pairs)`` logs of the mean distances between markers, in body sizes.
+        collapsed: Whether the torso starts as a point or a line, which gives no body frame.
     """
 
     durations: np.ndarray
     movements: np.ndarray
     scatters: np.ndarray
     shapes: np.ndarray
+    collapsed: np.ndarray
 
     @classmethod
     def of(cls, clips: Clips, index: np.ndarray | None = None) -> Self:
@@ -92,9 +95,19 @@ class Profiles(NamedTuple):
         index = np.arange(len(clips.clips)) if index is None else index
         movements, scatters = np.empty((2, len(index)))
         shapes = np.empty((len(index), len(_pairs(len(clips.layout.markers))[0])), np.float32)
+        torso = list(clips.layout.torso)
+        torsos = np.empty((len(index), len(torso), 3))
         for row, i in enumerate(index.tolist()):
-            movements[row], scatters[row], shapes[row] = _profile(clips.frames(i), clips.rates[i])
-        return cls(clips.lengths[index] / clips.rates[index], movements, scatters, shapes)
+            frames = clips.frames(i)
+            movements[row], scatters[row], shapes[row] = _profile(frames, clips.rates[i])
+            torsos[row] = frames[0, torso]
+        collapsed = degenerate(clips.layout, torsos) if torso else np.zeros(len(index), bool)
+        return cls(clips.lengths[index] / clips.rates[index], movements, scatters, shapes, collapsed)
+
+    @property
+    def coherences(self) -> np.ndarray:
+        """The share of the scatter that is movement: near 1 for a body, and 0 for white noise."""
+        return self.movements / np.maximum(self.scatters, _ROUNDING)
 
     def take(self, index: np.ndarray) -> "Profiles":
         return Profiles(*(values[index] for values in self))
@@ -115,9 +128,11 @@ class Novelty:
 
     least_duration: float
     least_movement: float
+    least_coherence: float
     shape_centre: np.ndarray
     shape_scale: np.ndarray
     most_distance: float
+    needs_torso: bool
 
     @classmethod
     def fit(cls, clips: Clips, subjects: np.ndarray) -> Self:
@@ -134,13 +149,23 @@ class Novelty:
             _shape_distances(shapes[groups == group], *_shape_model(shapes[groups != group]))
             for group in np.unique(groups)
         ]
-        duration, movement = _FRACTION * np.quantile([profiles.durations, profiles.movements], _QUANTILE, 1)
+        measures = [profiles.durations, profiles.movements, profiles.coherences]
+        duration, movement, coherence = np.quantile(measures, _QUANTILE, 1) * _FRACTIONS
         most = max(_LEAST_LIMIT, Spread.of(np.concatenate(distances).clip(_ROUNDING)).limit(_OUTLIER))
-        return cls(duration, movement * (movement > _ROUNDING), *_shape_model(shapes), most)
+        needs_torso = bool(profiles.collapsed.mean() < _QUANTILE)
+        return cls(
+            duration, movement * (movement > _ROUNDING), coherence, *_shape_model(shapes), most, needs_torso
+        )
 
     def check(self, markers: int) -> None:
         """Raise ``DataError`` unless these could be the limits for clips of so many markers."""
-        limits = self.least_duration, self.least_movement, self.most_distance
+        limits = (
+            self.least_duration,
+            self.least_movement,
+            self.least_coherence,
+            self.most_distance,
+            self.needs_torso,
+        )
         if (
             any(np.ndim(limit) or limit < 0 for limit in limits)
             or not self.shape_centre.shape == self.shape_scale.shape == _pairs(markers)[0].shape
@@ -150,13 +175,12 @@ class Novelty:
 
     def reasons(self, profiles: Profiles) -> np.ndarray:
         """Return why each clip gets no label, or "" if it gets one."""
-        still = profiles.movements < self.least_movement
         distances = _shape_distances(profiles.shapes, self.shape_centre, self.shape_scale)
         tests = {
             SHORT: profiles.durations < self.least_duration,
-            NOISE: still & (profiles.scatters > _LOUD),
-            STILL: still,
-            MISSHAPEN: distances > self.most_distance,
+            NOISE: (profiles.coherences < self.least_coherence) & (profiles.scatters > _LOUD),
+            STILL: profiles.movements < self.least_movement,
+            MISSHAPEN: (distances > self.most_distance) | (profiles.collapsed & self.needs_torso),
         }
         # As objects, each clip's reason costs a pointer and not a copy of the text.
         return np.select(list(tests.values()), [np.array(reason, object) for reason in tests], "")

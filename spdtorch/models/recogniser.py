@@ -76,7 +76,8 @@ class Recogniser:
         A take that is unlike the training clips gets no label, unless ``force`` is set.
         """
         if not isinstance(data, Prepared):
-            data = prepare(as_dataset(data), self.cleaning, self.layout, cache=cache)
+            need_torso = self.refuses_collapsed_torsos(force)
+            data = prepare(as_dataset(data), self.cleaning, self.layout, cache=cache, need_torso=need_torso)
         if data.layout != self.layout:
             raise DataError("the clips were prepared with other markers than the model's: pass its layout")
         if window is None and hop is not None:
@@ -86,6 +87,11 @@ class Recogniser:
         # Windows are seldom asked for twice, and would crowd whole clips out of the cache.
         windows = Windows(data, window, hop)
         return replace(self.label(windows, force=force, device=device), times=np.array(windows.times))
+
+    def refuses_collapsed_torsos(self, force: bool) -> bool:
+        """Whether a take whose torso gives no body frame is an error. Where it can be, it is declined instead."""
+        declines = self.novelty is not None and self.novelty.needs_torso and not force
+        return self.descriptor.needs_torso and not declines
 
     def label(
         self,

@@ -77,6 +77,13 @@ def test_training_needs_prepared_clips_that_all_have_labels(as_dataset, walks, t
         train(prepare(as_dataset(labels=["", *walks[1][1:]])), Descriptor(), Prototype())
 
 
+def test_ratings_are_not_taken_for_classes(as_dataset):
+    for ratings in (np.arange(60) % 15 / 4, np.arange(60)):
+        with pytest.raises(DataError, match="continuous ratings"):
+            base.targets(prepare(as_dataset(labels=list(map(str, ratings)))))
+    assert len(set(base.targets(prepare(as_dataset(labels=[str(i % 20) for i in range(60)])))[0])) == 20
+
+
 def test_a_label_of_one_subject_alone_is_named_beside_the_score(as_dataset, walks, prepared):
     result = evaluate(prepare(as_dataset(labels=["static", *walks[1][1:]])), Descriptor(), Prototype())
     assert "Clips of static count as wrong" in str(result)
@@ -138,7 +145,10 @@ def test_every_kind_of_model_has_a_frozen_file():
 def test_models_of_format_1_still_predict_the_same(as_dataset, name):
     recogniser, stored = Recogniser.load(FROZEN / f"{name}_v1.npz"), np.load(FROZEN / "clips_v1.npz")
     clips = as_dataset(list(stored["positions"]), None, None, recogniser.layout.markers)
-    np.testing.assert_allclose(recogniser.predict(clips).scores, stored[name], atol=1e-6)
+    prediction = recogniser.predict(clips)
+    np.testing.assert_allclose(prediction.scores, stored[name], atol=1e-6)
+    assert prediction.predicted == recogniser.model.classes_[stored[name].argmax(1)].tolist()
+    assert np.isnan(prediction.probabilities).all() and prediction.table()[0][-1].startswith("score_")
 
 
 @pytest.mark.parametrize("metric", ["logeuclid", "kullback_sym"])

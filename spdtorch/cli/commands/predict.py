@@ -18,8 +18,11 @@ def run(job: Job) -> None:
     config, path = job.config, job.output("predictions.csv")
     recogniser = Recogniser.load(job.path("model.path"))
     reading = {name: config["data"][name] for name in ("person", "rate", "names") if config["data"][name]}
+    if joints := {joint: names for joint, names in config["data"].get("joints", {}).items() if names}:
+        reading["joints"] = joints
     with job.compute() as device:
-        cleaning, need_torso = replace(recogniser.cleaning, **reading), recogniser.descriptor.needs_torso
+        cleaning = replace(recogniser.cleaning, **reading)
+        need_torso = recogniser.refuses_collapsed_torsos(config["force"])
         prepared = job.prepare(cleaning=cleaning, layout=recogniser.layout, need_torso=need_torso)
         prediction = recogniser.predict(
             prepared, config["window"], config["hop"], force=config["force"], device=device, cache=job.cache

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from spdtorch.evaluation import LeaveOneSubjectOut
+from spdtorch.models import Prototype, Recogniser, novelty
+from spdtorch.models.base import number
+from spdtorch.motion import prepare
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.runtime.errors import DataError
+
+RANDOM = np.random.default_rng(0)
+NONSENSE = {
+    "frozen": (lambda clip: clip[:1] + 0 * clip, novelty.STILL),
+    "frozen, with a sensor's noise": (lambda clip: RANDOM.normal(clip[0], 5, clip.shape), novelty.STILL),
+    "white noise": (lambda clip: RANDOM.uniform(0, 500, clip.shape), novelty.NOISE),
+    "drifting noise": (lambda clip: RANDOM.normal(0, 20, clip.shape).cumsum(0), novelty.MISSHAPEN),
+    "scrambled": (lambda clip: np.roll(clip, 3, 1), novelty.MISSHAPEN),
+    "short": (lambda clip: clip[:15], novelty.SHORT),
+}
+
+
+@pytest.fixture(scope="module")
+def new(walks):
+    return np.flatnonzero(walks[2] == walks[2][0])
+
+
+@pytest.fixture(scope="module")
+def recogniser(as_dataset, new, tmp_path_factory):
+    path, others = tmp_path_factory.mktemp("model") / "model.npz", np.delete(np.arange(60), new)
+    Recogniser.fit(prepare(as_dataset().subset(others)), Descriptor(), Prototype()).save(path)
+    return Recogniser.load(path)
+
+
+@pytest.mark.parametrize("jitter", [0, 5])
+def test_a_new_person_is_labelled(recogniser, as_dataset, walks, new, jitter):
+    clips = [RANDOM.normal(walks[0][i], jitter) / 1000 for i in new]
+    prediction = recogniser.predict(as_dataset(clips, None, None))
+    assert prediction.reasons == [""] * len(new)
+    assert prediction.predicted == [prediction.labels[i] for i in prediction.probabilities.argmax(1)]
+
+
+@pytest.mark.parametrize("kind", NONSENSE)
+def test_nonsense_gets_a_reason_and_no_label_unless_forced(recogniser, as_dataset, walks, new, kind):
+    spoil, reason = NONSENSE[kind]
+    clips = as_dataset([spoil(walks[0][i]) for i in new[:5]], None, None)
+    declined, forced = recogniser.predict(clips), recogniser.predict(clips, force=True)
+    assert (declined.predicted, declined.reasons) == ([""] * 5, [reason] * 5)
+    assert [row[-1] for row in declined.table()[1]] == declined.reasons
+    assert all(forced.predicted) and forced.predicted == declined.most_probable
+
+
+def test_a_collapsed_torso_is_declined_or_if_forced_refused(recogniser, as_dataset, walks, new):
+    good = walks[0][new[0]]
+    bad = good.copy()
+    bad[:, [1, 4]] = good[:, [0, 3]] + 0.1  # the right hip and shoulder lie on the left ones
+    takes = as_dataset([good, bad], None, None)
+    assert recogniser.predict(takes).reasons == ["", novelty.MISSHAPEN]
+    with pytest.raises(DataError, match="torso"):
+        recogniser.predict(takes, force=True)
+
+
+def test_a_pause_in_a_timeline_gets_no_label(recogniser, as_dataset, walks, new):
+    walk = walks[0][new[0]][:120]
+    take = np.concatenate([walk, RANDOM.normal(walk[-1], 1, walk.shape), walk[::-1]])
+    timeline = recogniser.predict(as_dataset([take], None, None), window=4, hop=4)
+    assert timeline.reasons == ["", novelty.STILL, ""]
+
+
+def test_a_model_that_was_trained_on_still_takes_labels_them(as_dataset, walks):
+    clips = [clip[:1] + 0 * clip if i % 2 else clip for i, clip in enumerate(walks[0][:20])]
+    prepared = prepare(as_dataset(clips, ["walking", "standing"] * 10, walks[2][:20]))
+    prediction = Recogniser.fit(prepared, Descriptor(), Prototype()).predict(prepared)
+    assert prediction.predicted == ["walking", "standing"] * 10
+
+
+def test_a_fold_declines_by_its_own_training_clips(as_dataset, walks, new):
+    clips = [clip[:15] if i in new else clip for i, clip in enumerate(walks[0])]
+    folds = LeaveOneSubjectOut().split(*walks[1:])
+    reasons = novelty.cross_reasons(prepare(as_dataset(clips)), number(walks[2]), folds)
+    assert reasons.tolist() == [novelty.SHORT if i in new else "" for i in range(60)]
