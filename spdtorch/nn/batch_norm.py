@@ -22,14 +22,16 @@ from spdtorch.runtime.errors import OptionError
 Domain = Tensor | Sequence[int] | int | None
 
 
-def _definite(x: Tensor, rounding: float) -> Tensor:
-    """Add just more than rounding can take from an eigenvalue, so that semi-definite matrices have a log."""
-    return torch.addcmul(x, mean_eigenvalue(x), identity(x), value=rounding * x.shape[-1])
+def ridged(x: Tensor, share: float = 0.0) -> Tensor:
+    """Add ``share`` of the trace to each eigenvalue, and at least what rounding can take, so that ``x`` has a log."""
+    (wide,) = as_matrices(x)  # autocast may have narrowed x
+    share = max(share, 2 * torch.finfo(wide.dtype).eps, torch.finfo(x.dtype).eps / 2)
+    return wide.addcmul(mean_eigenvalue(wide), identity(wide), value=share * x.shape[-1])
 
 
 def _refuse_indefinite(x: Tensor) -> Tensor:
     """Return ``x`` if it is finite, symmetric and, with a wide margin for rounding, semi-definite."""
-    factor = factorise(_definite(x.detach(), 2 * SKEW[x.dtype]), check=True)
+    factor = factorise(ridged(x.detach(), 2 * SKEW[x.dtype]), check=True)
     return after(0 * factor[:, 0, 0], x)
 
 
@@ -49,9 +51,7 @@ def _normalise(
     check: bool,
 ) -> tuple[Tensor, ...]:
     """Return the normalised ``x`` ``(N, n, n)``, and the three running statistics after it."""
-    (wide,) = as_matrices(x)
-    rounding = max(2 * torch.finfo(wide.dtype).eps, torch.finfo(x.dtype).eps / 2)  # autocast may narrow x
-    x, chart, count = _definite(wide, rounding), chart_for(metric), len(state[0])
+    x, chart, count = ridged(x), chart_for(metric), len(state[0])
     running = Statistics(state[0].to(torch.float64, copy=True), state[1].clone(), state[2].clone())
     if check:
         x = validated(x, x) if metric == "euclid" else _refuse_indefinite(x)
@@ -69,6 +69,9 @@ def _normalise(
             running = with_pooled(running, chart)
         v, variance = chart.log(x, running.mean, domains), running.variance
     deviation = (variance + eps * chart.squared_unit(running.mean)).sqrt()
+    if check:
+        problem = "the batch is indefinite by more than rounding: put ReEig or Shrinkage before BatchNorm"
+        deviation = deviation * require(deviation.isfinite().all(), problem)
     scale = domains.spread((log_scale.exp() / deviation).to(x.dtype)[:, None, None])
     y = chart.exp(scale * v, symmetrise(log_bias).to(x.dtype))
     return y, *running

@@ -12,7 +12,7 @@ from torch.types import Device
 from spdtorch.linalg import pack, rectify
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.validation import as_matrices
-from spdtorch.nn.batch_norm import BatchNorm, Domain
+from spdtorch.nn.batch_norm import BatchNorm, Domain, ridged
 from spdtorch.nn.covariances import mean_eigenvalue
 from spdtorch.nn.layers import BiMap, positive_floor, rectified_log
 from spdtorch.runtime.errors import OptionError
@@ -78,6 +78,8 @@ class SPDNet(Module):
             raise OptionError("this network takes no domain: build it with domains=")
         # Without batch norm, the input's level is taken out for the floor's sake, and put back into the logarithm.
         level = None if self.norms else mean_eigenvalue(*as_matrices(x))
+        if self.norms and as_matrices(x)[0].dtype != x.dtype:
+            x = ridged(x)  # after BiMap, batch norm could not tell that autocast had rounded it
         for block, bimap in enumerate(self.maps):
             x = bimap(rectify(x, self.floor, self.check) if block else x)
             if level is None:

@@ -173,6 +173,7 @@ def test_a_bad_batch_leaves_the_running_statistics_alone(spoil, check):
         (lambda: BatchNorm(3, domains=0), "domains must be"),
         (lambda: BatchNorm(3, momentum=2), "momentum"),
         (lambda: BatchNorm(3)(subject(2)), r"takes shape \(..., 3, 3\)"),
+        (lambda: BatchNorm(2)(torch.tensor([1, -1e-4]).diag().expand(3, 2, 2)), "put ReEig"),
         (lambda: BatchNorm(4)(subject(2), [0, 1]), "takes no domain"),
         (lambda: BatchNorm(4, 2)(subject(2)), "takes a domain"),
         (lambda: BatchNorm(4, 2)(subject(2), [0, 2]), "0 to 1"),

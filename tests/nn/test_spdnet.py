@@ -104,6 +104,7 @@ def test_autocast_costs_the_matrices_no_precision():
     net, x = SPDNet([12, 6], 2, batch_norm=True), spdtorch.covariance(eeg())
     with torch.autocast("cpu", torch.bfloat16):
         features, narrow = net.features(x), BatchNorm(12)(spdtorch.covariance(eeg("short")).bfloat16())
+        assert SPDNet([12, 12], 2, True)(spdtorch.covariance(eeg("referenced")).bfloat16()).isfinite().all()
     torch.testing.assert_close(features, net.features(x))
     assert narrow.dtype == torch.float32 and narrow.isfinite().all()
 
