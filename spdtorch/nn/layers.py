@@ -82,7 +82,3 @@ class LogEig(Module):
     def forward(self, x: Tensor) -> Tensor:
         logs = logm(x, check=self.check)
         return pack(logs) if self.packed else logs
-
-
-def rectified_log(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
-    return logm(rectify(x, floor, check=check), check=False)

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry import from_tangent, geodesic, to_tangent
-from spdtorch.linalg import expm, invsqrtm, pack, unpack
+from spdtorch.linalg import expm, invsqrtm, pack, rectified_log, unpack
 from spdtorch.linalg.cholesky import factorise, invert_lower
-from spdtorch.nn.layers import rectified_log
 from spdtorch.nn.projection import project
 
 
