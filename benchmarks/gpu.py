@@ -1,4 +1,4 @@
-"""Accuracy and speed on a GPU: every operation, the product method and the main job, beside the peers there."""
+"""Accuracy and speed on a GPU: every operation, each route to `logm` and the main job, beside the peers there."""
 
 import argparse
 import json
@@ -19,10 +19,13 @@ from benchmarks.main_job import Job
 from benchmarks.ops import DTYPES, Cell, details, measure
 from benchmarks.peers import OPERATIONS, Case, Run, find, matrices
 from benchmarks.timing import duration, environment, interleaved, table, write_page
+from spdtorch.linalg.backend import Backend
+from spdtorch.linalg.routes import TRITON
 from spdtorch.runtime.devices import resolve_device
 
 # Orders and batches. Before torch 2.12 the peers solve one matrix at a time above n = 32, so these stay modest.
-_LOGM = {3: 16_000, 22: 16_000, 64: 2048, 138: 1024, 258: 4096}
+_LOGM = {3: 16_000, 8: 16_000, 22: 16_000, 32: 8192, 64: 2048, 138: 1024, 258: 4096}
+_MINI_BATCHES = {4: 64, 22: 64}  # for `logm`, where launches cost more than arithmetic
 _OTHERS = {22: 2048, 138: 96}
 _SHARE = 128  # of a large batch, which is all that the serial peers get; their times are scaled up
 
@@ -49,6 +52,18 @@ def batched_solver(x: Tensor) -> Callable[[Tensor], Tensor] | None:
     return log
 
 
+def _log_by(backend: Backend, x: Tensor) -> Tensor:
+    return backend.function("log", x, None, True, False).value
+
+
+def _trials() -> list[Cell]:
+    """Which orders and batches the Triton kernel won on this card."""
+    return [
+        {"dtype": str(dtype), "n": n, "sample": count, "kernel chosen": chosen}
+        for (_, dtype, n, count), chosen in TRITON.verdicts.items()
+    ]
+
+
 def _logm(count: int, n: int, device: torch.device, run: Callable[[Case], Cell]) -> list[Cell]:
     """Each method on the whole batch, against all peers."""
     share = count if n <= 32 else min(count, _SHARE)
@@ -59,6 +74,9 @@ def _logm(count: int, n: int, device: torch.device, run: Callable[[Case], Cell])
         "method='matmul'": partial(spdtorch.logm, x, method="matmul"),
         "method='matmul', bounds, unchecked": partial(spdtorch.logm, x, "matmul", False, (5e-7, 2.5)),
     }
+    if x.is_cuda and n <= TRITON.largest_order:  # both sides of the trial, whichever won it
+        for name, backend in {"Triton kernel alone": TRITON.kernel, "torch alone": TRITON.plain}.items():
+            contenders[name] = partial(_log_by, backend, x)
     if solver := batched_solver(x):
         contenders["cuSOLVER batched"] = partial(solver, x)
     whole = run(replace(small, size=f"{len(x):,}", ours=partial(spdtorch.logm, x), peers=contenders))
@@ -116,15 +134,20 @@ def _write(
         ]
         for r in logs
     ]
+    trials = _trials()
+    verdicts = table(list(trials[0]), [list(t.values()) for t in trials]) if trials else "None was held."
     sections = [
         f"## `logm`, float64\n\n{table(header, rows)}\n\n\\* Timed on {_SHARE} matrices and scaled up.",
+        "## Trials of the Triton kernel\n\n" + verdicts,
         "## The main job\n\n" + table(list(job), [list(job.values())]),
         "## Every operation\n\n" + details(cells),
         *([f"Not run: {', '.join(skipped)}."] if skipped else []),
     ]
     write_page("gpu", f"Operations on {name}", "python -m benchmarks.gpu", *sections, folder=folder)
     record = {"environment": environment() | {"device": name}, "logm": logs, "main job": job, "cells": cells}
-    (folder / "gpu.json").write_text(json.dumps(record | {"skipped": skipped}, indent=1) + "\n")
+    (folder / "gpu.json").write_text(
+        json.dumps(record | {"trials": trials, "skipped": skipped}, indent=1) + "\n"
+    )
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -136,6 +159,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     device, deadline = resolve_device(options.device), time.monotonic() + 60 * options.minutes
     warnings.simplefilter("ignore")
+    warnings.filterwarnings("default", "spdtorch runs without")  # says why a kernel failed its trial
 
     def finished(run: Run) -> Run:
         def waited() -> object:
@@ -146,7 +170,7 @@ def main(arguments: list[str] | None = None) -> None:
         return waited
 
     run = partial(measure, rounds=1 if options.quick else 3, wrap=finished)
-    sizes = {3: 16, 40: 4} if options.quick else _LOGM
+    sizes = [(3, 16), (40, 4)] if options.quick else [*_MINI_BATCHES.items(), *_LOGM.items()]
     logs: list[Cell] = []
     job: dict[str, str] = {}
     cells: list[Cell] = []
@@ -161,7 +185,7 @@ def main(arguments: list[str] | None = None) -> None:
         logs.extend(_logm(count, n, device, run))
 
     steps: dict[str, Callable[[], None]] = {
-        f"logm at n = {n}": partial(log, n, count) for n, count in sizes.items()
+        f"logm of {count} at n = {n}": partial(log, n, count) for n, count in sizes
     }
     steps["the main job"] = lambda: job.update(
         _main_job(device, *((16, 100) if options.quick else (10_000, 1200)))

@@ -117,6 +117,17 @@ def test_each_function_agrees_with_the_eigensolver(dtype, kernel):
         assert (np.abs(array(found) - expected) < 60 * EPS[dtype] * size).all()
 
 
+def test_roots_and_floors_take_singular_matrices(dtype, kernel):
+    x = tensor([np.diag([4, 0, -1e-20])] * 2, kernel, dtype)
+    for name, p, expected in [
+        ("sqrt", None, [[2, 0, 0]] * 2),
+        ("power", [1.5, 0], [[8, 0, 0], [1, 1, 1]]),
+        ("rectified_log", [0.5, 5], np.log([[4, 0.5, 0.5], [5, 5, 5]])),
+    ]:
+        y = KERNEL.function(name, x, p and tensor(p, kernel, dtype), True, False).value
+        assert relative(y, np.array(expected)[:, None] * np.eye(3)) < 4 * EPS[dtype]
+
+
 def test_invalid_matrices_are_marked_and_leave_the_others_alone(dtype, kernel):
     x = tensor(spd(5, 6), kernel, dtype)
     clean = KERNEL.function("log", x, None, True, False).value
@@ -178,7 +189,7 @@ def test_a_checked_log_takes_at_most_ten_launches(n, kernel, monkeypatch):
     assert len(operators.names) <= 10
 
 
-@pytest.mark.parametrize(("n", "count"), [(1, 32), (3, 33), (5, 9)])
+@pytest.mark.parametrize(("n", "count"), [(1, 9), (3, 11), (5, 4)])
 def test_the_kernel_passes_its_trial_in_its_real_tiles(n, count, dtype, card):
     x = trial.sample(count, n).to(card, dtype)
     trial.require_agreement(KERNEL, x)

@@ -18,7 +18,7 @@ from torch import Tensor
 from spdtorch.linalg.validation import EPS, SKEW
 
 # The function is an argument and no compile-time constant, so that a dtype and an order compile only once.
-_VALUES, _VECTORS, _LOG, _EXP, _SQRT, _INVSQRT, _POWER, _RECTIFY = map(tl.constexpr, range(8))
+_VALUES, _VECTORS, _LOG, _EXP, _SQRT, _INVSQRT, _POWER, _RECTIFY, _RECTIFIED_LOG = map(tl.constexpr, range(9))
 FUNCTIONS = {
     "log": _LOG,
     "exp": _EXP,
@@ -26,9 +26,10 @@ FUNCTIONS = {
     "invsqrt": _INVSQRT,
     "power": _POWER,
     "rectify": _RECTIFY,
+    "rectified_log": _RECTIFIED_LOG,
 }
-# Padded order: matrices and warps in a program, chosen so that the tile stays in registers.
-TILES = {4: (32, 4), 8: (8, 4), 16: (2, 4), 32: (1, 8)}
+# Padded order: matrices and warps in a program, chosen for few instructions a matrix with the tile in registers.
+TILES = {4: (8, 1), 8: (1, 1), 16: (1, 1), 32: (1, 4)}
 _REGISTERS = 255  # all that a thread can have; left to itself, the assembler spills to fit more programs
 _MOST_SWEEPS = tl.constexpr(40)  # about ten suffice
 
@@ -85,16 +86,17 @@ def _diagonalise(
     """Return the eigenvalues, the eigenvectors in rows if asked for, and the largest entry left off the diagonal."""
     index = tl.broadcast_to(tl.arange(0, a.shape[1])[None, :], (a.shape[0], a.shape[1]))
     row, column = index[:, :, None], index[:, None, :]
-    w, v = tl.sum(tl.where(row == column, a, 0.0), 2), (row == column).to(a.dtype)
+    w, v = tl.sum(tl.where(row == column, a, 0.0), 1), (row == column).to(a.dtype)
     a = tl.where(row == column, 0.0, a)  # from here on, the diagonal lives in w
     sweeps, unfinished = 0, tl.max(_matters(a, w[:, :, None], w[:, None, :], EPSILON).to(tl.int32))
     while (unfinished > 0) & (sweeps < _MOST_SWEEPS):
         step = 0
         while step < n:
             partner = tl.where(index < n, tl.where(index <= step, step - index, step - index + n), index)
-            pivot, leads = column == partner[:, :, None], index < partner
-            off = tl.sum(tl.where(pivot, a, 0.0), 2)
-            off = tl.where(leads, off, tl.gather(off, partner, 1))  # rounding leaves the triangles unequal
+            pivot, leads = row == partner[:, None, :], index < partner
+            # Summing down columns leaves a thread one rotation to work out, where rows would leave it several.
+            off = tl.sum(tl.where(pivot, a, 0.0), 1)
+            off = tl.where(leads, tl.gather(off, partner, 1), off)  # both take the upper triangle's entry
             other = tl.gather(w, partner, 1)
             turns, half_gap = _matters(off, w, other, EPSILON), (other - w) * 0.5
             tangent = _divide(off, tl.abs(half_gap) + _root(half_gap * half_gap + off * off))
@@ -105,7 +107,7 @@ def _diagonalise(
             sine, tau = _divide(tangent, secant), _divide(tangent, 1 + secant)
             w -= tangent * off
             a = _rotate(_rotate(a, partner, sine, tau, 1), partner, sine, tau, 2)
-            a = tl.where((pivot & turns[:, :, None]) | (row == column), 0.0, a)
+            a = tl.where((pivot & turns[:, None, :]) | (row == column), 0.0, a)
             if vectors:
                 v = _rotate(v, partner, sine, tau, 1)
             step += 1
@@ -120,25 +122,29 @@ def _power(w: tl.tensor, p: tl.tensor) -> tl.tensor:
     exponent = tl.log2(w)
     whole = tl.where(tl.abs(exponent) < 1022, exponent, 0.0).to(tl.int32).to(tl.float64)
     leading = p.to(tl.float32).to(tl.float64)  # so short that its product with a whole number is exact
-    return tl.exp2(leading * whole) * tl.exp2((p - leading) * whole + p * tl.log2(w * tl.exp2(-whole)))
+    rest = (p - leading) * whole + p * tl.log2(w * tl.exp2(-whole))
+    return tl.where((w == 0) & (p == 0), 1.0, tl.exp2(leading * whole) * tl.exp2(rest))
 
 
 @triton.jit
 def _evaluate(function: tl.tensor, w: tl.tensor, p: tl.tensor) -> tl.tensor:
     """`eigensolver.evaluate`, in float64, because Triton's float32 exponential is an approximation."""
-    if function == _LOG:
-        values = tl.log(w)
+    # These floors keep a NaN, as tl.maximum does not.
+    if (function == _SQRT) | (function == _POWER):
+        w = tl.where(w < 0, 0.0, w)
+    elif function >= _RECTIFY:
+        w = tl.where(w < p, p, w)
+    if (function == _LOG) | (function == _RECTIFIED_LOG):
+        w = tl.log(w)
     elif function == _EXP:
-        values = tl.exp(w)
+        w = tl.exp(w)
     elif function == _SQRT:
-        values = tl.sqrt(w)
+        w = tl.sqrt(w)
     elif function == _INVSQRT:
-        values = 1 / tl.sqrt(w)
+        w = 1 / tl.sqrt(w)
     elif function == _POWER:
-        values = _power(w, p)
-    else:
-        values = tl.where(w < p, p, w)  # keeps a NaN, as tl.maximum does not
-    return values
+        w = _power(w, p)
+    return w
 
 
 @triton.jit

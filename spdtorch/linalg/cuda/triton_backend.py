@@ -1,7 +1,6 @@
 """The backend that runs the Triton kernel wherever it has passed its trial. Elsewhere torch stands in."""
 
 import warnings
-from collections.abc import Hashable
 from functools import cache
 from importlib.util import find_spec
 from threading import Lock
@@ -47,7 +46,7 @@ class TritonBackend(GpuBackend):
 
     def __init__(self) -> None:
         self.kernel, self.plain = KernelBackend(), GpuBackend()
-        self.verdicts: dict[Hashable, bool] = {}
+        self.verdicts: dict[tuple[torch.device, torch.dtype, int, int], bool] = {}
         self._judging = Lock()
 
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
