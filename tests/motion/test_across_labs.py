@@ -9,13 +9,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
 from spdtorch.io import Dataset, Recording
+from spdtorch.models import Prototype, Recogniser
 from spdtorch.motion import Cleaning, Layout, prepare
 from spdtorch.motion.clean.frame_map import FrameMap
 from spdtorch.motion.clean.inspection import inspect
+from spdtorch.motion.clean.rigs import map_joints
 from spdtorch.motion.clean.skeleton import BONES, JOINTS
+from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers
-from spdtorch.synthetic.body import MARKERS
+from spdtorch.synthetic.body import MARKERS, SEGMENTS
 
 # Names for the head, shoulder, elbow, wrist, hip, knee and ankle, then for joints that must not be taken for them.
 RIGS = {
@@ -81,9 +84,6 @@ def test_bones_get_standard_lengths_and_keep_their_directions():
 
 
 def test_joint_centres_from_markers_lie_near_the_true_ones():
-    from spdtorch.motion.clean.rigs import map_joints
-    from spdtorch.synthetic.body import SEGMENTS
-
     hinge, standing = {None: np.zeros(3)}, {}
     for name, segment in SEGMENTS.items():
         hinge[name] = hinge[segment.parent] + segment.joint
@@ -196,3 +196,28 @@ def test_no_torso_is_added_where_none_is_needed():
 def test_inspect_shows_a_clock_that_does_not_start_at_zero():
     assert "starts at 12.5 s" in inspect(Dataset.from_recordings([replace(walker(), clock_start=12.5)]))[0]
     assert "Clock" not in inspect(Dataset.from_recordings([walker()]))[0]
+
+
+def test_only_the_included_markers_are_described():
+    whole = Descriptor().fit_transform([walker()])[0]
+    knees = Descriptor(cleaning=Cleaning(include="?KNE")).fit_transform([walker()])[0]
+    features = [3 * MARKERS.index(name) + axis for name in ("LKNE", "RKNE") for axis in range(3)]
+    features += [3 * len(MARKERS) + feature for feature in features]
+    assert_allclose(knees, whole[np.ix_(features, features)], atol=1e-9)
+
+
+def test_the_papers_descriptor_is_the_same_in_other_units_and_nearly_at_half_the_rate():
+    centimetres = replace(walker(), positions=walker().positions / 10, units=None)
+    metres = replace(centimetres, positions=centimetres.positions / 100)
+    halved = replace(centimetres, positions=centimetres.positions[::2], rate=60)
+    descriptor = Descriptor(scale=False, step=None, floor=0).fit([centimetres])
+    expected, converted, slower = descriptor.transform([centimetres, metres, halved])
+    assert_allclose(converted, expected, atol=1e-7)
+    assert_allclose(*(matrix.diagonal()[129:].sum() for matrix in (slower, expected)), rtol=0.05)
+
+
+def test_a_model_trained_on_markers_labels_a_skeleton_alike(tmp_path):
+    common = Cleaning(skeleton="common")
+    Recogniser.fit(prepare(Walkers(10), common), Descriptor(), Prototype()).save(tmp_path / "model.npz")
+    scores = Recogniser.load(tmp_path / "model.npz").predict([walker(), rigged("kinect")]).scores
+    assert_allclose(scores[1], scores[0], rtol=1e-6)

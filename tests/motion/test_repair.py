@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from spdtorch.io import Dataset, Recording, open_dataset, write_c3d, write_packed
 from spdtorch.motion import Cleaning, prepare
-from spdtorch.motion.clean import gaps
+from spdtorch.motion.clean import gaps, repair
 from spdtorch.motion.clean.inspection import inspect
 from spdtorch.motion.clean.repair import LONGEST, body_size, find_glitches
 from spdtorch.runtime.cache import Cache
@@ -130,4 +130,12 @@ def test_repair_never_costs_a_marker_or_most_of_a_clip():
     clean = Recording(walk(), MARKERS, 120, "mm")
     prepared = prepare(Dataset.from_recordings([clean, replace(clean, positions=positions)]))
     assert (prepared.layout.markers, prepared.lengths[1]) == (MARKERS, 60)
-    assert [repair.marker for repair in prepared.repairs(1)] == [MARKERS[20]]
+    assert [each.marker for each in prepared.repairs(1)] == [MARKERS[20]]
+
+
+def test_a_long_take_is_searched_in_blocks_with_the_same_result(monkeypatch):
+    positions = walk(30) + np.random.default_rng(0).standard_t(2, (90, 43, 3)) * 10
+    whole = find_glitches(positions, 30)
+    monkeypatch.setattr(repair, "_BLOCK", 1)
+    assert len(whole) > 20
+    assert_array_equal(find_glitches(positions, 30), whole)

@@ -25,6 +25,7 @@ from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.progress import progress
 
 _BYTES_PER_WORKER = 2**23  # decoding less than this takes less time than starting a worker
+_BINARY_SPEED = 8  # how many times faster C3D and NumPy files decode than text, byte for byte
 # The code that each kind of cache entry depends on.
 _RECORDING_CODE = ("spdtorch.io", __name__, "spdtorch.motion.clean.survey", "numpy", "ezc3d")
 _SURVEY_CODE = (*_RECORDING_CODE, "spdtorch.motion.clean", "scipy")
@@ -108,7 +109,11 @@ class Decoder:
     ) -> dict[int, Survey | str]:
         sizes = {path: _size(path) for path in files}
         if workers is None:
-            workers = min(core_count(), sum(sizes.values()) // _BYTES_PER_WORKER)
+            binary = sum(
+                size for path, size in sizes.items() if path.suffix.lower() in (".c3d", ".npy", ".npz")
+            )
+            work_bytes = sum(sizes.values()) - binary + binary // _BINARY_SPEED
+            workers = min(core_count(), work_bytes // _BYTES_PER_WORKER)
         workers = min(workers, len(files))
 
         def run(path: Path) -> dict[int, dict[str, np.ndarray] | str]:
@@ -189,8 +194,8 @@ def _survey_file(
 
 def _to_arrays(recording: Recording) -> dict[str, np.ndarray]:
     # Values from C3D are exactly float32, so they can be stored in half the space.
-    single = recording.positions.astype(np.float32)
-    exact = ((single == recording.positions) | np.isnan(single)).all()
+    single = recording.positions.astype(np.float32, copy=False)
+    exact = single is recording.positions or ((single == recording.positions) | np.isnan(single)).all()
     return {
         "positions": single if exact else recording.positions,
         "texts": np.array([recording.units or "", recording.positions.dtype.str, *recording.markers]),

@@ -60,7 +60,7 @@ class Plan:
         if self.survey.pose is None:
             return None
         pose = self.survey.pose[self.indices]
-        return self.rig(pose, np.ones(3)) if self.rig else pose
+        return self.rig(pose[None], np.ones(3))[0] if self.rig else pose
 
     def named_repairs(self) -> list[Repair]:
         """Return the repairs in order of time."""

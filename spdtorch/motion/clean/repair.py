@@ -17,6 +17,7 @@ _SMALLEST = 0.05  # body sizes, about 2 cm: a smaller jump is noise
 _JERK = 5.0  # body sizes a second, about 2 m/s: a limb can gain this speed for one frame, and lose it again
 _STANDS_OUT = 5  # how many times a jump exceeds the variation of the steps around it
 _AROUND = 4  # steps on each side that a step is compared with
+_BLOCK = 2**16  # samples searched at once, so that a long, noisy take needs little memory
 
 
 class _Jump(NamedTuple):
@@ -53,8 +54,15 @@ def find_glitches(
     hidden = gaps.find_gaps(positions) if hidden is None else hidden
     longest = max(1, round(LONGEST * rate))
     found = _strays(positions, hidden, rate, size, longest) if len(hidden) > 1 else []
-    with np.errstate(invalid="ignore", over="ignore"):
-        jumps = _find_jumps(positions, rate, size)
+    jumps = defaultdict(list)
+    block = max(4 * _AROUND, _BLOCK // positions.shape[1])
+    for start in range(0, len(positions), block):
+        first = max(0, start - _AROUND - 1)
+        with np.errstate(invalid="ignore", over="ignore"):
+            in_block = _find_jumps(positions[first : start + block + _AROUND], rate, size)
+        for column, jump in in_block:
+            if start <= first + jump.frame < start + block:
+                jumps[column].append(jump._replace(frame=first + jump.frame))
     for column, own in jumps.items():
         edges = hidden[hidden[:, 0] == column, 1:]
         found += [(column, *run) for run in _between(own, edges, len(positions), longest)]
@@ -65,14 +73,14 @@ def _norm(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i", vectors, vectors))
 
 
-def _find_jumps(positions: np.ndarray, rate: float, size: float) -> dict[int, list[_Jump]]:
-    """Return each marker's jumps, in order."""
+def _find_jumps(positions: np.ndarray, rate: float, size: float) -> list[tuple[int, _Jump]]:
+    """Return each jump with its marker's column, in order of time."""
     steps = positions[1:] - positions[:-1]
     # Most clips end here: no step differs from the next by enough, along any axis, to be a jump.
     change = steps[1:] - steps[:-1]
     abrupt = np.flatnonzero(np.abs(change, out=change) > _SMALLEST * size / 3**0.5) // 3
     if not len(abrupt):
-        return {}
+        return []
     markers = positions.shape[1]
     step, column = np.divmod(np.union1d(abrupt, abrupt + markers), markers)
     padded = np.full((len(steps) + 2 * _AROUND, markers, 3), np.nan, steps.dtype)
@@ -87,7 +95,7 @@ def _find_jumps(positions: np.ndarray, rate: float, size: float) -> dict[int, li
     distance = _norm(offset)
     suspect = (distance > _SMALLEST * size) | few & np.isfinite(distance)
     if not suspect.any():
-        return {}
+        return []
     step, column, offset, distance = step[suspect], column[suspect], offset[suspect], distance[suspect]
     spread = np.sort(_norm(around[suspect] - heading[suspect, None]), axis=1)
     rows, seen = np.arange(len(spread)), np.isfinite(spread).sum(axis=1)
@@ -100,10 +108,8 @@ def _find_jumps(positions: np.ndarray, rate: float, size: float) -> dict[int, li
     )
     swap = _swaps(positions, padded, step, column)
     sure = swap | (spread[rows, np.maximum(seen - 2, seen // 2)] < limit) & (seen > 2)
-    jumps = defaultdict(list)
-    for i in np.flatnonzero(alone | swap).tolist():
-        jumps[int(column[i])].append(_Jump(int(step[i]) + 1, offset[i], swap[i], sure[i]))
-    return jumps
+    jumps = np.flatnonzero(alone | swap)
+    return [(int(column[i]), _Jump(int(step[i]) + 1, offset[i], swap[i], sure[i])) for i in jumps]
 
 
 def _median(steps: np.ndarray) -> np.ndarray:

@@ -66,9 +66,13 @@ class Rig:
         return scale * np.array([-1 if self._forwardness(sample, _unit(bones)) < 0 else 1, 1, 1])
 
     def __call__(self, frames: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        """Map (..., markers, 3) positions to (..., joints, 3), each frame by itself. See ``calibrate``."""
-        pelvis = self._pelvis @ frames * factors
-        return pelvis[..., None, :] + self._chains @ _unit(self._bones @ frames * factors)
+        """Map (frames, markers, 3) positions to (frames, joints, 3), each frame by itself. See ``calibrate``."""
+        # With time last, this takes three large products in place of a small one for each frame.
+        by_axis = np.multiply(frames.T, factors[:, None, None], order="C")
+        bones = self._bones @ by_axis
+        lengths = np.sqrt(np.einsum("ijk,ijk->jk", bones, bones))
+        bones /= np.where(lengths > 0, lengths, 1)
+        return np.ascontiguousarray((self._chains @ bones + (self._pelvis @ by_axis)[:, None]).T)
 
     def _forwardness(self, frames: np.ndarray, directions: np.ndarray) -> float:
         """Return how far the toes and face point, and the knees and elbows bend, as in right-handed axes."""

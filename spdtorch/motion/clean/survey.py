@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -66,8 +67,8 @@ class Surveyor:
         self._cleaning, self._add_torso = cleaning, add_torso
         self._people: dict[object, Person] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[Cleaning, bool]]:
-        return Surveyor, (self._cleaning, self._add_torso)  # a worker process is not sent every person so far
+    def __reduce__(self) -> tuple[Callable[[str], "Surveyor"], tuple[str]]:
+        return _surveyor_for, (json.dumps([asdict(self._cleaning), self._add_torso], default=float),)
 
     def from_arrays(self, arrays: dict[str, np.ndarray]) -> Survey:
         if (text := arrays["person"].item()) not in self._people:
@@ -170,6 +171,13 @@ class Surveyor:
         if len(pieces) == len(chosen):  # otherwise the result depends on this clip's gaps
             self._people[names, seen, skeleton] = person
         return person
+
+
+@lru_cache(maxsize=1)
+def _surveyor_for(settings: str) -> Surveyor:
+    """Unpickle a surveyor. A worker process is sent one with each file, and keeps the people that it has found."""
+    cleaning, add_torso = json.loads(settings)
+    return Surveyor(Cleaning(**cleaning | {"repair": bool(cleaning["repair"])}), add_torso)
 
 
 def _first_pose(frames: np.ndarray, hidden: np.ndarray, person: Person) -> np.ndarray:
