@@ -81,10 +81,12 @@ class Surveyor:
         return Survey(self._people[text], gaps=found_gaps, pose=pose, glitches=glitches, **facts)
 
     def described(self, recording: Recording) -> Recording:
-        """Give a bare array the rate and names from the options."""
+        """Give a recording that states no rate, such as a bare array, the rate and names from the options."""
         if not math.isnan(recording.rate):
             return recording
         if self._cleaning.rate is None:
+            if any(char.isalpha() for name in recording.markers for char in name):
+                raise DataError("it states no frame rate: set data.rate")
             raise DataError("a bare array has no frame rate or marker names: set data.rate and data.names")
         names = self._cleaning.names or recording.markers
         if len(names) != len(recording.markers):
