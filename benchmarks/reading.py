@@ -1,6 +1,6 @@
 """Reading and preparing recordings, beside pybvh and plain ezc3d.
 
-python -m benchmarks.reading [--quick] [--bvh FOLDER]
+python -m benchmarks.reading [--quick] [--bvh FOLDER] [--c3d FOLDER]
 """
 
 import argparse
@@ -14,7 +14,8 @@ import numpy as np
 import pybvh
 
 from benchmarks.timing import RESULTS, duration, interleaved, ratio, table, write_page
-from spdtorch import io, motion
+from spdtorch import DataError, io, motion
+from spdtorch.io.workers import isolated
 from spdtorch.runtime.cache import Cache
 from spdtorch.synthetic import Walkers
 
@@ -55,6 +56,30 @@ def bvh_row(job: str, paths: list[Path], rounds: int) -> list[str]:
     return compare(job, ours, "pybvh", theirs, rounds)
 
 
+def c3d_row(job: str, paths: list[Path], rounds: int) -> list[str]:
+    def theirs() -> list[np.ndarray]:
+        return [native_points(str(path)) for path in paths]
+
+    return compare(job, lambda: [io.read(path) for path in paths], "ezc3d, native reader", theirs, rounds)
+
+
+def native_points(path: str) -> np.ndarray:
+    """Return (frames, points, 3) without the wrapper ``ezc3d.c3d``, which also converts all else in the file."""
+    return ezc3d.ezc3d.c3d(path).get_points()[:3].T
+
+
+def both_read(path: Path) -> bool:
+    """Say whether ezc3d finds the samples that spdtorch does. It runs in a worker, since some files crash it."""
+    from benchmarks import reading  # a worker cannot import from __main__
+
+    try:
+        ours = io.read(path).positions
+        theirs = isolated(path.stat().st_size, reading.native_points, str(path))
+    except (DataError, OSError, ValueError, RuntimeError, MemoryError):
+        return False
+    return bool(np.isin(ours[np.isfinite(ours)].astype("f4"), theirs.astype("f4")).all())
+
+
 def c3d_rows(folder: Path, count: int, rounds: int) -> list[list[str]]:
     manifest = Walkers(count).write(folder / "takes")
     paths = sorted(manifest.parent.glob("*.c3d"))
@@ -73,9 +98,7 @@ def c3d_rows(folder: Path, count: int, rounds: int) -> list[list[str]]:
     )
     cache, job = Cache(folder / "cache"), f"{count} C3D files to clean frames"
     return [
-        compare(
-            "One C3D file, 43 markers", lambda: io.read(paths[0]), "ezc3d", lambda: theirs(paths[:1]), rounds
-        ),
+        c3d_row("One C3D file, 43 markers", paths[:1], rounds),
         compare(f"{job}, no cache", lambda: ours(None), "ezc3d, reading only", lambda: theirs(paths), rounds),
         compare(
             f"{job}, warm cache", lambda: ours(cache), "ezc3d, reading only", lambda: theirs(paths), rounds
@@ -103,8 +126,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--bvh", type=Path, help="also time a folder of real BVH files")
+    parser.add_argument("--c3d", type=Path, help="also time a folder of real C3D files")
     arguments = parser.parse_args()
-    rounds, count, frames = (1, 8, 500) if arguments.quick else (3, 200, 10_000)
+    rounds, count, frames = (1, 8, 500) if arguments.quick else (3, 100, 10_000)
     with tempfile.TemporaryDirectory() as name:
         rows = [
             bvh_row(f"BVH, {j} joints x {f} frames", [write_bvh(Path(name, "a.bvh"), j, f)], rounds)
@@ -114,13 +138,19 @@ def main() -> None:
             # pybvh refuses the way Windows prints NaN.
             paths = [path for path in sorted(arguments.bvh.glob("*.bvh")) if b"1.#" not in path.read_bytes()]
             rows.append(bvh_row(f"{len(paths)} BVH files of {arguments.bvh.name}", paths, rounds))
+        if arguments.c3d:
+            paths = list(filter(both_read, sorted(arguments.c3d.glob("*.c3d"))))
+            rows.append(c3d_row(f"{len(paths)} real C3D files that both read alike", paths, rounds))
         rows += [*c3d_rows(Path(name), count, rounds), memory_row(count, rounds)]
     write_page(
         "reading",
         "Reading speed",
-        "python -m benchmarks.reading" + " --quick" * arguments.quick + " --bvh FOLDER" * bool(arguments.bvh),
+        "python -m benchmarks.reading"
+        + " --quick" * arguments.quick
+        + " --bvh FOLDER" * bool(arguments.bvh)
+        + " --c3d FOLDER" * bool(arguments.c3d),
         f"Medians of {rounds} interleaved rounds after a warm-up, with the range of the ratio. "
-        "BVH is read to joint positions. The C3D files and the recordings in memory are synthetic walks "
+        "BVH is read to joint positions. The other C3D files and the recordings in memory are synthetic walks "
         "of 500 to 900 frames.",
         table(["job", "spdtorch", "beside", "its time", "speed-up"], rows),
         folder=Path("outputs/benchmarks") if arguments.quick else RESULTS,

@@ -148,7 +148,7 @@ def to_recording(
         recording = Recording(floats, markers, rate, units)
         if raw and not floats.all():
             estimates.mark_zeros(floats, markers)
-        elif not np.abs(floats).max(initial=0) < 9_999_999:
+        else:
             mark_gaps(floats, zeros=False)
         if raw:
             estimates.check_not_flat(floats)

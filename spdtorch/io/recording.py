@@ -12,6 +12,7 @@ MAX_BYTES = 2 * 2**30
 MAX_MARKERS = 4096
 MAX_SAMPLES = 2**27
 MAX_RATE = 100_000
+_NINES = 9_999_999  # what Cortex writes for a hidden marker
 
 METRES = {"mm": 1e-3, "cm": 1e-2, "dm": 0.1, "m": 1.0, "in": 0.0254, "ft": 0.3048, "yd": 0.9144}
 _METRE = "m[eè]t(er|re|ro|ri)"
@@ -95,8 +96,10 @@ def stated_rate(rate: float) -> float:
 
 def mark_gaps(positions: np.ndarray, zeros: bool | np.ndarray = True) -> np.ndarray:
     """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) in a marker among ``zeros``."""
+    if positions.min(initial=0) > -_NINES and positions.max(initial=0) < _NINES and positions.all():
+        return positions
     x, y, z = np.moveaxis(np.abs(positions), -1, 0)
     largest = np.maximum(np.maximum(x, y), z)
-    # Some exporters write float32's largest value for a gap, and Cortex writes 9999999.
-    positions[~(largest < 1e30) | (largest == 9_999_999) | ((largest == 0) & zeros)] = np.nan
+    # Some exporters write float32's largest value for a gap.
+    positions[~(largest < 1e30) | (largest == _NINES) | ((largest == 0) & zeros)] = np.nan
     return positions

@@ -1,4 +1,4 @@
-"""Worker processes, for parallel decoding and to survive a native reader that crashes or hangs.
+"""Worker processes, for parallel decoding under limits on time and memory.
 
 Each is a fresh interpreter that imports only what it is asked to run: nothing is forked beside torch's
 threads, and the caller's script is not run again, so it needs no ``__main__`` guard.
