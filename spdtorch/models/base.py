@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, ClassVar, Self
@@ -14,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from spdtorch.io.names import listed
-from spdtorch.models.calibration import fit_temperature, held_out_scores, probabilities
+from spdtorch.models.calibration import Temperature, fit_temperature, held_out_scores, probabilities
 from spdtorch.models.fold import Fold
 from spdtorch.models.inputs import as_batch, as_labels, as_names, refuse_ratings
 from spdtorch.motion import Prepared
@@ -105,9 +106,11 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
         Clips that were not scored get NaN. Override this and the next if the model needs no refits for them.
         """
+        return self.learn(rows, classes, subjects), self._refit_held_out(rows, classes, subjects)
+
+    def _refit_held_out(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> Tensor:
         everything = Fold("all", np.arange(len(rows)), np.arange(0))
-        state = self.learn(rows, classes, subjects)
-        return state, next(held_out_scores(self.cross_scores, rows, classes, subjects, [everything]))
+        return next(held_out_scores(self.cross_scores, rows, classes, subjects, [everything]))
 
     def cross_scores_with_held_out(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
@@ -156,10 +159,33 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
                 f"training needs two labels or more, but the clips are of one class: {names.tolist()}"
             )
         self.require(len(rows), rows.width, rows.device)
-        self.state_, held_out = self._with_held_out("learn")(self, rows, classes, number(groups))
-        self.temperature_: float | None = fit_temperature(held_out.numpy(force=True), classes)
+        self._temperature = Temperature(None)  # lets go of an earlier fit's rows
+        learn, training = self._with_held_out("learn"), (rows, classes, number(groups))
+        if learn is Model.learn_with_held_out:
+            self.state_ = self.learn(*training)
+            # The copy keeps today's arguments for the refits, whatever `set_params` does meanwhile.
+            refit = copy(self)._refit_held_out
+            self._temperature = Temperature(
+                lambda: fit_temperature(refit(*training).numpy(force=True), classes)
+            )
+        else:
+            self.state_, held_out = learn(self, *training)
+            self._temperature = Temperature(fit_temperature(held_out.numpy(force=True), classes))
         self.classes_, self.width_ = names, rows.width
         return self
+
+    def calibrate(self) -> float | None:
+        """Return a fitted model's temperature, which is None if it was saved without one.
+
+        A model that must be refitted for it does that at the first call, and then lets go of its training rows.
+        """
+        check_is_fitted(self)
+        return self._temperature.get()
+
+    def restore(self, state: State, labels: np.ndarray, width: int, temperature: float | None) -> None:
+        """Become the fitted model that had these parts."""
+        self.state_, self.classes_, self.width_ = state, labels, width
+        self._temperature = Temperature(temperature)
 
     def predict_rows(self, rows: Rows) -> np.ndarray:
         """Return the ``(len(rows), classes)`` scores of a fitted model."""
@@ -180,7 +206,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         x = as_batch(self, X, fitting, ranks=(2, 3))
         if x.ndim == 2 and not x.isfinite().all():
             raise DataError("the vectors are not finite: remove or fill their NaN or infinite values")
-        return Rows.of(embed(x, self.chart))
+        # The caller may overwrite its own vectors before the model is calibrated on them.
+        return Rows.of(embed(x.clone() if fitting and x.ndim == 2 else x, self.chart))
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit to the clips ``X`` and labels ``y``. With ``groups``, inner choices keep subjects apart."""
@@ -193,9 +220,9 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return ``(clips, classes)`` probabilities, calibrated on training subjects that were left out."""
         scores = self.class_scores(X)
-        if self.temperature_ is None:
+        if (temperature := self.calibrate()) is None:
             raise DataError("the model was saved before models had probabilities: fit it again")
-        return probabilities(scores, self.temperature_)
+        return probabilities(scores, temperature)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Like ``class_scores``, but with two classes return their difference, as scikit-learn expects."""

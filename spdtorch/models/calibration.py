@@ -78,6 +78,24 @@ def fit_temperature(held_out: np.ndarray, classes: np.ndarray) -> float:
     return float(np.exp(high))
 
 
+class Temperature:
+    """A temperature, or the work that will find it when first asked, so that only who wants probabilities waits.
+
+    Until then the work holds the training rows. Pickling does it, so a pickle never carries them.
+    """
+
+    def __init__(self, source: float | Callable[[], float] | None) -> None:
+        self._source = source
+
+    def get(self) -> float | None:
+        source = self._source
+        self._source = value = source() if callable(source) else source
+        return value
+
+    def __reduce__(self) -> tuple[type, tuple[float | None]]:
+        return Temperature, (self.get(),)
+
+
 def calibration_error(probabilities: np.ndarray, classes: np.ndarray, bins: int = 10) -> float:
     """Return the expected calibration error: the mean gap between confidence and accuracy, over equal bins.
 

@@ -38,7 +38,7 @@ class NearestNeighbours(MetricModel, NearestNeighboursOptions):
         if 2 * sum(len(fold.train) * len(fold.test) for fold in folds) < len(rows) ** 2:
             yield from super().cross_scores(rows, classes, subjects, folds)
             return
-        distances = self.distances(rows)
+        distances = rows.remembered(("distances", self.metric), lambda: self.distances(rows))
         for _, train, test in folds:
             known = torch.as_tensor(number(classes[train]), device=rows.device)
             yield self._vote(distances[test.tolist()][:, train.tolist()], known)

@@ -51,8 +51,8 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
             f"a saved file cannot name {type(used).__name__}: return it from the model's describer"
         )
     arrays = {f"state.{name}": value.numpy(force=True) for name, value in model.state_.items()}
-    if model.temperature_ is not None:
-        arrays["temperature"] = np.array(model.temperature_)
+    if (temperature := model.calibrate()) is not None:
+        arrays["temperature"] = np.array(temperature)
     if saved.novelty:
         arrays |= {f"novelty.{name}": np.asarray(value) for name, value in vars(saved.novelty).items()}
     about = {
@@ -145,12 +145,11 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     labels = np.array(about["labels"])
     if labels.ndim != 1 or len(labels) < 2 or not np.array_equal(labels, np.unique(labels)):
         raise DataError("its labels are not two or more different names, in order")
-    model.classes_, model.width_, model.temperature_ = labels, about["width"], None
-    if "temperature" in arrays:
-        model.temperature_ = float(arrays.pop("temperature"))
-        if model.temperature_ <= 0:
-            raise DataError("its temperature is not positive")
-    model.state_ = {name: torch.from_numpy(values) for name, values in _pop(arrays, "state.").items()}
+    temperature = float(arrays.pop("temperature")) if "temperature" in arrays else None
+    if temperature is not None and temperature <= 0:
+        raise DataError("its temperature is not positive")
+    state = {name: torch.from_numpy(values) for name, values in _pop(arrays, "state.").items()}
+    model.restore(state, labels, about["width"], temperature)
     novelty = None
     if limits := _pop(arrays, "novelty."):
         novelty = Novelty(**limits)

@@ -57,6 +57,7 @@ class Recogniser:
         model.check()
         labels, subjects = targets(prepared)
         model.fit_rows(Store(prepared, descriptor, device, cache).rows(model), labels, subjects)
+        model.calibrate()
         novelty = Novelty.fit(prepared, subjects)
         return cls(model, descriptor, prepared.layout, prepared.cleaning, prepared.synthetic, novelty)
 
@@ -102,7 +103,7 @@ class Recogniser:
         cache: Cache | None = None,
     ) -> Prediction:
         """Label clips or windows that are already clean, and have this layout."""
-        labels, temperature = self.model.classes_.tolist(), self.model.temperature_
+        labels, temperature = self.model.classes_.tolist(), self.model.calibrate()
         reasons = self.novelty.reasons(Profiles.of(clips)).tolist() if self.novelty and not force else []
         store = Store(clips, self.descriptor, device, cache)
         scores = self.model.predict_rows(store.rows(self.model, training=False))

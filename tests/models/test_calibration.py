@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,18 @@ def test_a_subclass_that_changes_learn_is_not_bypassed_by_an_inherited_shortcut(
 
     x, classes, subjects = people(4, 6, signal=9)
     assert Contrary().fit(x, classes, subjects).score(x, classes) == 0
+
+
+def test_refits_wait_for_the_first_probabilities_and_no_pickle_holds_the_clips(monkeypatch):
+    x, classes, subjects = people(6, 90)
+    expected, fits, learn = Direction().fit(x, classes, subjects).predict_proba(x), [], Direction.learn
+    monkeypatch.setattr(Direction, "learn", lambda *arguments: fits.append(1) or learn(*arguments))
+    given = torch.tensor(x)
+    model = Direction().fit(given, classes, subjects)
+    model.predict(given.zero_())
+    assert len(fits) == 1
+    pickled = pickle.dumps(model)
+    assert len(pickled) < x.nbytes / 10
+    for fitted in (model, pickle.loads(pickled)):
+        np.testing.assert_array_equal(fitted.predict_proba(x), expected)
+    assert len(fits) == 4

@@ -103,5 +103,5 @@ def test_a_cut_or_mutated_file_is_refused_or_unchanged(fresh, data):
         assert str(error).startswith(str(path))
         return
     expected = Recogniser.load(original)
-    assert (loaded.layout, loaded.model.temperature_) == (expected.layout, expected.model.temperature_)
+    assert (loaded.layout, loaded.model.calibrate()) == (expected.layout, expected.model.calibrate())
     assert all(loaded.model.state_[name].equal(values) for name, values in expected.model.state_.items())

@@ -1,7 +1,6 @@
 """``spdtorch predict``"""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,11 +16,8 @@ _MOST_SHOWN = 200
 def run(job: Job) -> None:
     config, path = job.config, job.output("predictions.csv")
     recogniser = Recogniser.load(job.path("model.path"))
-    reading = {name: config["data"][name] for name in ("person", "rate", "names") if config["data"][name]}
-    if joints := {joint: names for joint, names in config["data"].get("joints", {}).items() if names}:
-        reading["joints"] = joints
+    cleaning = job.cleaning_like(recogniser.cleaning)
     with job.compute() as device:
-        cleaning = replace(recogniser.cleaning, **reading)
         need_torso = recogniser.refuses_collapsed_torsos(config["force"])
         prepared = job.prepare(cleaning=cleaning, layout=recogniser.layout, need_torso=need_torso)
         prediction = recogniser.predict(
