@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 
 from spdtorch.io import estimates
-from spdtorch.io.recording import Recording, mark_gaps, stated_rate
+from spdtorch.io.recording import Recording, has_fillers, mark_gaps, stated_rate
 from spdtorch.runtime.errors import DataError
 
 MAX_CLIPS = 2**21
@@ -139,16 +139,17 @@ class Archive(zipfile.ZipFile):
 def to_recording(
     stored: np.ndarray, markers: tuple[str, ...], rate: float, units: str | None, raw: bool = True
 ) -> Recording:
-    """Return stored positions as a recording of its own.
+    """Return stored positions as a recording, which may reuse and change a writeable ``stored``.
 
     In a ``raw`` array, which ``write_packed`` did not write, (0, 0, 0) is a gap and the third axis is checked.
     """
     with np.errstate(all="ignore"):
-        floats = stored[..., :3].astype(np.float32 if stored.dtype == np.float32 else np.float64, order="C")
+        dtype = np.float32 if stored.dtype == np.float32 else np.float64
+        floats = np.require(stored[..., :3], dtype, ["C_CONTIGUOUS", "WRITEABLE"])
         recording = Recording(floats, markers, rate, units)
         if raw and not floats.all():
             estimates.mark_zeros(floats, markers)
-        else:
+        elif raw or has_fillers(floats):
             mark_gaps(floats, zeros=False)
         if raw:
             estimates.check_not_flat(floats)

@@ -9,7 +9,6 @@ import threading
 import weakref
 import zipfile
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -26,6 +25,8 @@ MAX_PACKED_BYTES = 2**38
 _IN_MEMORY = 2**28
 _MIN_CLIP_BYTES = 16  # no clip of real motion packs into fewer
 _STRETCH = re.compile(r"\[[\d.e+-]+ s\]$")  # how a manifest's clip is named after its take
+
+_Unpacked = tuple["tempfile.SpooledTemporaryFile[bytes]", threading.Lock]
 
 
 def is_packed(path: Path) -> bool:
@@ -92,7 +93,7 @@ class Packed(Dataset):
                 f"Subjects {alike} count as different people: if they are not, spell each one way.",
             )
         self._header, self._starts = header, np.cumsum([0, *lengths]).tolist()
-        self._unpacked: dict[int, tuple[IO[bytes], threading.Lock]] = {}
+        self._unpacked: dict[int, _Unpacked] = {}
         self._open()
 
     def __getstate__(self) -> dict[str, object]:
@@ -105,15 +106,15 @@ class Packed(Dataset):
         file, lock = self._open()
         frame_bytes = math.prod(self._header.shape[1:]) * self._header.dtype.itemsize
         start, stop = self._starts[index : index + 2]
+        positions = np.empty((stop - start, *self._header.shape[1:]), self._header.dtype)
         with lock:
             file.seek(start * frame_bytes)
-            data = file.read((stop - start) * frame_bytes)
-        positions = np.frombuffer(data, self._header.dtype).reshape(stop - start, *self._header.shape[1:])
+            file.readinto(positions.reshape(-1).view(np.uint8).data)
         with blamed_on(self.clips[index].name):
             # write_packed stores gaps as NaN, so there a zero is a position.
             return to_recording(positions, self._markers, self._rates[index], self._units, not self._version)
 
-    def _open(self) -> tuple[IO[bytes], threading.Lock]:
+    def _open(self) -> _Unpacked:
         process = os.getpid()  # a forked copy must not share the file's position
         if process not in self._unpacked:
             file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115

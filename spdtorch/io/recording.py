@@ -94,6 +94,13 @@ def stated_rate(rate: float) -> float:
     return rate
 
 
+def has_fillers(positions: np.ndarray) -> bool:
+    """Say whether any value is infinite, or as large as those that exporters write for a gap."""
+    return bool(
+        max(np.fmax.reduce(positions, None, initial=0), -np.fmin.reduce(positions, None, initial=0)) >= _NINES
+    )
+
+
 def mark_gaps(positions: np.ndarray, zeros: bool | np.ndarray = True) -> np.ndarray:
     """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) in a marker among ``zeros``."""
     if positions.min(initial=0) > -_NINES and positions.max(initial=0) < _NINES and positions.all():
