@@ -77,3 +77,10 @@ def test_tests_that_cannot_be_made_are_refused(cut_takes):
         evaluate(prepared, Descriptor(), Prototype(), permutations=9)
     with pytest.raises(OptionError, match="permutations must be"):
         evaluate(prepared, Descriptor(), Prototype(), permutations=-1)
+
+
+def test_permutations_and_tuning_reuse_the_distances(prepared, monkeypatch):
+    calls, distances = [], NearestNeighbours.distances
+    monkeypatch.setattr(NearestNeighbours, "distances", lambda *given: calls.append(1) or distances(*given))
+    evaluate(prepared, Descriptor(), NearestNeighbours(), tune={"model.k": [1, 3]}, permutations=3)
+    assert len(calls) == 1
