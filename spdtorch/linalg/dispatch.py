@@ -103,7 +103,7 @@ def _run(algorithm: Algorithm, call: Call, x: Tensor, p: Tensor | None, vectors:
         return algorithm(call, x, p, vectors)[: 3 if vectors else 2]
 
     copies = newton_schulz.COPIES if algorithm is _by_products else COPIES
-    least = backend_for(x).least_chunk if algorithm is _by_backend else 1
+    least = backend_for(x).least_chunk if call.method == "auto" and algorithm is not _by_products else 1
     return Evaluation(*map_chunks(run, x, *([] if p is None else [p]), copies=copies, least=least))
 
 
@@ -117,8 +117,11 @@ def _reads_spectrum(algorithm: Algorithm, call: Call, x: Tensor) -> bool:
 def _sorted_solver(algorithm: Algorithm, call: Call, x: Tensor, vectors: bool) -> Solver:
     """Return the algorithm, unchecked, on matrices in the order of rows that it is most accurate for."""
     largest_first = algorithm is _by_eigh or backend_for(x).largest_first
-    solve = partial(_run, algorithm, replace(call, check=False), vectors=vectors)
-    return partial(in_sorted_order, solve, largest_first)
+
+    def sorted_algorithm(call: Call, x: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
+        return in_sorted_order(lambda x, p: algorithm(call, x, p, vectors), largest_first, x, p)
+
+    return partial(_run, sorted_algorithm, replace(call, check=False), vectors=vectors)
 
 
 def _refine(

@@ -114,6 +114,19 @@ def test_wasserstein_geodesics_and_means_of_singular_matrices(device):
         assert losses.argmin() == 0
 
 
+def test_the_gradient_of_a_singular_wasserstein_mean(device):
+    x = frames(6, 7, device).view(2, 3, 7).requires_grad_()
+    midpoint = spdtorch.geodesic(*covariance(x), 0.5, "wasserstein")
+    expected = torch.autograd.grad(midpoint.sum(), x)[0]
+    for dtype, options in (
+        (torch.float64, {}),
+        (torch.float32, {"tol": 1e-8}),
+        (torch.float32, {"steps": 30}),
+    ):
+        centre = mean(covariance(x.to(dtype)), "wasserstein", **options)
+        assert relative(torch.autograd.grad(centre.sum(), x)[0], expected) < 1e-4
+
+
 @pytest.mark.filterwarnings("ignore:Convergence not reached")
 def test_the_thompson_mean_is_the_limit_of_the_inductive_one(device):
     x = tensor(spd(4, 3, 10), device)

@@ -131,7 +131,7 @@ def _inverse_hessian(
             direction = (residual + size / previous * direction).where(active, 0)
     cause = "median is not unique, or is" if is_median else "mean is"
     raise ConvergenceError(
-        f"this {metric} {cause} too ill-conditioned to differentiate: rescale, or add a ridge"
+        f"this {metric} {cause} too ill-conditioned to differentiate: rescale, add a ridge, lower tol, or give steps="
     )
 
 
