@@ -10,6 +10,8 @@ from spdtorch.linalg.products import matmul
 from spdtorch.linalg.torch_private import forward_mode_active
 from spdtorch.linalg.tracing import differentiated, opaque, public
 
+_LEAST_WORK = 10**6  # multiplications; with fewer, a backward pass in Python costs more than it saves
+
 
 class _Projection(Function):
     """By symmetry the weight's gradient is one product, ``2 x weight grad``, where autograd would take three."""
@@ -32,7 +34,10 @@ class _Projection(Function):
 @public
 def project(x: Tensor, weight: Tensor) -> Tensor:
     """Return ``weight.mT @ x @ weight`` for symmetric ``x``, exactly symmetric and in the dtype of ``x``."""
-    weight = weight.to(x.dtype)
-    if differentiated(x, weight) and not (opaque(x, weight) or forward_mode_active()):
+    weight = weight.to(x.dtype).view_as(
+        weight
+    )  # a plain tensor: the kernels take no subclass, such as geoopt's
+    large = x.numel() * x.shape[-1] >= _LEAST_WORK
+    if large and differentiated(x, weight) and not (opaque(x, weight) or forward_mode_active()):
         return _Projection.apply(x, weight)
     return matmul(matmul(x, weight).mT, weight, symmetric=True)

@@ -11,6 +11,7 @@ from torch.func import functional_call, grad, vmap
 
 import spdtorch
 from spdtorch.nn import BiMap, LearnedMetric, LogEig, ReEig
+from spdtorch.nn.projection import project
 
 
 def with_spectrum(*spectra, seed=0, device="cpu"):
@@ -64,6 +65,25 @@ def test_derivatives_are_right_at_repeated_and_clamped_eigenvalues(spectrum):
     inputs = with_spectrum(spectrum).requires_grad_(), layers[0].weight.detach().requires_grad_()
     assert gradcheck(run, inputs, check_forward_ad=True, fast_mode=True)
     assert gradgradcheck(run, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("shape", [(50, 20), (9, 50, 20)])
+def test_a_large_projection_has_the_derivatives_of_its_formula(shape):
+    x, weight = (
+        random_spd(9, 50).requires_grad_(),
+        torch.randn(shape, dtype=torch.float64, requires_grad=True),
+    )
+    target = torch.randn(9, 20, 20, dtype=torch.float64)
+
+    def derivatives(y):
+        by_x, by_weight = torch.autograd.grad((y.square() * target).sum(), [x, weight], create_graph=True)
+        by_x_again, by_weight_again = torch.autograd.grad(by_x.norm() + by_weight.norm(), [x, weight])
+        return y, by_x, by_weight, by_x_again + by_x_again.mT, by_weight_again
+
+    result = project(x, weight)
+    assert "_Projection" in result.grad_fn.name()
+    torch.testing.assert_close(derivatives(result), derivatives(weight.mT @ (x + x.mT) @ weight / 2))
+    assert "_Projection" in BiMap(50, 20)(x.detach().float()).grad_fn.name()
 
 
 def test_float32_gradients_survive_a_mostly_clamped_spectrum(device):
