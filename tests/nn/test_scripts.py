@@ -36,3 +36,8 @@ def test_the_fpha_script_validates_without_the_test_split(run):
 def test_the_training_benchmark_finds_both_networks_equal(tmp_path):
     training.main(["--quick", "--out", str(tmp_path)])
     assert (tmp_path / "training.md").read_text().count("| 22, 12 |") == 4
+
+
+def test_the_ssvep_script_finds_the_same_labels_as_pyriemann(run):
+    rows = run("ssvep.py", size=16).splitlines()[2:]
+    assert len(rows) == 7 and all(row.endswith("| 100.0% | 100.0% | 0 |") for row in rows[:4])
