@@ -31,6 +31,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
+def _no_compiler_on_a_simulated_card(request, monkeypatch):
+    if request.config.getoption("--device") != "cpu" and not torch.backends.cuda.is_built():
+        monkeypatch.setattr(torch, "compile", lambda *_, **__: pytest.skip("torch.compile needs a real card"))
+
+
+@pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace["torch"] = torch
 

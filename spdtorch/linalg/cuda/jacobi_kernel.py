@@ -206,7 +206,7 @@ def spectral_kernel(
     if keep_vectors != 0:
         tl.store(v_pointer + start + row * n + column, v, in_matrix)
     if function > _VECTORS:
-        p = tl.load(p_pointer + matrix, (matrix < count) & (function >= _POWER), 0.0)
+        p = tl.load(p_pointer + matrix, matrix < tl.where(function >= _POWER, count, 0), 0.0)
         values = _evaluate(function, w.to(tl.float64), p.to(tl.float64)[:, None]).to(w.dtype)
         tl.store(y_pointer + start + row * n + column, _compose(values, v, n), in_matrix)
 

@@ -12,7 +12,8 @@ from spdtorch.linalg.eigensolver import compose, evaluate
 from spdtorch.linalg.validation import EPS
 from spdtorch.runtime.devices import seconds
 
-_PARAMETERS = {"log": None, "exp": None, "sqrt": None, "invsqrt": None, "power": -0.3, "rectify": 0.1}
+_FUNCTIONS = ("log", "exp", "sqrt", "invsqrt", "power", "rectify", "rectified_log")
+_PARAMETERS = {"power": -0.3, "rectify": 0.1, "rectified_log": 0.1}
 _CONDITIONS = (1.0, 2.0, 1e2, 1e4)
 _COMPARED = 33  # matrices: more than one program takes
 
@@ -38,8 +39,8 @@ def require_agreement(backend: Backend, x: Tensor) -> None:
         if not ((_on_host(found) - expected).flatten(1).norm(dim=1) <= bound).all():
             raise ArithmeticError(f"its {what} differs from the eigensolver's")
 
-    for name, parameter in _PARAMETERS.items():
-        p = None if parameter is None else x.new_full((len(x),), parameter)
+    for name in _FUNCTIONS:
+        p = x.new_full((len(x),), _PARAMETERS[name]) if name in _PARAMETERS else None
         values = evaluate(name, w, None if p is None else _on_host(p))
         size = values.abs().amax(-1).clamp(min=1)
         bound = rounding * (math.sqrt(n) * w[:, -1] / w[:, 0] + n) * size  # as documented for the logarithm

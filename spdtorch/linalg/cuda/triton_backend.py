@@ -33,7 +33,7 @@ class KernelBackend(GpuBackend):
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
         from spdtorch.linalg.cuda.jacobi_kernel import FUNCTIONS, launch
 
-        if name not in FUNCTIONS:  # the kernel decomposes, and torch applies the function
+        if name not in FUNCTIONS:  # a function that the kernel lacks still gets its eigenvectors
             return super().function(name, x, p, check, vectors)
         y, w, v = launch(name, x, p, check, vectors)
         return Evaluation(y, w, v if vectors else None)
