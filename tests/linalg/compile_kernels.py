@@ -15,11 +15,10 @@ from unittest.mock import patch
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
 
 from spdtorch.linalg.cuda.jacobi_kernel import TILES, launch, spectral_kernel
 from spdtorch.linalg.validation import EPS
-
-PTXAS = Path(triton.__file__).parent / "backends/nvidia/bin/ptxas"
 
 
 def build(dtype, order):
@@ -36,7 +35,8 @@ def report(built):
     ptx = built.asm["ptx"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_text(ptx)
-        command = [PTXAS, "-v", "--gpu-name", re.search(r"\.target (\w+)", ptx)[1], "kernel.ptx"]
+        assembler = get_ptxas(built.metadata.target.arch).path
+        command = [assembler, "-v", "--gpu-name", re.search(r"\.target (\w+)", ptx)[1], "kernel.ptx"]
         log = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
     return {
         "registers": int(re.search(r"(\d+) registers", log)[1]),

@@ -227,6 +227,13 @@ def launch(name: str | None, x: Tensor, p: Tensor | None, check: bool, vectors: 
     options = count, n, function.value, int(vectors), SKEW[x.dtype] if check else math.inf
     with torch.cuda.device(x.device) if x.is_cuda else nullcontext():  # Triton launches on the current card
         spectral_kernel[(triton.cdiv(count, matrices),)](
-            *tensors, *options, EPS[x.dtype], matrices, order, num_warps=warps, maxnreg=_REGISTERS
+            *tensors,
+            *options,
+            EPS[x.dtype],
+            matrices,
+            order,
+            num_warps=warps,
+            maxnreg=_REGISTERS,
+            enable_fp_fusion=True,
         )
     return y, w, v
