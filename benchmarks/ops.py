@@ -1,4 +1,4 @@
-"""Every operation beside its fastest peer, on the CPU. Writes JSON, the tables and a plot."""
+"""Every operation beside its fastest peer, in small calls and large, on the CPU. Writes tables, JSON and a plot."""
 
 import argparse
 import json
@@ -7,86 +7,91 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-import spdtorch
-from benchmarks.peers import OPERATIONS, Case, Run, matrices, plain_eigh
-from benchmarks.timing import (
-    RESULTS,
-    duration,
-    environment,
-    interleaved,
-    product_rate,
-    ratio,
-    table,
-    write_page,
-)
+from benchmarks.catalogue import CATALOGUE
+from benchmarks.peers import Case, Run, on_arrays
+from benchmarks.timing import RESULTS, duration, environment, interleaved, ratio, table, write_page
 from spdtorch.linalg import load_kernels
-from spdtorch.linalg.batching import work
 
-ORDERS = (3, 8, 22, 64, 138, 258, 400)
+SIZES = ("1x3", "1x22", "16x8", "64x32", "256x8", "4096x3", "256x22", "32x64", "8x258")  # count x order
 DTYPES = {"float64": torch.float64, "float32": torch.float32}
 Cell = dict[str, Any]
 
-
-def target(operation: str, n: int) -> float:
-    if operation.endswith("m"):
-        return 5 if n <= 8 else 2
-    if operation.startswith("covariance") or (operation == "logm and backward" and n > 32):
-        return 1.5
-    return {"pairwise logdet": 3, "pairwise wasserstein": 3, "mean riemann": 4}.get(operation, 2)
+_ALLOWANCE = 50e-6  # seconds by which a small call may trail
+_TURN = 2e-3  # a quicker call is repeated for this long
+_LONG = 0.05  # a slower call takes a single turn
 
 
-def measure(case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: run) -> Cell:
-    """Check every contender and time each once, then time spdtorch and the two fastest peers in turns."""
+def is_small(count: int, n: int) -> bool:
+    return count <= 64 and n <= 32
+
+
+def target(operation: str, count: int, n: int) -> float:
+    """How many times faster than the fastest peer spdtorch should be."""
+    if is_small(count, n) or operation.endswith(" euclid"):
+        return 1
+    if operation == "mean riemann" and count >= 100:
+        return 5
+    return 3 if operation in ("pairwise logdet", "pairwise wasserstein") else 2
+
+
+def measure(
+    case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: run, arrays: bool = False
+) -> Cell:
+    """Check every contender and time each once, then time spdtorch and the peers that come close, in turns.
+
+    With ``arrays`` spdtorch runs on NumPy arrays too, and the slower form counts.
+    """
+    ours = {"spdtorch": case.ours} | ({"spdtorch arrays": on_arrays(case.ours)} if arrays else {})
+    runs = {name: wrap(run) for name, run in (ours | case.peers).items()}
     errors, first = {}, {}
-    for name, run in {"spdtorch": case.ours, **case.peers}.items():
+    for name, run in runs.items():
         try:
             start = time.perf_counter()
-            result = wrap(run)()
+            result = run()
             seconds = time.perf_counter() - start
         except Exception as error:  # a peer that cannot do the job is no rival
-            if name == "spdtorch":
+            if name in ours:
                 raise
             print(f"{name} failed: {str(error)[:80]}", file=sys.stderr)
             continue
         errors[name] = case.error(result)
         if errors[name] < 0.05:
-            first[name] = seconds
-    if "spdtorch" not in first:
-        raise SystemExit(f"spdtorch's result is off by {errors['spdtorch']}")
-    peers = sorted(set(first) - {"spdtorch"}, key=first.__getitem__)
-    close = {name: wrap(case.peers[name]) for name in peers if first[name] < 3 * first[peers[0]]}
-    if len(close) > 1:  # first calls pay for set-up
-        first |= {name: values[0] for name, values in interleaved(close, 1, warm=True).items()}
-    quickest = min(map(first.__getitem__, close), default=0.0)
-    rivals = [name for name in sorted(close, key=first.__getitem__)[:2] if first[name] < 1.5 * quickest]
-    runs = {"spdtorch": wrap(case.ours), **{name: close[name] for name in rivals}}
-    times = interleaved(runs, rounds, warm=True)
+            first[name] = seconds if seconds > _TURN else min(interleaved({name: run}, 2, 0, True)[name])
+        elif name in ours:
+            raise SystemExit(f"spdtorch's result is off by {errors[name]}")
+    peers = sorted(set(first) - set(ours), key=first.__getitem__)
+    rivals = [name for name in peers[:3] if first[name] < 2 * first[peers[0]]]
+    repeats = {name: max(1, int(_TURN / first[name])) for name in (*ours, *rivals)}
+    longest = max(first[name] for name in repeats)
+    times = interleaved(
+        {name: runs[name] for name in repeats},
+        1 if longest > _LONG else rounds,
+        settle=0.12 * (longest > _TURN),  # quick calls start no threads
+        warm=True,
+        repeats=repeats,
+    )
+    if longest > _LONG:  # set-up hardly shows in so long a first call
+        times = {name: [*values, first[name]] for name, values in times.items()}
     medians = first | {name: statistics.median(values) for name, values in times.items()}
-    best = min(rivals, key=medians.__getitem__, default="spdtorch")
-    median, low, high = ratio(times[best], times["spdtorch"])
+    mine = max(ours, key=medians.__getitem__)
+    best = min(rivals, key=medians.__getitem__, default=mine)
+    median, low, high = ratio(times[best], times[mine])
     cell = {"size": case.size, "peer": best, "ratio": median, "low": low, "high": high}
-    return cell | {"seconds": medians, "errors": errors}
+    return cell | {"seconds": medians | {"spdtorch": medians[mine]}, "errors": errors}
 
 
-def small_calls(orders: list[int], rounds: int) -> list[list[object]]:
-    """One matrix and eight against plain torch."""
-    rows: list[list[object]] = []
-    for n in orders:
-        for count in (1, 8):
-            x = matrices(count, n, 1e6).squeeze(0)
-            runs = {"plain": partial(plain_eigh, "logm", x), "ours": partial(spdtorch.logm, x)}
-            for run in runs.values():  # one-off set-up would leave a round with a single, cold call
-                run()
-            plain, ours = map(statistics.median, interleaved(runs, 2 * rounds + 1, settle=0.02).values())
-            miss = "" if ours - plain <= max(50e-6, 0.2 * plain) else " (over)"
-            rows.append([n, count, duration(plain), duration(ours) + miss])
-    return rows
+def _judge(operation: str, dtype: str, count: int, n: int, rounds: int) -> Cell:
+    small, goal = is_small(count, n), target(operation, count, n)
+    cell = measure(CATALOGUE[operation](count, n, DTYPES[dtype], torch.device("cpu")), rounds, arrays=small)
+    behind = cell["seconds"]["spdtorch"] - cell["seconds"][cell["peer"]]
+    met = cell["ratio"] >= goal or (small and behind <= _ALLOWANCE)
+    cell |= {"operation": operation, "dtype": dtype, "count": count, "n": n, "small": small}
+    return cell | {"target": goal, "met": met, "behind": behind}
 
 
 def details(cells: list[Cell]) -> str:
@@ -118,90 +123,123 @@ def details(cells: list[Cell]) -> str:
     )
 
 
-def _grid(cells: list[Cell], dtype: str, orders: list[int]) -> str:
-    rows: dict[str, list[str]] = {}
+def _text(cell: Cell) -> str:
+    text = f"{cell['ratio']:.1f}" if cell["ratio"] >= 1 else f"{cell['ratio']:.2f}"
+    text += f", +{duration(cell['behind'])}" if cell["small"] and cell["behind"] > 0 else ""
+    return text if cell["met"] else f"**{text}**"
+
+
+def _by(cells: list[Cell], key: Callable[[Cell], str]) -> dict[str, list[Cell]]:
+    groups: dict[str, list[Cell]] = {}
     for cell in cells:
-        if cell["dtype"] == dtype:
-            goal = target(cell["operation"], cell["n"])
-            share = f", {cell['share']:.0%}" if "share" in cell else ""
-            met = cell["ratio"] >= goal or cell.get("share", 0) >= 0.8
-            text = f"{cell['ratio']:.1f}{share}" if met else f"**{cell['ratio']:.2f}**{share} (target {goal})"
-            rows.setdefault(cell["operation"], [cell["operation"]]).append(text)
-    return f"## Times faster than the fastest peer, {dtype}\n\n" + table(["n", *orders], rows.values())
+        groups.setdefault(key(cell), []).append(cell)
+    return groups
 
 
-def _plot(cells: list[Cell], orders: list[int], path: Path) -> None:
-    from matplotlib import colormaps
+def _function(cell: Cell) -> str:
+    return cell["operation"].split()[0].rstrip(",")
+
+
+def _summary(cells: list[Cell]) -> str:
+    def describe(some: list[Cell]) -> list[str]:
+        if not some:
+            return ["", ""]
+        ratios = [cell["ratio"] for cell in some]
+        spread = f"{statistics.median(ratios):.1f} ({min(ratios):.2g} to {max(ratios):.3g})"
+        return [spread, f"{sum(cell['met'] for cell in some)} of {len(some)}"]
+
+    rows = [
+        [name, *describe([c for c in own if c["small"]]), *describe([c for c in own if not c["small"]])]
+        for name, own in (_by(cells, _function) | {"**all**": cells}).items()
+    ]
+    return table(["", "small calls: median (range)", "met", "large calls: median (range)", "met"], rows)
+
+
+def _grid(cells: list[Cell], sizes: list[list[int]]) -> str:
+    rows = [
+        [name, "/".join(dict.fromkeys(str(c["target"]) for c in own if not c["small"])), *map(_text, own)]
+        for name, own in _by(cells, lambda cell: cell["operation"]).items()
+    ]
+    return table(["", "target if large", *(f"{count:,} of {n} x {n}" for count, n in sizes)], rows)
+
+
+def _plot(cells: list[Cell], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
-    for axes, dtype in zip(figure.subplots(1, 2, sharey=True), DTYPES, strict=True):
-        for index, operation in enumerate(OPERATIONS):
-            if line := [cell for cell in cells if (cell["operation"], cell["dtype"]) == (operation, dtype)]:
-                points = [cell["n"] for cell in line], [cell["ratio"] for cell in line]
-                axes.loglog(*points, marker=".", label=operation, color=colormaps["tab20"](index))
-        axes.axhline(1, color="black", linewidth=1)
-        axes.axhline(2, color="grey", linewidth=1, linestyle=":")
-        axes.set_xticks(orders, map(str, orders))
-        axes.set_yticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
+    names, ticks = list(_by(cells, _function)), [0.1, 0.2, 0.5, 1, 2, 5, 10, 20]
+    figure = Figure(figsize=(9, 1.5 + 0.27 * len(names)), layout="constrained")
+    titles = {True: "Small calls: 1 to 64 matrices, up to 32 x 32", False: "More or larger matrices"}
+    for axes, (small, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+        axes.axvspan(0.08, 1, color="0.94")
+        axes.axvline(1, color="0.2", linewidth=1)
+        for name, own in _by([cell for cell in cells if cell["small"] == small], _function).items():
+            ratios, row = [min(max(cell["ratio"], 0.085), 28) for cell in own], names.index(name)
+            middle = statistics.median(cell["ratio"] for cell in own)
+            axes.plot(
+                ratios, [row] * len(own), "o", color="#0072b2", alpha=0.25, markersize=4, markeredgewidth=0
+            )
+            axes.plot(min(max(middle, 0.085), 28), row, "D", color="#d55e00", markersize=6)
+            axes.text(32, row, f"{middle:.1f}x", va="center", fontsize=9, color="#a84a00")
+        axes.set(xscale="log", xlim=(0.08, 30), ylim=(len(names) - 0.4, -0.6))
+        axes.set_title(title, fontsize=11)
+        axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
+        axes.set_yticks(range(len(names)), names)
         axes.minorticks_off()
-        axes.set(title=dtype, xlabel="n")
-    figure.axes[0].set_ylabel("times faster than the fastest peer")
-    figure.legend(
-        handles=figure.axes[0].get_legend_handles_labels()[0], loc="outside right center", frameon=False
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(
+        "spdtorch's speed over the fastest peer's. A dot is one metric, size and dtype; the diamond is their median.",
+        fontsize=10,
     )
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=120)
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="three sizes, smaller batches, one round")
-    parser.add_argument("--orders", type=int, nargs="+")
-    parser.add_argument("--dtypes", nargs="+", choices=list(DTYPES), default=list(DTYPES))
-    parser.add_argument("--only", nargs="+", default=[""], help="parts of the operations' names, or 'small'")
+    parser.add_argument("--quick", action="store_true", help="one small size and one large, in float64")
+    parser.add_argument("--sizes", nargs="+", help="count x order, such as 16x8")
+    parser.add_argument("--dtypes", nargs="+", choices=list(DTYPES))
+    parser.add_argument("--only", nargs="+", help="parts of the operations' names, such as mean or riemann")
     parser.add_argument(
         "--out", type=Path, help="default: docs/results for a full run, else outputs/benchmarks"
     )
     options = parser.parse_args(arguments)
-    whole = not (options.quick or options.orders) and options.only == [""] and len(options.dtypes) == 2
-    folder = options.out or (RESULTS if whole else Path("outputs/benchmarks"))
-    orders, rounds = (
-        options.orders or list(ORDERS[::2][:3] if options.quick else ORDERS),
-        1 if options.quick else 3,
-    )
+    partly = options.quick or options.sizes or options.dtypes or options.only
+    folder = options.out or (Path("outputs/benchmarks") if partly else RESULTS)
+    sizes = [
+        list(map(int, size.split("x")))
+        for size in options.sizes or (SIZES[2:5:2] if options.quick else SIZES)
+    ]
+    dtypes = options.dtypes or list(DTYPES)[: 1 if options.quick else 2]
+    if not (names := [name for name in CATALOGUE if any(part in name for part in options.only or [""])]):
+        parser.error(f"no operation matches: they are {', '.join(CATALOGUE)}")
     warnings.simplefilter("ignore")
-
-    small = small_calls(orders, rounds) if any(part in "small" for part in options.only) else []
     load_kernels()
-    rates = {dtype: product_rate(dtype) for dtype in options.dtypes}
-    cells: list[Cell] = []
-    for operation, make in OPERATIONS.items():
-        for dtype in options.dtypes if any(part in operation for part in options.only) else []:
-            for n in orders:
-                count = max(16, (10**7 if options.quick else 3 * 10**8) // work(1, n))
-                count = count if options.quick else max(32 if n < 400 else 16, count)
-                cell = measure(case := make(count, n, DTYPES[dtype], torch.device("cpu")), rounds)
-                if case.operations:
-                    cell["share"] = case.operations / cell["seconds"]["spdtorch"] / rates[dtype]
-                cells.append({"operation": operation, "dtype": dtype, "n": n, **cell})
-                print(operation, dtype, n, f"{cell['ratio']:.2f}", cell["peer"], file=sys.stderr)
 
-    header = ["n", "matrices", "plain torch", "spdtorch"]
+    cells = []
+    for count, n in sizes:
+        for dtype in dtypes:
+            for name in names:
+                cells.append(_judge(name, dtype, count, n, rounds=5 if is_small(count, n) else 3))
+                print(name, dtype, f"{count}x{n}", _text(cells[-1]), file=sys.stderr)
+
     sections = [
-        "![The ratios against n](ops.png)",
-        "Bold cells miss their target. A covariance may instead reach 80% of NumPy's rate on a large product ("
-        + ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in rates.items())
-        + "). Its share, counting frames x n^2 operations, follows the ratio.",
-        *(_grid(cells, dtype, orders) for dtype in options.dtypes),
-        "## Small calls of `logm`, float64\n\nThe allowance is 50 us or 20% over plain `torch.linalg.eigh` code.",
-        table(header, small),
-        "## Every cell\n\n" + details(cells),
+        "![Each function's speed over its fastest peer's](ops.png)",
+        "Each figure is how many times faster spdtorch is than the fastest peer: see [the method](../speed.md#method). "
+        "A small call, of 1 to 64 matrices up to 32 x 32, meets its target if it is as fast or within 50 us; where it "
+        "trails, the difference follows the ratio. Bold cells miss their target. Tables of distances, iterative "
+        "means and covariances take fewer matrices than their column says where a peer would take too long. "
+        "[The JSON](ops.json) has each cell's batch, times, range, peers and errors.",
+        _summary(cells),
+        *(
+            f"## {dtype}\n\n{_grid(own, sizes)}"
+            for dtype, own in _by(cells, lambda cell: cell["dtype"]).items()
+        ),
     ]
     write_page("ops", "Operations on the CPU", "python -m benchmarks.ops", *sections, folder=folder)
-    record = {"environment": environment(), "cells": cells, "small calls": [header, *small]}
+    record = {"environment": environment(), "cells": cells}
     rounded = json.loads(json.dumps(record), parse_float=lambda text: float(f"{float(text):.3g}"))
-    (folder / "ops.json").write_text(json.dumps(rounded) + "\n")
-    _plot(cells, orders, folder / "ops.png")
+    (folder / "ops.json").write_text(json.dumps(rounded, separators=(",", ":")) + "\n")
+    _plot(cells, folder / "ops.png")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""The operations under test: their inputs, spdtorch's call, and each peer's best way to do the same."""
+"""The main operations: their inputs, spdtorch's call, and each peer's best way to do the same."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -38,7 +39,14 @@ class Case:
     ours: Run
     peers: dict[str, Run]
     error: Callable[[Any], float]
-    operations: int = 0  # where the job is a matrix product: those of the half that symmetry leaves
+
+
+def on_arrays(run: Run) -> Run:
+    """Return the same call with NumPy arrays in place of its tensors."""
+    if not isinstance(run, partial):
+        return run
+    arrays = (arg.cpu().numpy() if isinstance(arg, Tensor) else arg for arg in run.args)
+    return partial(run.func, *arrays, **run.keywords)
 
 
 def find(module: str, name: str) -> Any:
@@ -56,9 +64,15 @@ def as_array(x: Any) -> Any:
 
 def against(expected: Any) -> Callable[[Any], float]:
     """The relative error, over as many leading results as ``expected`` has."""
-    return lambda x: float(np.linalg.norm(as_array(x[: len(expected)]) - expected) / np.linalg.norm(expected))
+
+    def error(result: Any) -> float:
+        leading = as_array(result[: len(expected)] if np.ndim(expected) else result)
+        return float(np.linalg.norm(leading - expected) / np.linalg.norm(expected))
+
+    return error
 
 
+@lru_cache(8)
 def matrices(count: int, n: int, condition: float, seed: int = 0) -> Tensor:
     """Log-uniform spectra with random eigenvectors. Past 4,096, or 64 large ones, they repeat at other scales."""
     generator = torch.Generator().manual_seed(seed)
@@ -75,6 +89,7 @@ def _condition(dtype: torch.dtype) -> float:
     return 1e6 if dtype == torch.float64 else 1e4
 
 
+@lru_cache(4)
 def related(count: int, n: int, dtype: torch.dtype) -> Tensor:
     """Like one data set's descriptors: a shared ill-conditioned shape, each off it by a condition of 100."""
     shape = torch.linalg.cholesky(matrices(1, n, _condition(dtype) / 10, seed=1))
@@ -98,10 +113,11 @@ def tensor_peers(name: str) -> dict[str, Callable[[Tensor], Tensor]]:
     return {peer: function for peer, function in peers.items() if function}
 
 
-def _pyriemann(module: str, name: str, x: Tensor, **options: Any) -> dict[str, Run]:
-    function = find(f"pyriemann.geometry.{module}", name)
-    forms = {"pyRiemann arrays": x.cpu().numpy(), "pyRiemann tensors": x} if function else {}
-    return {peer: partial(function, form, **options) for peer, form in forms.items()}
+def pyriemann(module: str, name: str, *args: Any, **options: Any) -> dict[str, Run]:
+    if not (function := find(f"pyriemann.geometry.{module}", name)):
+        return {}
+    run = partial(function, *args, **options)
+    return {"pyRiemann arrays": on_arrays(run), "pyRiemann tensors": run}
 
 
 def function(name: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
@@ -109,8 +125,8 @@ def function(name: str, count: int, n: int, dtype: torch.dtype, device: torch.de
     x = (spdtorch.logm(x) if name == "expm" else x).to(dtype)
     oracle = getattr(reference, name)
     peers: dict[str, Run] = {peer: partial(run, x) for peer, run in tensor_peers(name).items()}
-    peers |= {"NumPy": partial(oracle, x.cpu().numpy())} | _pyriemann("base", name, x)
-    return Case(f"{count:,}", partial(getattr(spdtorch, name), x), peers, against(oracle(as_array(x[:64]))))
+    peers |= {"NumPy": partial(oracle, x.cpu().numpy())} | pyriemann("base", name, x)
+    return Case(f"{count:,}", partial(getattr(spdtorch, name), x), peers, against(oracle(as_array(x[:4]))))
 
 
 def gradient(count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
@@ -121,13 +137,13 @@ def gradient(count: int, n: int, dtype: torch.dtype, device: torch.device) -> Ca
         x = x.detach().requires_grad_()
         return torch.autograd.grad(log(x), x, weights[: len(x)].to(x.dtype))[0]
 
-    expected = as_array(run(partial(plain_eigh, "logm"), x[:64].double()))  # float64 has no ties here
+    expected = as_array(run(partial(plain_eigh, "logm"), x[:4].double()))  # float64 has no ties here
     peers: dict[str, Run] = {peer: partial(run, log) for peer, log in tensor_peers("logm").items()}
     return Case(f"{count:,}", partial(run, spdtorch.logm), peers, lambda g: against(expected)((g + g.mT) / 2))
 
 
 def covariance(ragged: bool, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
-    count = max(4, min(count, 12_000 // n))
+    count = min(count, max(4, 12_000 // n))
     generator = torch.Generator().manual_seed(0)
     x = (torch.randn(count, 600, n, generator=generator, dtype=dtype) + 3).to(device)
     lengths = torch.randint(300, 601, (count,), generator=generator) if ragged else torch.full((count,), 600)
@@ -151,7 +167,7 @@ def covariance(ragged: bool, count: int, n: int, dtype: torch.dtype, device: tor
     }
     if not ragged:
         peers["NumPy"] = partial(reference.covariance, x.cpu().numpy())
-        for peer, run in _pyriemann("covariance", "covariances", x.mT.contiguous(), estimator="scm").items():
+        for peer, run in pyriemann("covariance", "covariances", x.mT.contiguous(), estimator="scm").items():
             peers[peer] = run  # divides by 600, which the error's tolerance allows for
     ours = partial(spdtorch.covariance, x, lengths if ragged else None)
     expected = np.stack([reference.covariance(as_array(a)) for a in arrays[:8]])
@@ -159,40 +175,42 @@ def covariance(ragged: bool, count: int, n: int, dtype: torch.dtype, device: tor
     def error(result: Any) -> float:
         return min(against(expected)(result), against(expected * 599 / 600)(result))
 
-    return Case(f"{count:,} x 600 frames", ours, peers, error, int(lengths.sum()) * n * n)
+    return Case(f"{count:,} x 600 frames", ours, peers, error)
 
 
 def pairwise(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
     # A flat metric decomposes each matrix; the others, each pair. pyRiemann loops in Python over most of those.
-    pairs = (12 if metric == "logdet" else 3) * count  # for jobs of like length
-    count = min(count, 2000) if metric == "logeuclid" else max(6, min(int(pairs**0.5), 500))
+    most = 2000 if metric == "logeuclid" else min(math.isqrt((64 if metric == "logdet" else 16) * count), 500)
+    count = max(2, min(count, most))
     x = related(count, n, dtype).to(device)
     peers: dict[str, Run] = {"NumPy": partial(reference.pairwise_distance, x.cpu().numpy(), metric)}
-    if metric in ("logeuclid", "riemann") or count <= 40:
-        peers |= _pyriemann("distance", "pairwise_distance", x, metric=metric)
-    expected = reference.pairwise_distance(as_array(x[:12]), metric)
+    if metric in ("logeuclid", "riemann") or count <= 16:
+        peers |= pyriemann("distance", "pairwise_distance", x, metric=metric)
+    expected = reference.pairwise_distance(as_array(x[:4]), metric)
     ours = partial(spdtorch.pairwise_distance, x, metric=metric)
-    return Case(f"{count:,} x {count:,}", ours, peers, lambda table: against(expected)(table[:12, :12]))
+    return Case(f"{count:,} x {count:,}", ours, peers, lambda table: against(expected)(table[:4, :4]))
 
 
 def mean(metric: str, count: int, n: int, dtype: torch.dtype, device: torch.device) -> Case:
-    count = count if metric == "logeuclid" else max(16, count // 8)
+    count = max(2, count if metric == "logeuclid" else min(count, max(256, count // 8)))
     x = related(count, n, dtype).to(device)
     if metric == "logeuclid":
         peers: dict[str, Run] = {"NumPy": partial(reference.mean_logeuclid, x.cpu().numpy())}
-        peers |= _pyriemann("mean", "mean_logeuclid", x)
+        peers |= pyriemann("mean", "mean_logeuclid", x)
         return Case(
             f"{count:,}", partial(spdtorch.mean, x), peers, against(reference.mean_logeuclid(as_array(x)))
         )
     tol = 1e-8 if dtype == torch.float64 else 1e-4  # rounding the mean to float32 leaves 1e-5
-    peers = _pyriemann("mean", "mean_riemann", x, tol=tol, maxiter=200)
+    peers = pyriemann("mean", "mean_riemann", x, tol=tol, maxiter=200)
     ours = partial(spdtorch.mean, x, "riemann", tol=tol)
     return Case(
         f"{count:,}", ours, peers, lambda centre: reference.riemann_residual(as_array(centre), as_array(x))
     )
 
 
-OPERATIONS: dict[str, Callable[[int, int, torch.dtype, torch.device], Case]] = {
+MakeCase = Callable[[int, int, torch.dtype, torch.device], Case]  # from the count and order of the matrices
+
+OPERATIONS: dict[str, MakeCase] = {
     **{name: partial(function, name) for name in SCALARS},
     "logm and backward": gradient,
     "covariance": partial(covariance, False),

@@ -17,17 +17,28 @@ _PACKAGES = ("torch", "numpy", "numba", "pyriemann", "geoopt", "spd_learn")
 _SETTLE = 0.12  # BLAS and OpenMP threads spin for a while after a call, and would slow the next contender
 
 
+def _wait_until_idle(most: float) -> None:
+    """Wait for the process's other threads to stop spinning, but no longer than ``most`` seconds."""
+    end = time.perf_counter() + most
+    while time.perf_counter() < end:
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
+
+
 def interleaved(
     contenders: Mapping[str, Callable[[], object]],
     rounds: int = 5,
     settle: float = _SETTLE,
     warm: bool = False,
+    repeats: Mapping[str, int] | None = None,
 ) -> dict[str, list[float]]:
     """Return seconds a call for each contender and round.
 
     Unless they are ``warm`` already, a first call warms each up, and tells how often a round repeats a quick one.
     """
-    repeats = dict.fromkeys(contenders, 1)
+    repeats = dict(repeats or dict.fromkeys(contenders, 1))
     for name, run in () if warm else contenders.items():
         start = time.perf_counter()
         run()
@@ -35,7 +46,7 @@ def interleaved(
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            time.sleep(settle)
+            _wait_until_idle(settle)
             start = time.perf_counter()
             for _ in range(repeats[name]):
                 run()

@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+import torch
+
 from benchmarks import gpu, ops
+from benchmarks.catalogue import CATALOGUE
 from benchmarks.peers import OPERATIONS
 
 
@@ -18,6 +22,14 @@ def test_the_gpu_benchmark_runs(tmp_path, bare_device):
 
 
 def test_the_cpu_benchmark_writes_its_files(tmp_path):
-    ops.main(["--quick", "--orders", "8", "--only", "invsqrtm", "--out", str(tmp_path)])
+    ops.main(["--sizes", "1x3", "256x3", "--only", "invsqrtm", "whiten", "--out", str(tmp_path)])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ops.json", "ops.md", "ops.png"]
-    assert len(json.loads((tmp_path / "ops.json").read_text())["cells"]) == 2
+    assert len(json.loads((tmp_path / "ops.json").read_text())["cells"]) == 8
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_spdtorch_and_a_peer_do_the_same_job(name):
+    case = CATALOGUE[name](16, 4, torch.float64, torch.device("cpu"))
+    assert case.error(case.ours()) < 1e-2
+    assert case.error(next(iter(case.peers.values()))()) < 1e-2

@@ -1,0 +1,193 @@
+"""Every timed operation: the main ones of `peers`, and each other function and metric that a peer has too."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from pyriemann import classification, tangentspace
+from sklearn.covariance import ledoit_wolf, oas
+from sklearn.linear_model import RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from spd_learn.functional import clamp_eigvals
+
+import spdtorch
+from benchmarks.peers import OPERATIONS, Case, MakeCase, Run, against, as_array, on_arrays, pyriemann, related
+from spdtorch.geometry import METRICS
+from spdtorch.linalg import rectify
+from spdtorch.models import NearestNeighbours, Prototype, Tangent
+from spdtorch.reference import spd as reference
+
+_CHECKED = 4  # leading results that are compared with the reference
+
+
+class Inputs:
+    """Two batches of matrices, two single ones, and short tangent vectors. A batch of one is a plain matrix."""
+
+    def __init__(self, count: int, n: int, dtype: torch.dtype) -> None:
+        every = related(2 * count + 2, n, dtype)
+        self.x, self.y = (batch.squeeze(0) for batch in every[2:].split(count))
+        self.base, self.other = every[:2]
+        self.u, self.v = 0.01 * self.x, 0.01 * self.y
+
+
+def _case(count: int, ours: Run, peers: dict[str, Run], whole: bool = False) -> Case:
+    """The reference is the first peer in float64, on the leading matrices unless the ``whole`` batch counts."""
+    first: Any = next(iter(peers.values()))
+
+    def precise(arg: Any) -> Any:
+        if not isinstance(arg, np.ndarray):
+            return arg
+        return as_array(
+            arg[:_CHECKED] if len(arg) == count and arg.shape[0] != arg.shape[1] and not whole else arg
+        )
+
+    return Case(f"{count:,}", ours, peers, against(first.func(*map(precise, first.args), **first.keywords)))
+
+
+# For each of spdtorch's functions: pyRiemann's module and function, their arguments, and the metrics of both.
+_TANGENT = ("euclid", "logchol", "logeuclid", "riemann")
+_MAPS: dict[str, tuple[str, str, Callable[[Inputs], tuple[Any, ...]], tuple[str, ...]]] = {
+    "distance": ("distance", "distance", lambda i: (i.x, i.y), METRICS),
+    "geodesic": (
+        "geodesic",
+        "geodesic",
+        lambda i: (i.x, i.y, 0.3),
+        (*_TANGENT, "chol", "thompson", "wasserstein"),
+    ),
+    "log_map": ("tangentspace", "log_map", lambda i: (i.x, i.base), (*_TANGENT, "wasserstein")),
+    "exp_map": ("tangentspace", "exp_map", lambda i: (i.v, i.base), (*_TANGENT, "wasserstein")),
+    "transport": ("tangentspace", "transport", lambda i: (i.v, i.base, i.other), _TANGENT),
+    "inner": ("tangentspace", "innerproduct", lambda i: (i.u, i.v, i.base), _TANGENT),
+    "norm": ("tangentspace", "norm", lambda i: (i.v, i.base), _TANGENT),
+    # Under the other metrics pyRiemann's coordinates are those of `log_map`, and not orthonormal.
+    "to_tangent": (
+        "tangentspace",
+        "tangent_space",
+        lambda i: (i.x, i.base),
+        ("euclid", "riemann", "wasserstein"),
+    ),
+    "from_tangent": (
+        "tangentspace",
+        "untangent_space",
+        lambda i: (spdtorch.linalg.pack(i.v), i.base),
+        ("euclid", "riemann", "wasserstein"),
+    ),
+}
+_UNWHITENED = {("log_map", "riemann"): {"C12": True}, ("exp_map", "riemann"): {"Cm12": True}}
+
+
+def _map(name: str, metric: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    module, theirs, arguments, _metrics = _MAPS[name]
+    args = arguments(Inputs(count, n, dtype))
+    peers = pyriemann(module, theirs, *args, metric=metric, **_UNWHITENED.get((name, metric), {}))
+    case = _case(count, partial(getattr(spdtorch, name), *args, metric=metric), peers)
+    if metric != "logdet":
+        return case
+    # pyRiemann takes the determinant of a product, which is too coarse for a reference.
+    pairs = np.stack([as_array(x.view(-1, n, n)[:_CHECKED]) for x in args], 1)
+    error = against(np.array([reference.pairwise_distance(pair, metric)[0, 1] for pair in pairs]))
+    return replace(case, error=lambda result: error(result.reshape(-1)))
+
+
+def _pairwise(metric: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    vectorised = metric in ("euclid", "harmonic", "logchol")  # pyRiemann loops in Python over other pairs
+    count = max(2, min(count, 1000 if vectorised else 16))
+    x = related(count, n, dtype)
+    peers = pyriemann("distance", "pairwise_distance", x, metric=metric)
+    error = against(
+        pyriemann("distance", "pairwise_distance", x[:4].double(), metric=metric)["pyRiemann arrays"]()
+    )
+    ours = partial(spdtorch.pairwise_distance, x, metric=metric)
+    return Case(f"{count:,} x {count:,}", ours, peers, lambda table: error(table[:4, :4]))
+
+
+def _average(name: str, metric: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    options = {}
+    if name == "median" or metric in ("logdet", "wasserstein"):  # iterative
+        count, options = min(count, 512), {"tol": 1e-6 if dtype == torch.float64 else 1e-3}
+    x = related(max(count, 3), n, dtype)
+    ours = partial(getattr(spdtorch, name), x, metric, **options)
+    return _case(len(x), ours, pyriemann(name, f"{name}_{metric}", x, **options), whole=True)
+
+
+def _power(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    x = Inputs(count, n, dtype).x
+    peers: dict[str, Run] = {"NumPy": partial(reference.spectral, x.numpy(), lambda w: w**0.3)}
+    return _case(count, partial(spdtorch.powm, x, 0.3), peers | pyriemann("base", "powm", x, 0.3))
+
+
+def _rectify(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    x = Inputs(count, n, dtype).x
+    peers: dict[str, Run] = {
+        "NumPy": partial(reference.spectral, x.numpy(), lambda w: np.maximum(w, 1e-2)),
+        "SPD Learn": partial(clamp_eigvals.apply, x, 1e-2),
+    }
+    return _case(count, partial(rectify, x, 1e-2), peers)
+
+
+def _congruence(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    inputs = Inputs(count, n, dtype)
+    plain = partial(lambda x, w: w @ x @ w.mT, inputs.x, inputs.base)
+    return _case(
+        count, partial(spdtorch.congruence, *plain.args), {"NumPy": on_arrays(plain), "torch": plain}
+    )
+
+
+def _whiten(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    def plain(x: Any, base: Any) -> Any:
+        inverse_root = reference.invsqrtm(base)
+        return inverse_root @ x @ inverse_root
+
+    inputs = Inputs(count, n, dtype)
+    ours = partial(spdtorch.whiten, inputs.x, inputs.base)
+    return _case(count, ours, {"NumPy": on_arrays(partial(plain, *ours.args))})
+
+
+def _shrunk(name: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    def each(frames: Any) -> Any:  # scikit-learn divides by the number of frames, not by one less
+        return (
+            np.stack([{"ledoit_wolf": ledoit_wolf, "oas": oas}[name](part)[0] for part in frames]) * 200 / 199
+        )
+
+    frames = torch.randn(min(count, 32), 200, n, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    ours = partial(spdtorch.covariance, frames, shrinkage=name)
+    return _case(len(frames), ours, {"scikit-learn": partial(each, frames.numpy())})
+
+
+def _classifier(ours: Any, theirs: Any, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    """Fit and predict two classes that differ in scale. The error is the share of wrong labels."""
+    labels = np.arange(max(4, min(count, 512))) % 2
+    scales = (1 + 99 * labels[:, None, None]).astype(np.float32)
+    x, y = (part.numpy() * scales for part in related(2 * len(labels), n, dtype).split(len(labels)))
+    mine, peer = (partial(lambda make: make().fit(x, labels).predict(y), make) for make in (ours, theirs))
+    return Case(
+        f"{len(x):,}", mine, {"pyRiemann arrays": peer}, lambda found: float(np.mean(found != labels))
+    )
+
+
+_CLASSIFIERS: dict[str, tuple[Callable[[], Any], Callable[[], Any]]] = {
+    "Prototype logeuclid": (partial(Prototype, "logeuclid"), partial(classification.MDM, "logeuclid")),
+    "Prototype riemann": (partial(Prototype, "riemann"), partial(classification.MDM, "riemann")),
+    "NearestNeighbours": (NearestNeighbours, partial(classification.KNearestNeighbor, 1, "logeuclid")),
+    "Tangent": (Tangent, lambda: make_pipeline(tangentspace.TangentSpace("logeuclid"), RidgeClassifier())),
+}
+
+CATALOGUE: dict[str, MakeCase] = {
+    **{name: make for name, make in OPERATIONS.items() if not name.startswith(("pairwise", "mean"))},
+    "powm": _power,
+    "rectify": _rectify,
+    "congruence": _congruence,
+    "whiten": _whiten,
+    **{f"covariance {name}": partial(_shrunk, name) for name in ("ledoit_wolf", "oas")},
+    **{
+        f"{name} {metric}": partial(_map, name, metric) for name in _MAPS for metric in sorted(_MAPS[name][3])
+    },
+    **{f"pairwise {metric}": partial(_pairwise, metric) for metric in METRICS},
+    # pyRiemann's iteration stops short of the Thompson mean.
+    **{f"mean {metric}": partial(_average, "mean", metric) for metric in METRICS if metric != "thompson"},
+    **{f"median {metric}": partial(_average, "median", metric) for metric in ("euclid", "riemann")},
+    **{f"classifiers {name}": partial(_classifier, *pair) for name, pair in _CLASSIFIERS.items()},
+} | OPERATIONS  # which have more peers
