@@ -11,9 +11,10 @@ from spdtorch.motion.descriptor.views import Views
 
 # The matrix logs are most of a row. With a linear kernel, the model need not store them for each training clip.
 _LINEAR = ("phases", "whole clip")
-# Each view's weight in three kernels. The phases count as much as the six small views together.
-_WEIGHTS = {"phases": (6, 1, 0), "whole clip": (0, 0, 1)}
-_SMALL_VIEW = (1, 0, 0)
+# Each view's weight in three kernels. In the first, the phases count as much as the six small views together.
+# The last is small, and so in effect penalised more: it gives the blend a cautious fit for noisy labels.
+_WEIGHTS = {"phases": (1 / 2, 1, 0), "whole clip": (0, 0, 0.1)}
+_SMALL_VIEW = (1 / 12, 0, 0)
 
 
 class Multiview(Ridge, MultiviewOptions):

@@ -49,7 +49,7 @@ class Kernels(NamedTuple):
     """A model's kernels between clips and landmarks, and how each view enters them."""
 
     values: Tensor
-    """``(kernels, clips, landmarks)``, each of unit variance over the training clips."""
+    """``(kernels, clips, landmarks)``, weighted sums of views of unit variance."""
     gains: Tensor
     """``(views, kernels)``: the factor on each view's ``similarity``."""
     variances: Tensor
@@ -78,8 +78,7 @@ class Tables:
 
         key = [view.columns for view in views], clips.tobytes(), landmarks.tobytes(), dtype
         self.tables = rows.remembered(key, compute)
-        mix = np.array([view.weights for view in views], float)
-        self.mix = mix / mix.sum(0)
+        self.mix = np.array([view.weights for view in views], float)
         self._mix = torch.as_tensor(self.mix, device=rows.device)
 
     def kernels(self, clips: np.ndarray, landmarks: np.ndarray, weights: Tensor, shares: Tensor) -> Kernels:
