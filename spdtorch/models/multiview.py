@@ -1,5 +1,6 @@
 """The default model: kernel ridge on several views of the motion."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 
 from spdtorch.models.options import MultiviewOptions
@@ -13,7 +14,7 @@ from spdtorch.motion.descriptor.views import Views
 _LINEAR = ("phases", "whole clip")
 # Each view's weight in three kernels. In the first, the phases count as much as the six small views together.
 # The last is small, and so in effect penalised more: it gives the blend a cautious fit for noisy labels.
-_WEIGHTS = {"phases": (1 / 2, 1, 0), "whole clip": (0, 0, 0.1)}
+_WEIGHTS = {"phases": (1 / 2, 1, 0), "whole clip": (1 / 6, 0, 0.1)}
 _SMALL_VIEW = (1 / 12, 0, 0)
 
 
@@ -24,7 +25,8 @@ class Multiview(Ridge, MultiviewOptions):
     left-out training subjects. In a scikit-learn pipeline it follows ``Views()``.
 
     Args:
-        penalty: The ridge, in units of the kernel's variance. With None, several are blended.
+        penalty: The ridge, in units of a view's variance, for 100 training clips. It grows as the square
+            root of their number. With None, several are blended.
         landmarks: Past one and a half times this many training clips, clips are compared with at most this
             many of them, so that time and memory grow linearly. With None, the fit is always exact.
         smoothing: The standard deviation of a Gaussian moving average over the frames, in seconds.
@@ -52,3 +54,7 @@ class Multiview(Ridge, MultiviewOptions):
     @property
     def most_landmarks(self) -> int | None:
         return self.landmarks
+
+    def tried(self, count: int) -> Sequence[float]:
+        # With noisy labels, the best ridge of a kernel fit grows as about the square root of the clips.
+        return [penalty * (count / 100) ** 0.5 for penalty in super().tried(count)]

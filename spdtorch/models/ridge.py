@@ -60,8 +60,8 @@ class Ridge(Model):
         """The most training clips that a large fit rests on; with None, every fit is exact."""
         return None
 
-    @property
-    def _tried(self) -> Sequence[float]:
+    def tried(self, count: int) -> Sequence[float]:
+        """Return the penalties to blend in a fit to ``count`` clips."""
         return self.penalties if self.penalty is None else [self.penalty]
 
     def memory(self, count: int, width: int) -> int:
@@ -171,9 +171,9 @@ class Ridge(Model):
         kernels = tables.kernels(np.r_[train, test], train[landmarks], task.weights, shares)
         own = kernels.values[:, : len(train)]
         if _is_exact(split):
-            duals, held_out = solve_dual(own, task, self._tried)
+            duals, held_out = solve_dual(own, task, self.tried(len(train)))
         else:
-            duals, held_out = solve_on_landmarks(own, places, task, self._tried)
+            duals, held_out = solve_on_landmarks(own, places, task, self.tried(len(train)))
         shares = blend(held_out, task)[..., None, None]
         chance = 1 / task.targets.shape[1]
         return Fit(task, kernels, (shares * duals).sum(1), (shares * held_out).sum((0, 1)) + chance)

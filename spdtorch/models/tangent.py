@@ -47,7 +47,7 @@ class Tangent(Ridge, TangentOptions):
         x = x - centre
         variance = task.weights @ torch.linalg.vector_norm(x, dim=1).square()
         prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
-        coefficients, held_out = solve_primal(x, prior, task, task.inner, self._tried)
+        coefficients, held_out = solve_primal(x, prior, task, task.inner, self.tried(len(rows)))
         shares, chance = blend(held_out[None], task)[0], 1 / task.targets.shape[1]
         weights = torch.tensordot(shares, coefficients, 1).T.contiguous()
         state = {"bias": chance - weights @ centre, "weights0": weights}

@@ -25,8 +25,8 @@ class DescriptorOptions:
 @dataclass(eq=False, kw_only=True)
 class ViewOptions:
     smoothing: Annotated[float, Number("the width of the smoothing, in seconds", zero=True, most=1)] = 0.05
-    jitter: Annotated[float, Number("steps below this, in body sizes, are noise", zero=True)] = 0.004
-    velocity_gain: Annotated[float, Number("the weight of velocity in the phases")] = 8.0
+    jitter: Annotated[float, Number("steps below this, in body sizes, are noise", zero=True)] = 0.005
+    velocity_gain: Annotated[float, Number("the weight of velocity in the phases")] = 10.0
     floor_gain: Annotated[float, Number("the phases' noise floor, in units of descriptor.floor")] = 2.0
     unit_phases: Annotated[bool, Flag("scale the phases to unit length")] = True
     path_clock: Annotated[str, Choice("what spaces the path's moments", ("distance", "time"))] = "distance"

@@ -31,6 +31,8 @@ from spdtorch.runtime.errors import DataError
 PHASES, PATH_POINTS = 3, 6
 # A marker's displacement is divided by this, to be about as large as its velocity.
 _DISPLACEMENT_SCALE = 5
+# Smoothing shrinks velocities, so in the whole clip's descriptor they count this many times.
+_WHOLE_CLIP_GAIN = 2
 # The width of a Gaussian window, as a fraction of the spacing between two.
 _WINDOW_WIDTH = 0.6
 # Smoothed frames are redundant: they are thinned to this many smoothing widths apart, but not below this many.
@@ -139,6 +141,7 @@ class Views(Descriptor, ViewOptions):
             torch_matmul(_windows(clock, fixed, PATH_POINTS), displacement.values),
         ]
         if self.whole_clip:
+            features[..., 3 * len(chosen) :] *= _WHOLE_CLIP_GAIN
             views.append(pack(logm(self.add_floor(covariance(features, fixed.lengths, check=False)))))
         return torch.cat([view.flatten(1) for view in views], 1)
 
