@@ -1,4 +1,4 @@
-"""Leave-one-subject-out with log-Euclidean prototypes, beside pyRiemann's MDM and the NumPy reference."""
+"""Leave-one-subject-out with the default model and with prototypes, beside pyRiemann's MDM and the NumPy reference."""
 
 import argparse
 import statistics
@@ -12,11 +12,14 @@ from benchmarks.timing import RESULTS, duration, interleaved, product_rate, rati
 from spdtorch.evaluation import evaluate
 from spdtorch.io import Dataset, Recording
 from spdtorch.linalg import load_kernels
-from spdtorch.models import Prototype
+from spdtorch.models import Model, Multiview, Prototype
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.reference import pipeline as reference
 from spdtorch.synthetic import Walkers
+
+DEFAULT, PROTOTYPES = "spdtorch, the default model", "spdtorch, prototypes"
+NUMPY, PYRIEMANN = "NumPy reference", "pyRiemann MDM"
 
 
 class Job:
@@ -30,10 +33,13 @@ class Job:
         self.markers = layout.markers
         self.torso = reference.Torso(layout.torso, layout.pelvis, layout.shoulders, layout.left, layout.right)
 
-    def spdtorch(self, device: str = "cpu") -> np.ndarray:
+    def spdtorch(self, device: str = "cpu", model: Model | None = None) -> np.ndarray:
         recordings = [Recording(clip, self.markers, self.rate) for clip in self.clips]
         prepared = prepare(Dataset.from_recordings(recordings, list(self.subjects), list(self.labels)))
-        return evaluate(prepared, Descriptor(), Prototype(), device=device).predicted
+        return evaluate(prepared, Descriptor(), model or Prototype(), device=device).predicted
+
+    def default(self) -> np.ndarray:
+        return self.spdtorch(model=Multiview())
 
     def numpy(self) -> np.ndarray:
         return reference.leave_one_subject_out(self.clips, self.rate, self.torso, self.labels, self.subjects)
@@ -70,25 +76,28 @@ def main() -> None:
     load_kernels()
     job, predicted = Job(count), {}
 
-    def recorded(method: Callable[[], np.ndarray]) -> Callable[[], None]:
-        return lambda: predicted.update({method.__name__: method()})
+    def recorded(name: str, method: Callable[[], np.ndarray]) -> Callable[[], None]:
+        return lambda: predicted.update({name: method()})
 
-    seconds = interleaved(
-        {"spdtorch": recorded(job.spdtorch), "NumPy reference": recorded(job.numpy)}, rounds
-    )
+    methods = {DEFAULT: job.default, PROTOTYPES: job.spdtorch, NUMPY: job.numpy}
+    seconds = interleaved({name: recorded(name, method) for name, method in methods.items()}, rounds)
     # It takes minutes, so it runs once.
     start = time.perf_counter()
-    recorded(job.pyriemann)()
-    seconds["pyRiemann MDM"] = [time.perf_counter() - start] * rounds
-    if any((labels != predicted["numpy"]).any() for labels in predicted.values()):
+    recorded(PYRIEMANN, job.pyriemann)()
+    seconds[PYRIEMANN] = [time.perf_counter() - start] * rounds
+    if any((predicted[name] != predicted[NUMPY]).any() for name in (PROTOTYPES, PYRIEMANN)):
         raise SystemExit("the predictions differ")
 
     rows = []
     for name, times in seconds.items():
-        middle = statistics.median(times)
-        lead = "{:.1f}x ({:.1f} to {:.1f})".format(*ratio(times, seconds["spdtorch"]))
-        rows.append([name, duration(middle), duration(middle / count), "" if name == "spdtorch" else lead])
-    rate, peak = job.operations() / statistics.median(seconds["spdtorch"]), product_rate()
+        middle, right = statistics.median(times), np.mean(predicted[name] == job.labels)
+        leads = [
+            "{:.1f}x ({:.1f} to {:.1f})".format(*ratio(seconds[peer], times))
+            * (name in (DEFAULT, PROTOTYPES))
+            for peer in (PYRIEMANN, NUMPY)
+        ]
+        rows.append([name, duration(middle), duration(middle / count), *leads, f"{right:.1%}"])
+    rate, peak = job.operations() / statistics.median(seconds[PROTOTYPES]), product_rate()
     write_page(
         "main_job",
         "The main job",
@@ -97,11 +106,12 @@ def main() -> None:
         + f" --clips {count}" * bool(options.clips),
         f"Leave-one-subject-out over {count:,} synthetic walks (8 subjects, 43 markers, 500-900 frames), "
         f"from float64 arrays in memory to labels, on the CPU. The median of {rounds} interleaved round(s); "
-        "pyRiemann ran once. All three predict the same labels. spdtorch's time includes checking the clips "
-        "for gaps and calibration poses.",
-        table(["", "time", "a clip", "spdtorch is faster by"], rows),
-        f"Counting frames x n^2 for a covariance and 4 n^3 for a log, spdtorch "
-        f"does {rate / 1e9:.0f} GFLOP/s: {rate / peak:.0%} of the {peak / 1e9:.0f} GFLOP/s of NumPy "
+        "pyRiemann ran once. The last three are one method and predict the same labels; scores on synthetic "
+        "walks are no evidence of accuracy. spdtorch's time includes checking the clips for gaps, spikes and "
+        "calibration poses.",
+        table(["", "time", "a clip", "faster than pyRiemann by", "than NumPy by", "correct"], rows),
+        f"Counting frames x n^2 for a covariance and 4 n^3 for a log, the prototypes "
+        f"do {rate / 1e9:.0f} GFLOP/s: {rate / peak:.0%} of the {peak / 1e9:.0f} GFLOP/s of NumPy "
         "on a large matrix product.",
         folder=Path("outputs/benchmarks") if options.quick or options.clips else RESULTS,
     )

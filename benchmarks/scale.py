@@ -1,4 +1,4 @@
-"""The command line at scale, timed from outside. The full run needs 12 GB of temporary disk space."""
+"""The command line at scale, timed from outside. The full run needs 20 GB of temporary disk space."""
 
 import argparse
 import csv
@@ -21,6 +21,7 @@ from spdtorch.models.options import MODEL_OPTIONS
 
 SPDTORCH = (sys.executable, "-m", "spdtorch.cli")
 Table = Iterator[list[str]]
+_SCALING = ("multiview", "prototype")  # these must finish, however long they take
 
 
 @dataclass(frozen=True)
@@ -53,24 +54,24 @@ def measure(*command: str | Path, status: int | None = 0, patience: float = 3600
 
 def memory(arguments: argparse.Namespace) -> Table:
     """Default options, with the report and an empty cache, on synthetic walks of 43 markers and 500 to 900
-    frames that are generated as they are needed. Memory is the peak resident size. The later models
-    find the prototypes' logs in the cache."""
+    frames that are generated as they are needed. Memory is the peak resident size. The models after
+    the first two find the prototypes' logs in the cache."""
     small, large = (40, 400) if arguments.quick else (2000, 20000)
     yield ["model", "sequences", "seconds", "GB", "outcome"]
-    budget = ["runtime.memory_gb=0.05"] if arguments.quick else []
 
     def run(model: str, count: int) -> Measured:
-        options = [f"model={model}", f"data.synthetic.count={count}", f"runtime.cache=cache{count}", *budget]
-        if model == "prototype":
+        options = [f"model={model}", f"data.synthetic.count={count}", f"runtime.cache=cache{count}"]
+        if model in _SCALING:
             return measure(*SPDTORCH, "evaluate", *options)
         return measure(*SPDTORCH, "evaluate", *options, status=None, patience=arguments.patience)
 
-    first, second = run("prototype", small), run("prototype", large)
-    yield ["prototype", f"{small:,}", f"{first.seconds:.1f}", f"{first.gigabytes:.2f}", "scored"]
-    growth = f"scored, in {second.seconds / first.seconds:.1f}x the time"
-    yield ["prototype", f"{large:,}", f"{second.seconds:.1f}", f"{second.gigabytes:.2f}", growth]
+    for model in _SCALING:
+        first, second = run(model, small), run(model, large)
+        yield [model, f"{small:,}", f"{first.seconds:.1f}", f"{first.gigabytes:.2f}", "scored"]
+        growth = f"scored, in {second.seconds / first.seconds:.1f}x the time"
+        yield [model, f"{large:,}", f"{second.seconds:.1f}", f"{second.gigabytes:.2f}", growth]
     for model in sorted(MODEL_OPTIONS):
-        if model != "prototype":
+        if model not in _SCALING:
             other = run(model, large)
             cause = other.last_line.removeprefix("spdtorch: error: ").partition(": ")[0]
             outcomes = {
@@ -177,7 +178,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all unless given")
     parser.add_argument("--quick", action="store_true", help="use small sizes, and only print")
-    parser.add_argument("--patience", type=float, default=45, help="seconds for each model but prototypes")
+    parser.add_argument("--patience", type=float, default=45, help="seconds for each of the other models")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()}")
