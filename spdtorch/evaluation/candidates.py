@@ -7,8 +7,8 @@ from typing import Any
 from sklearn.base import clone
 
 from spdtorch.evaluation.grid import Grid, combinations
-from spdtorch.models.base import Model, number
-from spdtorch.models.recentring import recentre_rows
+from spdtorch.models.base import Model
+from spdtorch.models.people import People
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.motion.storage.store import Store
@@ -17,7 +17,7 @@ from spdtorch.runtime.memory import chosen_budget, default_budget, get_budget, m
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A descriptor and a model, with the tuned ``options`` set in them, and one row for each clip."""
+    """A descriptor and a model, with the tuned ``options`` set in them, and one row for each scored clip."""
 
     options: dict[str, Any]
     descriptor: Descriptor
@@ -25,7 +25,7 @@ class Candidate:
     rows: Rows
 
 
-def candidates(store: Store, model: Model, tune: Grid | None, recentre: bool) -> Iterator[Candidate]:
+def candidates(store: Store, model: Model, tune: Grid | None, people: People) -> Iterator[Candidate]:
     """Yield a candidate for each combination in ``tune``, or the only one. All rows of a run are made here.
 
     Candidates that need the same rows come one after another, and share them and their tables of distances.
@@ -37,6 +37,7 @@ def candidates(store: Store, model: Model, tune: Grid | None, recentre: bool) ->
         descriptor, variant = _with(store.descriptor, "descriptor.", options), _with(model, "model.", options)
         descriptor.check()
         variant.check()
+        people.centring.check_chart(variant.chart)
         describer = variant.describer(descriptor)
         recipe = repr((type(describer), describer.settings, variant.chart))
         by_rows.setdefault(recipe, []).append((options, descriptor, variant))
@@ -48,9 +49,7 @@ def candidates(store: Store, model: Model, tune: Grid | None, recentre: bool) ->
         # The folds may each choose another table, so the tables divide the budget.
         share = memory_budget if chosen_budget() else default_budget
         with share(max(1, get_budget() // len(by_rows))):
-            rows = own.rows(first, training=False)
-            if recentre:
-                rows = recentre_rows(rows, number([clip.subject for clip in store.clips.clips]), first.chart)
+            rows = people.centred(own.rows(first, training=False))
         with rows.remembering():
             yield from (Candidate(*settings, rows) for settings in group)
 

@@ -15,6 +15,8 @@ from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.trial import Trial, inner_folds
 from spdtorch.models.base import Model, number, targets
 from spdtorch.models.fold import Fold
+from spdtorch.models.novelty import cross_reasons, own_reasons
+from spdtorch.models.people import Centring, People
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.store import Store, number_takes
@@ -33,6 +35,7 @@ def evaluate(
     cache: Cache | None = None,
     seed: int = 0,
     recentre: bool = False,
+    baseline: str | None = None,
     store: Store | None = None,
     tune: Grid | None = None,
     permutations: int = 0,
@@ -43,6 +46,7 @@ def evaluate(
     Args:
         seed: Shuffles the folds and the permutations, and seeds a model whose own ``seed`` is None.
         recentre: Subtract each subject's mean from its clips, which uses the test subject's unlabelled clips.
+        baseline: Compare each clip with the same subject's clips of this label, and score the other labels.
         store: Calls that share one, made from the same clips and descriptor, compute their descriptors once.
         tune: Values to choose among inside each fold's training clips, as in ``{"model.k": [1, 3]}``.
         permutations: How many times to repeat all of it under shuffled labels, for a p-value.
@@ -54,12 +58,15 @@ def evaluate(
     >>> evaluate(prepare(Walkers(16)), Descriptor(), Prototype()).confusion.shape
     (5, 5)
     """
-    labels, subject_names = targets(prepared)
+    everyone = number(targets(prepared)[1])
     PERMUTATIONS.check("permutations", permutations)
     protocol = protocol or LeaveOneSubjectOut()
     store = store or Store(prepared, descriptor, device, cache)
     if store.clips is not prepared or store.descriptor.settings != descriptor.settings:
         raise OptionError("the store was made from other clips or another descriptor: make one for these")
+    people = People(prepared, Centring(recentre, baseline), lambda: _reasons_as_new(prepared, everyone))
+    prepared = people.scored
+    labels, subject_names = targets(prepared)
     names, classes = np.unique(labels, return_inverse=True)
     subjects, takes = number(subject_names), number_takes(prepared.clips)
     whole_takes = {"takes": takes} if "takes" in signature(protocol.split).parameters else {}
@@ -77,7 +84,7 @@ def evaluate(
 
     scores, chosen = np.full((len(classes), len(names)), -np.inf), dict[int, Candidate]()
     timings, start = {"descriptors": 0.0, "classification": 0.0}, perf_counter()
-    for candidate in candidates(store, model.seeded(seed), tune, recentre):
+    for candidate in candidates(store, model.seeded(seed), tune, people):
         described = perf_counter()
         for i, fold_scores in real.offer(candidate, folds).items():
             scores[folds[i].test], chosen[i] = fold_scores, candidate
@@ -99,10 +106,19 @@ def evaluate(
         usual.rows,
         timings,
         recentre,
+        baseline=people.centring.baseline,
+        references=people.references,
         chosen=by_fold,
         temperatures=real.temperatures,
         null_scores=[trial.balanced_accuracy for trial in null],
     )
+
+
+def _reasons_as_new(prepared: Prepared, subjects: np.ndarray) -> np.ndarray:
+    """Return why each clip would be declined by a model of the other subjects, if there are any."""
+    if not subjects.any():
+        return own_reasons(prepared, subjects)
+    return cross_reasons(prepared, subjects, LeaveOneSubjectOut().split(subjects, subjects))
 
 
 def _check_folds(folds: Sequence[Fold], names: np.ndarray, classes: np.ndarray, cut: bool) -> None:

@@ -58,6 +58,8 @@ class Evaluation:
         fold_of: Each clip's index in ``folds``.
         tuned: For each fold, the options that it chose; empty without tuning. ``model``, ``descriptor`` and
             ``rows`` are then those that most folds chose.
+        references: For each tested subject, the clips that ``recentre`` or ``baseline`` compared theirs with.
+            Under ``baseline``, ``prepared`` is without that label's clips.
         null_scores, p_value: The balanced accuracies under shuffled labels, and the test's p-value or None.
     """
 
@@ -73,6 +75,8 @@ class Evaluation:
         timings: dict[str, float],
         recentred: bool,
         *,
+        baseline: str | None = None,
+        references: Mapping[str, list[str]] | None = None,
         chosen: Sequence[Candidate] = (),
         temperatures: Mapping[int, float] | None = None,
         null_scores: Sequence[float] = (),
@@ -86,6 +90,8 @@ class Evaluation:
         subjects, owner = np.unique([clip.subject for clip in self.clips], return_inverse=True)
         self.labels: list[str] = names.tolist()
         self.subjects: list[str] = subjects.tolist()
+        self.baseline = baseline
+        self.references = {subject: references[subject] for subject in self.subjects} if references else {}
         self._true_classes, predicted = classes[self.tested], self.scores.argmax(1)
         self.truth, self.predicted = names[self._true_classes], names[predicted]
         self.by_subject = self._confusions(owner)
@@ -167,6 +173,8 @@ class Evaluation:
             "The test subjects were also trained on.": not self.protocol.keeps_subjects_apart,
             "The protocol trains and tests on clips of one take, which flatters it.": self._divides_takes,
             "Each subject was re-centred, using the test subject's unlabelled clips.": self.recentred,
+            f"Each clip was compared with the same subject's {self.baseline} clips, the test subject's too; "
+            "those are not scored.": self.baseline,
             f"Clips of {unseen} count as wrong where no training clip had that label.": unseen,
         }
         return [note for note, applies in notes.items() if applies]
@@ -227,6 +235,8 @@ class Evaluation:
             "tuned": self.tuned,
             "synthetic": self.prepared.synthetic,
             "recentred": self.recentred,
+            "baseline": self.baseline,
+            "references": self.references,
             "caveats": self.caveats,
             "model": {"name": self.model.name, **self.model.get_params()},
             "descriptor": self.descriptor.settings,

@@ -10,6 +10,8 @@ from spdtorch.evaluation.grid import Grid
 from spdtorch.evaluation.trial import Trial, inner_folds
 from spdtorch.models.base import Model, number, targets
 from spdtorch.models.fold import Fold
+from spdtorch.models.novelty import own_reasons
+from spdtorch.models.people import Centring, People
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.store import Store, number_takes
@@ -33,6 +35,8 @@ def choose(
     device: str | torch.device = "auto",
     cache: Cache | None = None,
     seed: int = 0,
+    recentre: bool = False,
+    baseline: str | None = None,
 ) -> Tuned:
     """Return the combination in ``tune`` that scores best on left-out subjects, as a fold of ``evaluate`` does.
 
@@ -43,12 +47,14 @@ def choose(
     >>> tuned.options == {"model.k": tuned.model.k}
     True
     """
-    classes, subjects = map(number, targets(prepared))
+    everyone = number(targets(prepared)[1])
+    people = People(prepared, Centring(recentre, baseline), lambda: own_reasons(prepared, everyone))
+    classes, subjects = map(number, targets(people.scored))
     clips = np.arange(len(classes))
     fold = Fold("all", clips, clips[:1])  # its test clip plays no part in the choice
-    inner_folds(fold, classes, subjects, number_takes(prepared.clips))
+    inner_folds(fold, classes, subjects, number_takes(people.scored.clips))
     trial, store = Trial(classes, subjects, tuning=True), Store(prepared, descriptor, device, cache)
-    for candidate in candidates(store, model.seeded(seed), tune, recentre=False):
+    for candidate in candidates(store, model.seeded(seed), tune, people):
         if trial.offer(candidate, [fold]):
             best = Tuned(candidate.descriptor, candidate.model, candidate.options)
     return best

@@ -26,6 +26,7 @@ def upgrade(about: dict[str, Any]) -> dict[str, Any]:
     if about["format"] == 1:
         about = about | {
             "format": 2,
+            "centring": {"recentre": False, "baseline": None},
             "cleaning": about["cleaning"] | {"repair": False, "skeleton": None, "joints": None},
         }
         if about["model"] == "multiview":

@@ -20,6 +20,7 @@ from spdtorch.linalg import pack
 from spdtorch.models.base import Model, find_model
 from spdtorch.models.migrations import FORMAT, upgrade
 from spdtorch.models.novelty import Novelty
+from spdtorch.models.people import Centring
 from spdtorch.motion import Cleaning, Layout
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.rows import Rows
@@ -41,6 +42,7 @@ class Saved(NamedTuple):
     cleaning: Cleaning
     synthetic: bool
     novelty: Novelty | None
+    centring: Centring
 
 
 def save(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -65,6 +67,7 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
         "descriptor": saved.descriptor.settings,
         "layout": saved.layout.to_json(),
         "cleaning": asdict(saved.cleaning),
+        "centring": asdict(saved.centring),
         "synthetic": saved.synthetic,
         "arrays": {name: values.shape for name, values in arrays.items()},
     }
@@ -134,9 +137,11 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
             raise DataError(f"{name} holds values that are not numbers")
     model, descriptor = kind(**about["arguments"]), Descriptor(**about["descriptor"])
     layout, cleaning = Layout.from_json(about["layout"]), Cleaning(**about["cleaning"])
+    centring = Centring(**about["centring"])
     # A missing setting would silently take today's default. A user's own model may have gained arguments.
     _require(about["descriptor"], descriptor.settings)
     _require(about["cleaning"], (field.name for field in fields(cleaning)))
+    _require(about["centring"], vars(centring))
     _require(about["arguments"], model.get_params() if _is_ours(model) else ())
     model.check()
     descriptor.check()
@@ -157,7 +162,7 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     if arrays:
         raise DataError(f"these arrays do not belong: {listed(list(arrays))}")
     _check_state(model, getattr(torch, descriptor.dtype), is_listed="arrays" in about)
-    return Saved(model, descriptor, layout, cleaning, bool(about["synthetic"]), novelty)
+    return Saved(model, descriptor, layout, cleaning, bool(about["synthetic"]), novelty, centring)
 
 
 def _is_ours(thing: object) -> bool:

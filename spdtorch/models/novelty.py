@@ -5,7 +5,7 @@ to the body's size, and nothing depends on the lab's origin, axes or units.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -33,13 +33,15 @@ _SIGNIFICANCE = 4
 _QUANTILE, _FRACTIONS = 0.02, (0.4, 0.4, 0.6)
 # Less movement than this, in body sizes, is rounding.
 _ROUNDING = 1e-6
-# Markers that stray this far, in body sizes, without moving coherently are noise rather than a held pose.
+# Markers that stray this far, in body sizes, hold no pose: they move or, if not coherently, are noise.
 _LOUD = 0.04
 # Distances between markers differ by about this fraction between people, however alike those trained on are.
 _BUILD = 0.1
 # The z-score beyond which a shape is an outlier, and the least distance at which it can be one.
 _OUTLIER, _LEAST_LIMIT = 3.0, 2.0
 _INNER_FOLDS = 4
+# Seconds: a take this short shows too little, even beside a person's references of the same length.
+_GLIMPSE = 0.6
 
 
 @cache
@@ -153,9 +155,9 @@ class Novelty:
         duration, movement, coherence = np.quantile(measures, _QUANTILE, 1) * _FRACTIONS
         most = max(_LEAST_LIMIT, Spread.of(np.concatenate(distances).clip(_ROUNDING)).limit(_OUTLIER))
         needs_torso = bool(profiles.collapsed.mean() < _QUANTILE)
-        return cls(
-            duration, movement * (movement > _ROUNDING), coherence, *_shape_model(shapes), most, needs_torso
-        )
+        # Turning counts as movement, so without a cap a lab that walks in circles would find straight walks still.
+        movement = min(movement, _LOUD) * (movement > _ROUNDING)
+        return cls(duration, movement, coherence, *_shape_model(shapes), most, needs_torso)
 
     def check(self, markers: int) -> None:
         """Raise ``DataError`` unless these could be the limits for clips of so many markers."""
@@ -172,6 +174,15 @@ class Novelty:
             or (self.shape_scale <= 0).any()
         ):
             raise DataError("its limits for unfamiliar takes do not suit its markers")
+
+    def beside(self, references: Profiles) -> Self:
+        """Return the limits for a person with these references.
+
+        What a clip's length does to its features is subtracted with the references, so where a lab records
+        shorter takes than those trained on, a take need only be about as long as the person's others.
+        """
+        usual = max(_GLIMPSE, _FRACTIONS[0] * float(np.median(references.durations)))
+        return replace(self, least_duration=min(self.least_duration, usual))
 
     def reasons(self, profiles: Profiles) -> np.ndarray:
         """Return why each clip gets no label, or "" if it gets one."""
@@ -194,3 +205,9 @@ def cross_reasons(clips: Clips, subjects: np.ndarray, folds: Sequence[Fold]) -> 
         novelty = Novelty.from_profiles(profiles.take(index), subjects[index])
         reasons[test] = novelty.reasons(profiles.take(test))
     return reasons
+
+
+def own_reasons(clips: Clips, subjects: np.ndarray) -> np.ndarray:
+    """Return why a model trained on all the clips would decline each of them."""
+    everything = np.arange(len(subjects))
+    return cross_reasons(clips, subjects, [Fold("all", everything, everything)])

@@ -1,12 +1,13 @@
 """The labels, scores and probabilities that a recogniser gives to clips or windows."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from spdtorch.io import Clip
+from spdtorch.io.names import listed
 from spdtorch.io.tables import write_table
 from spdtorch.models.calibration import probabilities
 
@@ -15,7 +16,8 @@ from spdtorch.models.calibration import probabilities
 class Prediction:
     """One row for each clip, or for each window with its ``times``: ``(rows, 2)`` seconds into the clip.
 
-    ``reasons`` says why a row gets no label, and is "" for one that does.
+    ``reasons`` says why a row gets no label, and is "" for one that does. With a model that calibrates to the
+    person, ``references`` names, by subject, the clips that the rows were compared with.
     """
 
     clips: Sequence[Clip]
@@ -24,9 +26,13 @@ class Prediction:
     times: np.ndarray | None = None
     temperature: float | None = None
     reasons: list[str] = field(default_factory=list)
+    references: Mapping[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reasons", self.reasons or [""] * len(self.scores))
+
+    def __len__(self) -> int:
+        return len(self.scores)
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -46,7 +52,7 @@ class Prediction:
         return ["" if reason else best for best, reason in zip(self.most_probable, self.reasons, strict=True)]
 
     def table(self) -> tuple[list[str], list[list[str | float]]]:
-        """Return the header and rows: clip, any times, label, scores, probabilities and any reason."""
+        """Return the header and rows: clip, any times, label, scores, probabilities, reason and references."""
         columns: dict[str, Sequence[str | float]] = {"clip": [clip.name for clip in self.clips]}
         if self.times is not None:
             columns["start"], columns["end"] = self.times.round(6).T.tolist()
@@ -55,6 +61,9 @@ class Prediction:
         if self.temperature is not None:
             columns |= self._by_label("probability", self.probabilities)
             columns["reason"] = self.reasons
+        if self.references:
+            names = {subject: listed(own) for subject, own in self.references.items()}
+            columns["compared_with"] = [names[clip.subject] for clip in self.clips]
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
     def _by_label(self, kind: str, values: np.ndarray) -> dict[str, list[float]]:

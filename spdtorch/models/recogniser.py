@@ -1,7 +1,8 @@
 """A trained model with all that it needs to label new recordings."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -9,12 +10,16 @@ import torch
 from sklearn.base import clone
 
 from spdtorch.io.listing import Source, as_dataset
+from spdtorch.io.names import listed
 from spdtorch.models.base import Model, targets
 from spdtorch.models.model_file import Saved, load, save
 from spdtorch.models.novelty import Novelty, Profiles
+from spdtorch.models.people import Centring, Described, People, Person, by_subject, less_centres, meet
 from spdtorch.models.prediction import Prediction
+from spdtorch.models.stream import Stream
 from spdtorch.models.windows import Windows
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
+from spdtorch.motion.clean.live import LiveTake
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.storage.store import Store
@@ -40,6 +45,7 @@ class Recogniser:
     cleaning: Cleaning
     synthetic: bool = False
     novelty: Novelty | None = None
+    centring: Centring = field(default_factory=Centring)
 
     @classmethod
     def fit(
@@ -51,15 +57,25 @@ class Recogniser:
         device: str | torch.device = "auto",
         cache: Cache | None = None,
         seed: int = 0,
+        recentre: bool = False,
+        baseline: str | None = None,
     ) -> Self:
-        """Train a copy of ``model`` on all the clips."""
-        model = clone(model.seeded(seed))
+        """Train a copy of ``model`` on all the clips.
+
+        With ``recentre`` it learns how a clip differs from its subject's mean. With ``baseline`` it learns how a
+        clip differs from its subject's clips of that label, and tells the other labels apart.
+        """
+        model, centring = clone(model.seeded(seed)), Centring(recentre, baseline)
         model.check()
-        labels, subjects = targets(prepared)
-        model.fit_rows(Store(prepared, descriptor, device, cache).rows(model), labels, subjects)
+        centring.check_chart(model.chart)
+        novelty = Novelty.fit(prepared, targets(prepared)[1])
+        people = People(prepared, centring, lambda: novelty.reasons(Profiles.of(prepared)))
+        rows = people.centred(Store(prepared, descriptor, device, cache).rows(model))
+        model.fit_rows(rows, *targets(people.scored))
         model.calibrate()
-        novelty = Novelty.fit(prepared, subjects)
-        return cls(model, descriptor, prepared.layout, prepared.cleaning, prepared.synthetic, novelty)
+        return cls(
+            model, descriptor, prepared.layout, prepared.cleaning, prepared.synthetic, novelty, centring
+        )
 
     def predict(
         self,
@@ -68,6 +84,7 @@ class Recogniser:
         hop: float | None = None,
         *,
         force: bool = False,
+        reference: Source | Prepared | None = None,
         device: str | torch.device = "auto",
         cache: Cache | None = None,
     ) -> Prediction:
@@ -75,39 +92,137 @@ class Recogniser:
 
         ``data`` is a path, recordings, files or a ``Dataset``, or was prepared with ``layout=self.layout``.
         A take that is unlike the training clips gets no label, unless ``force`` is set.
+
+        A model that calibrates to the person finds each subject's reference clips in ``data``, or in
+        ``reference`` if given. Takes of one person then need no subject, and baseline takes no label.
         """
-        if not isinstance(data, Prepared):
-            need_torso = self.refuses_collapsed_torsos(force)
-            data = prepare(as_dataset(data), self.cleaning, self.layout, cache=cache, need_torso=need_torso)
-        if data.layout != self.layout:
-            raise DataError("the clips were prepared with other markers than the model's: pass its layout")
         if window is None and hop is not None:
             raise OptionError("hop is the time between windows: give a window too")
-        if window is None:
-            return self.label(data, force=force, device=device, cache=cache)
+        data = self._prepare(data, force, cache)
+        if self.centring and reference is None:
+            self.centring.check_people(data.clips)
         # Windows are seldom asked for twice, and would crowd whole clips out of the cache.
-        windows = Windows(data, window, hop)
-        return replace(self.label(windows, force=force, device=device), times=np.array(windows.times))
+        cache = cache if window is None else None
+        clips = _cut(data.subset(self.centring.scored(data.clips)), window, hop)
+        described, people = self._describe(clips, device, cache), {}
+        if reference is not None:
+            source = self._describe(_cut(self._references(reference, force), window, hop), device, cache)
+            people = self._meet(list(by_subject(clips.clips)), source, apart=True)
+        elif self.centring:
+            source = described
+            if self.centring.baseline:
+                baselines = data.subset(np.flatnonzero(self.centring.is_baseline(data.clips)))
+                source = self._describe(_cut(baselines, window, hop), device, cache)
+            people = self._meet(list(by_subject(clips.clips)), source, apart=False)
+        prediction = self._label(described, people, force)
+        return replace(prediction, times=np.array(clips.times)) if isinstance(clips, Windows) else prediction
+
+    def stream(
+        self,
+        markers: Sequence[str],
+        rate: float,
+        window: float,
+        hop: float | None = None,
+        *,
+        units: str | None = None,
+        force: bool = False,
+        reference: Source | Prepared | None = None,
+        device: str | torch.device = "cpu",
+    ) -> Stream:
+        """Return a ``Stream``, which gives the timeline of ``predict`` while the frames are still coming.
+
+        The frames have these ``markers``, at ``rate`` a second. Without ``units``, the body's size tells them.
+        A model that calibrates to the person needs that person's ``reference`` takes.
+        """
+        people = {}
+        if reference is not None:
+            source = self._describe(Windows(self._references(reference, force), window, hop), device, None)
+            people = self._meet([""], source, apart=True)
+            if (fault := people[""].fault) and not force:
+                raise fault
+        elif self.centring:
+            takes = f"{self.centring.baseline} take" if self.centring.baseline else "earlier takes"
+            raise OptionError(f"the model calibrates to the person: give their {takes} as reference=")
+        return Stream(
+            LiveTake(markers, rate, units, self.cleaning, self.layout),
+            window,
+            hop,
+            lambda clips: self._label(self._describe(clips, device, None), people, force),
+            Prediction(
+                [],
+                self.model.classes_.tolist(),
+                np.empty((0, len(self.model.classes_))),
+                np.empty((0, 2)),
+                self.model.calibrate(),
+                references={subject: person.references for subject, person in people.items()},
+            ),
+        )
 
     def refuses_collapsed_torsos(self, force: bool) -> bool:
         """Whether a take whose torso gives no body frame is an error. Where it can be, it is declined instead."""
         declines = self.novelty is not None and self.novelty.needs_torso and not force
         return self.descriptor.needs_torso and not declines
 
-    def label(
-        self,
-        clips: Clips,
-        *,
-        force: bool = False,
-        device: str | torch.device = "auto",
-        cache: Cache | None = None,
-    ) -> Prediction:
-        """Label clips or windows that are already clean, and have this layout."""
-        labels, temperature = self.model.classes_.tolist(), self.model.calibrate()
-        reasons = self.novelty.reasons(Profiles.of(clips)).tolist() if self.novelty and not force else []
-        store = Store(clips, self.descriptor, device, cache)
-        scores = self.model.predict_rows(store.rows(self.model, training=False))
-        return Prediction(clips.clips, labels, scores, temperature=temperature, reasons=reasons)
+    def _prepare(self, data: Source | Prepared, force: bool, cache: Cache | None = None) -> Prepared:
+        if not isinstance(data, Prepared):
+            need_torso = self.refuses_collapsed_torsos(force)
+            data = prepare(as_dataset(data), self.cleaning, self.layout, cache=cache, need_torso=need_torso)
+        if data.layout != self.layout:
+            raise DataError("the clips were prepared with other markers than the model's: pass its layout")
+        return data
+
+    def _references(self, reference: Source | Prepared, force: bool) -> Prepared:
+        """Return the takes that were given as the reference, but for those labelled as other than the baseline."""
+        if not self.centring:
+            raise OptionError("the model takes no reference: fit it with recentre=true or baseline=LABEL")
+        takes = self._prepare(reference, force)
+        usable = self.centring.is_reference(takes.clips) | [not clip.label for clip in takes.clips]
+        if not usable.any():
+            raise self.centring.too_few(list(by_subject(takes.clips)), " in the reference")
+        return takes.subset(np.flatnonzero(usable))
+
+    def _meet(self, subjects: list[str], source: Described, apart: bool) -> dict[str, Person]:
+        known = by_subject(source.clips)
+        if len(subjects) == len(known) == 1 and "" in (*subjects, *known):
+            known = {subjects[0]: np.arange(len(source.clips))}
+        elif "" in (*subjects, *known):
+            named = listed(sorted({*subjects, *known} - {""}))
+            raise DataError(
+                f"some takes have no subject, and others are of {named}: give one person's takes at a time, or "
+                "name the subject of each take and reference"
+            )
+        return {
+            subject: meet(
+                subject, known.get(subject, np.arange(0)), source, self.centring, self.novelty, apart
+            )
+            for subject in subjects
+        }
+
+    def _describe(self, clips: Clips, device: str | torch.device, cache: Cache | None) -> Described:
+        rows = Store(clips, self.descriptor, device, cache).rows(self.model, training=False)
+        return Described(clips.clips, rows, Profiles.of(clips) if self.novelty else None)
+
+    def _label(self, described: Described, people: Mapping[str, Person], force: bool) -> Prediction:
+        clips, rows, profiles = described
+        reasons = np.full(len(clips), "", object)
+        for subject, own in by_subject(clips).items() if profiles and not force else ():
+            person = people.get(subject)
+            novelty = person.novelty if person else self.novelty
+            assert novelty and profiles
+            reasons[own] = novelty.reasons(profiles.take(own))
+            # A reference of declined takes does no harm where every row is declined too.
+            if person and person.fault and not all(reasons[own]):
+                raise person.fault
+        if people:
+            rows = less_centres(rows, clips, lambda subject: people[subject].centre)
+        return Prediction(
+            clips,
+            self.model.classes_.tolist(),
+            self.model.predict_rows(rows),
+            temperature=self.model.calibrate(),
+            reasons=reasons.tolist(),
+            references={subject: person.references for subject, person in people.items()},
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` of numbers and JSON, without pickles."""
@@ -117,3 +232,7 @@ class Recogniser:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that ``save`` wrote, in this release or an earlier one, and check it whole."""
         return cls(*load(path))
+
+
+def _cut(prepared: Prepared, window: float | None, hop: float | None) -> Prepared | Windows:
+    return prepared if window is None else Windows(prepared, window, hop)

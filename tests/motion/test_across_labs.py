@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 from spdtorch.io import Dataset, Recording
 from spdtorch.models import Prototype, Recogniser
 from spdtorch.motion import Cleaning, Layout, prepare
-from spdtorch.motion.clean.frame_map import FrameMap
 from spdtorch.motion.clean.inspection import inspect
+from spdtorch.motion.clean.live import LiveTake
 from spdtorch.motion.clean.rigs import map_joints
 from spdtorch.motion.clean.skeleton import BONES, JOINTS
 from spdtorch.motion.descriptor import Descriptor
@@ -133,10 +133,10 @@ def test_the_common_body_survives_hidden_markers_and_spikes():
 @pytest.mark.parametrize("options", [{}, {"skeleton": "common"}, {"include": "?KNE"}])
 def test_frames_as_they_come_are_mapped_like_a_whole_clip(options):
     trained = run(walker(), **options)
-    frame_map = FrameMap([f"Ann:{name}" for name in MARKERS[::-1]], trained.cleaning, trained.layout)
+    take = LiveTake([f"Ann:{name}" for name in MARKERS[::-1]], 120, None, trained.cleaning, trained.layout)
     frames = walker().positions[:, ::-1] / 10
-    assert_allclose(frame_map.convert(frame_map.take(frames)), trained.frames(0), atol=1e-9)
-    assert_allclose(frame_map.convert(frame_map.take(frames[9:10])), trained.frames(0)[9:10], atol=1e-9)
+    plan = take.plan(frames, take.start(frames[:60]))
+    assert_allclose(plan.convert(plan.mend(frames, None)), trained.frames(0), atol=1e-9)
 
 
 @pytest.mark.parametrize("stated", [None, "mm"])

@@ -16,7 +16,7 @@ def run(job: Job) -> float:
     with job.compute() as device:
         prepared = job.prepare(need_torso=needs_torso(config))
         store = Store(prepared, descriptor, device, job.cache)
-        settings = {name: config[name] for name in ("seed", "recentre", "tune", "permutations")}
+        settings = {name: config[name] for name in ("seed", "recentre", "baseline", "tune", "permutations")}
         table = {}
         for name, model in models.items():
             if not config["tune"]:

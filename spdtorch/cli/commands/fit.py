@@ -14,6 +14,7 @@ def run(job: Job) -> None:
     with job.compute() as device:
         prepared = job.prepare(need_torso=needs_torso(job.config))
         settings = {"device": device, "cache": job.cache, "seed": job.config["seed"]}
+        settings |= {name: job.config[name] for name in ("recentre", "baseline")}
         if tune := job.config["tune"]:
             descriptor, model, options = choose(prepared, descriptor, model, tune, **settings)
             print(f"Tuning chose {format_options(options)}.")
@@ -23,4 +24,9 @@ def run(job: Job) -> None:
         f"{model.name} was trained on {len(prepared.clips):,} {'synthetic ' * prepared.synthetic}clips of "
         f"{prepared.layout.described} markers, to tell {', '.join(recogniser.model.classes_)} apart."
     )
+    if recogniser.centring:
+        needs = (
+            f"a take labelled {baseline}" if (baseline := recogniser.centring.baseline) else "several takes"
+        )
+        print(f"It calibrates to the person, so predict needs each take's subject, and {needs} of each.")
     job.announce(path)

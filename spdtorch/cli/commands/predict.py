@@ -6,9 +6,12 @@ import numpy as np
 
 from spdtorch.cli.job import Job
 from spdtorch.evaluation.scores import accuracy, balanced_accuracy
-from spdtorch.io.names import listed
+from spdtorch.io import open_dataset
+from spdtorch.io.names import folded, listed
 from spdtorch.io.tables import format_table
 from spdtorch.models import Prediction, Recogniser
+from spdtorch.models.people import Centring
+from spdtorch.runtime.errors import OptionError
 
 _MOST_SHOWN = 200
 
@@ -17,16 +20,23 @@ def run(job: Job) -> None:
     config, path = job.config, job.output("predictions.csv")
     recogniser = Recogniser.load(job.path("model.path"))
     cleaning = job.cleaning_like(recogniser.cleaning)
+    _check_centring(recogniser.centring, config["recentre"], config["baseline"])
     with job.compute() as device:
         need_torso = recogniser.refuses_collapsed_torsos(config["force"])
         prepared = job.prepare(cleaning=cleaning, layout=recogniser.layout, need_torso=need_torso)
+        reference = None
+        if config["reference"]:
+            takes = open_dataset(job.path("reference"), labelled=False)
+            reference = job.prepare(takes, cleaning, recogniser.layout, need_torso)
+        settings = {name: config[name] for name in ("window", "hop", "force")}
         prediction = recogniser.predict(
-            prepared, config["window"], config["hop"], force=config["force"], device=device, cache=job.cache
+            prepared, **settings, reference=reference, device=device, cache=job.cache
         )
     prediction.write(path)
     unit = "takes" if prediction.times is None else "windows"
     _print_rows(prediction)
     _print_confusion(prediction, unit)
+    _print_references(prediction, recogniser.centring)
     if declined := Counter(reason for reason in prediction.reasons if reason):
         causes = "; ".join(f"{reason}: {count:,}" for reason, count in declined.most_common())
         print(
@@ -42,11 +52,36 @@ def run(job: Job) -> None:
     job.announce(path)
 
 
+def _check_centring(saved: Centring, recentre: bool | None, baseline: str | None) -> None:
+    """Refuse a setting that the model was not trained with."""
+    if recentre not in (None, saved.recentre) or (
+        baseline and folded(baseline) != folded(saved.baseline or "")
+    ):
+        used = f"baseline={saved.baseline}" if saved.baseline else f"recentre={str(saved.recentre).lower()}"
+        raise OptionError(
+            f"the model was trained with {used}, and predicts in the same way: leave out recentre and "
+            "baseline here, or give them to `spdtorch fit`"
+        )
+
+
+def _print_references(prediction: Prediction, centring: Centring) -> None:
+    how = "re-centred on" if centring.recentre else "compared with the baseline"
+    for subject, names in list(prediction.references.items())[:_MOST_SHOWN]:
+        print(f"{f'Subject {subject}' if subject else 'The person'} was {how} {listed(names)}.")
+    few = [
+        s or "the person" for s, names in prediction.references.items() if len(names) < len(prediction.labels)
+    ]
+    if centring.recentre and few:
+        print(
+            f"There are fewer takes than labels of {listed(few)}: a mean that misses a label biases the rest."
+        )
+
+
 def _print_rows(prediction: Prediction) -> None:
     header, rows = prediction.table()
     # On the screen, probabilities take the scores' place.
     hidden = ("score_", *["reason"] * (not any(prediction.reasons))) if "reason" in header else ()
-    columns = [i for i, name in enumerate(header) if not name.startswith(hidden)]
+    columns = [i for i, name in enumerate(header) if not name.startswith((*hidden, "compared_with"))]
     cells = [[cell if isinstance(cell, str) else f"{cell:.3f}" for cell in row] for row in rows[:_MOST_SHOWN]]
     print(format_table([[row[i] for i in columns] for row in [header, *cells]]))
     if len(rows) > _MOST_SHOWN:

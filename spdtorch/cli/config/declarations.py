@@ -8,6 +8,11 @@ from spdtorch.models.options import EXPORT_PARTS, METRICS
 from spdtorch.runtime.options import Choice, Count, Device, Flag, Names, Number, Place, Source, Text
 
 Seed = Annotated[int | None, Count("seeds every random choice; null draws one", least=0, most=2**32 - 1)]
+Recentre = Annotated[bool, Flag("subtract each subject's mean, which uses a new subject's unlabelled clips")]
+Baseline = Annotated[
+    str | None,
+    Text("compare each clip with the same subject's clips of this label, and score the other labels"),
+]
 Out = Annotated[str | None, Place("where to write the result")]
 Overwrite = Annotated[bool, Flag("let the result replace a file that exists")]
 Up = Annotated[str | None, Choice("the vertical axis; null finds it", ("x", "y", "z", "-x", "-y", "-z"))]
@@ -48,9 +53,8 @@ class Runtime:
 @dataclass
 class Evaluate:
     seed: Seed = 0
-    recentre: Annotated[
-        bool, Flag("subtract each subject's mean, which uses the test subject's unlabelled clips")
-    ] = False
+    recentre: Recentre = False
+    baseline: Baseline = None
     permutations: Annotated[int, PERMUTATIONS] = 0
     report: Annotated[bool, Flag("write report.html and its figures")] = True
     report_motion: Annotated[
@@ -61,6 +65,8 @@ class Evaluate:
 @dataclass
 class Fit:
     seed: Seed = 0
+    recentre: Recentre = False
+    baseline: Baseline = None
     out: Out = None
     overwrite: Overwrite = False
 
@@ -70,6 +76,13 @@ class Predict:
     window: Annotated[float | None, Number("label each window of this many seconds")] = None
     hop: Annotated[float | None, Number("seconds between windows; null is half a window")] = None
     force: Annotated[bool, Flag("label every take, however unlike the training data")] = False
+    reference: Annotated[
+        str | None, Place("the takes to calibrate to the person with; null finds them among those to label")
+    ] = None
+    recentre: Annotated[bool | None, Flag("checks that the model was trained with this setting", (None,))] = (
+        None
+    )
+    baseline: Annotated[str | None, Text("checks that the model was trained with this baseline")] = None
     out: Out = None
     overwrite: Overwrite = False
 

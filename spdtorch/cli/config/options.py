@@ -139,6 +139,7 @@ def check_config(config: Mapping[str, Any], given: list[str]) -> None:
         ("protocols.",): "protocol" in config and "protocol= takes the place of the experiment's protocols",
         ("runtime.cache_gb",): not flat.get("runtime.cache") and "runtime.cache is null",
         ("report_motion",): not flat.get("report") and "report is false",
+        ("baseline",): flat.get("recentre") and "recentre=true compares each clip with all of a subject's",
         ("hop",): not flat.get("window") and "there is no window",
         ("slurm.",): (not sharded or flat.get("executor") == "local") and "executor is not slurm",
         ("export_",): not flat.get("export") and "there is no export=FILE",

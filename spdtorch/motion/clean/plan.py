@@ -50,6 +50,28 @@ class Plan:
     def rows(self) -> np.ndarray:
         return np.concatenate([np.arange(start, stop) for start, stop in self.stretches])
 
+    def breaks(self) -> np.ndarray:
+        return np.cumsum([stop - start for start, stop in self.stretches[:-1]], dtype=np.int64)
+
+    def mend(self, positions: np.ndarray, lowpass: float | None) -> np.ndarray:
+        """Return the stretches of a recording's positions end to end, filled and filtered."""
+        survey = self.survey
+        source = positions[survey.first : survey.first + survey.length]
+        frames = survey.person.take(source, self.indices)
+        if len(self.fills):
+            frames = frames.copy() if frames is source else frames
+            gaps.fill(frames, self.fills)
+        parts = [frames[start:stop] for start, stop in self.stretches]
+        if lowpass:
+            parts = [gaps.lowpass(part, lowpass, survey.rate) for part in parts]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]
+
+    def convert(self, frames: np.ndarray) -> np.ndarray:
+        """Take mended frames to the layout's joints and units."""
+        if self.rig:
+            return self.rig(frames, self.rig.calibrate(frames))
+        return frames if self.scale == 1 else frames * self.scale
+
     def flags(self, runs: np.ndarray) -> np.ndarray:
         """Return flags, for each frame and column of the result, of the samples that come from ``runs``."""
         flags = gaps.flags_of(runs, self.survey.length, len(self.indices))[self.rows()]
@@ -71,8 +93,11 @@ class Plan:
         ]
 
 
-def plan_clip(index: int, survey: Survey, indices: list[int], max_gap: float) -> Plan:
-    """Plan the frames of the person's markers at ``indices``, or raise ``DataError`` if too few are complete."""
+def plan_clip(index: int, survey: Survey, indices: list[int], max_gap: float, whole: bool = True) -> Plan:
+    """Plan the frames of the person's markers at ``indices``.
+
+    A ``whole`` clip with too few complete frames is a ``DataError``. Part of a live take may have none.
+    """
     if not len(survey.gaps) and not len(survey.glitches):
         return Plan(index, survey, indices, gaps.NO_GAPS, [(0, survey.length)], gaps.NO_GAPS)
     hidden, glitches = gaps.of_columns(survey.gaps, indices), gaps.of_columns(survey.glitches, indices)
@@ -85,7 +110,7 @@ def plan_clip(index: int, survey: Survey, indices: list[int], max_gap: float) ->
         return Plan(index, survey, indices, every[short], kept, repairs)
 
     plan = with_repairs(gaps.NO_GAPS)
-    if plan.length < max(2, MIN_COMPLETE * frames_in_view(survey, long_gaps(survey, max_gap))):
+    if whole and plan.length < max(2, MIN_COMPLETE * frames_in_view(survey, long_gaps(survey, max_gap))):
         markers, starts, stops = hidden[~gaps.fillable(hidden, survey.length, longest)].T
         lost = np.bincount(markers, stops - starts)
         worst = [plan.markers[c] for c in np.argsort(-lost, kind="stable") if lost[c] >= lost.max() / 2]

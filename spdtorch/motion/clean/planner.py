@@ -1,5 +1,6 @@
 """Deciding, from the surveys alone, which markers and frames of each clip are used, with notes for the user."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,8 @@ from spdtorch.motion.clean.units import scale_to, sizes_of, typical_size
 from spdtorch.runtime.errors import DataError, OptionError
 
 _ONE_BODY = "to mix marker sets or skeletons, train with data.skeleton=common"
+# Bytes that are not text: as they are read today, and as they stand in models of the first format.
+_UNDECODED = re.compile(r"(\\x[0-9a-f]{2}|[\ufffd?])+")
 _NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
 
 
@@ -148,9 +151,15 @@ def _commonest(values: list[Any]) -> Any:
 
 def marker_indices(person: Person, layout: Layout) -> list[int]:
     """Return where each of the layout's markers is among the person's."""
-    if absent := [name for name in layout.markers if marker_key(name) not in person.index]:
+    index = {key: person.index.get(key) for key in map(marker_key, layout.markers)}
+    for key in [key for key, place in index.items() if place is None and not {"\ufffd", "?"}.isdisjoint(key)]:
+        alike = [
+            i for other, i in person.index.items() if _UNDECODED.sub("?", other) == _UNDECODED.sub("?", key)
+        ]
+        index[key] = alike[0] if len(alike) == 1 else None
+    if absent := [name for name in layout.markers if index[marker_key(name)] is None]:
         raise DataError(
             f"it lacks {len(absent)} of the {len(layout.markers)} markers in use, or never sees them: "
             f"{listed(absent, 100)}; label them, or train without them, using data.exclude; {_ONE_BODY}"
         )
-    return [person.index[marker_key(name)] for name in layout.markers]
+    return [place for place in index.values() if place is not None]

@@ -1,13 +1,14 @@
 """Step 1 of the descriptor: every clip as gap-free frames of the same markers."""
 
 import hashlib
+from collections.abc import Iterable
+from copy import copy
 from functools import cached_property
 
 import numpy as np
 
 from spdtorch.io import Dataset
 from spdtorch.io.names import listed
-from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import Decoder
 from spdtorch.motion.clean.layout import Layout
@@ -71,26 +72,30 @@ class Prepared:
     def __len__(self) -> int:
         return len(self.clips)
 
+    def subset(self, indices: Iterable[int]) -> "Prepared":
+        """Return the clips at ``indices``, with the same layout, notes and keys."""
+        part, index = copy(self), list(indices)
+        vars(part).pop("fingerprint", None)
+        part._plans, part.clips = [self._plans[i] for i in index], tuple(self.clips[i] for i in index)
+        part.lengths, part.rates = self.lengths[index], self.rates[index]
+        return part
+
     def frames(self, index: int) -> np.ndarray:
         """Return a clip's (frames, markers, 3) positions, its stretches end to end. Do not write to them."""
+        return self.convert(index, self.mended(index))
+
+    def mended(self, index: int) -> np.ndarray:
+        """Like ``frames``, but still in the recording's own markers and units."""
         plan = self._plans[index]
-        survey = plan.survey
-        source = self._decoder.load(plan.source).positions[survey.first : survey.first + survey.length]
-        frames = survey.person.take(source, plan.indices)
-        if len(plan.fills):
-            frames = frames.copy() if frames is source else frames
-            gaps.fill(frames, plan.fills)
-        parts = [frames[start:stop] for start, stop in plan.stretches]
-        if self.cleaning.lowpass:
-            parts = [gaps.lowpass(part, self.cleaning.lowpass, survey.rate) for part in parts]
-        frames = np.concatenate(parts) if len(parts) > 1 else parts[0]
-        if plan.rig:
-            return plan.rig(frames, plan.rig.calibrate(frames))
-        return frames if plan.scale == 1 else frames * plan.scale
+        return plan.mend(self._decoder.load(plan.source).positions, self.cleaning.lowpass)
+
+    def convert(self, index: int, frames: np.ndarray) -> np.ndarray:
+        """Take some or all of a clip's ``mended`` frames to the layout's joints and units."""
+        return self._plans[index].convert(frames)
 
     def breaks(self, index: int) -> np.ndarray:
         """Return the rows of ``frames`` that follow a long gap, and so have no velocity."""
-        return np.cumsum([stop - start for start, stop in self._plans[index].stretches[:-1]], dtype=np.int64)
+        return self._plans[index].breaks()
 
     def times(self, index: int) -> np.ndarray:
         """Return the time of each row of ``frames``, in seconds from the clip's first frame."""

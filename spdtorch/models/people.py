@@ -1,0 +1,202 @@
+"""Calibrating to the person: a model sees how a clip differs from the same person's reference clips."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.io import Clip
+from spdtorch.io.names import folded, listed
+from spdtorch.models.novelty import Novelty, Profiles
+from spdtorch.motion import Prepared
+from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.options import Flag
+
+# A baseline take holds its own chance variation as well as the person's style, so it is not subtracted whole.
+_BASELINE_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Centring:
+    """Which of a person's clips are the reference: all with ``recentre``, or those labelled ``baseline``."""
+
+    recentre: bool = False
+    baseline: str | None = None
+
+    def __post_init__(self) -> None:
+        Flag("subtract each subject's mean").check("recentre", self.recentre)
+        if self.baseline is not None:
+            object.__setattr__(self, "baseline", str(self.baseline))
+            if self.recentre or not self.baseline.strip():
+                raise OptionError("give either recentre=true or the name of a label as baseline, not both")
+
+    def __bool__(self) -> bool:
+        return self.recentre or self.baseline is not None
+
+    @property
+    def least(self) -> int:
+        """How many reference clips a person needs. One clip less its own mean would be nothing."""
+        return 2 if self.recentre else 1
+
+    def is_baseline(self, clips: Sequence[Clip]) -> np.ndarray:
+        wanted = self.baseline and folded(self.baseline)
+        return np.array([folded(clip.label) == wanted for clip in clips], bool)
+
+    def is_reference(self, clips: Sequence[Clip]) -> np.ndarray:
+        return self.is_baseline(clips) | self.recentre
+
+    def scored(self, clips: Sequence[Clip]) -> np.ndarray:
+        """Return the indices of the clips that get a label: all but the baseline's."""
+        if (is_baseline := self.is_baseline(clips)).all():
+            raise DataError(f"every clip is of the baseline, {self.baseline!r}: add the clips to label")
+        return np.flatnonzero(~is_baseline)
+
+    def check_people(self, clips: Sequence[Clip]) -> None:
+        """Raise ``DataError`` unless each clip has a subject, and each subject enough reference clips."""
+        if bare := [clip.name for clip in clips if not clip.subject]:
+            raise DataError(
+                f"the model compares each clip with the same person's others, but no subject is given for "
+                f"{listed(bare)}: name it in a manifest or with data.pattern={{subject}}_*, or give one "
+                "person's takes as reference"
+            )
+        is_reference = self.is_reference(clips)
+        people = by_subject(clips).items()
+        if few := [name for name, own in people if is_reference[own].sum() < self.least]:
+            raise self.too_few(few)
+
+    def too_few(self, subjects: Sequence[str], why: str = "") -> DataError:
+        who = f"subject {listed(subjects, 20)}" if any(subjects) else "the person"
+        if self.recentre:
+            return DataError(
+                f"too few clips of {who} for a mean{why}: re-centring needs two or more, and works best with "
+                "as many of each label"
+            )
+        return DataError(f"no baseline clip of {who}{why}: add a take with the label {self.baseline!r}")
+
+    def centre(self, rows: Rows, clips: Sequence[Clip]) -> Tensor:
+        """Return what to subtract, given the reference rows. A clip counts once, however many windows it has."""
+        _, clip, windows = np.unique(list(map(id, clips)), return_inverse=True, return_counts=True)
+        weights = (1 if self.recentre else _BASELINE_SHARE) / (windows[clip] * len(windows))
+        shares = torch.as_tensor(weights, dtype=rows.dtype, device=rows.device)
+        centre = shares.new_zeros(rows.width)
+        for part, block in rows.blocks():
+            centre += shares[part] @ block
+        return centre
+
+    def check_chart(self, chart: str) -> None:
+        if self and chart == "euclid":
+            raise OptionError(
+                "recentre and baseline subtract mean logs: use them with the logeuclid or logchol metric"
+            )
+
+
+def by_subject(clips: Sequence[Clip]) -> dict[str, np.ndarray]:
+    """Return the indices of each subject's clips."""
+    found = defaultdict(list)
+    for index, clip in enumerate(clips):
+        found[clip.subject].append(index)
+    return {subject: np.array(own) for subject, own in sorted(found.items())}
+
+
+def less_centres(rows: Rows, clips: Sequence[Clip], centre_of: Callable[[str], Tensor]) -> Rows:
+    """Return each row less its subject's centre. The rows stream, so they may be larger than memory."""
+    centred = Rows.empty(len(rows), rows.width, rows.dtype, rows.device)
+    centred.takes = rows.takes
+    for subject, own in by_subject(clips).items():
+        centre = centre_of(subject)
+        for part, block in rows[own].blocks():
+            centred[own[part]].write(block - centre)
+    return centred
+
+
+class People:
+    """A labelled set under a centring: the clips that are ``scored``, and each subject's references.
+
+    ``reasons`` is called for why each clip of ``prepared`` would be declined. Such clips are no reference,
+    unless a subject would be left with too few.
+    """
+
+    def __init__(self, prepared: Prepared, centring: Centring, reasons: Callable[[], np.ndarray]) -> None:
+        self.centring, self.scored, self._clips = centring, prepared, prepared.clips
+        self._references: dict[str, np.ndarray] = {}
+        if not centring:
+            return
+        if not (is_reference := centring.is_reference(self._clips)).any():
+            labels = listed(sorted({clip.label for clip in self._clips}), 30)
+            raise OptionError(f"baseline names {centring.baseline!r}, but the data's labels are: {labels}")
+        centring.check_people(self._clips)
+        self._index = centring.scored(self._clips)
+        self.scored = prepared.subset(self._index) if centring.baseline else prepared
+        if centring.baseline and len({clip.label for clip in self.scored.clips}) < 2:
+            raise DataError(f"training needs two labels or more besides the baseline, {centring.baseline!r}")
+        familiar = is_reference & (reasons() == "")
+        for subject, own in by_subject(self._clips).items():
+            enough = familiar[own].sum() >= centring.least
+            self._references[subject] = own[(familiar if enough else is_reference)[own]]
+
+    @property
+    def references(self) -> dict[str, list[str]]:
+        """The names of each subject's reference clips."""
+        return {subject: [self._clips[i].name for i in own] for subject, own in self._references.items()}
+
+    def centred(self, rows: Rows) -> Rows:
+        """Take one row for each clip of the whole set to those that the model sees, one for each scored clip."""
+        if not self.centring:
+            return rows
+
+        def centre_of(subject: str) -> Tensor:
+            own = self._references[subject]
+            return self.centring.centre(rows[own], [self._clips[i] for i in own])
+
+        return less_centres(rows[self._index], self.scored.clips, centre_of)
+
+
+class Described(NamedTuple):
+    """Clips or windows, with all that labelling them needs. A model that declines nothing has no profiles."""
+
+    clips: Sequence[Clip]
+    rows: Rows
+    profiles: Profiles | None
+
+
+class Person(NamedTuple):
+    """What a model knows of a new person. ``fault`` is set if declined clips had to serve as the reference."""
+
+    centre: Tensor
+    novelty: Novelty | None
+    references: list[str]
+    fault: DataError | None
+
+
+def meet(
+    subject: str, own: np.ndarray, source: Described, centring: Centring, novelty: Novelty | None, apart: bool
+) -> Person:
+    """Calibrate to a new person from their reference rows, at ``own`` in ``source``.
+
+    Windows of a single take make a mean only if that take was set ``apart`` as the reference.
+    """
+
+    def enough(index: np.ndarray) -> bool:
+        return len(index if apart else {id(source.clips[i]) for i in index}) >= centring.least
+
+    if not enough(own):
+        raise centring.too_few([subject])
+    fault = None
+    if novelty and source.profiles:
+        profiles = source.profiles.take(own)
+        novelty = novelty.beside(profiles)
+        reasons = novelty.reasons(profiles)
+        if enough(familiar := own[reasons == ""]):
+            own = familiar
+        else:
+            declined = {source.clips[i].name: why for i, why in zip(own, reasons, strict=True) if why}
+            causes = listed([f"{name} ({why})" for name, why in declined.items()])
+            fault = centring.too_few([subject], f" without those that are declined, {causes}")
+    clips = [source.clips[i] for i in own]
+    names = list(dict.fromkeys(clip.name for clip in clips))
+    return Person(centring.centre(source.rows[own], clips), novelty, names, fault)
