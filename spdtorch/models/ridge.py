@@ -22,6 +22,8 @@ from spdtorch.motion.storage.rows import Rows
 
 # Folds share one set of tables while their landmarks together are at most this many times the model's limit.
 _SHARED = 2
+# For this few rows, such as a live window, plain differences beat a product, which first centres the landmarks.
+_FEW_ROWS = 2
 
 
 class Split(NamedTuple):
@@ -115,7 +117,7 @@ class Ridge(Model):
                 if view.linear:
                     scores[part] += gram(block, state[f"weights{i}"])
                 elif f"rows{i}" in state:
-                    squares = euclidean_distances(block, state[f"rows{i}"], squared=True)
+                    squares = _squares(block, state[f"rows{i}"])
                     scores[part] += gram(
                         similarity(squares, state[f"variance{i}"], False), state[f"duals{i}"].T
                     )
@@ -177,6 +179,12 @@ class Ridge(Model):
         shares = blend(held_out, task)[..., None, None]
         chance = 1 / task.targets.shape[1]
         return Fit(task, kernels, (shares * duals).sum(1), (shares * held_out).sum((0, 1)) + chance)
+
+
+def _squares(block: Tensor, landmarks: Tensor) -> Tensor:
+    if len(block) > _FEW_ROWS:
+        return euclidean_distances(block, landmarks, squared=True)
+    return torch.cdist(block, landmarks, compute_mode="donot_use_mm_for_euclid_dist").square_()
 
 
 def _is_exact(split: Split) -> bool:
