@@ -99,8 +99,12 @@ class Metric(ABC):
         return None
 
     def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
-        """Return a first guess at a mean or median."""
+        """Return the closed mean from which a fixed number of steps set out."""
         self.undefined("iterative mean")
+
+    def first_guess(self, points: Tensor, weights: Weights) -> Tensor:
+        """Return where the solver starts. It is not differentiated, and should cost less than a pass."""
+        return self.initial_centre(points, weights)
 
     def precompute_centre(self, point: Tensor) -> Terms:
         """Return the matrices, derived from a centre, that `descent` needs for every point."""
@@ -110,9 +114,17 @@ class Metric(ABC):
         """Return the direction in which the centre comes closer to ``point`` fastest."""
         self.undefined("iterative mean")
 
+    def quick_descent(self, centre: Terms, point: Tensor) -> Descent:
+        """`descent`, but it may give NaN where accuracy would take a wait for the device. It has no derivative."""
+        return self.descent(centre, point)
+
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
         """Return ``point`` moved by ``step``."""
         return point + step
+
+    def quick_retract(self, point: Tensor, step: Tensor, length: float) -> Tensor:
+        """`retract` to second order at least, for steps no longer than ``length``. It has no derivative."""
+        return self.retract(point, step)
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
         """Return the first step's multiple of the mean `descent`, given the mean squared distance."""
@@ -124,7 +136,7 @@ class Metric(ABC):
 
     def length_scale(self, points: Tensor, weights: Weights) -> Tensor | float:
         """Return the length that the solver's tolerance is relative to."""
-        return weights.total(weights.values * squared_norm(points)).sqrt()
+        return weights.average(squared_norm(points)).sqrt()
 
     # Maps
 

@@ -196,6 +196,13 @@ class Eigenvalues(NamedTuple):
     errors: Tensor  # relative, in units of eps
 
 
+def of_gram_or_nan(name: str, factor: Tensor) -> Tensor:
+    """Return ``f(factor @ factor.mT)``, or NaN where `compute` would need the factor: it then reads no value."""
+    value, spectrum, _ = compute(Call(name), gram(factor).flatten(0, -3), None, None, False)
+    low, high = spectrum.aminmax(dim=-1)
+    return value.where((low > _GRAM_LIMIT * high)[:, None, None], torch.nan).view(factor.shape)
+
+
 def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
     """Return the eigenvalues of ``factor @ factor.mT``.
 

@@ -127,7 +127,9 @@ def _average(
         start = start.double()
 
     point = None if is_median else geometry.closed_mean(points, shares)
-    if point is None and steps is not None:
+    if point is None and ((points.shape[-3] == 1 and init is None) or not points.numel()):
+        point = shares.sum(points)  # one matrix is its own centre, and an empty batch has none
+    elif point is None and steps is not None:
         point = take_steps(geometry, points.double(), shares, start, is_median, steps)
     elif point is None:
         point = centre(geometry, points.double(), shares, start, is_median, tol, max_iter)

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.geometry.means.solver import descents, dot, solve
+from spdtorch.geometry.means.solver import solve
+from spdtorch.geometry.means.states import descents
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.tracing import differentiated, operator
+from spdtorch.linalg.tracing import differentiated, operator, tracked
 from spdtorch.runtime.errors import ConvergenceError, OptionError
 
 _ORDER = 2
@@ -30,6 +31,10 @@ class _Problem:
     is_median: bool
     count: int
     transposed: bool = False
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum((-2, -1), keepdim=True)
 
 
 def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
@@ -60,6 +65,7 @@ def _solve(
     point, pinned = solve(
         get_metric(metric), items, _unbatched(values, groups, count), start, is_median, tol, max_iter
     )
+    pinned = values.new_zeros(values.shape, dtype=torch.bool) if pinned is None else pinned
     return point.contiguous(), pinned.contiguous()
 
 
@@ -68,7 +74,7 @@ def _negative_gradient(
 ) -> Tensor:
     """Minus the loss's gradient: zero at the centre."""
     directions, squared = descents(metric, point, items, weights)
-    return weights.sum(directions, squared.masked_fill(squared == 0, 1).rsqrt() if is_median else 1.0)
+    return weights.sum(directions, squared.masked_fill(squared == 0, 1).rsqrt() if is_median else None)
 
 
 def _symmetric_system(
@@ -208,6 +214,8 @@ def centre(
     max_iter: int,
 ) -> Tensor:
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
+    if not tracked(items, weights.values, *([] if start is None else [start])):
+        return solve(metric, items.detach(), weights, start, is_median, tol, max_iter)[0]
     fixed, values = items.detach(), weights.values.expand(items.shape[:-2])
     start = None if start is None else start.detach()
     solution, pinned = _solve(

@@ -1,103 +1,112 @@
-"""Finding means and medians: batched L-BFGS on the steps that a metric proposes. Nothing here is differentiated."""
+"""Finding means and medians: a quasi-Newton search on the steps that a metric proposes. Nothing is differentiated.
 
-from dataclasses import dataclass
+The items and centres stay on their device. Each pass sends one step a centre to the host, where the next move is
+chosen in NumPy: that takes many tiny operations, which would each be a launch, and which cost torch several times more.
+"""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Metric, Terms, squared_norm
+from spdtorch.geometry.means.secants import LBFGS, Anderson, Array
+from spdtorch.geometry.means.states import Problem, State, mean_state, median_state
+from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.batching import map_matrices
 from spdtorch.runtime.errors import ConvergenceError
 
-_HISTORY = 12
-_PATIENCE = 40  # iterations without progress, after which only rounding error remains
-_COINCIDENT = 1e-11  # points this close, relative to the metric's length scale, are one point
+_PATIENCE = 40  # passes without progress, after which only rounding error remains
+_CRAWL = 0.8  # a median whose residual falls by less than this factor is probably close to an item
 
 
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum((-2, -1), keepdim=True)
+class _Search:
+    """Centres on their way from ``point``. A ``quick`` search stops at the first sign that it needs more care."""
 
+    def __init__(self, problem: Problem, point: Tensor, is_median: bool, quick: bool) -> None:
+        self.problem, self.metric, self.is_median, self.quick = problem, problem.metric, is_median, quick
+        self.point, self.state, self.passes = point, self._evaluate(point), 1
+        step, loss = self.state.step, self.state.loss
+        size = np.ones_like(loss)
+        if not is_median:
+            size = self.metric.initial_step_size(torch.from_numpy(loss), point.shape[-1]).numpy()
+        self.memory = (LBFGS if self.metric.is_smooth else Anderson)(step, size)
+        self.damping: Array | None = (
+            None  # the share of its move that each centre tries, after any has missed
+        )
+        self.stopped = quick and not np.isfinite(loss + self.state.residual).all()
 
-def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights) -> Descent:
-    """Return the descent from each item's own centre towards it."""
-    centre = vars(metric.precompute_centre(point))
+    def run(self, tol: float, max_passes: int) -> None:
+        """Advance until every residual is within ``tol``, or is NaN, or the search has to stop."""
+        best = self.state
+        while self.passes < max_passes and not self.stopped and (active := self.state.residual > tol).any():
+            self._advance(active)
+            if self.passes % _PATIENCE == 0:
+                _, loss, residual, _ = self.state
+                lower = (residual < best.residual) | (loss < best.loss * (1 - 1e-9)) & self.metric.is_smooth
+                self.stopped |= not (active & lower).any()
+                best = self.state._replace(residual=np.minimum(residual, best.residual))
 
-    def some(items: Tensor, *terms: Tensor) -> Descent:
-        return metric.descent(Terms(**dict(zip(centre, terms, strict=True))), items)
+    def result(self) -> Tensor:
+        """One last step costs no pass. It also makes the result NaN where unchecked input was invalid."""
+        return self._moved(self.state.step if self.is_median else self.state.step * self.memory.scale)
 
-    return Descent(*map_matrices(some, items, *map(weights.spread, centre.values())))
+    def _evaluate(self, point: Tensor) -> State:
+        return (median_state if self.is_median else mean_state)(self.problem, point, self.quick)
 
+    def _send(self, array: Array, shape: tuple[int, ...]) -> Tensor:
+        tensor = torch.from_numpy(array.reshape(shape))
+        return tensor if self.point.is_cpu else tensor.to(self.point.device, non_blocking=True)
 
-@dataclass
-class _State:
-    """Centres ``(..., G, n, n)``, a step that lowers each one's loss, and per-centre numbers ``(..., G)``."""
+    def _moved(self, move: Array) -> Tensor:
+        step = self._send(move, self.point.shape)
+        if not self.quick:
+            return self.metric.retract(self.point, step)
+        return self.metric.quick_retract(self.point, step, (move @ move.swapaxes(1, 2)).max(initial=0) ** 0.5)
 
-    point: Tensor
-    step: Tensor
-    loss: Tensor
-    residual: Tensor
-    pinned: Tensor  # (..., N): the items on which a median sits
+    def _advance(self, active: Array) -> None:
+        state = self.state
+        move = self.memory.move(state.step)
+        if self.damping is not None:
+            move *= self.damping
+        if state.pinned is not None:  # a step onto an item is exact as it is
+            move = np.where(state.pinned.centres, state.step, move)
+        point = self._moved(move := np.where(active, move, 0))
+        trial = self._evaluate(point)
+        self.passes += 1
 
+        better = active & self._improves(trial)
+        if self.quick:
+            sound = trial.residual < _CRAWL * state.residual if self.is_median else np.isfinite(trial.loss)
+            self.stopped = (active > sound).any()
+        if self.damping is not None:
+            self.damping = np.where(better, np.minimum(4 * self.damping, 1), self.damping)
+        if not better.all():
+            point, trial = self._take_back(active & ~better, ~better, point, trial)
+            move = np.where(better, move, 0)
+        self.memory.add(move, np.where(better, state.step - trial.step, 0))
+        self.point, self.state = point, trial
 
-def _mean_state(
-    metric: Metric, point: Tensor, items: Tensor, weights: Weights, length_scale: Tensor | float
-) -> _State:
-    directions, squared = descents(metric, point, items, weights)
-    step = weights.sum(directions)
-    loss = weights.total(weights.values * squared)
-    return _State(
-        point,
-        step,
-        loss,
-        squared_norm(step).sqrt() / length_scale,
-        torch.zeros_like(squared, dtype=torch.bool),
-    )
+    def _improves(self, trial: State) -> Array:
+        finite = trial.loss + trial.residual < np.inf
+        if not self.metric.is_smooth:  # its mean minimises no loss
+            return finite
+        # Near the end the loss changes by less than its rounding, and the residual decides.
+        _, loss, residual, _ = self.state
+        level = trial.loss <= loss * (1 + 1e-6) + 1e-12 * self.problem.unit
+        return (finite & (trial.loss < loss)) | (level & (trial.residual < 2 * residual))
 
-
-def _median_state(
-    metric: Metric, point: Tensor, items: Tensor, weights: Weights, length_scale: Tensor | float
-) -> _State:
-    """Weiszfeld's step, with the nearest item's distance kept exact so that the median can land on it."""
-    directions, squared = descents(metric, point, items, weights)
-    lengths = squared.sqrt()
-    # Find each group's nearest item, and those that coincide with it.
-    counted = lengths.masked_fill(weights.values == 0, torch.inf)
-    order = torch.arange(lengths.shape[-1], device=lengths.device).expand_as(lengths)
-    tied = order.masked_fill(counted > weights.spread(weights.total(counted, "amin"), -1), lengths.shape[-1])
-    first = weights.total(tied, "amin")
-    nearest = directions.take_along_dim(first[..., None, None], -3)
-    margin = weights.spread(_COINCIDENT * length_scale * torch.ones_like(first), -1)
-    same = squared_norm(directions - weights.spread(nearest)).sqrt() <= margin
-
-    # The others count by their inverse distance. If the weight on the nearest outweighs them, it is the median.
-    closeness = (1 / lengths).masked_fill(same | (weights.values == 0), 0)
-    total_closeness = weights.total(weights.values * closeness)
-    resultant = weights.sum(directions, closeness) - total_closeness[..., None, None] * nearest
-    strength = squared_norm(resultant).sqrt()
-    excess = strength - weights.total(weights.values * same)
-    pinned = excess <= 0
-    step = (
-        nearest + resultant * (excess / (strength * total_closeness)).masked_fill(pinned, 0)[..., None, None]
-    )
-    # The margin is what rounding leaves of a step among items that all but coincide.
-    residual = (squared_norm(step).sqrt() - _COINCIDENT * 1e-3 * length_scale).clamp_min(
-        0
-    ) * total_closeness.where(~pinned, 1 / length_scale)
-    loss = weights.total(weights.values * lengths)
-    return _State(point, step, loss, residual, same & weights.spread(pinned, -1))
-
-
-def _direction(step: Tensor, history: list[tuple[Tensor, Tensor, Tensor]], scale: Tensor) -> Tensor:
-    """The two-loop recursion of L-BFGS. An entry whose reciprocal curvature is zero has no effect."""
-    amounts = []
-    for moved, change, reciprocal in reversed(history):
-        amounts.append(reciprocal * dot(moved, step))
-        step = step.addcmul(amounts[-1], change, value=-1)
-    step = step * scale
-    for (moved, change, reciprocal), amount in zip(history, reversed(amounts), strict=True):
-        step = step.addcmul(amount - reciprocal * dot(change, step), moved)
-    return step
+    def _take_back(self, missed: Array, kept: Array, point: Tensor, trial: State) -> tuple[Tensor, State]:
+        """Leave the ``kept`` centres where they were, and shorten the next move of those that ``missed``."""
+        damping = 1.0 if self.damping is None else self.damping
+        self.damping = np.where(missed, damping / (2 if self.is_median else 4), damping)
+        if self.is_median and isinstance(self.memory, LBFGS):
+            self.memory.forget(missed)  # the loss has corners, so only the plain step is sure to descend
+        old, where = self.state, self._send(kept, point.shape[:-2])
+        pinned = trial.pinned
+        if pinned is not None and old.pinned is not None:
+            items = old.pinned.items.where(self.problem.weights.spread(where, -1), pinned.items)
+            pinned = pinned._replace(centres=np.where(kept, old.pinned.centres, pinned.centres), items=items)
+        step, loss, residual = (np.where(kept, *pair) for pair in zip(old[:3], trial[:3], strict=True))
+        return self.point.where(where[..., None, None], point), State(step, loss, residual, pinned)
 
 
 def solve(
@@ -108,59 +117,21 @@ def solve(
     is_median: bool,
     tol: float,
     max_iter: int,
-) -> tuple[Tensor, Tensor]:
-    """Return the means or medians of points ``(..., N, n, n)``, and the items on which a median sits."""
-    length_scale = metric.length_scale(items, weights)
-    evaluate = _median_state if is_median else _mean_state
-    start = metric.initial_centre(items, weights) if start is None else start
-    state = evaluate(metric, start, items, weights, length_scale)
-    history: list[tuple[Tensor, Tensor, Tensor]] = []
-    damping = torch.ones_like(state.loss)[..., None, None]
-    scale = damping if is_median else metric.initial_step_size(state.loss, items.shape[-1])[..., None, None]
-    best, idle = state.residual, 0
-    for _ in range(max_iter - 1):
-        active = state.residual > tol
-        if not active.any() or idle > _PATIENCE:
-            break
-        move = _direction(state.step, history, scale) * damping
-        if is_median:  # a step onto an item is exact as it is
-            move = state.step.where(weights.total(state.pinned.double())[..., None, None] > 0, move)
-        trial = evaluate(
-            metric, metric.retract(state.point, move * active[..., None, None]), items, weights, length_scale
-        )
-        # Near the end the loss changes by less than its rounding, and the residual decides.
-        no_worse = (trial.loss <= state.loss * (1 + 1e-6) + 1e-12 * length_scale) & (
-            trial.residual < 2 * state.residual
-        )
-        better = active & ((trial.loss < state.loss) | no_worse) & trial.residual.isfinite()
-        if not metric.is_smooth:  # its mean minimises no loss
-            better = active & (trial.residual < 2 * state.residual)
-        taken = better[..., None, None]
-
-        change = (state.step - trial.step).where(taken, 0)
-        curvature = dot(move, change)
-        usable = curvature > 0
-        history = [*history[1 - _HISTORY :], (move, change, (1 / curvature).where(usable, 0))]
-        scale = (curvature / dot(change, change)).where(usable, scale)
-        damping = (4 * damping).clamp_max(1).where(taken, damping / 4)
-        if is_median:  # the loss has corners, so after a miss only the plain step is sure to descend
-            history = [(moved, change, reciprocal * taken) for moved, change, reciprocal in history]
-            scale, damping = scale.where(taken, 1), damping.where(taken, (2 * damping).clamp_max(1))
-        progress = (trial.residual < best) | (trial.loss < state.loss * (1 - 1e-9)) & metric.is_smooth
-        idle = 0 if (better & progress).any() else idle + 1
-        state = _State(
-            trial.point.where(taken, state.point),
-            trial.step.where(taken, state.step),
-            trial.loss.where(better, state.loss),
-            trial.residual.where(better, state.residual),
-            trial.pinned.where(weights.spread(better, -1), state.pinned),
-        )
-        best = best.minimum(state.residual)
-    if (state.residual > tol).any():
-        raise ConvergenceError(
-            f"the {metric.name} {'median' if is_median else 'mean'} did not converge: its residual is "
-            f"{state.residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, add a ridge, "
-            "or ask for a fixed number of steps="
-        )
-    # One last step costs no evaluation. It also makes the result NaN where unchecked input was invalid.
-    return metric.retract(state.point, state.step * (1 if is_median else scale)), state.pinned
+) -> tuple[Tensor, Tensor | None]:
+    """Return the means or medians of points ``(..., N, n, n)``, and the items, if any, on which a median sits."""
+    problem = Problem(metric, items, weights)
+    start = metric.first_guess(items, weights) if start is None else start
+    with np.errstate(all="ignore"):  # a move that overflows is taken back
+        search = _Search(problem, start, is_median, quick=True)
+        search.run(tol, max_iter)
+        if search.stopped:
+            passes, search = search.passes, _Search(problem, search.point, is_median, quick=False)
+            search.run(tol, max_iter - passes)
+        _, _, residual, pinned = search.state
+        if (residual > tol).any():
+            raise ConvergenceError(
+                f"the {metric.name} {'median' if is_median else 'mean'} did not converge: its residual is "
+                f"{np.nanmax(residual):.1e}, above tol={tol:g}. Raise tol or max_iter, add a ridge, "
+                "or ask for a fixed number of steps="
+            )
+        return search.result(), pinned and pinned.items

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from spdtorch.geometry.means.solver import descents
+from spdtorch.geometry.means.states import descents
 from spdtorch.geometry.metric import Metric, squared_norm
 from spdtorch.geometry.weights import Weights
 
@@ -15,7 +15,7 @@ def _karcher_step(metric: Metric, point: Tensor, items: Tensor, weights: Weights
     """The mean log map, shortened where the items are so spread that a whole step would overshoot."""
     directions, squared = descents(metric, point, items, weights)
     step = weights.sum(directions)
-    variance = weights.total(weights.values * squared) - squared_norm(step)
+    variance = weights.average(squared) - squared_norm(step)
     size = (_BOLDNESS * metric.initial_step_size(variance, items.shape[-1])).clamp_max(1)
     return size[..., None, None] * step
 
@@ -24,7 +24,7 @@ def _weiszfeld_step(metric: Metric, point: Tensor, items: Tensor, weights: Weigh
     """The mean log map with weights over distances. An item that the centre sits on has no direction."""
     directions, squared = descents(metric, point, items, weights)
     closeness = squared.masked_fill(squared == 0, 1).rsqrt() * (squared != 0)
-    total = weights.total(weights.values * closeness)
+    total = weights.average(closeness)
     return weights.sum(directions, closeness) / total.masked_fill(total == 0, 1)[..., None, None]
 
 

@@ -4,6 +4,7 @@ Cholesky factors stand in for square roots. With ``a = A A^T`` and ``b = B B^T``
 the eigenvalues of ``a^-1/2 b a^-1/2``, and is the Gram matrix of ``A^-1 B``.
 """
 
+import math
 from functools import partial
 
 import torch
@@ -12,8 +13,8 @@ from torch import Tensor
 from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, frobenius, squared_norm
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.cholesky import cholesky, invert_lower
-from spdtorch.linalg.dispatch import gram_eigenvalues
+from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
+from spdtorch.linalg.dispatch import gram_eigenvalues, of_gram_or_nan
 from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import congruence, gram, matmul
@@ -49,12 +50,33 @@ class AffineInvariant(Metric):
         """The square root of the log-Euclidean mean."""
         return expm(weights.sum(of_gram("log", points)) / 2, check=False)
 
+    def first_guess(self, points: Tensor, weights: Weights) -> Tensor:
+        """The arithmetic mean of the matrices at unit determinant, at their determinants' geometric mean."""
+        log_sizes = points.diagonal(0, -2, -1).log().mean(-1)
+        shape = weights.sum(gram(points), (-2 * log_sizes).exp_())
+        shape.diagonal(0, -2, -1).mul_(1 + 1e-13)  # or rounding could leave it indefinite
+        factor = factorise(shape)
+        log_size = weights.average(log_sizes) - factor.diagonal(0, -2, -1).log().mean(-1)
+        return factor * log_size.exp_()[..., None, None]
+
     def precompute_centre(self, point: Tensor) -> Terms:
         return Terms(inverse_factor=torch.linalg.inv_ex(point).inverse)
 
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
         # Moving the factor this way is parallel transport, so whitened steps stay comparable.
         return matmul(point, expm(step / 2, check=False))
+
+    def quick_retract(self, point: Tensor, step: Tensor, length: float) -> Tensor:
+        """The exponential by scaling, three terms of its series and squaring, which never waits for the device."""
+        if not length < 1e3:
+            return self.retract(point, step)
+        squarings = max(0, math.frexp(4 * length)[1])
+        small = step * 0.5 ** (squarings + 1)
+        if not squarings:
+            once = point @ small
+            return (once @ small).mul_(0.5).add_(once).add_(point)
+        exponential = (small @ small).mul_(0.5).add_(small).add_(identity(small))
+        return point @ torch.linalg.matrix_power(exponential, 2**squarings)
 
     def length_scale(self, points: Tensor, weights: Weights) -> float:
         return 1.0
@@ -75,6 +97,12 @@ class Riemann(AffineInvariant):
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         log = whitened_log(centre.inverse_factor, point)
+        return Descent(log, squared_norm(log))
+
+    def quick_descent(self, centre: Terms, point: Tensor) -> Descent:
+        if point.is_cpu:
+            return self.descent(centre, point)
+        log = of_gram_or_nan("log", matmul(centre.inverse_factor, point))
         return Descent(log, squared_norm(log))
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:

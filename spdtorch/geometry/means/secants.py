@@ -1,0 +1,68 @@
+"""Better moves from earlier ones, for a batch of problems, in a few products however many are remembered.
+
+A *pair* is a move and the fall of the plain step over it. A vector is a row ``(B, 1, D)``, and a number ``(B, 1, 1)``.
+"""
+
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+_LENGTH = 12
+
+
+def _appended(rows: Array, row: Array) -> Array:
+    return np.concatenate((rows[:, 1 - _LENGTH :], row), 1)
+
+
+class LBFGS:
+    """For steps that are minus a gradient, in the compact form of Byrd, Nocedal and Schnabel (1994).
+
+    With the moves in the rows of S, the falls in those of Y, and R the upper triangle of ``S Y^T``, ``duals`` is
+    ``R^-1 S`` and ``curvatures`` is R's diagonal. The inverse Hessian begins as ``scale`` times the identity.
+    """
+
+    def __init__(self, step: Array, scale: Array) -> None:
+        self.duals, self.falls, self.curvatures, self.scale = step[:, :0], step[:, :0], scale[:, :0], scale
+
+    def add(self, move: Array, fall: Array) -> None:
+        """Remember a pair, unless its curvature is not positive."""
+        column = fall.swapaxes(1, 2)
+        curvature = move @ column
+        dual, scale = move / curvature, curvature / (fall @ column)
+        if not scale.min() > 0:
+            usable = scale > 0
+            dual, scale = np.where(usable, dual, 0), np.where(usable, scale, self.scale)
+        self.duals = _appended(self.duals - (self.duals @ column) * dual, dual)
+        self.falls, self.curvatures = _appended(self.falls, fall), _appended(self.curvatures, curvature)
+        self.scale = scale
+
+    def forget(self, which: Array) -> None:
+        """Make the next move of these problems the plain step."""
+        self.duals, self.scale = np.where(which, 0, self.duals), np.where(which, 1, self.scale)
+
+    def move(self, step: Array) -> Array:
+        """Apply the estimate of the inverse Hessian."""
+        amounts = step @ self.duals.swapaxes(1, 2)
+        rest = (step - amounts @ self.falls) * self.scale
+        amounts = amounts * self.curvatures.swapaxes(1, 2) - rest @ self.falls.swapaxes(1, 2)
+        return rest + amounts @ self.duals
+
+
+class Anderson:
+    """For steps that are no gradient (Anderson 1965)."""
+
+    def __init__(self, step: Array, scale: Array) -> None:
+        self.moves, self.falls, self.scale = step[:, :0], step[:, :0], scale
+
+    def add(self, move: Array, fall: Array) -> None:
+        """Remember a pair. A pair of zeros has no effect."""
+        self.moves, self.falls = _appended(self.moves, move), _appended(self.falls, fall)
+
+    def move(self, step: Array) -> Array:
+        """Return the mix of moves whose falls best cancel the step, plus ``scale`` times what they leave."""
+        products = self.falls @ self.falls.swapaxes(1, 2)
+        products += np.eye(products.shape[1]) * (1e-12 * products + 1e-100)  # falls may be dependent, or zero
+        amounts = np.linalg.solve(products, self.falls @ step.swapaxes(1, 2)).swapaxes(1, 2)
+        return (step - amounts @ self.falls) * self.scale + amounts @ self.moves
