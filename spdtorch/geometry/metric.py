@@ -54,6 +54,7 @@ class Metric(ABC):
 
     is_divergence = False  # if so, `squared_distance` is what `distance` returns, with no root taken
     is_smooth = True  # if not, the squared distance has corners, and `descent` is no gradient of it
+    takes_singular = False  # if so, an iterative mean may be singular too
     has_median = True  # it needs the length of `descent`'s direction to be the distance
 
     @property

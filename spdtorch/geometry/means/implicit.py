@@ -22,6 +22,7 @@ from spdtorch.linalg.tracing import differentiated, operator, tracked
 from spdtorch.runtime.errors import ConvergenceError, OptionError
 
 _ORDER = 2
+_SINGULAR_TOLERANCE = 1e-8
 _PROBLEM = "Tensor items, Tensor values, Tensor? groups, int count, str metric, bool is_median"
 
 
@@ -50,7 +51,7 @@ def _shapes(
     )
 
 
-@operator(f"({_PROBLEM}, Tensor? start, float tol, int max_iter) -> (Tensor, Tensor)", _shapes)
+@operator(f"({_PROBLEM}, Tensor? start, float tol, float aim, int max_iter) -> (Tensor, Tensor)", _shapes)
 def _solve(
     items: Tensor,
     values: Tensor,
@@ -60,10 +61,11 @@ def _solve(
     is_median: bool,
     start: Tensor | None,
     tol: float,
+    aim: float,
     max_iter: int,
 ) -> tuple[Tensor, Tensor]:
     point, pinned = solve(
-        get_metric(metric), items, _unbatched(values, groups, count), start, is_median, tol, max_iter
+        get_metric(metric), items, _unbatched(values, groups, count), start, is_median, tol, aim, max_iter
     )
     pinned = values.new_zeros(values.shape, dtype=torch.bool) if pinned is None else pinned
     return point.contiguous(), pinned.contiguous()
@@ -215,11 +217,22 @@ def centre(
 ) -> Tensor:
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
     if not tracked(items, weights.values, *([] if start is None else [start])):
-        return solve(metric, items.detach(), weights, start, is_median, tol, max_iter)[0]
+        return solve(metric, items.detach(), weights, start, is_median, tol, tol, max_iter)[0]
     fixed, values = items.detach(), weights.values.expand(items.shape[:-2])
     start = None if start is None else start.detach()
+    # Eigenvalues that are still on their way to zero make the Hessian indefinite.
+    aim = min(tol, _SINGULAR_TOLERANCE) if metric.takes_singular and differentiated(items, values) else tol
     solution, pinned = _solve(
-        fixed, values.detach(), weights.groups, weights.count, metric.name, is_median, start, tol, max_iter
+        fixed,
+        values.detach(),
+        weights.groups,
+        weights.count,
+        metric.name,
+        is_median,
+        start,
+        tol,
+        aim,
+        max_iter,
     )
     if not differentiated(items, values):
         return solution

@@ -76,7 +76,7 @@ class _Search:
         better = active & self._improves(trial)
         if self.quick:
             sound = trial.residual < _CRAWL * state.residual if self.is_median else np.isfinite(trial.loss)
-            self.stopped = (active > sound).any()
+            self.stopped = bool((active > sound).any())
         if self.damping is not None:
             self.damping = np.where(better, np.minimum(4 * self.damping, 1), self.damping)
         if not better.all():
@@ -116,17 +116,21 @@ def solve(
     start: Tensor | None,
     is_median: bool,
     tol: float,
+    aim: float,
     max_iter: int,
 ) -> tuple[Tensor, Tensor | None]:
-    """Return the means or medians of points ``(..., N, n, n)``, and the items, if any, on which a median sits."""
+    """Return the means or medians of points ``(..., N, n, n)``, and the items, if any, on which a median sits.
+
+    The search goes on towards a residual of ``aim``, and fails if it ends above ``tol``.
+    """
     problem = Problem(metric, items, weights)
     start = metric.first_guess(items, weights) if start is None else start
     with np.errstate(all="ignore"):  # a move that overflows is taken back
         search = _Search(problem, start, is_median, quick=True)
-        search.run(tol, max_iter)
+        search.run(aim, max_iter)
         if search.stopped:
             passes, search = search.passes, _Search(problem, search.point, is_median, quick=False)
-            search.run(tol, max_iter - passes)
+            search.run(aim, max_iter - passes)
         _, _, residual, pinned = search.state
         if (residual > tol).any():
             raise ConvergenceError(

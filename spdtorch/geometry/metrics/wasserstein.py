@@ -51,6 +51,8 @@ def _terms(factor: Tensor, inverse_factor: Tensor, singular: Tensor | None) -> T
 
 
 class Wasserstein(Metric):
+    takes_singular = True
+
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         return semidefinite_root(x, check).factor
 

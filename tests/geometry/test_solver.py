@@ -1,0 +1,105 @@
+"""The search for means and medians: its parts against textbook formulas, and the sets that strain it."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import spdtorch
+from spdtorch import covariance, mean, median
+from spdtorch.geometry.means import states
+from spdtorch.geometry.means.secants import LBFGS, Anderson
+from spdtorch.geometry.metrics import get_metric
+from spdtorch.linalg.dispatch import of_gram_or_nan
+from spdtorch.reference.spd import riemann_residual
+from tests.matrices import array, relative, spd, symmetric, tensor
+
+
+def test_the_compact_form_is_bfgs_on_the_latest_pairs():
+    rng, hessian = np.random.default_rng(0), spd(20, 2, 10)
+    step, moves = rng.normal(size=(2, 1, 20)), rng.normal(size=(15, 2, 1, 20))
+    memory = LBFGS(step, np.ones((2, 1, 1)))
+    for move in moves:
+        memory.add(move, move @ hessian)
+    for problem in range(2):
+        pairs = [(s, hessian[problem] @ s) for s in moves[-12:, problem, 0]]
+        s, y = pairs[-1]
+        inverse = np.eye(20) * (s @ y) / (y @ y)
+        for s, y in pairs:
+            projection = np.eye(20) - np.outer(s, y) / (s @ y)
+            inverse = projection @ inverse @ projection.T + np.outer(s, s) / (s @ y)
+        np.testing.assert_allclose(memory.move(step)[problem, 0], inverse @ step[problem, 0], atol=1e-12)
+
+
+def test_anderson_solves_a_linear_problem_that_its_moves_span():
+    rng = np.random.default_rng(0)
+    jacobian, step = rng.normal(size=(4, 4)), rng.normal(size=(1, 1, 4))
+    memory = Anderson(step, np.ones((1, 1, 1)))
+    for move in [*rng.normal(size=(6, 1, 1, 4)), 0 * step]:
+        memory.add(move, move @ jacobian)
+    np.testing.assert_allclose(memory.move(step) @ jacobian, step, atol=1e-8)
+
+
+@pytest.mark.parametrize("length", [1e-3, 0.2, 3, 30])
+def test_the_quick_retraction_follows_the_geodesic(length, device):
+    metric, step = get_metric("riemann"), tensor(symmetric(4, 1), device)
+    point, step = tensor(spd(4, 1), device), step * length / step.norm()
+    error = torch.linalg.solve(metric.retract(point, step), metric.quick_retract(point, step, length))
+    assert np.linalg.norm(array(error)[0] - np.eye(4)) < min(length**3, length / 100)
+
+
+def test_a_log_that_needs_a_second_look_is_nan(device):
+    factors = tensor([np.diag([1, 1e-2]), np.diag([1, 1e-5])], device)
+    logs = of_gram_or_nan("log", factors)
+    assert relative(logs[0], np.diag([0, np.log(1e-4)])) < 1e-14
+    assert logs[1].isnan().all()
+
+
+@pytest.mark.parametrize(("n", "count", "condition"), [(3, 9, 1e10), (8, 5, 1e11)])
+def test_a_mean_of_matrices_too_spread_for_the_quick_search(n, count, condition, device):
+    x = tensor(spd(n, count, condition), device)
+    centre = mean(x, "riemann")
+    assert spdtorch.to_tangent(x, centre, "riemann").mean(0).norm() < 1e-7
+
+
+@pytest.mark.parametrize(("n", "count"), [(3, 2), (3, 3), (12, 3), (30, 20)])
+def test_the_thompson_mean_of_widely_spread_sets(n, count, device):
+    x = tensor(spd(n, 3 * count, 1e8), device).view(count, 3, n, n)
+    centre = mean(x, "thompson", max_iter=60)
+    assert spdtorch.norm(spdtorch.log_map(x, centre, "thompson").mean(0), centre, "thompson").max() < 1e-6
+
+
+def test_few_passes_suffice_whatever_the_matrices_sizes(monkeypatch, device):
+    x, passes, descents = spd(8, 50, 100) * np.geomspace(1e-9, 1e9, 50)[:, None, None], [], states.descents
+    monkeypatch.setattr(states, "descents", lambda *args: passes.append(1) or descents(*args))
+    assert riemann_residual(array(mean(tensor(x, device), "riemann")), x) < 1e-8
+    assert len(passes) <= 9
+
+
+@pytest.mark.parametrize(("count", "n", "rank"), [(6, 8, 3), (20, 5, 1)])
+def test_the_gradient_of_a_singular_float32_mean(count, n, rank, device):
+    rng = np.random.default_rng(0)
+    frames, change = (tensor(rng.normal(size=(count, rank + 1, n)), device) for _ in range(2))
+    narrow = frames.float().requires_grad_()
+    mean(covariance(narrow), "wasserstein").sum().backward()
+    ahead, behind = (
+        mean(covariance(frames + h * change), "wasserstein", tol=1e-11).sum() for h in (1e-4, -1e-4)
+    )
+    assert float((narrow.grad * change).sum()) == pytest.approx(float(ahead - behind) / 2e-4, rel=1e-3)
+
+
+@pytest.mark.parametrize("average", [mean, median])
+def test_groups_use_no_atomic_sum_off_the_cpu(average):
+    operators = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            operators.add(function.__name__.partition(".")[0].rstrip("_"))
+            return function(*args, **(kwargs or {}))
+
+    x, init = (torch.empty(count, 3, 3, device="meta", requires_grad=True) for count in (5, 2))
+    groups = torch.empty(5, dtype=torch.long, device="meta")
+    with Recorder():
+        average(x, "riemann", groups=groups, init=init, steps=1).sum().backward()
+    assert "index_put" in operators
+    assert not operators & {"index_add", "scatter_add"}
