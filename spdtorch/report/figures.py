@@ -16,6 +16,13 @@ _COLOURS = ("#d6453d", "#8a5fbf", "#e9a400", "#2a9d72", BLUE, "#8c564b", "#e377c
 _SHAPES = "os^DvPX"
 
 
+def label_colours(count: int) -> list[str]:
+    """Return a colour for each label, for plots whose marks all have one shape."""
+    if count <= len(_COLOURS):
+        return list(_COLOURS[:count])
+    return [f"hsl({360 * i // count} 70% {(35, 60)[i % 2]}%)" for i in range(count)]
+
+
 def _name_ticks(axis: Any, names: Sequence[str], inches: float = np.inf, most: int = _MOST_NAMES) -> None:
     """Label evenly spaced ticks of an axis that is ``inches`` long, slanting labels that would overlap."""
     places = range(0, len(names), -(-len(names) // most))
@@ -46,6 +53,12 @@ def confusion(counts: np.ndarray, labels: Sequence[str], columns: Sequence[str],
     _name_ticks(axes.yaxis, labels)
     axes.set(xlabel=title, ylabel="true label")
     if len(labels) <= _MOST_COUNTS:
+        recalls = [
+            f"{share:.0%}" if row.any() else "-" for share, row in zip(shares.diagonal(), counts, strict=True)
+        ]
+        for row, text in enumerate(recalls):
+            axes.text(len(columns) - 0.5 + 0.35 / cell, row, text, ha="right", va="center")
+        axes.text(len(columns) - 0.5 + 0.5 / cell, len(labels) / 2 - 0.5, "recall", rotation=90, va="center")
         # In a large matrix, only the fullest cells are numbered.
         least = 0 if counts.size <= 72 else max(1, np.sort(counts, None)[-min(counts.size, 120)])
         for row, column in np.argwhere(counts >= least):
@@ -61,7 +74,8 @@ def subjects(names: Sequence[str], scores: np.ndarray, overall: float, chance: f
     figure, axes = new_figure(width, 2.5)
     axes.set(ylim=(0, 100), xlim=(-0.6, len(names) - 0.4), ylabel="accuracy (%)", xlabel="subject")
     if len(names) <= _MOST_NAMES:
-        axes.bar(range(len(names)), 100 * scores, 0.72, color=BLUE)
+        bars = axes.bar(range(len(names)), 100 * scores, 0.72, color=BLUE)
+        axes.bar_label(bars, fmt="%.0f", size=7, padding=1)
         _name_ticks(axes.xaxis, names, width)
     else:
         ranks = np.linspace(0, len(names) - 1, min(len(names), _MOST_BARS)).round().astype(int)
@@ -71,7 +85,21 @@ def subjects(names: Sequence[str], scores: np.ndarray, overall: float, chance: f
     lines = [
         axes.axhline(100 * y, c=c, lw=1, ls=s) for y, c, s in ((overall, ORANGE, "-"), (chance, "k", ":"))
     ]
-    axes.legend(lines, ["all clips", "chance"], loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
+    axes.legend(
+        lines, ["all clips", "chance"], loc="lower left", bbox_to_anchor=(0, 1.05), ncols=2, borderpad=0
+    )
+    return figure
+
+
+def calibration(clips: np.ndarray, probabilities: np.ndarray, accuracies: np.ndarray) -> Figure:
+    """Draw each bin's accuracy against its mean probability, with an area that grows with its ``clips``."""
+    figure, axes = new_figure(2.6, 2.6)
+    axes.plot([0, 100], [0, 100], "k:", lw=1)
+    axes.scatter(100 * probabilities, 100 * accuracies, 6 + 120 * clips / clips.max(), BLUE, clip_on=False)
+    axes.set(
+        xlim=(0, 100), ylim=(0, 100), xlabel="probability of the predicted label (%)", ylabel="accuracy (%)"
+    )
+    axes.grid()
     return figure
 
 
@@ -108,14 +136,13 @@ def clip_map(
 
 
 def markers(effects: np.ndarray, labels: Sequence[str], names: Sequence[str], most: int = 48) -> Figure:
-    """Draw the ``(labels, markers)`` effects, for at most ``most`` markers, the strongest first."""
-    order = np.argsort(-effects.mean(0), kind="stable")[:most]
+    """Draw the ``(labels, markers)`` effects of the first ``most`` markers, which are the strongest."""
     height = min(0.26 * len(labels), 0.17 * len(labels) + 0.6, 6)
-    figure, axes, mesh = _heat(effects[:, order], 6.8, height, max(effects.max(), 0.1))
-    _name_ticks(axes.xaxis, [names[i] for i in order], 6.8, most)
+    figure, axes, mesh = _heat(effects[:, :most], 6.8, height, max(effects.max(), 0.1))
+    _name_ticks(axes.xaxis, names[:most], 6.8, most)
     _name_ticks(axes.yaxis, labels)
-    if len(order) < len(names):
-        axes.set_xlabel(f"the strongest {len(order)} of {len(names)} markers")
+    if most < len(names):
+        axes.set_xlabel(f"the strongest {most} of {len(names)} markers")
     bar = figure.colorbar(mesh, cax=figure.add_axes((1.015, 0, 0.015, 1)), label="effect size")
     bar.ax.set_frame_on(False)
     bar.ax.locator_params(nbins=3)

@@ -1,7 +1,7 @@
 """The style that all figures share, and saving them."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -73,10 +73,3 @@ def save(figure: Figure, *paths: str | os.PathLike[str], synthetic: bool = False
         with atomic_write(path) as partial:
             figure.savefig(partial, format=suffix[1:], bbox_inches=box, metadata=_METADATA[suffix])
     return Path(paths[0])
-
-
-def page_figure(draw: Callable[[], Figure], folder: Path, name: str, synthetic: bool) -> bytes:
-    """Save the figure that ``draw`` makes as SVG and PDF in ``folder/figures``, and return the SVG."""
-    with styled():
-        paths = (folder / "figures" / f"{name}{suffix}" for suffix in (".svg", ".pdf"))
-        return save(draw(), *paths, synthetic=synthetic).read_bytes()

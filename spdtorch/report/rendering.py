@@ -7,6 +7,25 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+_MEDIA_TYPES = {"svg": "image/svg+xml", "pdf": "application/pdf", "csv": "text/csv"}
+
+
+def counted(count: int, noun: str) -> str:
+    """Put a regular noun after its count.
+
+    >>> counted(1, "clip"), counted(2000, "clip")
+    ('1 clip', '2,000 clips')
+    """
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _percent(share: float, digits: int = 1) -> str:
+    return f"{share:.{digits}%}"
+
+
+def _address(content: bytes, kind: str) -> str:
+    return f"data:{_MEDIA_TYPES[kind]};base64,{base64.b64encode(content).decode()}"
+
 
 def _static(name: str) -> Markup:
     return Markup((files(__package__) / "static" / name).read_text(encoding="utf-8"))
@@ -22,8 +41,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals["static"] = _static
-    environment.filters["percent"] = "{:.1%}".format
-    environment.filters["svg"] = lambda data: "data:image/svg+xml;base64," + base64.b64encode(data).decode()
+    environment.filters.update(percent=_percent, counted=counted, address=_address)
     return environment
 
 

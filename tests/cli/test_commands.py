@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 import time
 from pathlib import Path
@@ -190,7 +192,19 @@ def test_the_real_recordings_need_no_option(spdtorch, real_data):
 
 def test_a_report_holds_its_figures_and_only_the_options_that_applied(spdtorch, takes):
     folder = spdtorch("evaluate", takes, "model=prototype").folder
-    assert len(list(folder.glob("figures/*"))) == 8
+    assert len(list(folder.glob("figures/*"))) == 15
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert page.count("data:image/svg+xml") == 4
-    assert "data.max_gap" in page and "data.synthetic" not in page
+    assert page.count("data:image/svg+xml") == 5
+    assert "data.max_gap" in page and "data.synthetic" not in page and '"packed"' in page
+
+
+def test_a_report_without_motion_gives_the_command_that_plays_a_clip(spdtorch, takes):
+    options = "data.exclude=[R*E]", "data.labels=[1,3]", "data.repair=false"
+    folder = spdtorch("evaluate", takes, "model=prototype", "report_motion=false", *options).folder
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert '"packed"' not in page
+    data = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+    index, case = data["cases"].popitem()
+    viewer = spdtorch(*shlex.split(case["command"])[1:]).folder
+    shown = viewer.read_text(encoding="utf-8")
+    assert f"<h1>{data['clips'][index]['name']}<" in shown and "LELB" in shown and "RKNE" not in shown

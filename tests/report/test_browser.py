@@ -1,7 +1,6 @@
 """The pages, opened as files in a real browser whose clock the tests move."""
 
 import json
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,6 @@ from spdtorch.synthetic import Walkers
 playwright = pytest.importorskip("playwright.sync_api")
 
 LABELS = ["$x^$", "</script><img src=x onerror=alert(1)>", "=1+1"]
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Keeps the dots of the last frame that had any.
 WATCH = """{
   const arc = CanvasRenderingContext2D.prototype.arc;
@@ -31,19 +29,10 @@ WATCH = """{
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("there is no chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=FLAGS)
-
-
 @pytest.fixture
-def page(browser):
+def page(chromium):
     faults = []
-    with browser.new_context(offline=True, viewport={"width": 800, "height": 600}) as context:
+    with chromium.new_context(offline=True, viewport={"width": 800, "height": 600}) as context:
         page = context.new_page()
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", faults.append)
@@ -105,9 +94,25 @@ def test_the_viewer_marks_the_torso_and_filled_gaps_on_an_upright_body(page, tmp
         assert [name for name, colour in zip(markers, colours, strict=True) if colour == "#ff4d8d"] == filled
     assert {i for i, colour in enumerate(colours) if colour == "#ffb938"} == set(prepared.layout.torso)
     assert markers[places[:, 1].argmin()].endswith("HD")
-    for control in ("#points", "#torso", "#axes", "#names", "#follow", "#floor"):
-        page.dispatch_event(control, "click")
-    assert set(dots(page)[1]) == {"#ffffff"}
+    page.fill("#scrub", "32")
+    page.dispatch_event("#points", "click")
+    page.evaluate("() => { camera.line = () => console.error('a line among the point lights') }")
+    assert set(dots(page)[1]) == {"#ffffff"} and page.is_disabled("#floor")
+
+
+def touch(page, *steps):
+    """Put fingers at each step's places in turn, and lift them."""
+    session = page.context.new_cdp_session(page)
+    for kind, places in zip(("touchStart", "touchMove", "touchEnd"), (*steps, []), strict=True):
+        fingers = [{"x": x, "y": 250, "id": finger} for finger, x in enumerate(places)]
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+
+
+def test_two_fingers_zoom_the_viewer_without_turning_it(page, tmp_path):
+    page.goto(write_viewer(prepare(Walkers(1)), 0, tmp_path / "view.html").as_uri())
+    azimuth = page.evaluate("camera.azimuth")
+    touch(page, [350, 450], [300, 500])
+    assert page.evaluate("[camera.zoom, camera.azimuth]") == pytest.approx([2, azimuth])
 
 
 def watch(page):
@@ -126,6 +131,7 @@ def save(page, folder):
     with page.expect_download() as download:
         proceed(page, "#save")
     download.value.save_as(folder / download.value.suggested_filename)
+    assert download.value.suggested_filename in page.inner_text("#saved") and page.is_visible("#saved")
 
 
 def test_scripted_participants_are_scored_by_what_they_saw(page, statues, tmp_path):
@@ -143,6 +149,7 @@ def test_scripted_participants_are_scored_by_what_they_saw(page, statues, tmp_pa
             seen = watch(page)
             page.keyboard.press(str(1 + mistake.get(seen, seen)))
         page.reload()
+        assert "1 clip was played again" in page.inner_text("#end") and not page.is_visible("#saved")
         save(page, tmp_path / "responses")
         page.keyboard.press("Tab")
         proceed(page, "#next")
@@ -151,6 +158,8 @@ def test_scripted_participants_are_scored_by_what_they_saw(page, statues, tmp_pa
     first, second = score.answers.values()
     assert [answer.trial for answer in first] != [answer.trial for answer in second]
     assert [answer.views for answer in first] == [1, 1, 1, 1, 2, 1, 1, 1, 1]
+    assert {(answer.width, answer.height) for answer in first} == {(800, 600)}
+    assert "2 answers followed a replay" in str(score) and "screens of 800 x 600 pixels" in str(score)
     page.goto((tmp_path / "scores" / "study.html").as_uri())
     assert "83.3%" in page.inner_text(".tiles")
 
@@ -166,11 +175,13 @@ def test_a_deadline_holds_across_a_reload(page, statues, tmp_path):
     page.clock.run_for(2100)
     assert "Time ran out" in page.inner_text("#reason")
     proceed(page)
-    for _ in range(8):
+    for _ in range(7):
         page.locator("#choices button").nth(watch(page)).dispatch_event("click")
+    page.clock.run_for(6000)
+    assert "Time ran out for the last clip" in page.inner_text("#end")
     save(page, tmp_path / "responses")
     human = score_study(study.key, tmp_path / "responses").human
-    assert (human.trace(), human[:, -1].sum()) == (8, 1)
+    assert (human.trace(), human[:, -1].sum()) == (7, 2)
 
 
 def test_a_second_tab_keeps_up_with_the_first(page, statues, tmp_path):
@@ -196,6 +207,12 @@ def test_blocks_are_shuffled_whole_with_a_rest_between(page, tmp_path):
 def test_the_report_shows_its_figures_and_keeps_labels_as_text(page, statues, tmp_path):
     evaluation = evaluate(statues, Descriptor(), Prototype())
     page.goto(write_report(evaluation, tmp_path, {"data": {"path": LABELS[1]}}).as_uri())
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 100)") == [True] * 4
+    assert page.locator("#confusion tr + tr th").all_text_contents() == sorted(LABELS)
+    page.evaluate("choose(0)")
+    assert LABELS[0] in page.inner_text("#verdict") and LABELS[1] in page.inner_text("#probabilities")
+    page.keyboard.press("Escape")
+    with page.expect_download() as download:
+        page.dispatch_event("#confusion a[download$=pdf]", "click")
+    assert download.value.path().read_bytes() == (tmp_path / "figures/confusion.pdf").read_bytes()
     assert page.locator("#config td").all_text_contents() == ["data.path", LABELS[1]]
     assert f"{evaluation.balanced_accuracy:.1%}" in page.inner_text(".tiles")

@@ -40,10 +40,10 @@ def test_a_report_holds_the_runs_numbers_and_its_labels_as_text(prepared, tmp_pa
     with matplotlib.rc_context({"text.usetex": True}):
         page = write_report(run, tmp_path).read_text(encoding="utf-8")
         assert matplotlib.rcParams["text.usetex"]
-    assert "</script>" not in page and "& <b>" not in page and "synthetic" in page
-    assert not re.search(r'(src|href)="(?!data:|figures/)', page)
+    assert page.count("</script>") == page.count("<script") and "& <b>" not in page and "synthetic" in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
     wrong = {c.name for c, predicted in zip(run.clips, run.predicted, strict=True) if c.label != predicted}
-    assert wrong and set(re.findall(r"<tr><td>(clip \d+)<", page)) == wrong
+    assert wrong and set(re.findall(r'class="link">(clip \d+)<', page)) == wrong
     for name in ("confusion", "map", "markers"):
         assert {*AWKWARD[:4], "synthetic data"} <= set(texts(tmp_path / "figures" / f"{name}.svg"))
     counts = [int(text) for text in texts(tmp_path / "figures" / "confusion.svg") if text.isdigit()]
@@ -66,6 +66,20 @@ def test_the_default_models_views_weigh_alike(prepared, tmp_path):
     vectors = np.array([[1, 2, 300, 0], [-1, -2, -300, 0]], np.float32)
     feature_space.equalise(vectors, [0, 2, 3])
     np.testing.assert_allclose(np.square(vectors).sum(0), [0.2, 0.8, 1, 0], rtol=1e-6)
+
+
+def test_a_report_names_its_data_and_shows_the_test_the_repairs_and_the_declined_share(tmp_path):
+    walkers = Walkers(10, subjects=2)
+    recordings = [replace(r, positions=r.positions[:240].copy()) for r in map(walkers.load, range(10))]
+    recordings[3].positions[120, recordings[3].markers.index("LFIN")] += 900
+    cells = [(clip.subject, clip.label) for clip in walkers.clips]
+    dataset = Dataset.from_recordings(recordings, *zip(*cells, strict=True))
+    prepared = prepare(dataset, Cleaning(include=["*SI", "*SHO", "*FIN"]))
+    run = evaluate(prepared, Descriptor(), Prototype(), permutations=9)
+    page = write_report(run, tmp_path, {"data": {"path": "lab/gait/labels.csv"}}).read_text(encoding="utf-8")
+    assert "<h1>gait: prototype" in page and f"p = {run.p_value:.3f}" in page
+    assert f"{prepared.clips[3].name}: LFIN at 1.00" in page
+    assert f"{run.declined_share:.1%}</b>would be declined" in page and f"{run.calibration_error:.3f}" in page
 
 
 def test_the_map_is_the_principal_plane():

@@ -192,10 +192,28 @@ def test_the_model_is_scored_on_the_shown_clips_only(walkers, study, tmp_path):
         ([row for row in rows if row[0] != min(shown)], f"no prediction for {min(shown)}"),
         ([(name, "joy", "joy") for name, _, _ in rows], "in the study it is"),
         ([(name, label, "pride") for name, label, _ in rows], "pride"),
+        ([*rows, ("other", "shame", "joy")], "could also choose shame"),
     ):
         write_table(tmp_path / "predictions.csv", header, others)
         with pytest.raises(DataError, match=message):
             score_study(study.key, folder, tmp_path / "predictions.csv")
+
+
+def test_a_run_that_had_more_labels_is_not_compared(walkers, study, tmp_path):
+    rows = [(clip.name, clip.label, clip.label) for clip in walkers.clips]
+    write_table(tmp_path / "predictions.csv", ("clip", "label", "predicted"), rows)
+    (tmp_path / "results.json").write_text('{"caveats": [], "labels": ["joy", "pride"]}')
+    with pytest.raises(DataError, match=r"could also choose pride.*data.labels=\[anger,fear,"):
+        score_study(study.key, respond(study), tmp_path)
+
+
+def test_one_response_file_is_scored_alone(study, tmp_path):
+    respond(study, "b.json", "p2")
+    score = score_study(study.key, respond(study), out=tmp_path / "scores")
+    assert str(score).startswith("1 participant, 10 clips") and not score.left_out
+    assert "participants" not in (tmp_path / "scores" / "study.html").read_text(encoding="utf-8")
+    with pytest.raises(DataError, match="does not exist"):
+        score_study(study.key, tmp_path / "absent")
 
 
 def test_a_study_in_format_1_still_scores():

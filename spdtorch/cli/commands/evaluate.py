@@ -31,7 +31,7 @@ def run(job: Job) -> float:
         if config["report"]:
             # With data of one's own, the walkers' options played no part.
             data = {k: v for k, v in config["data"].items() if k != "synthetic" or not config["data"]["path"]}
-            report.write_report(main, job.folder, config | {"data": data})
+            report.write_report(main, job.folder, config | {"data": data}, config["report_motion"])
     job.announce(job.folder)
     return main.balanced_accuracy
 

@@ -11,10 +11,15 @@ _MOST_PRODUCTS = 3e9  # clips squared times width: the cost of the map
 
 def sample(classes: np.ndarray, width: int) -> np.ndarray:
     """Choose clips, evenly over the classes, whose vectors of ``width`` numbers are quick to work on."""
+    return even_sample(classes, min(_MOST_CLIPS, int((_MOST_PRODUCTS / width) ** 0.5)))
+
+
+def even_sample(classes: np.ndarray, count: int) -> np.ndarray:
+    """Choose up to ``count`` clips, evenly over the classes, or three of each class if that is more."""
     order = np.random.default_rng(0).permutation(len(classes))
     order = order[np.argsort(classes[order], kind="stable")]
     turn = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
-    count = max(min(_MOST_CLIPS, int((_MOST_PRODUCTS / width) ** 0.5)), 3 * len(np.unique(classes)))
+    count = max(count, 3 * len(np.unique(classes)))
     return np.sort(order[np.argsort(turn, kind="stable")[:count]])
 
 
@@ -28,11 +33,16 @@ def centred(read: Callable[[np.ndarray], np.ndarray], clips: np.ndarray) -> np.n
     return vectors
 
 
-def equalise(vectors: np.ndarray, starts: Sequence[int]) -> None:
-    """Scale centred vectors in place, so that the parts which begin at ``starts`` have the same variance."""
+def equalise(vectors: np.ndarray, starts: Sequence[int]) -> np.ndarray:
+    """Scale centred vectors in place, so that the parts which begin at ``starts`` have the same variance.
+
+    Returns what each column was divided by.
+    """
     spreads = np.sqrt(np.add.reduceat(np.einsum("ij,ij->j", vectors, vectors, dtype=float), starts))
     widths = np.diff(starts, append=vectors.shape[1])
-    vectors /= np.where(spreads > 0, spreads, 1).repeat(widths).astype(vectors.dtype)
+    scales = np.where(spreads > 0, spreads, 1).repeat(widths)
+    vectors /= scales.astype(vectors.dtype)
+    return scales
 
 
 def plane(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,71 +8,130 @@ from typing import Any
 
 import numpy as np
 
+from spdtorch.evaluation.grid import format_options
+from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.results import Evaluation
-from spdtorch.evaluation.scores import accuracy
+from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Moments
 from spdtorch.motion.descriptor.views import Views
-from spdtorch.report import figures
-from spdtorch.report.plotting import page_figure
+from spdtorch.report import charts
+from spdtorch.report.figures import label_colours
 from spdtorch.report.rendering import render
 from spdtorch.report.run import feature_space
+from spdtorch.report.run.cases import cases
+from spdtorch.report.run.commands import view_command
 from spdtorch.runtime.files import write_text
 from spdtorch.runtime.options import flatten
 
 _MOST_MISTAKES = 300
+# Refitting folds to explain their decisions may take this long, or this share of the run if that is longer.
+_SECONDS, _SHARE = 3.0, 0.25
 
 
 def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def _parts(run: Evaluation) -> Sequence[int]:
+def _blocks(run: Evaluation) -> Sequence[int]:
     """Return the first column of each block of features. Blocks differ in units, so each is scaled separately."""
     if isinstance(run.descriptor, Views):
         return [columns.start for columns in run.descriptor.columns(run.rows.width).values()]
     return range(run.rows.width) if isinstance(run.descriptor, Moments) else [0]
 
 
+def _data_set_name(prepared: Prepared, path: str | None) -> str:
+    """Return the name of the file or folder that the clips came from, as far as it is known."""
+    if path:
+        place = Path(path).absolute()
+        return place.parent.name if place.stem.lower() in ("labels", "manifest") else place.name
+    if files := [clip.path.absolute() for clip in prepared.clips if clip.path]:
+        return Path(os.path.commonpath([file for file in files if file.anchor == files[0].anchor])).name
+    return "Synthetic data" if prepared.synthetic else f"{len(prepared):,} recordings"
+
+
+def _worst_mistakes(run: Evaluation) -> np.ndarray:
+    """Return the misclassified clips, from the one whose true label was furthest behind."""
+    wrong = np.flatnonzero(run.truth != run.predicted)
+    own = np.searchsorted(run.labels, run.truth[wrong])
+    behind = run.probabilities[wrong, own] - run.probabilities[wrong].max(1)
+    return wrong[np.argsort(behind, kind="stable")]
+
+
+def _on_canvas(points: np.ndarray, ratio: float = 4 / 3) -> np.ndarray:
+    """Return percentages of a plot that is ``ratio`` times as wide as high, on one scale, y downwards."""
+    spans = np.array([ratio, 1]) * ((np.ptp(points, axis=0) / [ratio, 1]).max() or 1)
+    return 50 + [92, -92] * (points - (points.min(0) + points.max(0)) / 2) / spans
+
+
 def write_report(
     evaluation: Evaluation,
     folder: str | os.PathLike[str],
     config: Mapping[str, Any] | None = None,
+    motion: bool = True,
+    seconds: float | None = None,
 ) -> Path:
-    """Write ``report.html``, and its figures as PDF and SVG under ``figures``. Returns the page's path."""
-    run, folder, markers = evaluation, Path(folder), evaluation.prepared.layout.markers
+    """Write ``report.html``, and its figures as PDF, SVG and CSV under ``figures``. Returns the page's path.
+
+    Args:
+        config: The run's options, to be listed. Those under ``data`` also name the data set.
+        motion: Embed clips for the page to play. With False it holds no one's movement.
+        seconds: The time to spend on refitting folds, to find the body parts behind their decisions. The
+            default is a quarter of the evaluation's time, and at least 3 s. One fold is always refitted.
+    """
+    run, folder, prepared = evaluation, Path(folder), evaluation.prepared
     present, classes = np.unique(run.truth, return_inverse=True)
-    right, labels = run.truth == run.predicted, present.tolist()
+    markers = prepared.layout.markers[: prepared.layout.described]
 
-    by_subject = accuracy(run.by_subject)
-    chosen = feature_space.sample(classes, run.rows.width)
-    vectors, starts = feature_space.centred(run.features, chosen), _parts(run)
-    feature_space.equalise(vectors, starts)
-    owners = run.descriptor.feature_markers(run.prepared.layout)
-    effects = feature_space.marker_effects(vectors, classes[chosen], owners, len(markers))
-    plots = {
-        "confusion": lambda: figures.confusion(run.confusion, run.labels, run.labels, "predicted label"),
-        "subjects": lambda: figures.subjects(run.subjects, by_subject, run.accuracy, 1 / len(run.labels)),
-        "markers": lambda: figures.markers(effects, labels, markers),
-        "map": lambda: figures.clip_map(
-            *feature_space.plane(vectors), classes[chosen], right[chosen], labels
-        ),
+    mapped = feature_space.sample(classes, run.rows.width)
+    vectors, starts = feature_space.centred(run.features, mapped), _blocks(run)
+    scales = feature_space.equalise(vectors, starts)
+    points, shares = feature_space.plane(vectors)
+    drawn = {
+        "confusion": charts.confusion(run.confusion, run.labels, run.labels, "predicted label"),
+        "subjects": charts.subjects(run.subjects, run.by_subject),
+        "calibration": charts.calibration(run.probabilities.max(1), run.truth == run.predicted),
+        "map": charts.clip_map(points, shares, [run.clips[i] for i in mapped], run.predicted[mapped]),
     }
+    owners = run.descriptor.feature_markers(prepared.layout)
+    if owners.shape[1] == run.rows.width:  # a user's describer need not say which markers it reads
+        effects = feature_space.marker_effects(vectors, classes[mapped], owners, len(markers))
+        drawn["markers"] = charts.markers(effects, present.tolist(), markers)
+    del vectors
 
-    wrong = np.flatnonzero(~right)
-    margins = run.scores[wrong, np.searchsorted(run.labels, run.truth[wrong])] - run.scores[wrong].max(1)
-    worst = wrong[np.argsort(margins, kind="stable")[:_MOST_MISTAKES]]
+    wrong = _worst_mistakes(run)
+    listed = wrong[:_MOST_MISTAKES]
+    seconds = max(_SECONDS, _SHARE * sum(run.timings.values())) if seconds is None else seconds
+    data = cases(run, np.r_[listed, np.setdiff1d(mapped, listed)], scales, motion, seconds)
+    source = (config or {}).get("data")
+    for index, case in data["cases"].items():
+        case["command"] = (
+            view_command(source, prepared.clips[index].name)
+            if source
+            else f'report.write_viewer(prepared, {index}, "clip.html")'
+        )
+    places = _on_canvas(points)
     options = flatten(config or {"model": run.model.get_params(), "descriptor": run.descriptor.settings})
     page = render(
         "report.html",
         run=run,
-        images={
-            name: page_figure(draw, folder, name, run.prepared.synthetic) for name, draw in plots.items()
-        },
-        sampled=len(chosen),
+        data=data,
+        motion=motion,
+        data_set=_data_set_name(prepared, source and source.get("path")),
+        p_value=None if run.p_value is None else format_p(run.p_value),
+        charts=drawn,
+        files=charts.publish(drawn, folder, prepared.synthetic),
+        shares=shares,
         scales=len(starts),
-        lowest=[f"{run.subjects[i]} {by_subject[i]:.0%}" for i in np.argsort(by_subject, kind="stable")[:5]],
+        points=list(
+            zip(run.tested[mapped].tolist(), places.round(2).tolist(), drawn["map"].rows, strict=True)
+        ),
+        means={label: places[classes[mapped] == i].mean(0).round(2) for i, label in enumerate(present)},
+        colours=dict(zip(present, label_colours(len(present)), strict=True)),
         wrong=len(wrong),
-        mistakes=[(run.clips[i], run.predicted[i]) for i in worst],
+        mistakes=[(int(run.tested[i]), run.clips[i], run.predicted[i]) for i in listed],
+        repairs={clip.name: own for i, clip in enumerate(prepared.clips) if (own := prepared.repairs(i))},
+        declined=[(clip.name, reason) for clip, reason in zip(run.clips, run.reasons, strict=True) if reason],
+        tuned=[(fold.name, format_options(own)) for fold, own in zip(run.folds, run.tuned, strict=False)],
         config={name: _as_text(value) for name, value in options.items()},
     )
     write_text(folder / "report.html", page)

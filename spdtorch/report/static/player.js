@@ -43,15 +43,39 @@ class Camera {
   }
 
   // Clears the canvas. The camera stays still until the body is `slack` from the middle, and then follows.
+  // A narrow canvas allows less slack, so that the body can be large and still in view.
   aim(clip, pose, slack) {
     const { canvas } = this;
-    canvas.width = canvas.clientWidth * devicePixelRatio;
-    canvas.height = canvas.clientHeight * devicePixelRatio;
+    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+    if (width !== canvas.width || height !== canvas.height) Object.assign(canvas, { width, height });
+    this.pen.clearRect(0, 0, width, height);
+    this.scale = Math.min(0.72 * height, 0.9 * width);
+    this.slack = clamp(width / this.scale / 2 - 0.6, 0, slack);
+    this.scale *= this.zoom;
+    this.follow(clip, pose);
+  }
+
+  follow(clip, pose) {
     const [x, y, z] = clip.centre(pose);
     const away = [clip.home[0] - x, clip.home[1] - y];
-    const share = Math.min(1, slack / (Math.hypot(...away) || 1));
+    const share = Math.min(1, this.slack / (Math.hypot(...away) || 1));
     this.target = [x + share * away[0], y + share * away[1], clamp(0.5, z - 0.25, z + 0.25)];
-    this.scale = this.zoom * Math.min(0.62 * canvas.height, 0.38 * canvas.width);
+  }
+
+  // Zooms out, if need be, until the whole body is in view in every frame.
+  fit(clip, slack) {
+    this.zoom = 1;
+    this.aim(clip, clip.pose(0), slack);
+    let reach = 0;
+    for (let frame = 0; frame <= clip.last; frame++) {
+      const pose = clip.pose(frame);
+      this.follow(clip, pose);
+      for (const marker of clip.body) {
+        const [x, y] = this.project(pose[marker]);
+        reach = Math.max(reach, Math.abs((2 * x) / this.canvas.width - 1), Math.abs((2 * y) / this.canvas.height - 1));
+      }
+    }
+    this.zoom = Math.min(1, 0.94 / reach);
   }
 
   // Returns a point's place on the canvas and its magnification, which is larger when it is nearer.

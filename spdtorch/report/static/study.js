@@ -1,6 +1,7 @@
 "use strict";
 
 const SHORTCUTS = "1234567890abcdefghijklmnopqrstuvwxyz";
+const SLACK = 0.7;
 const camera = new Camera(byId("stage"));
 const choices = [...byId("choices").children];
 const store = `spdtorch-study-${data.study}`;
@@ -41,12 +42,20 @@ const currentTrial = () => state.blocks.flat()[state.answers.length];
 function show(screen) {
   for (const section of document.querySelectorAll("section")) section.hidden = section.id !== screen;
   byId("progress").value = state.answers.length;
-  byId(screen).querySelector(".primary")?.focus();
+  scrollTo(0, 0);
+  byId(screen).querySelector(".primary")?.focus({ preventScroll: true });
 }
 
-function prompt(text, open) {
-  byId("prompt").textContent = text;
+function offerChoices(open) {
+  byId("question").hidden = !open;
   for (const button of choices) button.disabled = !open;
+}
+
+// Lays the trial over exactly what is visible, even if the page was scrolled or magnified. Returns that size.
+function fillScreen() {
+  const { offsetLeft: left, offsetTop: top, width, height } = visualViewport;
+  for (const [name, value] of Object.entries({ left, top, width, height })) byId("trial").style[name] = `${value}px`;
+  return { width: Math.round(width), height: Math.round(height) };
 }
 
 function play() {
@@ -54,14 +63,19 @@ function play() {
   state.views += 1;
   remember();
   show("trial");
-  prompt(`Clip ${state.answers.length + 1} of ${data.clips.length}`, false);
+  offerChoices(false);
+  byId("count").textContent = `Clip ${state.answers.length + 1} of ${data.clips.length}`;
   let frame = -0.4 * clip.rate; // a blank moment parts one clip from the next
+  let fitted = {};
   animate((seconds) => {
+    const size = fillScreen();
+    if (size.width !== fitted.width || size.height !== fitted.height) camera.fit(clip, SLACK);
+    fitted = size;
     frame += seconds * clip.rate;
     const pose = clip.pose(clamp(frame, 0, clip.last));
-    camera.aim(clip, pose, 0.7);
+    camera.aim(clip, pose, SLACK);
     if (frame > clip.last) {
-      state.ended = Date.now();
+      Object.assign(state, { ended: Date.now(), size });
       remember();
       ask();
     } else if (frame >= 0) for (const point of pose) camera.dot(point, "#fff");
@@ -71,7 +85,8 @@ function play() {
 
 function ask() {
   show("trial");
-  prompt("Which did you see?", true);
+  fillScreen();
+  offerChoices(true);
   byId("prompt").focus();
   if (data.deadline === null) return;
   const allowed = 1000 * data.deadline;
@@ -85,15 +100,16 @@ function answer(choice) {
   for (const animation of byId("clock").getAnimations()) animation.cancel();
   const milliseconds = Date.now() - state.ended;
   if (data.deadline !== null && milliseconds > 1000 * data.deadline) choice = null;
-  state.answers.push({ trial: currentTrial(), choice, milliseconds, views: state.views });
+  state.answers.push({ trial: currentTrial(), choice, milliseconds, views: state.views, ...state.size });
   Object.assign(state, { views: 0, ended: null });
   remember();
-  prompt("", false);
+  offerChoices(false);
   const finished = state.blocks.findIndex((block) => block[0] === currentTrial());
   // After a missed answer the page waits, in case the participant has been called away.
-  if (currentTrial() === undefined) show("end");
-  else if (finished > 0) pause(`Block ${finished} of ${state.blocks.length} is done. Rest if you like.`);
-  else if (choice === null) pause("Time ran out for that clip.");
+  const missed = choice === null ? "Time ran out for that clip. " : "";
+  if (currentTrial() === undefined) finish();
+  else if (finished > 0) pause(`${missed}Block ${finished} of ${state.blocks.length} is done. Rest if you like.`);
+  else if (missed) pause(missed);
   else play();
 }
 
@@ -102,12 +118,23 @@ function pause(reason) {
   show("pause");
 }
 
+function finish() {
+  const replayed = state.answers.filter((answer) => answer.views > 1).length;
+  byId("missed").hidden = state.answers.at(-1).choice !== null;
+  byId("replayed").hidden = !replayed;
+  byId("replayed").textContent =
+    `${replayed} ${replayed === 1 ? "clip was" : "clips were"} played again after the page was reloaded. The file says which.`;
+  byId("saved").hidden = byId("next").hidden = true;
+  show("end");
+}
+
 function save() {
   const { participant, answers } = state;
   const text = JSON.stringify({ format: data.format, study: data.study, participant, answers }, null, 1);
   const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
-  Object.assign(document.createElement("a"), { href, download: `response-${participant}.json` }).click();
-  byId("next").hidden = false;
+  const download = (byId("file").textContent = `response-${participant}.json`);
+  Object.assign(document.createElement("a"), { href, download }).click();
+  byId("saved").hidden = byId("next").hidden = false;
 }
 
 byId("start").onclick = byId("resume").onclick = play;
@@ -116,7 +143,6 @@ byId("next").onclick = () => {
   if (!confirm("Is the response file saved? This clears the answers from the page.")) return;
   state = newParticipant();
   remember();
-  byId("next").hidden = true;
   show("welcome");
 };
 choices.forEach((button, choice) => {
@@ -130,11 +156,12 @@ document.onkeydown = (event) => {
   const key = event.code.match(/^Digit(\d)$/)?.[1] ?? event.key.toLowerCase();
   choices[SHORTCUTS.indexOf(key)]?.click();
 };
+visualViewport.onresize = visualViewport.onscroll = fillScreen;
 // The same study open in a second tab must not overwrite newer answers with its own.
 onstorage = (event) => event.key === store && location.reload();
 
 remember();
-if (currentTrial() === undefined) show("end");
+if (currentTrial() === undefined) finish();
 else if (state.ended !== null) ask();
 else if (state.views || state.answers.length) pause("Welcome back. Your answers so far are kept.");
 else show("welcome");

@@ -3,23 +3,13 @@
 const clip = new Clip(data.clip);
 const axes = data.axes && new Clip(data.axes);
 const camera = new Camera(byId("stage"));
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
-const on = (id) => byId(id)?.checked;
+const checked = (id) => byId(id)?.checked;
+// Point lights are shown bare, as a study's participants see them.
+const on = (id) => checked("sticks") && checked(id);
 let frame = 0;
-let playing = !matchMedia("(prefers-reduced-motion: reduce)").matches;
+let playing = !prefersStill;
 let stale = true;
-
-function drawFloor() {
-  const [x0, y0] = camera.target.map((value) => Math.round(4 * value) / 4);
-  for (let x = x0 - 2; x <= x0 + 2; x += 0.25) {
-    for (let y = y0 - 2; y <= y0 + 2; y += 0.25) {
-      const strength = 0.32 - 0.17 * Math.hypot(x - camera.target[0], y - camera.target[1]);
-      if (strength <= 0) continue;
-      camera.line([x - 0.125, y, 0], [x + 0.125, y, 0], `rgb(150 175 210 / ${strength})`, 1);
-      camera.line([x, y - 0.125, 0], [x, y + 0.125, 0], `rgb(150 175 210 / ${strength})`, 1);
-    }
-  }
-}
+let tabbing = false;
 
 function drawAxes([origin, ...tips], width) {
   tips.forEach((tip, i) => camera.line(origin, tip, colour(`axis${i}`), width));
@@ -29,9 +19,9 @@ function draw() {
   const now = Math.floor(frame);
   const at = data.breaks.includes(now + 1) ? now : frame; // nothing is invented across a long gap
   const pose = clip.pose(at);
-  camera.aim(clip, pose, on("follow") ? 0 : 0.8);
-  if (on("floor")) drawFloor();
-  if (on("sticks")) for (const [a, b] of data.bones) camera.line(pose[a], pose[b], "#76869e", 2);
+  camera.aim(clip, pose, checked("follow") ? 0 : 0.8);
+  if (on("floor")) drawFloor(camera);
+  if (on("sticks")) drawBones(camera, pose, data.bones);
   const colours = pose.map(() => "#fff");
   if (on("torso")) for (const marker of data.torso) colours[marker] = colour("torso");
   for (const [marker, start, stop] of on("filled") ? data.gaps : []) {
@@ -42,11 +32,12 @@ function draw() {
     drawAxes(axes.pose(0), 1);
     drawAxes(axes.pose(at), 3);
   }
-  Object.assign(camera.pen, { font: `${11 * devicePixelRatio}px sans-serif`, fillStyle: "#c5cfdd" });
+  Object.assign(camera.pen, { font: `${12 * devicePixelRatio}px sans-serif`, fillStyle: "#c5cfdd" });
   for (const [marker, name] of on("names") ? data.markers.entries() : []) {
     const [x, y, size] = camera.project(pose[marker]);
     camera.pen.fillText(name, x + 0.016 * size, y);
   }
+  byId("overlays").disabled = !checked("sticks");
   byId("scrub").value = now;
   byId("time").value = `${data.times[now].toFixed(2)} s`;
   byId("play").textContent = playing ? "Pause" : "Play";
@@ -68,33 +59,31 @@ function seek(to) {
   playing = false;
 }
 
-function turn(across, down) {
-  camera.azimuth -= across;
-  camera.elevation = clamp(camera.elevation + down, -0.3, 1.5);
-}
-
-const zoom = (by) => (camera.zoom = clamp(camera.zoom * Math.exp(by), 0.2, 6));
 const keys = {
   " ": () => (playing = !playing),
   ",": () => seek(frame - 1),
   ".": () => seek(frame + 1),
-  "+": () => zoom(0.15),
-  "-": () => zoom(-0.15),
-  ArrowLeft: () => turn(-0.1, 0),
-  ArrowRight: () => turn(0.1, 0),
-  ArrowUp: () => turn(0, -0.1),
-  ArrowDown: () => turn(0, 0.1),
+  "+": () => zoom(camera, 1.15),
+  "=": () => zoom(camera, 1.15),
+  "-": () => zoom(camera, 1 / 1.15),
+  ArrowLeft: () => turn(camera, -0.1, 0),
+  ArrowRight: () => turn(camera, 0.1, 0),
+  ArrowUp: () => turn(camera, 0, -0.1),
+  ArrowDown: () => turn(camera, 0, 0.1),
 };
 
 byId("play").onclick = keys[" "];
 byId("scrub").oninput = (event) => seek(event.target.value);
-byId("stage").onpointerdown = (event) => event.target.setPointerCapture(event.pointerId);
-byId("stage").onpointermove = (event) => event.buttons && turn(event.movementX / 150, event.movementY / 150);
-byId("stage").onwheel = (event) => (event.preventDefault(), zoom(-event.deltaY / 600));
+followGestures(byId("stage"), [camera]);
+byId("stage").onwheel = (event) => (event.preventDefault(), zoom(camera, Math.exp(-event.deltaY / 600)));
+// A control keeps Space and the arrows for itself only if it was reached by Tab.
+addEventListener("pointerdown", () => (tabbing = false));
 document.onkeydown = (event) => {
-  const controlsOwn = event.target.matches("input, button, select") && /^( |Arrow.*)$/.test(event.key);
-  if (!(event.key in keys) || controlsOwn || event.ctrlKey || event.metaKey || event.altKey) return;
+  tabbing ||= event.key === "Tab";
+  const contested = event.target.matches("input, button, select") && /^( |Arrow.*)$/.test(event.key);
+  if (!(event.key in keys) || (contested && tabbing) || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
+  if (contested) event.target.blur(); // or Firefox would press it when Space is let go
   keys[event.key]();
 };
 for (const name of ["click", "input", "keydown", "pointermove", "wheel", "resize"]) {

@@ -15,8 +15,8 @@ import numpy as np
 from spdtorch.io import Clip
 from spdtorch.io.names import listed
 from spdtorch.motion import Prepared
-from spdtorch.report.rendering import render
-from spdtorch.report.viewer.scene import encode, stage
+from spdtorch.report.rendering import counted, render
+from spdtorch.report.viewer.scene import encode, excerpt, stage
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.files import write_text
 
@@ -37,7 +37,7 @@ class Study:
     left_out: list[str]
 
     def __str__(self) -> str:
-        lines = [f"{self.trials} clips in {self.blocks} blocks."]
+        lines = [f"{self.trials} clips in {counted(self.blocks, 'block')}."]
         if self.left_out:
             lines.append(f"Left out for balance, with too few clips of some label: {listed(self.left_out)}.")
         return "\n".join([*lines, f"Hand out {self.page}", f"Keep to yourself {self.key}"])
@@ -70,16 +70,6 @@ def _design(
     count = max(1, len(rounds) // math.ceil(_SHORTEST_BLOCK / len(subjects)))
     blocks = [block.ravel().tolist() for block in np.array_split(rounds, count)]
     return [rng.sample(block, len(block)) for block in blocks], sorted(set(everyone) - set(subjects))
-
-
-def _excerpt(prepared: Prepared, index: int, seconds: float) -> np.ndarray:
-    """Return the middle ``seconds`` of the clip's longest unbroken stretch, at the study's frame rate."""
-    frames = max(np.split(prepared.frames(index), prepared.breaks(index)), key=len)
-    rate, last = float(prepared.rates[index]), len(frames) - 1
-    span = min(seconds, last / rate)
-    at = (last - span * rate) / 2 + np.arange(int(span * _RATE) + 1) * rate / _RATE
-    before = at.astype(int).clip(0, last - 1)
-    return frames[before] + (at - before)[:, None, None] * (frames[before + 1] - frames[before])
 
 
 def _places(folder: Path, key: Path | None) -> tuple[Path, Path]:
@@ -133,7 +123,7 @@ def build_study(
             f"{len(chosen)} clips with {samples} marker positions are too many for one page (the limits are "
             f"{_MAX_TRIALS} and {_MAX_SAMPLES}): lower per_cell or seconds, or use fewer subjects or markers"
         )
-    shown = [encode(stage(_excerpt(prepared, i, seconds), prepared.layout, up), _RATE) for i in chosen]
+    shown = [encode(stage(excerpt(prepared, i, seconds, _RATE), prepared.layout, up), _RATE) for i in chosen]
 
     # A trial's identifier is its position in the shuffled list, which does not reveal its label.
     public = {"format": FORMAT, "study": secrets.token_hex(8), "labels": labels, "deadline": deadline}

@@ -16,6 +16,9 @@ class Answer(NamedTuple):
     choice: int | None  # an index into the labels, or None if time ran out
     milliseconds: int  # from the end of the clip
     views: int  # above 1 if the page was reloaded while the clip played
+    # The visible screen at the end of the clip, in CSS pixels. Not every response has it.
+    width: int | None = None
+    height: int | None = None
 
 
 class Key(NamedTuple):
@@ -65,7 +68,8 @@ def _read_response(path: Path, key: Key) -> tuple[str, list[Answer]]:
             type(trial) is type(milliseconds) is type(views) is int
             and 0 <= trial < len(key.clips)
             and (choice is None or (type(choice) is int and 0 <= choice < len(key.labels)))
-            for trial, choice, milliseconds, views in answers
+            and all(side is None or type(side) is int for side in screen)
+            for trial, choice, milliseconds, views, *screen in answers
         )
     except (KeyError, TypeError):
         sound = False
@@ -76,13 +80,14 @@ def _read_response(path: Path, key: Key) -> tuple[str, list[Answer]]:
     return participant, answers
 
 
-def read_responses(folder: Path, key: Key) -> tuple[dict[str, list[Answer]], dict[str, str]]:
-    """Return each participant's answers, and why each other file under ``folder`` was left out."""
-    if not folder.is_dir():
-        raise DataError(f"{folder} is not a folder: name the one that holds the response files")
+def read_responses(place: Path, key: Key) -> tuple[dict[str, list[Answer]], dict[str, str]]:
+    """Return each participant's answers in a folder or one file, and why each other file was left out."""
+    if not place.exists():
+        raise DataError(f"{place} does not exist: name a response file, or the folder that holds them")
+    folder, paths = (place, place.rglob("*")) if place.is_dir() else (place.parent, [place])
     answers: dict[str, list[Answer]] = {}
     sources, left_out = {}, {}
-    for path in sorted(folder.rglob("*"), key=lambda path: (len(path.name), path)):
+    for path in sorted(paths, key=lambda path: (len(path.name), path)):
         name = path.relative_to(folder)
         if path.is_dir() or any(part.startswith(".") for part in name.parts):
             continue
@@ -103,5 +108,5 @@ def read_responses(folder: Path, key: Key) -> tuple[dict[str, list[Answer]], dic
             )
     if not answers:
         reasons = "".join(f"\n  {name}: {why}" for name, why in list(left_out.items())[:20])
-        raise DataError(f"{folder} holds no finished response to this study: check it and the key{reasons}")
+        raise DataError(f"{place} holds no finished response to this study: check it and the key{reasons}")
     return answers, left_out

@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,8 @@ import numpy as np
 from spdtorch.evaluation.scores import accuracy, recall
 from spdtorch.io.names import folded, listed
 from spdtorch.io.tables import format_table, read_table, write_table
-from spdtorch.report import figures
-from spdtorch.report.plotting import page_figure
-from spdtorch.report.rendering import render
+from spdtorch.report import charts
+from spdtorch.report.rendering import counted, render
 from spdtorch.report.study.design import FORMAT
 from spdtorch.report.study.responses import Answer, Key, read_key, read_responses
 from spdtorch.runtime.errors import DataError, OptionError
@@ -43,9 +41,11 @@ class StudyScore:
     @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
+        replayed = sum(answer.views > 1 for given in self.answers.values() for answer in given)
         notes = {
             "The clips are synthetic: the scores say nothing of real people's movement.": self.key.synthetic,
             "A trial with no answer in time counts as wrong.": self.human[:, -1].any(),
+            f"{counted(replayed, 'answer')} followed a replay of the clip: see views in answers.csv.": replayed,
             f"People saw only part of {self.key.cut} of the clips; the model had the whole of each.": (
                 self.key.cut and self.model is not None
             ),
@@ -53,8 +53,16 @@ class StudyScore:
         about_model = [f"The model's run: {note}" for note in self.model_caveats]
         return [note for note, applies in notes.items() if applies] + about_model
 
+    @property
+    def screens(self) -> list[str]:
+        """A sentence on the sizes of the participants' screens, if the responses record them."""
+        answers = (answer for given in self.answers.values() for answer in given)
+        sizes = {(a.width * a.height, f"{a.width} x {a.height}") for a in answers if a.width and a.height}
+        ends = [text for _, text in sorted({min(sizes), max(sizes)})] if sizes else []
+        return [f"Seen on screens of {' to '.join(ends)} pixels."] if ends else []
+
     def __str__(self) -> str:
-        lines = [f"{len(self.answers)} participants, {len(self.key.clips)} clips"]
+        lines = [f"{counted(len(self.answers), 'participant')}, {len(self.key.clips)} clips", *self.screens]
         for judge, (counts, columns) in self.panels.items():
             rows = zip(self.key.labels, counts, recall(counts), strict=True)
             table = [[label, *map(str, row), f"{share:.1%}"] for label, row, share in rows]
@@ -73,7 +81,7 @@ class StudyScore:
             for who, given in self.answers.items()
             for order, (trial, choice, *rest) in enumerate(given, 1)
         ]
-        header = ["participant", "order", "clip", "subject", "label", "answer", "milliseconds", "views"]
+        header = ["participant", "order", "clip", "subject", "label", "answer", *Answer._fields[2:]]
         write_table(folder / "answers.csv", header, rows)
         scores = {
             judge: {"accuracy": accuracy(counts), "columns": columns, "confusion": counts.tolist()}
@@ -86,24 +94,26 @@ class StudyScore:
         about = {"format": FORMAT, "study": key.study, "labels": key.labels, "synthetic": key.synthetic}
         record = about | scores | {"participants": each, "left_out": self.left_out, "caveats": self.caveats}
         write_text(folder / "study.json", json.dumps(record, indent=1))
-        images = {}
-        for judge, (counts, columns) in self.panels.items():
-            draw = partial(figures.confusion, counts, key.labels, columns, "answer")
-            images[judge] = page_figure(draw, folder, judge, key.synthetic)
-        page = render("scores.html", score=self, scores=scores, each=each, images=images)
+        drawn = {
+            judge: charts.confusion(counts, key.labels, columns, "answer")
+            for judge, (counts, columns) in self.panels.items()
+        }
+        files = charts.publish(drawn, folder, key.synthetic)
+        page = render("scores.html", score=self, scores=scores, each=each, charts=drawn, files=files)
         write_text(folder / "study.html", page)
         return folder / "study.html"
 
 
-def _model_caveats(predictions: Path) -> list[str]:
-    """Return what the run said of its own score, such as that it had trained on the test subjects."""
+def _model_results(predictions: Path) -> tuple[list[str], list[str]]:
+    """Return the run's labels, and what it said of its own score, such as that it trained on test subjects."""
     try:
-        return list(json.loads(predictions.with_name("results.json").read_bytes())["caveats"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return ["There is no results.json beside its predictions to say how it was tested."]
+        results = json.loads(predictions.with_name("results.json").read_bytes())
+        return list(map(str, results.get("labels", []))), list(results["caveats"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return [], ["There is no results.json beside its predictions to say how it was tested."]
 
 
-def _model_confusion(path: Path, key: Key) -> np.ndarray:
+def _model_confusion(path: Path, key: Key, run_labels: list[str]) -> np.ndarray:
     rows: dict[str, dict[str, str]] = {}
     for number, row in read_table(path, ["clip", "label", "predicted"]):
         if rows.setdefault(row["clip"], row) != row:
@@ -114,6 +124,12 @@ def _model_confusion(path: Path, key: Key) -> np.ndarray:
             "protocol that tests every clip, such as leave-one-subject-out"
         )
     places = {folded(label): place for place, label in enumerate(key.labels)}
+    offered = {*run_labels, *(row[column] for row in rows.values() for column in ("label", "predicted"))}
+    if others := sorted(label for label in offered if label and folded(label) not in places):
+        raise DataError(
+            f"{path} is from a run that could also choose {listed(others)}, which people could not, so the "
+            f"scores do not compare: evaluate again with data.labels=[{','.join(key.labels)}]"
+        )
     counts = np.zeros((len(places), len(places)), int)
     for clip, truth in zip(key.clips, key.truth, strict=True):
         label, predicted = rows[clip]["label"], rows[clip]["predicted"]
@@ -132,7 +148,7 @@ def score_study(
     predictions: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> StudyScore:
-    """Score the response files in the folder ``responses`` against a study's ``key``.
+    """Score ``responses``, a folder of response files or one file, against a study's ``key``.
 
     ``predictions`` is an evaluation's ``predictions.csv`` or its folder, for a model's scores on the same
     clips. With ``out``, the scores are also written in that folder.
@@ -145,10 +161,11 @@ def score_study(
     for given in answers.values():
         for answer in given:
             human[known.truth[answer.trial], -1 if answer.choice is None else answer.choice] += 1
-    model, caveats = None, []
+    model, caveats = None, list[str]()
     if predictions is not None:
         path = Path(predictions, "predictions.csv") if Path(predictions).is_dir() else Path(predictions)
-        model, caveats = _model_confusion(path, known), _model_caveats(path)
+        run_labels, caveats = _model_results(path)
+        model = _model_confusion(path, known, run_labels)
     score = StudyScore(known, answers, human, model, left_out, caveats)
     if out is not None:
         score.write(out)

@@ -42,14 +42,19 @@ def _named(markers: tuple[str, ...]) -> set[tuple[int, int]]:
     return pairs
 
 
+def looseness(frames: np.ndarray) -> np.ndarray:
+    """Return (markers, markers): small for two markers that stay close together, at a fixed distance."""
+    # Few frames are used, because each needs a (markers, markers) table of distances.
+    poses = some_frames(frames, max(1, min(100, 2**22 // frames.shape[1] ** 2)))
+    distances = np.sqrt(sum((axis[:, None] - axis[:, :, None]) ** 2 for axis in np.moveaxis(poses, 2, 0)))
+    return distances.mean(0) + 8 * distances.std(0)
+
+
 def bones(prepared: Prepared, index: int, frames: np.ndarray) -> list[tuple[int, int]]:
     """Return pairs of markers to join: the file's skeleton, or known chains and then rigid neighbours."""
     pairs = set(prepared.links(index)) or _named(prepared.layout.markers)
     count = frames.shape[1]
-    # Few frames are used, because each needs a (markers, markers) table of distances.
-    poses = some_frames(frames, max(1, min(100, 2**22 // count**2)))
-    distances = np.sqrt(sum((axis[:, None] - axis[:, :, None]) ** 2 for axis in np.moveaxis(poses, 2, 0)))
-    cost = distances.mean(0) + 8 * distances.std(0)
+    cost = looseness(frames)
     cost[np.ix_(prepared.layout.torso, prepared.layout.torso)] /= 3  # keeps an arm from replacing the spine
     known = np.zeros((count, count), bool)
     for pair in pairs:

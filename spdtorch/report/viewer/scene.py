@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spdtorch.motion import Layout
+from spdtorch.motion import Layout, Prepared
 from spdtorch.runtime.errors import OptionError
 
 _AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.vstack([np.eye(3), -np.eye(3)]), strict=True))
@@ -16,9 +16,19 @@ def some_frames(frames: np.ndarray, most: int = 200) -> np.ndarray:
     return frames[:: -(-len(frames) // most)].astype(float)
 
 
+def excerpt(prepared: Prepared, index: int, seconds: float, new_rate: float) -> np.ndarray:
+    """Return the middle ``seconds`` of the clip's longest unbroken stretch, resampled to ``new_rate``."""
+    frames = max(np.split(prepared.frames(index), prepared.breaks(index)), key=len)
+    rate, last = float(prepared.rates[index]), len(frames) - 1
+    span = min(seconds, last / rate)
+    at = (last - span * rate) / 2 + np.arange(int(span * new_rate) + 1) * rate / new_rate
+    before = at.astype(int).clip(0, last - 1)
+    return frames[before] + (at - before)[:, None, None] * (frames[before + 1] - frames[before])
+
+
 def on_body(frames: np.ndarray) -> np.ndarray:
     """Return the indices of the markers that travel together, unlike one on the floor or a fixed root."""
-    poses = some_frames(frames)
+    poses = some_frames(frames, 40)
     radii = np.linalg.norm(poses - np.median(poses, axis=1, keepdims=True), axis=2)
     near = np.percentile(radii, 90, axis=0) <= 6 * np.median(radii)
     return np.flatnonzero(near) if 2 * near.sum() > len(near) else np.arange(len(near))

@@ -1,0 +1,78 @@
+"""Each figure with the table of numbers behind it, which pages lay out and CSV files hold."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from spdtorch.evaluation.scores import accuracy, recall
+from spdtorch.io import Clip
+from spdtorch.io.tables import write_table
+from spdtorch.report import figures
+from spdtorch.report.plotting import save, styled
+
+_CALIBRATION_BINS = 10  # as in the calibration error
+
+
+class Chart(NamedTuple):
+    draw: Callable[[], Figure]
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+def publish(charts: dict[str, Chart], folder: Path, synthetic: bool) -> dict[str, dict[str, bytes]]:
+    """Write each chart in ``folder/figures`` as PDF, SVG and CSV. Returns those files' content."""
+    files = {}
+    for name, (draw, header, rows) in charts.items():
+        paths = {kind: folder / "figures" / f"{name}.{kind}" for kind in ("pdf", "svg", "csv")}
+        with styled():
+            save(draw(), paths["pdf"], paths["svg"], synthetic=synthetic)
+        write_table(paths["csv"], header, rows)
+        files[name] = {kind: path.read_bytes() for kind, path in paths.items()}
+    return files
+
+
+def confusion(counts: np.ndarray, labels: Sequence[str], columns: Sequence[str], title: str) -> Chart:
+    recalls = [None if np.isnan(share) else share for share in recall(counts).tolist()]
+    rows = [[label, *row, share] for label, row, share in zip(labels, counts.tolist(), recalls, strict=True)]
+    draw = partial(figures.confusion, counts, labels, columns, title)
+    return Chart(draw, ["true label", *columns, "recall"], rows)
+
+
+def subjects(names: Sequence[str], confusions: np.ndarray) -> Chart:
+    scores, overall = accuracy(confusions), float(accuracy(confusions.sum(0)))
+    rows = list(zip(names, confusions.sum((1, 2)).tolist(), scores.tolist(), strict=True))
+    draw = partial(figures.subjects, names, scores, overall, 1 / confusions.shape[1])
+    return Chart(draw, ["subject", "clips", "accuracy"], rows)
+
+
+def calibration(confidence: np.ndarray, right: np.ndarray) -> Chart:
+    """A reliability diagram: in each bin of the predicted label's probability, how often it was right."""
+    bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    rows = [
+        (int(own.sum()), float(confidence[own].mean()), float(right[own].mean()))
+        for own in bins == np.unique(bins)[:, None]
+    ]
+    return Chart(partial(figures.calibration, *np.array(rows).T), ["clips", "probability", "accuracy"], rows)
+
+
+def clip_map(points: np.ndarray, shares: np.ndarray, clips: Sequence[Clip], predicted: np.ndarray) -> Chart:
+    truth = np.array([clip.label for clip in clips])
+    labels, classes = np.unique(truth, return_inverse=True)
+    rows = [
+        (clip.name, clip.subject, clip.label, guess, *point)
+        for clip, guess, point in zip(clips, predicted.tolist(), points.round(4).tolist(), strict=True)
+    ]
+    draw = partial(figures.clip_map, points, shares, classes, truth == predicted, labels.tolist())
+    return Chart(draw, ["clip", "subject", "label", "predicted", "first", "second"], rows)
+
+
+def markers(effects: np.ndarray, labels: Sequence[str], names: Sequence[str]) -> Chart:
+    """``effects`` is (labels, markers). The strongest markers come first."""
+    order = np.argsort(-effects.mean(0), kind="stable")
+    effects, names = effects[:, order], [names[i] for i in order]
+    rows = [[name, *row] for name, row in zip(names, effects.T.round(4).tolist(), strict=True)]
+    return Chart(partial(figures.markers, effects, labels, names), ["marker", *labels], rows)

@@ -1,0 +1,35 @@
+"""The command that plays a clip which the report has no room for."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from spdtorch.motion import Cleaning
+from spdtorch.runtime.options import flatten
+
+
+def _quoted(text: str) -> str:
+    """Quote a name for Hydra's grammar, unless it is plain."""
+    return text if text.isalnum() else "'{}'".format(text.replace("'", r"\'"))
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(_quoted(str(item)) for item in value)}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def view_command(data: Mapping[str, Any], name: str) -> str:
+    """Return the shell command that shows the clip ``name`` of a run that had these ``data`` options.
+
+    >>> view_command({"path": "my takes", "include": ["arms"], "max_gap": 0.25}, "a.c3d")
+    "spdtorch view 'data.path=my takes' 'data.include=[arms]' clip=a.c3d"
+    """
+    usual = flatten(asdict(Cleaning())) | {"skip_bad": False}
+    options = [
+        f"data.{option}={_typed(value)}"
+        for option, value in flatten(data).items()
+        if value not in (usual.get(option), None, [], {})
+    ]
+    return shlex.join(["spdtorch", "view", *options, f"clip={name}"])

@@ -1,0 +1,47 @@
+"""The training clips that are nearest to a tested clip, in the space of the map."""
+
+import numpy as np
+import torch
+
+from spdtorch.evaluation.results import Evaluation
+from spdtorch.geometry import euclidean_distances
+from spdtorch.models.base import number, targets
+from spdtorch.report.run import feature_space
+
+# The search reads at most this many numbers: clips times the width of their vectors.
+_MOST_SEARCHED = 2**26
+_BLOCK = 64
+
+
+def trained_on(run: Evaluation) -> np.ndarray:
+    """Return the clips that any fold trained on."""
+    trained = np.zeros(len(run.prepared), bool)
+    for fold in run.folds:
+        trained[fold.train] = True
+    return np.flatnonzero(trained)
+
+
+def searched(run: Evaluation, trained: np.ndarray) -> np.ndarray:
+    """Return the clips among which neighbours are sought: all of ``trained``, or a sample of them."""
+    classes = number(targets(run.prepared)[0])[trained]
+    return trained[feature_space.even_sample(classes, _MOST_SEARCHED // run.rows.width)]
+
+
+def nearest(
+    run: Evaluation, clips: np.ndarray, wanted: np.ndarray, pool: np.ndarray, scales: np.ndarray
+) -> np.ndarray:
+    """For each tested clip and each class in its row of ``wanted``, find the nearest clip that its fold
+    trained on. Returns indices into the data set, with -1 where ``pool`` has no such clip.
+    """
+    rows = next(chosen.rows for chosen in run._chosen if chosen.model is run.model)
+    weights = torch.as_tensor(1 / scales, dtype=rows.dtype, device=rows.device)
+    queries = run.rows[clips].tensor() * weights
+    blocks = [euclidean_distances(queries, block * weights) for _, block in rows[pool].blocks(_BLOCK)]
+    distances, classes = torch.cat(blocks, 1).numpy(force=True), number(targets(run.prepared)[0])[pool]
+    found = np.full(wanted.shape, -1)
+    for row, clip in enumerate(clips):
+        trained = np.isin(pool, run.folds[run.fold_of[clip]].train)
+        for column, label in enumerate(wanted[row]):
+            if len(allowed := np.flatnonzero(trained & (classes == label))):
+                found[row, column] = pool[allowed[distances[row, allowed].argmin()]]
+    return found
