@@ -19,6 +19,7 @@ from spdtorch.models.solvers import blend, solve_dual, solve_on_landmarks
 from spdtorch.models.tables import BLOCK, Kernels, Tables, View, similarity
 from spdtorch.models.task import Task
 from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.devices import upload
 
 # Folds share one set of tables while their landmarks together are at most this many times the model's limit.
 _SHARED = 2
@@ -168,7 +169,7 @@ class Ridge(Model):
     ) -> Fit:
         train, test, landmarks = split
         task = Task(number(classes[train]), number(subjects[train]), rows.device, rows.takes[train])
-        places = torch.as_tensor(landmarks, device=rows.device)
+        places = upload(landmarks, rows.device)
         shares = task.weights[places] / task.weights[places].sum()
         kernels = tables.kernels(np.r_[train, test], train[landmarks], task.weights, shares)
         own = kernels.values[:, : len(train)]

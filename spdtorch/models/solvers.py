@@ -12,6 +12,7 @@ from torch import Tensor
 
 from spdtorch.linalg import gram
 from spdtorch.models.task import Task
+from spdtorch.runtime.devices import upload
 from spdtorch.runtime.errors import OptionError
 
 # Shrinks the blend towards equal shares, because a few subjects rank the candidates only roughly.
@@ -128,4 +129,4 @@ def blend(held_out: Tensor, task: Task) -> Tensor:
     system = np.vstack([scores / norms, _BLEND_PENALTY**0.5 * np.eye(count)])
     shares = nnls(system, np.r_[targets, np.zeros(count)])[0] / norms
     shares = shares / shares.sum() if shares.any() else np.full(count, 1 / count)
-    return held_out.new_tensor(shares).view(held_out.shape[:2])
+    return upload(shares, held_out.device, held_out.dtype).view(held_out.shape[:2])

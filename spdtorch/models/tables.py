@@ -9,7 +9,7 @@ from torch import Tensor
 
 from spdtorch.geometry import euclidean_distances
 from spdtorch.motion.storage.rows import Rows
-from spdtorch.runtime.devices import allocate
+from spdtorch.runtime.devices import allocate, upload
 from spdtorch.runtime.progress import progress
 
 # How many columns of the rows, and how many rows beside the landmarks, are in memory at a time.
@@ -88,7 +88,7 @@ class Tables:
         """
         device, count = weights.device, len(weights)
         down, across = (
-            torch.as_tensor(known.searchsorted(wanted), device=device)
+            upload(known.searchsorted(wanted), device)
             for known, wanted in ((self.clips, clips), (self.landmarks, landmarks))
         )
         places = down[:, None] * len(self.landmarks) + across

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from spdtorch.models.base import number
 from spdtorch.models.fold import inner_groups
+from spdtorch.runtime.devices import upload
 
 
 class Task:
@@ -21,8 +22,8 @@ class Task:
         cells = number(subjects * (classes.max() + 1) + classes)
         weights = np.bincount(cells)[cells] ** -0.5
         shares = np.bincount(classes, weights)
-        self.weights = torch.as_tensor(weights / (len(shares) * shares[classes]), device=device)
-        self.targets = self.weights.new_tensor(np.eye(len(shares))[classes] - 1 / len(shares))
+        self.weights = upload(weights / (len(shares) * shares[classes]), device)
+        self.targets = upload(np.eye(len(shares))[classes] - 1 / len(shares), device)
         self.groups = inner_groups(classes, subjects, np.arange(len(classes)) if takes is None else takes)
 
     @cached_property
@@ -33,7 +34,7 @@ class Task:
     def merged(self, most: int) -> tuple[Tensor, ...]:
         """Return the clips of each of at most ``most`` sets of whole groups."""
         sets = self.groups % most
-        order = torch.as_tensor(np.argsort(sets, kind="stable"), device=self.weights.device)
+        order = upload(np.argsort(sets, kind="stable"), self.weights.device)
         return order.split(np.bincount(sets).tolist())
 
     def padded(self) -> list[Tensor]:
@@ -46,7 +47,5 @@ class Task:
             own = bands == band
             places = np.arange(sizes[own].max())
             clips = order.take(starts[own, None] + places, mode="clip")
-            tables.append(
-                torch.as_tensor(np.where(places < sizes[own, None], clips, -1), device=self.weights.device)
-            )
+            tables.append(upload(np.where(places < sizes[own, None], clips, -1), self.weights.device))
         return tables

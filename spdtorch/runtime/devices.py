@@ -16,7 +16,7 @@ from spdtorch.runtime.memory import chosen_budget, get_budget
 
 R = TypeVar("R")
 
-_LEAST_FREE = 2**28  # "auto" leaves a fuller card alone: cuBLAS and cuSOLVER need room of their own
+_LEAST_FREE = 2**28  # a fuller card is left alone: cuBLAS and cuSOLVER need room of their own
 _SMALL_WORK = 2**24  # bytes; for less, asking the driver what is free costs more than a rare retry
 
 
@@ -42,22 +42,36 @@ def resolve_device(name: str | torch.device = "auto", card: int | None = None) -
     if int(index or 0) >= torch.cuda.device_count():
         raise ResourceError(f"{name} was asked for, but torch sees {torch.cuda.device_count()} GPUs: use cpu")
     device = torch.device(name)
-    problem = _why_unusable(device, _LEAST_FREE if automatic else 0)
+    problem = _why_unusable(device) or (why_too_full(device) if automatic else None)
     if problem is None:
         return device
     if not automatic:
         raise ResourceError(f"{name} was asked for, but {problem}: use cpu or another card")
-    warnings.warn(f"computing on the CPU and not on {name}, because {problem}", RuntimeWarning, stacklevel=2)
+    return fall_back(device, problem)
+
+
+def fall_back(device: torch.device, problem: str) -> torch.device:
+    """Return the CPU, with a warning that says why ``device`` is not used."""
+    warnings.warn(
+        f"computing on the CPU and not on {device}, because {problem}", RuntimeWarning, stacklevel=3
+    )
     return torch.device("cpu")
 
 
-def _why_unusable(device: torch.device, least_free: int) -> str | None:
+def why_too_full(device: torch.device) -> str | None:
+    """Say so if ``device`` is a GPU with too little free memory to start a job on."""
+    if device.type != "cuda" or (free := free_memory(device)) >= _LEAST_FREE:
+        return None
+    return f"it has only {free / 2**20:.0f} MiB free"
+
+
+def _why_unusable(device: torch.device) -> str | None:
     try:
         _run_a_kernel(device)
-        free = free_memory(device)
+        free_memory(device)
     except RuntimeError as error:  # no kernels for this architecture, or no room for a context
         return f"torch cannot run on it ({str(error).strip().splitlines()[0]})"
-    return f"it has only {free / 2**20:.0f} MiB free" if free < least_free else None
+    return None
 
 
 @cache  # only a success is remembered
@@ -116,6 +130,11 @@ def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -
         return torch.empty(shape, dtype=dtype, device=device)
     except torch.OutOfMemoryError as error:
         raise explain_full(error) from None
+
+
+def upload(values: np.ndarray, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Like ``torch.as_tensor``, but without waiting for a GPU to finish its earlier work."""
+    return torch.as_tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
 
 
 def chunk_length(count: int, bytes_each: int, device: torch.device) -> int:

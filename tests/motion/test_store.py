@@ -8,6 +8,7 @@ from spdtorch.models import NearestNeighbours, Prototype, Tangent
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.batches import by_length, read_ahead, stream_to
+from spdtorch.motion.descriptor.kinematics import Motion
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
@@ -99,3 +100,36 @@ def test_out_of_memory_halves_the_batch_and_goes_on(prepared, device):
     expected = Descriptor(cleaning=prepared.cleaning).fit_transform(Walkers(8))
     assert max(sizes) > 1
     np.testing.assert_allclose([kept[i] for i in range(8)], expected, atol=1e-9)
+
+
+def test_a_clip_too_long_for_the_card_is_described_on_the_cpu(prepared, device):
+    kept, calls = {}, []
+
+    def describe(batch, motion):
+        calls.append(batch)
+        if len(calls) == 1:
+            raise torch.OutOfMemoryError
+        return Descriptor().describe(motion)
+
+    with pytest.warns(RuntimeWarning, match="a clip does not fit"):
+        stream_to(device, prepared, np.arange(1), describe, lambda _, x: kept.update(x=x), torch.float64)
+    torch.testing.assert_close(
+        kept["x"], Descriptor().describe(Motion.gather(prepared, calls[0], torch.float64))
+    )
+
+
+def test_frames_are_uploaded_as_stored_and_widened_on_the_device(prepared, device):
+    sent = Motion.gather(prepared, np.arange(2), torch.float64, for_upload=device.type == "cuda")
+    assert prepared.frames(0).dtype == np.float32
+    assert sent.positions.dtype == (torch.float32 if device.type == "cuda" else torch.float64)
+    arrived = sent.part(slice(None), device).positions
+    torch.testing.assert_close(arrived.cpu(), Motion.gather(prepared, np.arange(2), torch.float64).positions)
+
+
+def test_cached_rows_go_to_a_gpu_in_blocks(prepared, tmp_path, device, monkeypatch):
+    expected = Store(prepared, device="cpu", cache=Cache(tmp_path)).rows(Prototype()).tensor()
+    sizes, write = [], Rows.write
+    monkeypatch.setattr(Rows, "write", lambda rows, values: sizes.append(len(values)) or write(rows, values))
+    rows = Store(prepared, device=device, cache=Cache(tmp_path)).rows(Prototype())
+    assert sizes == ([1, 7] if device.type == "cuda" else [1] * 8)
+    assert torch.equal(rows.tensor().cpu(), expected)

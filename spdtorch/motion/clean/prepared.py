@@ -12,7 +12,7 @@ from spdtorch.io.names import listed
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import Decoder
 from spdtorch.motion.clean.layout import Layout
-from spdtorch.motion.clean.plan import Repair
+from spdtorch.motion.clean.plan import Plan, Repair
 from spdtorch.motion.clean.planner import Planner
 from spdtorch.motion.clean.skeleton import BONES
 from spdtorch.runtime.cache import Cache
@@ -79,6 +79,10 @@ class Prepared:
         part._plans, part.clips = [self._plans[i] for i in index], tuple(self.clips[i] for i in index)
         part.lengths, part.rates = self.lengths[index], self.rates[index]
         return part
+
+    def plan(self, index: int) -> Plan:
+        """Return how a clip's recording becomes its frames."""
+        return self._plans[index]
 
     def frames(self, index: int) -> np.ndarray:
         """Return a clip's (frames, markers, 3) positions, its stretches end to end. Do not write to them."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Lock
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.motion.descriptor.kinematics import Clips, Motion
-from spdtorch.runtime.devices import room, run_chunked
+from spdtorch.runtime.devices import fall_back, room, run_chunked
 from spdtorch.runtime.errors import DataError, MatrixError
 from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.progress import progress
@@ -48,6 +49,24 @@ def read_ahead(load: Callable[[np.ndarray], Motion], batches: Sequence[np.ndarra
             yield motion
 
 
+def describe_checked(
+    clips: Clips, function: Callable[[Motion], Tensor], batch: np.ndarray, motion: Motion
+) -> Tensor:
+    """Return ``function(motion)`` for the clips at ``batch``, or name the clip that it fails on."""
+    try:
+        values = function(motion)
+    except MatrixError as error:
+        name = clips.clips[batch[error.index[0] if error.index else 0]].name
+        raise DataError(
+            f"{name}: its descriptor is unusable ({error}). Raise descriptor.floor, keep float64, "
+            "and check the torso markers"
+        ) from error
+    if not values.sum().isfinite():
+        name = clips.clips[batch[int(values.flatten(1).sum(1).isfinite().int().argmin())]].name
+        raise DataError(f"{name}: its torso has no size or direction: check the torso markers")
+    return values
+
+
 def for_each_batch(
     clips: Clips,
     index: np.ndarray,
@@ -57,21 +76,7 @@ def for_each_batch(
     device: torch.device,
 ) -> None:
     """Call ``keep(batch, function(motion))``, from any thread, until all clips at ``index`` are done."""
-
-    def checked(batch: np.ndarray, motion: Motion) -> Tensor:
-        try:
-            values = function(motion)
-        except MatrixError as error:
-            name = clips.clips[batch[error.index[0] if error.index else 0]].name
-            raise DataError(
-                f"{name}: its descriptor is unusable ({error}). Raise descriptor.floor, keep float64, "
-                "and check the torso markers"
-            ) from error
-        if not values.sum().isfinite():
-            name = clips.clips[batch[int(values.flatten(1).sum(1).isfinite().int().argmin())]].name
-            raise DataError(f"{name}: its torso has no size or direction: check the torso markers")
-        return values
-
+    checked = partial(describe_checked, clips, function)
     if device.type == "cpu":
         threads = torch.get_num_threads()
         batches = by_length(clips, index, dtype, min(_CPU_BATCH_BYTES, get_budget() // (4 * threads)))
@@ -102,7 +107,7 @@ def stream_to(
     copies = torch.cuda.Stream(device) if gpu else None
 
     def load(batch: np.ndarray) -> Motion:
-        host = Motion.gather(clips, batch, dtype, pinned=gpu)
+        host = Motion.gather(clips, batch, dtype, for_upload=gpu)
         if copies is None:
             return host
         try:
@@ -115,10 +120,17 @@ def stream_to(
 
     def process(batch: np.ndarray, motion: Motion) -> None:
         each = _bytes_each(motion.moved.shape[1], len(clips.layout.markers), dtype)
-        values = run_chunked(
-            lambda part: function(batch[part], motion.part(part, device)), len(batch), each, device
-        )
-        keep(batch, torch.cat(list(values)))
+        done = 0
+        try:
+            for values in run_chunked(
+                lambda part: function(batch[part], motion.part(part, device)), len(batch), each, device
+            ):
+                keep(batch[done : done + len(values)], values)
+                done += len(values)
+        except torch.OutOfMemoryError:
+            fall_back(device, "a clip does not fit its free memory")
+            for one in batch[done:, None]:
+                keep(one, function(one, Motion.gather(clips, one, dtype)))
         if gpu:
             # The batch's memory belongs to the other stream, which may reuse it as soon as it is dropped.
             torch.cuda.current_stream(device).synchronize()

@@ -14,10 +14,12 @@ from spdtorch.geometry import FlatMetric, get_metric
 from spdtorch.io import Recording
 from spdtorch.io.listing import as_dataset
 from spdtorch.linalg import covariance
+from spdtorch.linalg.tracing import differentiated
 from spdtorch.motion import Layout, Prepared, prepare
 from spdtorch.motion.descriptor.batches import for_each_batch
 from spdtorch.motion.descriptor.kinematics import Motion, normalise, with_velocity
 from spdtorch.motion.descriptor.options import DescriptorOptions
+from spdtorch.motion.descriptor.tensors import describe_tensors
 from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import check_options
@@ -41,11 +43,17 @@ def described(layout: Layout | int) -> int:
     return layout.described if isinstance(layout, Layout) else layout
 
 
+def _listed(clips: Any) -> Any:
+    """Return several clips as a list, which unlike a generator can be read twice."""
+    return list(clips) if isinstance(clips, Iterable) and not isinstance(clips, str) else clips
+
+
 class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
     """The covariance of posture and velocity over a clip: ``6 markers`` square (Daoudi et al., eq. 1, 3, 4).
 
     Clips are files, ``Recording`` objects, a ``Dataset``, or ``(frames, markers, 3)`` arrays or tensors of any
-    lengths. ``fit`` only chooses which markers are used. Tensors give a tensor on their device.
+    lengths. ``fit`` only chooses which markers are used. Tensors give a tensor, which is computed on
+    their device and is differentiable. The samples that cleaning drops or replaces get a zero gradient.
 
     Args:
         frame: ``first`` is the torso's frame at the start of the clip; ``follow`` is its frame at every
@@ -99,30 +107,34 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Choose the markers and the torso."""
-        self.layout_ = self._prepare(X, None).layout
+        self.layout_ = self._prepare(_listed(X), None).layout
         return self
 
     def transform(self, X: Any) -> Any:
         """Return the clips' descriptors."""
         check_is_fitted(self)
-        return self._describe_all(self._prepare(X, self.layout_), X)
+        clips = _listed(X)
+        return self._describe_all(self._prepare(clips, self.layout_), clips)
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """``fit`` and ``transform``, reading the clips once."""
-        prepared = self._prepare(X, None)
+        clips = _listed(X)
+        prepared = self._prepare(clips, None)
         self.layout_ = prepared.layout
-        return self._describe_all(prepared, X)
+        return self._describe_all(prepared, clips)
 
     def _prepare(self, clips: Any, layout: Layout | None) -> Prepared:
         self.check()
-        if isinstance(clips, Iterable) and not isinstance(clips, str):
+        if isinstance(clips, list):
             clips = [self._recording(clip) for clip in clips]
         return prepare(as_dataset(clips), self.cleaning, layout, need_torso=self.needs_torso)
 
     def _recording(self, clip: Any) -> Recording | str | os.PathLike[str]:
         if isinstance(clip, Recording | str | os.PathLike):
             return clip
-        positions = clip.numpy(force=True) if isinstance(clip, Tensor) else np.asarray(clip)
+        if isinstance(clip, Tensor):
+            clip = (clip.float() if clip.dtype == torch.bfloat16 else clip).numpy(force=True)
+        positions = np.asarray(clip)
         if positions.ndim != 3:
             raise DataError(f"each clip must have shape (frames, markers, 3), not {positions.shape}")
         if self.rate is None or (self.markers is None and self.needs_torso):
@@ -131,9 +143,14 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
         return Recording(positions, tuple(map(str, names)), self.rate)
 
     def _describe_all(self, prepared: Prepared, given: Any) -> Any:
-        first = next(iter(given), None) if isinstance(given, Iterable) else None
-        device = first.device if isinstance(first, Tensor) else torch.device("cpu")
-        index, dtype = np.arange(len(prepared.clips)), getattr(torch, self.dtype)
+        tensors = [clip for clip in given if isinstance(clip, Tensor)] if isinstance(given, list) else []
+        index, dtype, device = np.arange(len(prepared.clips)), getattr(torch, self.dtype), torch.device("cpu")
+        if differentiated(*tensors) or not all(tensor.is_cpu for tensor in tensors):
+            if len(tensors) < len(given) or len({tensor.device for tensor in tensors}) > 1:
+                raise OptionError(
+                    "a clip is on a GPU or needs a gradient, so all must be tensors on its device"
+                )
+            return describe_tensors(tensors, prepared, self.describe, dtype)
         shape = self.describe(Motion.gather(prepared, index[:1], dtype)).shape[1:]
         result = allocate((len(index), *shape), dtype, device)
 
@@ -141,4 +158,4 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
             result[batch.tolist()] = values
 
         for_each_batch(prepared, index, self.describe, keep, dtype, device)
-        return result if isinstance(first, Tensor) else result.numpy()
+        return result if tensors else result.numpy()

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 from torch.linalg import cross, vector_norm
 
+from spdtorch.geometry.pairs import root
 from spdtorch.io import Clip
 from spdtorch.linalg.dispatch import eigenvectors
 from spdtorch.linalg.products import torch_matmul
+from spdtorch.linalg.tracing import tracked
 from spdtorch.motion import Layout
+from spdtorch.runtime.devices import upload
 from spdtorch.runtime.threads import thread_map
 
 
@@ -45,23 +48,34 @@ class Motion:
     layout: Layout
 
     @classmethod
-    def gather(cls, clips: Clips, index: np.ndarray, dtype: torch.dtype, pinned: bool = False) -> Self:
-        """Load the clips at ``index`` into host memory."""
-        lengths = clips.lengths[index]
-        shape = (len(index), int(lengths.max()), len(clips.layout.markers), 3)
-        positions = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
-        moved = np.zeros(shape[:2], bool)
+    def gather(cls, clips: Clips, index: np.ndarray, dtype: torch.dtype, for_upload: bool = False) -> Self:
+        """Load the clips at ``index`` into host memory.
 
-        def load(place: int) -> None:
-            i, length, target = int(index[place]), lengths[place], positions.numpy()[place]
-            target[:length] = clips.frames(i)
-            target[length:] = target[length - 1]
-            moved[place, 1:length] = True
-            moved[place, clips.breaks(i)] = False
+        Positions ``for_upload`` are pinned, and stay in float32 if stored so: ``part`` widens them on the card.
+        """
+        frames = thread_map(clips.frames, index.tolist())
+        narrow = for_upload and all(clip.dtype == np.float32 for clip in frames)
+        shape = (len(index), max(map(len, frames)), len(clips.layout.markers), 3)
+        stored = torch.float32 if narrow else dtype
+        positions = torch.empty(shape, dtype=stored, device="cpu", pin_memory=for_upload)
 
-        thread_map(load, range(len(index)))
-        rates = torch.from_numpy(clips.rates[index]).to(dtype)
-        return cls(positions, torch.from_numpy(lengths), rates, torch.from_numpy(moved), clips.layout)
+        def copy(place: int) -> None:
+            clip, target = frames[place], positions.numpy()[place]
+            target[: len(clip)], target[len(clip) :] = clip, clip[-1]
+
+        thread_map(copy, range(len(index)))
+        return cls.of(positions, clips, index, dtype)
+
+    @classmethod
+    def of(cls, positions: Tensor, clips: Clips, index: np.ndarray, dtype: torch.dtype) -> Self:
+        """Add, on the same device, what else is known of the clips at ``index`` to their padded positions."""
+        lengths, device = clips.lengths[index], positions.device
+        moved = np.arange(positions.shape[1]) < lengths[:, None]
+        moved[:, 0] = False
+        for own, i in zip(moved, index.tolist(), strict=True):
+            own[clips.breaks(i)] = False
+        rates = upload(clips.rates[index], device, dtype)
+        return cls(positions, upload(lengths, device), rates, upload(moved, device), clips.layout)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -78,7 +92,7 @@ class Motion:
             tensor[clips].to(device, non_blocking=True)
             for tensor in (self.positions, self.lengths, self.rates, self.moved)
         )
-        return Motion(positions, lengths, rates, moved, self.layout)
+        return Motion(positions.to(rates.dtype), lengths, rates, moved, self.layout)
 
     @property
     def present(self) -> Tensor:
@@ -100,7 +114,8 @@ def anatomical_axes(along: Tensor, across: Tensor) -> Tensor:
 def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
     """Return the principal axes of the centred ``torso``, ordered and signed like the ``anatomy`` axes."""
     scatter = torch_matmul(torso.mT, torso).flatten(0, -3)
-    axes = eigenvectors(scatter).mT.reshape(anatomy.shape)
+    columns = torch.linalg.eigh(scatter).eigenvectors if tracked(scatter) else eigenvectors(scatter).mT
+    axes = columns.reshape(anatomy.shape)
     cosines = torch_matmul(anatomy.mT, axes)
     first = cosines[..., 0, :].abs().argmax(-1, keepdim=True)
     second = cosines[..., 1, :].abs().scatter(-1, first, -1.0).argmax(-1, keepdim=True)
@@ -110,8 +125,13 @@ def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
 
 
 def _torso(positions: Tensor, layout: Layout) -> Tensor:
-    torso = positions.index_select(-2, torch.as_tensor(layout.torso, device=positions.device))
-    return torso - torso.mean(-2, keepdim=True)
+    """Return the torso's markers, measured from their centre."""
+    # Selecting and averaging along an axis before one of three is slow, so coordinates are laid side by side.
+    count, flat = len(layout.torso), positions.flatten(-2)
+    columns = upload((3 * np.array(layout.torso)[:, None] + np.arange(3)).ravel(), flat.device)
+    torso = flat.gather(-1, columns.expand(*flat.shape[:-1], -1))
+    averaging = upload(np.tile(np.eye(3) / count, (count, count)), flat.device, flat.dtype)
+    return (torso - torch_matmul(torso, averaging)).unflatten(-1, (count, 3))
 
 
 def body_size(motion: Motion) -> Tensor:
@@ -124,7 +144,7 @@ def body_size(motion: Motion) -> Tensor:
 
 def body_frame(pose: Tensor, layout: Layout, axes: str = "anatomical") -> tuple[Tensor, Tensor]:
     """Return the ``(..., 1, 3)`` origin and ``(..., 3, 3)`` axes of each ``(..., markers, 3)`` pose."""
-    weights = torch.tensor(layout.weights, dtype=pose.dtype, device=pose.device)
+    weights = upload(layout.weights, pose.device, pose.dtype)
     centre, along, across = torch_matmul(weights, pose).unbind(-2)
     rotation = anatomical_axes(along, across)
     return centre[..., None, :], pca_axes(_torso(pose, layout), rotation) if axes == "pca" else rotation
@@ -153,7 +173,10 @@ def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tenso
     """Return the backward difference of ``(clips, frames, features)``, times the ``(clips, frames)`` gain."""
     out = torch.empty_like(values) if out is None else out
     out[:, 0] = 0
-    torch.sub(values[:, 1:], values[:, :-1], out=out[:, 1:])
+    if tracked(values):
+        out[:, 1:] = values.diff(dim=1)
+    else:
+        torch.sub(values[:, 1:], values[:, :-1], out=out[:, 1:])
     return out.mul_(gain[..., None])
 
 
@@ -182,7 +205,7 @@ class Series:
 
     def std(self) -> Tensor:
         """Return the sample standard deviation over frames."""
-        return (self.centred().mean(power=2) * self.count / (self.count - 1).clamp_min(1)).sqrt()
+        return root(self.centred().mean(power=2) * self.count / (self.count - 1).clamp_min(1))
 
     @property
     def count(self) -> Tensor:

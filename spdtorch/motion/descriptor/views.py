@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from spdtorch.geometry.pairs import root
 from spdtorch.linalg import covariance, gram, logm, pack
 from spdtorch.linalg.products import torch_matmul
 from spdtorch.motion import Layout
@@ -26,6 +27,7 @@ from spdtorch.motion.descriptor.kinematics import (
     with_velocity,
 )
 from spdtorch.motion.descriptor.options import ViewOptions
+from spdtorch.runtime.devices import upload
 from spdtorch.runtime.errors import DataError
 
 PHASES, PATH_POINTS = 3, 6
@@ -129,7 +131,7 @@ class Views(Descriptor, ViewOptions):
         displacement, velocity, _ = series = self._series(fixed)
         ticks = fixed.present.cumsum(1) - 1
         clock = _arc_length(velocity.values, fixed) if self.path_clock == "distance" else ticks
-        chosen = torch.from_numpy(self._matrix_markers(motion.layout)).to(ticks.device, non_blocking=True)
+        chosen = upload(self._matrix_markers(motion.layout), ticks.device)
         features = with_velocity(replace(fixed, positions=fixed.positions[:, :, chosen]), self.step)
         views = [
             self._phases(features, fixed),
@@ -170,7 +172,7 @@ class Views(Descriptor, ViewOptions):
         features = torch.cat([posture, velocity], -1)
         weights = _windows(_arc_length(velocity, motion), motion, PHASES)
         centred = features[:, None] - torch_matmul(weights, features)[:, :, None]
-        centred *= weights.sqrt()[..., None]
+        centred *= root(weights)[..., None]
         logs = logm(self.add_floor(gram(centred.mT), self.floor_gain))
         if not self.unit_phases:
             return pack(logs)
@@ -178,7 +180,7 @@ class Views(Descriptor, ViewOptions):
         # much, which effort says already. The 1 keeps a clip that barely moves from being magnified.
         logs.diagonal(0, -2, -1).sub_(2 * np.log(self.floor_gain * self.floor or 1))
         logs = pack(logs).flatten(1)
-        return logs.div_((vector_norm(logs, dim=1, keepdim=True).square() + 1).sqrt())
+        return logs / (vector_norm(logs, dim=1, keepdim=True).square() + 1).sqrt()
 
     def _series(self, motion: Motion) -> list[Series]:
         position, *rest = derivatives(motion, self.step)
@@ -192,7 +194,7 @@ class Views(Descriptor, ViewOptions):
             one.mean(power=2) + (gain * self.jitter) ** 2
             for one, gain in zip(series, _JITTER_GAINS, strict=True)
         ]
-        return (torch.cat(variances, 1).sqrt() + self._least_step / 4).log()
+        return (root(torch.cat(variances, 1)) + self._least_step / 4).log()
 
     def _coordination(self, series: list[Series]) -> Tensor:
         blocks, noise = [], hypot(self._least_step, _PAIR_GAIN * self.jitter)

@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from spdtorch.linalg.products import torch_matmul
-from spdtorch.runtime.devices import allocate, room
+from spdtorch.runtime.devices import allocate, chunk_length, room, upload
 from spdtorch.runtime.errors import ResourceError
-from spdtorch.runtime.memory import chunks
 
 T = TypeVar("T")
 
@@ -85,9 +84,11 @@ class Rows:
         return cls(values, len(values), values.device)
 
     @classmethod
-    def empty(cls, count: int, width: int, dtype: torch.dtype, device: torch.device) -> "Rows":
-        """Make room for rows that ``write`` will fill."""
-        if count * width * dtype.itemsize > room(device):
+    def empty(
+        cls, count: int, width: int, dtype: torch.dtype, device: torch.device, spare: int = 0
+    ) -> "Rows":
+        """Make room for rows that ``write`` will fill, on the device if that leaves room for ``spare`` bytes."""
+        if count * width * dtype.itemsize + spare > room(device):
             return cls(_File(count, width, dtype), count, device)
         return cls.of(allocate((count, width), dtype, device))
 
@@ -147,7 +148,7 @@ class Rows:
     def write(self, values: Tensor) -> None:
         """Set these rows. Several threads may write different rows at once."""
         if isinstance(self._store, Tensor):
-            self._store[torch.as_tensor(self._index, device=self.device)] = values.to(self.device)
+            self._store[upload(self._index, self.device)] = values.to(self.device)
         else:
             self._store.write(self._index, values)
 
@@ -158,14 +159,16 @@ class Rows:
         table = self._store[:, self._columns.start : self._columns.stop]
         if len(self) and (np.diff(self._index) == 1).all():
             return table[self._index[0] : self._index[-1] + 1]
-        return table.index_select(0, torch.as_tensor(self._index, device=self.device))
+        return table.index_select(0, upload(self._index, self.device))
 
     def blocks(self, most: int | None = None) -> Iterator[tuple[slice, Tensor]]:
-        """Yield the rows as ``(slice, tensor)`` pairs that fit the budget, of ``most`` rows if given."""
+        """Yield the rows as ``(slice, tensor)`` pairs that fit the device's room, of ``most`` rows if given."""
         stride = self.width * self.dtype.itemsize
         if most is None and self.device.type == "cpu":
             most = max(1, _CPU_BLOCK_BYTES // stride)
-        for part in chunks(len(self), 4 * stride, most):
+        step = chunk_length(min(len(self), most or len(self)), 4 * stride, self.device)
+        for start in range(0, len(self), step):
+            part = slice(start, min(start + step, len(self)))
             yield part, self[part].tensor()
 
     def sums(self, groups: np.ndarray, count: int) -> Tensor:
@@ -174,11 +177,11 @@ class Rows:
         for part, block in self.blocks():
             # A product, not index_add_, whose order of addition varies from run to run on a GPU.
             present, local = np.unique(groups[part], return_inverse=True)
-            members = torch.as_tensor(np.eye(len(present))[:, local], dtype=self.dtype, device=self.device)
-            sums[torch.as_tensor(present, device=self.device)] += torch_matmul(members, block)
+            members = upload(np.eye(len(present))[:, local], self.device, self.dtype)
+            sums[upload(present, self.device)] += torch_matmul(members, block)
         return sums
 
     def means(self, groups: np.ndarray) -> Tensor:
         """Return the mean row of each group, for groups numbered from 0 with none empty."""
-        sizes = torch.as_tensor(np.bincount(groups), device=self.device)
+        sizes = upload(np.bincount(groups), self.device)
         return self.sums(groups, len(sizes)) / sizes[:, None]

@@ -13,11 +13,12 @@ from spdtorch.motion.descriptor.batches import for_each_batch
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.cache import Cache, code_version, key
-from spdtorch.runtime.devices import resolve_device
+from spdtorch.runtime.devices import fall_back, resolve_device, room, why_too_full
 from spdtorch.runtime.progress import progress
 from spdtorch.runtime.threads import thread_map
 
-_FETCHED = 256  # rows asked of the cache between two steps of the progress bar
+_FETCHED = 64  # rows asked of the cache at once, which go to a GPU as one block
+_STATE_COPIES = 2  # scoring holds a fitted model's state, and a centred copy of it
 # The code that a cached row depends on, besides the modules that define its descriptor and its clips.
 _LAYERS = ("runtime", "linalg", "geometry", "io", "motion", "synthetic")
 _CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch", "ezc3d")
@@ -35,11 +36,15 @@ class Consumer(Protocol):
     @property
     def chart(self) -> str: ...
     def describer(self, descriptor: Descriptor) -> Descriptor: ...
+    def memory(self, count: int, width: int) -> int: ...
     def require(self, count: int, width: int, device: torch.device) -> None: ...
 
 
 class Store:
-    """Computes the table of features that a model asks for, and keeps the latest for the next model to reuse."""
+    """Computes the table of features that a model asks for, and keeps the latest for the next model to reuse.
+
+    ``device`` becomes the CPU, with a warning, once a GPU turns out to be too full for a model.
+    """
 
     def __init__(
         self,
@@ -53,20 +58,39 @@ class Store:
         self.device, self.dtype = resolve_device(device), getattr(torch, self.descriptor.dtype)
         self._first: dict[str, Tensor] = {}
         self._last: dict[str, Rows] = {}
+        self._spare = 0  # the bytes of a GPU that the rows must leave to the models
+        if problem := why_too_full(self.device):
+            self.device = fall_back(self.device, problem)
 
     def require(self, model: Consumer) -> None:
         """Raise ``ResourceError`` if the model could not be trained on the clips. Only one is read."""
-        model.require(len(self.clips.clips), self._first_row(model).shape[1], self.device)
+        count, width = len(self.clips.clips), self._first_row(model).shape[1]
+        self._leave_room(model.memory(count, width) * torch.float64.itemsize)
+        model.require(count, width, self.device)
+
+    def _leave_room(self, need: int) -> None:
+        """Keep ``need`` bytes of a GPU free of rows or, if it has not that much room, go on without it."""
+        if self.device.type == "cpu":
+            return
+        if need > room(self.device):
+            self._last.clear()
+        if need > (left := room(self.device)):
+            problem = f"the model needs {need / 2**20:,.0f} MiB and there is room for {left / 2**20:,.0f}"
+            self.device, self._spare = fall_back(self.device, problem), 0
+        else:
+            self._spare = max(self._spare, need)
 
     def rows(self, model: Consumer, training: bool = True) -> Rows:
         """Return one row a clip. When ``training``, first check that the model has the memory for them."""
         if training:
             self.require(model)
+        elif state := getattr(model, "state_", None):
+            self._leave_room(_STATE_COPIES * sum(value.nbytes for value in state.values()))
         recipe, count = self._recipe(model), len(self.clips.clips)
         if recipe not in self._last:
             self._last.clear()
             first = self._first_row(model)
-            rows = Rows.empty(count, first.shape[1], self.dtype, self.device)
+            rows = Rows.empty(count, first.shape[1], self.dtype, self.device, self._spare)
             rows.takes = number_takes(self.clips.clips)
             rows[:1].write(first)
             self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
@@ -97,17 +121,22 @@ class Store:
         code = code_version(*_CODE, *(name for name in modules if name.startswith("spdtorch.")))
         missing: dict[int, str] = {}
 
-        def fetch(i: int) -> str | None:
-            """Keep a clip's row if it is in the cache, or else return its key."""
+        def fetch(i: int) -> np.ndarray | None:
+            """Return a clip's row if it is in the cache, or else note its key."""
             name = key("descriptor", code, recipe, self.clips.key(i))
             if cache and (entry := cache.get(name)):
-                keep(np.array([i]), torch.from_numpy(entry["row"])[None])
-                return None
-            return name
+                return entry["row"]
+            missing[i] = name
+            return None
 
         for start in progress(range(0, len(index), _FETCHED), "cache") if cache else ():
             part = index[start : start + _FETCHED].tolist()
-            missing |= {i: name for i, name in zip(part, thread_map(fetch, part), strict=True) if name}
+            found = {i: row for i, row in zip(part, thread_map(fetch, part), strict=True) if row is not None}
+            if found and self.device.type != "cpu":
+                keep(np.fromiter(found, int), torch.from_numpy(np.stack(list(found.values()))))
+                continue
+            for i, row in found.items():  # stacking them would only add a copy
+                keep(np.array([i]), torch.from_numpy(row)[None])
 
         def save(batch: np.ndarray, values: Tensor) -> None:
             keep(batch, values)
@@ -117,7 +146,7 @@ class Store:
 
         for_each_batch(
             self.clips,
-            np.fromiter(missing, int) if cache else index,
+            np.array(sorted(missing), int) if cache else index,
             lambda motion: embed(describer.describe(motion), model.chart),
             save,
             self.dtype,
