@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Metric, Terms, frobenius, squared_norm
+from spdtorch.geometry.metric import Average, Descent, Metric, Terms, frobenius, squared_norm
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.functions import per_matrix
@@ -46,10 +46,11 @@ class FlatMetric(Metric):
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_norm((a.point - b.point).double())  # the squares of float32 may underflow
 
-    def closed_mean(self, points: Tensor, weights: Weights) -> Tensor:
-        return weights.sum(points)
+    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
+        return self.to_matrix(average(self.to_point(x, check)))
 
-    initial_centre = closed_mean
+    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
+        return weights.sum(points)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         gap = point - centre.point

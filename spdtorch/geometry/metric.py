@@ -43,6 +43,7 @@ class Descent(NamedTuple):
     squared: Tensor
 
 
+Average = Callable[[Tensor], Tensor]
 QuickFormula = Callable[[Operand, Operand], Estimate]
 
 
@@ -95,9 +96,9 @@ class Metric(ABC):
 
     # Means and medians. A step is in coordinates that `retract` carries along to the next centre.
 
-    def closed_mean(self, points: Tensor, weights: Weights) -> Tensor | None:
-        """Return the mean as a point, if it has a closed form."""
-        return None
+    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
+        """Return the mean of matrices, where it has a closed form in the ``average`` of terms, one a matrix."""
+        self.undefined("closed mean")
 
     def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
         """Return the closed mean from which a fixed number of steps set out."""

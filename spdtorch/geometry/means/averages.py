@@ -1,6 +1,7 @@
 """Means and medians of sets of matrices."""
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 
 import torch
@@ -115,29 +116,46 @@ def _average(
         raise OptionError(f"steps must be a whole number from 0, not {steps!r}")
     tol = tol or _TOLERANCE[x.dtype]
 
+    is_closed = not is_median and geometry.defines("closed_mean")
+    if is_closed and weights is None and groups is None and init is None:
+        return geometry.closed_mean(x, lambda terms: terms.mean(axis), check).to(x.dtype)
     if init is not None:
         x, init = one_dtype(geometry, check, [x, *as_matrices(init)])
     labels, count = (None, 1) if groups is None else _groups(x, axis, groups, init, check)
     shares, empty = _weights(x, axis, weights, labels, count, check, may_be_empty=init is not None)
-    points, start = geometry.to_point(x, check).movedim(axis, -3), None
+    start = None
     if init is not None:
         start = _like_centres(geometry.to_point(init, check), x, axis, None if labels is None else count)
-        if empty is not None:
-            points, shares = _fill_empty(points, shares, start, empty)
-        start = start.double()
 
-    point = None if is_median else geometry.closed_mean(points, shares)
-    if point is None and ((points.shape[-3] == 1 and init is None) or not points.numel()):
-        point = shares.sum(points)  # one matrix is its own centre, and an empty batch has none
-    elif point is None and steps is not None:
-        point = take_steps(geometry, points.double(), shares, start, is_median, steps)
-    elif point is None:
-        point = centre(geometry, points.double(), shares, start, is_median, tol, max_iter)
-    result = geometry.to_matrix(point).to(x.dtype)
+    if is_closed:
+        result = geometry.closed_mean(x, partial(_weighted_average, axis, shares, empty), check)
+    else:
+        points = geometry.to_point(x, check).movedim(axis, -3).double()
+        if start is not None:
+            start = start.double()
+            points, shares = (points, shares) if empty is None else _fill_empty(points, shares, start, empty)
+        if (points.shape[-3] == 1 and start is None) or not points.numel():
+            point = shares.sum(points)  # one matrix is its own centre, and an empty batch has none
+        elif steps is None:
+            point = centre(geometry, points, shares, start, is_median, tol, max_iter)
+        else:
+            point = take_steps(geometry, points, shares, start, is_median, steps)
+        result = geometry.to_matrix(point)
+    result = result.to(x.dtype)
     if init is not None and empty is not None:  # exactly, or a running mean would drift
         kept = _like_centres(symmetrise(init), x, axis, None if labels is None else count)
         result = kept.where(empty[..., None, None], result)
     return result.squeeze(-3) if groups is None else result.movedim(-3, axis)
+
+
+def _weighted_average(axis: int, shares: Weights, empty: Tensor | None, terms: Tensor) -> Tensor:
+    """Average along ``axis``. An empty group gets the identity, from which no mean or gradient comes out NaN."""
+    total = shares.sum(terms.movedim(axis, -3))
+    if empty is None:
+        return total
+    return total + empty[..., None, None] * torch.eye(
+        *total.shape[-2:], dtype=total.dtype, device=total.device
+    )
 
 
 def _like_centres(init: Tensor, x: Tensor, axis: int, count: int | None) -> Tensor:
@@ -190,7 +208,7 @@ def _weights(
     check: bool,
     may_be_empty: bool,
 ) -> tuple[Weights, Tensor | None]:
-    """Return weights that sum to one in each group, with the averaged dimension last, and which groups have none."""
+    """Return weights ``(..., N)`` that sum to one in each group, and which groups are empty if any may be."""
     size, batch = x.shape[axis], x.shape[:-2]
     if weights is None and groups is None and size:
         return Weights(torch.full((size,), 1 / size, dtype=torch.float64, device=x.device)), None
@@ -218,4 +236,4 @@ def _weights(
         totals = totals * require(
             ~empty, "a group is empty, or all its weights are zero: give init= for it to keep"
         )
-    return Weights(values / grouping.spread(totals, -1), groups, count), empty
+    return Weights(values / grouping.spread(totals, -1), groups, count), empty if may_be_empty else None

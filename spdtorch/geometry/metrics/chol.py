@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
+from spdtorch.geometry.metric import Average
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.products import congruence, gram, matmul
 
@@ -39,6 +40,9 @@ class Cholesky(FlatMetric):
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return gram(triangle(point, diagonal(point)))
+
+    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
+        return gram(average(cholesky(x, check)))
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)

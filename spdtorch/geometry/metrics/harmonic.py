@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
+from spdtorch.geometry.metric import Average
 from spdtorch.linalg.cholesky import inverse
 from spdtorch.linalg.products import congruence, symmetrise
 
@@ -15,6 +16,9 @@ class Harmonic(FlatMetric):
     def to_matrix(self, point: Tensor) -> Tensor:
         # Not by Cholesky: a long step may end on an indefinite matrix, as under euclid.
         return symmetrise(torch.linalg.inv_ex(point.double()).inverse).to(point.dtype)
+
+    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
+        return inverse(average(inverse(x, check)), False)
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``-base^-1 v base^-1``."""

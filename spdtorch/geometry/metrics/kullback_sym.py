@@ -6,12 +6,11 @@ As in pyRiemann this is the divergence itself, not its root, and the mean minimi
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Estimate, Metric, QuickFormula, Terms
-from spdtorch.geometry.metrics.riemann import whitened_power
+from spdtorch.geometry.metric import Average, Estimate, Metric, QuickFormula, Terms
 from spdtorch.geometry.operand import Operand
-from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import factorise, inverse, invert_lower
-from spdtorch.linalg.products import gram, matmul, symmetrise
+from spdtorch.linalg.functions import of_gram
+from spdtorch.linalg.products import congruence, matmul, symmetrise
 
 
 class KullbackSym(Metric):
@@ -37,11 +36,11 @@ class KullbackSym(Metric):
 
         return [from_inverses]
 
-    def closed_mean(self, points: Tensor, weights: Weights) -> Tensor:
+    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         """The affine-invariant midpoint of the arithmetic and harmonic means."""
-        arithmetic = factorise(weights.sum(gram(points)))
-        harmonic = invert_lower(factorise(weights.sum(gram(invert_lower(points).mT)))).mT
-        return matmul(arithmetic, whitened_power(arithmetic, harmonic, 0.25))
+        # With the mean inverse R R^T and the mean A A^T, it is R^-T (R^T A A^T R)^1/2 R^-1.
+        precision, arithmetic = factorise(average(inverse(x, check))), factorise(average(x.double()))
+        return congruence(invert_lower(precision).mT, of_gram("sqrt", matmul(precision.mT, arithmetic)))
 
 
 METRIC = KullbackSym()

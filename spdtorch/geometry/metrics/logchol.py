@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
+from spdtorch.geometry.metric import Average
 from spdtorch.geometry.metrics.chol import diagonal, mirror, relative_change, triangle
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.products import gram, matmul
@@ -15,6 +16,11 @@ class LogCholesky(FlatMetric):
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return gram(triangle(point, diagonal(point).exp()))
+
+    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
+        factor = cholesky(x, check)
+        pivots = average(diagonal(factor).unsqueeze(-1).log()).exp()
+        return gram(average(factor).diagonal_scatter(pivots.squeeze(-1), 0, -2, -1))
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)

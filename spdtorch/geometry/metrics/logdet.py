@@ -44,15 +44,20 @@ class LogDet(AffineInvariant):
         return torch.where(near, -0.5 * (-deficit).log1p().sum(-1), by_definition)
 
     def precompute_centre(self, point: Tensor) -> Terms:
-        log_det = log_determinant(factorise(gram(point)))[..., None, None]
-        return Terms(**vars(super().precompute_centre(point)), log_det=log_det)
+        terms = super().precompute_centre(point)
+        # Only the loss needs the size, and nothing differentiates that.
+        terms.size = (torch.linalg.slogdet(point.detach())[1] / point.shape[-1]).exp()[..., None, None]
+        return terms
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         """Scaled by 8, so that near the centre it is that of the affine-invariant metric."""
-        whitened, eye = gram(matmul(centre.inverse_factor, point)), identity(point)
-        midpoint_factor = factorise((whitened + eye) / 2)
-        squared = log_determinant(midpoint_factor) - (log_determinant(point) - centre.log_det[..., 0, 0]) / 2
-        return Descent(2 * (eye - gram(invert_lower(midpoint_factor).mT)), 8 * squared)
+        eye = identity(point)
+        midpoint_factor = factorise(gram(matmul(centre.inverse_factor, point)).lerp(eye, 0.5))
+        ratios = (
+            midpoint_factor.diagonal(0, -2, -1).square() / point.diagonal(0, -2, -1) * centre.size[..., 0]
+        )
+        direction = 2 * (eye - gram(invert_lower(midpoint_factor).mT))
+        return Descent(direction, 8 * ratios.log().sum(-1))
 
 
 METRIC = LogDet()

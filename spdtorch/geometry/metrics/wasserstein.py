@@ -80,10 +80,10 @@ class Wasserstein(Metric):
 
     def precompute_centre(self, point: Tensor) -> Terms:
         inverse = torch.linalg.inv_ex(point).inverse
-        condition = (squared_norm(point.detach()) * squared_norm(inverse.detach())).sqrt()
-        singular = ~(condition < _SINGULAR_FACTOR)[..., None, None]
-        if readable(False, point) and not singular.any():
+        regular = squared_norm(point.detach()) * squared_norm(inverse.detach()) < _SINGULAR_FACTOR**2
+        if readable(False, point) and regular.all():
             return _terms(point, inverse, None)
+        singular = ~regular[..., None, None]
         return _terms(point, torch.linalg.inv_ex(_invertible(point, singular)).inverse, singular)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
