@@ -69,6 +69,19 @@ def test_the_thompson_mean_of_widely_spread_sets(n, count, device):
     assert spdtorch.norm(spdtorch.log_map(x, centre, "thompson").mean(0), centre, "thompson").max() < 1e-6
 
 
+def test_the_thompson_mean_from_a_far_start(device):
+    x, init = tensor(spd(4, 60, 100), device).view(5, 12, 4, 4), tensor(1e20 * spd(4, 1, 1e6), device)
+    assert relative(mean(x, "thompson", init=init, max_iter=60), mean(x, "thompson")) < 1e-6
+
+
+def test_the_median_between_two_tight_clusters(device):
+    """The loss is almost flat along the line that joins them."""
+    x = tensor(np.tile(spd(4, 24, 100), (5, 1, 1)) + 1e-3 * spd(4, 120, 10), device).view(10, 12, 4, 4)
+    gaps = x - median(x, "euclid")
+    units = gaps / torch.linalg.matrix_norm(gaps, keepdim=True)
+    assert torch.linalg.matrix_norm(units.mean(0)).max() < 1e-7
+
+
 def test_few_passes_suffice_whatever_the_matrices_sizes(monkeypatch, device):
     x, passes, descents = spd(8, 50, 100) * np.geomspace(1e-9, 1e9, 50)[:, None, None], [], states.descents
     monkeypatch.setattr(states, "descents", lambda *args: passes.append(1) or descents(*args))

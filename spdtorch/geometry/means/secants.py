@@ -33,10 +33,15 @@ class LBFGS:
         dual, scale = move / curvature, curvature / (fall @ column)
         if not scale.min() > 0:
             usable = scale > 0
-            dual, scale = np.where(usable, dual, 0), np.where(usable, scale, self.scale)
+            longer = np.where(scale < 0, 4 * self.scale, self.scale)  # the slope steepens, so go further
+            dual, scale = np.where(usable, dual, 0), np.where(usable, scale, longer)
         self.duals = _appended(self.duals - (self.duals @ column) * dual, dual)
         self.falls, self.curvatures = _appended(self.falls, fall), _appended(self.curvatures, curvature)
         self.scale = scale
+
+    def remembers(self) -> Array:
+        """Return which problems would move by anything but the plain step."""
+        return self.duals.any((1, 2), keepdims=True) | (self.scale != 1)
 
     def forget(self, which: Array) -> None:
         """Make the next move of these problems the plain step."""
@@ -54,7 +59,8 @@ class Anderson:
     """For steps that are no gradient (Anderson 1965)."""
 
     def __init__(self, step: Array, scale: Array) -> None:
-        self.moves, self.falls, self.scale = step[:, :0], step[:, :0], scale
+        # The scale is never revised, so a cautious one from a far start would slow every later move.
+        self.moves, self.falls, self.scale = step[:, :0], step[:, :0], np.maximum(scale, 0.5)
 
     def add(self, move: Array, fall: Array) -> None:
         """Remember a pair. A pair of zeros has no effect."""

@@ -15,6 +15,7 @@ from spdtorch.geometry.weights import Weights
 from spdtorch.runtime.errors import ConvergenceError
 
 _PATIENCE = 40  # passes without progress, after which only rounding error remains
+_LEAST_DAMPING = 0.01  # a median that misses with this share of its move starts afresh
 _CRAWL = 0.8  # a median whose residual falls by less than this factor is probably close to an item
 
 
@@ -97,9 +98,12 @@ class _Search:
     def _take_back(self, missed: Array, kept: Array, point: Tensor, trial: State) -> tuple[Tensor, State]:
         """Leave the ``kept`` centres where they were, and shorten the next move of those that ``missed``."""
         damping = 1.0 if self.damping is None else self.damping
-        self.damping = np.where(missed, damping / (2 if self.is_median else 4), damping)
+        self.damping = np.where(missed, damping / 4, damping)
         if self.is_median and isinstance(self.memory, LBFGS):
-            self.memory.forget(missed)  # the loss has corners, so only the plain step is sure to descend
+            # The loss has corners, so in the end only the plain step is sure to descend.
+            lost = missed & (self.damping < _LEAST_DAMPING) & self.memory.remembers()
+            self.memory.forget(lost)
+            self.damping = np.where(lost, 1, self.damping)
         old, where = self.state, self._send(kept, point.shape[:-2])
         pinned = trial.pinned
         if pinned is not None and old.pinned is not None:
