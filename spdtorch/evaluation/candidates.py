@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from spdtorch.evaluation.grid import Grid, combinations
 from spdtorch.models.base import Model
+from spdtorch.models.centres import views_of
 from spdtorch.models.people import People
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.rows import Rows
@@ -49,7 +50,8 @@ def candidates(store: Store, model: Model, tune: Grid | None, people: People) ->
         # The folds may each choose another table, so the tables divide the budget.
         share = memory_budget if chosen_budget() else default_budget
         with share(max(1, get_budget() // len(by_rows))):
-            rows = people.centred(own.rows(first, training=False))
+            rows = own.rows(first, training=False)
+            rows = people.centred(rows, views_of(first.describer(descriptor), rows.width))
         with rows.remembering():
             yield from (Candidate(*settings, rows) for settings in group)
 

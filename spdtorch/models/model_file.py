@@ -18,6 +18,7 @@ from spdtorch.io.names import listed
 from spdtorch.io.reading import blamed_on
 from spdtorch.linalg import pack
 from spdtorch.models.base import Model, find_model
+from spdtorch.models.centres import Baselines, views_of
 from spdtorch.models.migrations import FORMAT, upgrade
 from spdtorch.models.novelty import Novelty
 from spdtorch.models.people import Centring
@@ -43,6 +44,7 @@ class Saved(NamedTuple):
     synthetic: bool
     novelty: Novelty | None
     centring: Centring
+    baselines: Baselines | None
 
 
 def save(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -57,6 +59,8 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
         arrays["temperature"] = np.array(temperature)
     if saved.novelty:
         arrays |= {f"novelty.{name}": np.asarray(value) for name, value in vars(saved.novelty).items()}
+    if saved.baselines:
+        arrays |= {f"baselines.{name}": values for name, values in saved.baselines._asdict().items()}
     about = {
         "format": FORMAT,
         "spdtorch": version("spdtorch"),
@@ -159,10 +163,14 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     if limits := _pop(arrays, "novelty."):
         novelty = Novelty(**limits)
         novelty.check(len(layout.markers))
+    baselines = None
+    if centring.baseline:
+        baselines = Baselines(**_pop(arrays, "baselines."))
+        baselines.check(model.width_, views_of(model.describer(descriptor), model.width_))
     if arrays:
         raise DataError(f"these arrays do not belong: {listed(list(arrays))}")
     _check_state(model, getattr(torch, descriptor.dtype), is_listed="arrays" in about)
-    return Saved(model, descriptor, layout, cleaning, bool(about["synthetic"]), novelty, centring)
+    return Saved(model, descriptor, layout, cleaning, bool(about["synthetic"]), novelty, centring, baselines)
 
 
 def _is_ours(thing: object) -> bool:

@@ -1,24 +1,21 @@
 """Calibrating to the person: a model sees how a clip differs from the same person's reference clips."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from spdtorch.io import Clip
 from spdtorch.io.names import folded, listed
+from spdtorch.models.centres import BASELINE_SHARE, Baselines, Centre, mean_row, own_mean
 from spdtorch.models.novelty import Novelty, Profiles
 from spdtorch.motion import Prepared
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import Flag
-
-# A baseline take holds its own chance variation as well as the person's style, so it is not subtracted whole.
-_BASELINE_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -78,16 +75,6 @@ class Centring:
             )
         return DataError(f"no baseline clip of {who}{why}: add a take with the label {self.baseline!r}")
 
-    def centre(self, rows: Rows, clips: Sequence[Clip]) -> Tensor:
-        """Return what to subtract, given the reference rows. A clip counts once, however many windows it has."""
-        _, clip, windows = np.unique(list(map(id, clips)), return_inverse=True, return_counts=True)
-        weights = (1 if self.recentre else _BASELINE_SHARE) / (windows[clip] * len(windows))
-        shares = torch.as_tensor(weights, dtype=rows.dtype, device=rows.device)
-        centre = shares.new_zeros(rows.width)
-        for part, block in rows.blocks():
-            centre += shares[part] @ block
-        return centre
-
     def check_chart(self, chart: str) -> None:
         if self and chart == "euclid":
             raise OptionError(
@@ -103,14 +90,14 @@ def by_subject(clips: Sequence[Clip]) -> dict[str, np.ndarray]:
     return {subject: np.array(own) for subject, own in sorted(found.items())}
 
 
-def less_centres(rows: Rows, clips: Sequence[Clip], centre_of: Callable[[str], Tensor]) -> Rows:
+def less_centres(rows: Rows, clips: Sequence[Clip], centre_of: Callable[[str], Centre]) -> Rows:
     """Return each row less its subject's centre. The rows stream, so they may be larger than memory."""
     centred = Rows.empty(len(rows), rows.width, rows.dtype, rows.device)
     centred.takes = rows.takes
     for subject, own in by_subject(clips).items():
-        centre = centre_of(subject)
+        offset, scale = centre_of(subject)
         for part, block in rows[own].blocks():
-            centred[own[part]].write(block - centre)
+            centred[own[part]].write((block - offset).div_(scale))
     return centred
 
 
@@ -144,16 +131,30 @@ class People:
         """The names of each subject's reference clips."""
         return {subject: [self._clips[i].name for i in own] for subject, own in self._references.items()}
 
-    def centred(self, rows: Rows) -> Rows:
+    def centred(self, rows: Rows, views: Sequence[slice]) -> Rows:
         """Take one row for each clip of the whole set to those that the model sees, one for each scored clip."""
         if not self.centring:
             return rows
 
-        def centre_of(subject: str) -> Tensor:
-            own = self._references[subject]
-            return self.centring.centre(rows[own], [self._clips[i] for i in own])
+        def centre_of(subject: str) -> Centre:
+            own = self._own(rows, subject)
+            return (
+                own_mean(*own, views) if self.centring.recentre else Centre(BASELINE_SHARE * mean_row(*own))
+            )
 
         return less_centres(rows[self._index], self.scored.clips, centre_of)
+
+    def baselines(self, rows: Rows, views: Sequence[slice]) -> Baselines | None:
+        """Return what a saved model keeps of the subjects' baselines, given one row for each clip."""
+
+        def means() -> Iterator[Tensor]:
+            return (mean_row(*self._own(rows, subject)) for subject in self._references)
+
+        return Baselines.of(means, len(self._references), views) if self.centring.baseline else None
+
+    def _own(self, rows: Rows, subject: str) -> tuple[Rows, list[Clip]]:
+        own = self._references[subject]
+        return rows[own], [self._clips[i] for i in own]
 
 
 class Described(NamedTuple):
@@ -167,14 +168,20 @@ class Described(NamedTuple):
 class Person(NamedTuple):
     """What a model knows of a new person. ``fault`` is set if declined clips had to serve as the reference."""
 
-    centre: Tensor
+    centre: Centre
     novelty: Novelty | None
     references: list[str]
     fault: DataError | None
 
 
 def meet(
-    subject: str, own: np.ndarray, source: Described, centring: Centring, novelty: Novelty | None, apart: bool
+    subject: str,
+    own: np.ndarray,
+    source: Described,
+    centring: Centring,
+    novelty: Novelty | None,
+    apart: bool,
+    centre: Callable[[Rows, Sequence[Clip]], Centre],
 ) -> Person:
     """Calibrate to a new person from their reference rows, at ``own`` in ``source``.
 
@@ -199,4 +206,4 @@ def meet(
             fault = centring.too_few([subject], f" without those that are declined, {causes}")
     clips = [source.clips[i] for i in own]
     names = list(dict.fromkeys(clip.name for clip in clips))
-    return Person(centring.centre(source.rows[own], clips), novelty, names, fault)
+    return Person(centre(source.rows[own], clips), novelty, names, fault)

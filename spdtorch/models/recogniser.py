@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from sklearn.base import clone
 
+from spdtorch.io import Clip
 from spdtorch.io.listing import Source, as_dataset
 from spdtorch.io.names import listed
 from spdtorch.models.base import Model, targets
+from spdtorch.models.centres import Baselines, Centre, mean_row, own_mean, views_of
 from spdtorch.models.model_file import Saved, load, save
 from spdtorch.models.novelty import Novelty, Profiles
 from spdtorch.models.people import Centring, Described, People, Person, by_subject, less_centres, meet
@@ -20,10 +22,13 @@ from spdtorch.models.stream import Stream
 from spdtorch.models.windows import Windows
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
 from spdtorch.motion.clean.live import LiveTake
-from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.descriptor import Descriptor, embed
+from spdtorch.motion.descriptor.batches import for_each_batch
 from spdtorch.motion.descriptor.kinematics import Clips
+from spdtorch.motion.storage.rows import Rows
 from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.cache import Cache
+from spdtorch.runtime.devices import resolve_device
 from spdtorch.runtime.errors import DataError, OptionError
 
 
@@ -46,6 +51,7 @@ class Recogniser:
     synthetic: bool = False
     novelty: Novelty | None = None
     centring: Centring = field(default_factory=Centring)
+    baselines: Baselines | None = None
 
     @classmethod
     def fit(
@@ -70,12 +76,12 @@ class Recogniser:
         centring.check_chart(model.chart)
         novelty = Novelty.fit(prepared, targets(prepared)[1])
         people = People(prepared, centring, lambda: novelty.reasons(Profiles.of(prepared)))
-        rows = people.centred(Store(prepared, descriptor, device, cache).rows(model))
-        model.fit_rows(rows, *targets(people.scored))
+        rows = Store(prepared, descriptor, device, cache).rows(model)
+        views = views_of(model.describer(descriptor), rows.width)
+        model.fit_rows(people.centred(rows, views), *targets(people.scored))
         model.calibrate()
-        return cls(
-            model, descriptor, prepared.layout, prepared.cleaning, prepared.synthetic, novelty, centring
-        )
+        about_data = prepared.layout, prepared.cleaning, prepared.synthetic
+        return cls(model, descriptor, *about_data, novelty, centring, people.baselines(rows, views))
 
     def predict(
         self,
@@ -143,11 +149,27 @@ class Recogniser:
         elif self.centring:
             takes = f"{self.centring.baseline} take" if self.centring.baseline else "earlier takes"
             raise OptionError(f"the model calibrates to the person: give their {takes} as reference=")
+        describer, dtype = self.model.describer(self.descriptor), getattr(torch, self.descriptor.dtype)
+        place = resolve_device(device)
+
+        def label(windows: Clips) -> Prediction:
+            # Not through a Store, whose bookkeeping would cost a lone window as much as its descriptor.
+            rows = Rows.empty(len(windows.clips), self.model.width_, dtype, place)
+            for_each_batch(
+                windows,
+                np.arange(len(rows)),
+                lambda motion: embed(describer.describe(motion), self.model.chart),
+                lambda batch, values: rows[batch].write(values),
+                dtype,
+                place,
+            )
+            return self._label(self._with_profiles(windows, rows), people, force)
+
         return Stream(
             LiveTake(markers, rate, units, self.cleaning, self.layout),
             window,
             hop,
-            lambda clips: self._label(self._describe(clips, device, None), people, force),
+            label,
             Prediction(
                 [],
                 self.model.classes_.tolist(),
@@ -193,13 +215,30 @@ class Recogniser:
             )
         return {
             subject: meet(
-                subject, known.get(subject, np.arange(0)), source, self.centring, self.novelty, apart
+                subject,
+                known.get(subject, np.arange(0)),
+                source,
+                self.centring,
+                self.novelty,
+                apart,
+                self._centre,
             )
             for subject in subjects
         }
 
+    def _centre(self, rows: Rows, clips: Sequence[Clip]) -> Centre:
+        views = views_of(self.model.describer(self.descriptor), rows.width)
+        return (
+            self.baselines.centre(mean_row(rows, clips), views)
+            if self.baselines
+            else own_mean(rows, clips, views)
+        )
+
     def _describe(self, clips: Clips, device: str | torch.device, cache: Cache | None) -> Described:
         rows = Store(clips, self.descriptor, device, cache).rows(self.model, training=False)
+        return self._with_profiles(clips, rows)
+
+    def _with_profiles(self, clips: Clips, rows: Rows) -> Described:
         return Described(clips.clips, rows, Profiles.of(clips) if self.novelty else None)
 
     def _label(self, described: Described, people: Mapping[str, Person], force: bool) -> Prediction:

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from spdtorch.evaluation import Holdout, choose, evaluate
 from spdtorch.io import Dataset, Recording
 from spdtorch.models import Multiview, NearestNeighbours, Prototype, Recogniser
+from spdtorch.models.centres import Baselines
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.errors import DataError, OptionError
@@ -50,8 +52,26 @@ def test_a_baseline_is_the_same_persons_clips_of_that_label(prepared, walks):
     rows = evaluate(prepared, Descriptor(), Prototype()).features(range(60))
     centres = np.array([rows[(subjects == subject) & (labels == "neutral")].mean(0) for subject in subjects])
     result = evaluate(prepared, Descriptor(), Prototype(), baseline="neutral")
-    assert_allclose(result.features(range(48)), (rows - 0.8 * centres)[labels != "neutral"], atol=1e-12)
+    assert_allclose(result.features(range(48)), (rows - 0.7 * centres)[labels != "neutral"], atol=1e-12)
     assert result.confusion.sum() == 48 and "neutral clips, the test subject's too" in str(result)
+
+
+def test_the_default_model_also_divides_by_the_persons_spread(prepared, walks):
+    own = np.flatnonzero(walks[2] == NEW)
+    plain, result = (evaluate(prepared, Descriptor(), Multiview(), recentre=way) for way in (False, True))
+    for view in plain.descriptor.columns(plain.rows.width).values():
+        rows = plain.features(own)[:, view]
+        expected = (rows - rows.mean(0)) / np.sqrt((rows.var(0) + rows.var(0).mean()) / 2)
+        assert_allclose(result.features(own)[:, view], expected, atol=1e-9)
+
+
+def test_a_baseline_unlike_all_that_were_trained_on_is_subtracted_whole():
+    people = torch.randn(20, 60, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    views = [slice(30), slice(30, 60)]
+    baselines = Baselines.of(lambda: people[1:], 19, views)
+    shifted = people[0] + 50 * (torch.arange(60) >= 30)
+    left_in = shifted - baselines.centre(shifted, views).offset
+    assert_allclose(left_in, 0.3 * torch.cat([people[0, :30], people[1:, 30:].mean(0)]), atol=1e-12)
 
 
 @WAYS

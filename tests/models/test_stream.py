@@ -95,6 +95,13 @@ def test_other_units_order_and_prefix():
     assert_same(streamed(trained(), other, 20), trained().predict(take, 2, 0.5), 1e-6)
 
 
+def test_frames_of_zeros_are_gaps():
+    take = spoilt("gaps")
+    take.positions[100:260] = np.nan
+    zeros = replace(take, positions=np.where(np.isnan(take.positions[:, :1]), 0, take.positions))
+    assert_same(streamed(trained(), zeros, 20), trained().predict(take, 2, 0.5))
+
+
 def test_a_low_pass_filter_settles_within_the_look_ahead():
     recogniser, take = trained(lowpass=6), spoilt("gaps")
     assert_same(streamed(recogniser, take, 20), recogniser.predict(take, 2, 0.5), 1e-4)

@@ -67,9 +67,12 @@ class LiveTake:
         return marker_indices(survey.person, self.layout), None
 
     def positions(self, frames: ArrayLike) -> np.ndarray:
-        """Return one frame or several as (frames, markers, 3) floats."""
+        """Return one frame or several as (frames, markers, 3) floats, with NaN at gaps."""
         values = np.asarray(frames)
-        return replace(self._blank, positions=values[None] if values.ndim == 2 else values).positions
+        positions = replace(self._blank, positions=values[None] if values.ndim == 2 else values).positions
+        # A tracker that has lost the person may send nothing but zeros.
+        lost = ~positions.any(axis=(1, 2))
+        return np.where(lost[:, None, None], np.nan, positions) if lost.any() else positions
 
     def start(self, positions: np.ndarray) -> Start:
         """Find the person, their units and any calibration pose. Raise ``DataError`` if no frame is usable."""
