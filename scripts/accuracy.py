@@ -21,7 +21,7 @@ from spdtorch.evaluation import Evaluation, Holdout, evaluate
 from spdtorch.io import Dataset, Recording, open_dataset
 from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Tangent, find_model
 from spdtorch.models.base import targets
-from spdtorch.motion import Prepared, prepare
+from spdtorch.motion import Cleaning, Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.store import Store
 from spdtorch.runtime.progress import progress
@@ -32,6 +32,7 @@ TEN_SPLITS = [(1, 2, 3, 5, 10), (2, 3, 4, 5, 10)] + [
     (2, 3, 5, *pair) for pair in [(6, 7), (6, 8), (6, 9), (6, 10), (7, 8), (7, 9), (8, 10), (9, 10)]
 ]
 DEFAULT = Descriptor()
+COMMON = Cleaning(skeleton="common")
 DAOUDI = Descriptor(axes="pca", scale=False, step=None, floor=0, ridge=1e-6)
 KAPUR = Descriptor(frame="lab", scale=False)
 MODELS: dict[str, tuple[Descriptor, Model]] = {
@@ -94,6 +95,10 @@ def training_on(numbers: Iterable[int]) -> Holdout:
     return Holdout([f"s{number:02d}" for number in numbers])
 
 
+def protocol_of(name: str) -> Holdout | None:
+    return training_on(ODD) if name == ACTIONS else None
+
+
 def with_interval(run: Evaluation) -> str:
     results = run.results()
     low, high = results["balanced_accuracy_interval"]
@@ -119,9 +124,8 @@ class Tables:
         }
         self._sets = {name: prepare(data) for name, data in self._data.items()}
 
-    def _run(self, name: str, descriptor: Descriptor, model: Model, recentre: bool = False) -> Evaluation:
-        protocol = training_on(ODD) if name == ACTIONS else None
-        return evaluate(self._sets[name], descriptor, model, protocol, recentre=recentre)
+    def _run(self, name: str, descriptor: Descriptor, model: Model) -> Evaluation:
+        return evaluate(self._sets[name], descriptor, model, protocol_of(name))
 
     def scores(self) -> Table:
         table = [["model", *self._sets, "MSR, ten splits", "EBMDB-5, shuffled labels"]]
@@ -168,13 +172,39 @@ class Tables:
             yield f"{100 * score:.1f} ({changed:.0%})"
 
     def recentred(self) -> Table:
-        return [["model", *self._sets]] + [
+        common = {name: prepare(data, COMMON) for name, data in self._data.items()}
+        rows = {
+            "`multiview`, re-centred": (self._sets, Multiview(), True),
+            "`prototype`, re-centred": (self._sets, Prototype(), True),
+            "`multiview`, common skeleton": (common, Multiview(), False),
+            "`multiview`, common skeleton, re-centred": (common, Multiview(), True),
+        }
+        table = [["model", *self._sets]]
+        for title, (sets, model, recentre) in rows.items():
+            runs = (
+                evaluate(sets[name], DEFAULT, model, protocol_of(name), recentre=recentre) for name in sets
+            )
+            table.append([title, *map(with_interval, runs)])
+        return table
+
+    def baseline(self) -> Table:
+        table = [
             [
-                f"`{model.name}`",
-                *(with_interval(self._run(name, DEFAULT, model, True)) for name in self._sets),
+                "`multiview`, without the neutral class",
+                "alone",
+                "`baseline=neutral`",
+                "and the common skeleton",
             ]
-            for model in (Multiview(), Prototype())
         ]
+        for name in ("walks", "EBMDB-5"):
+            whole = self._sets[name]
+            others = whole.subset(i for i, clip in enumerate(whole.clips) if clip.label != "neutral")
+            runs = [evaluate(others, DEFAULT, Multiview())] + [
+                evaluate(prepared, DEFAULT, Multiview(), baseline="neutral")
+                for prepared in (whole, prepare(self._data[name], COMMON))
+            ]
+            table.append([name, *map(with_interval, runs)])
+        return table
 
 
 def markdown(table: Table) -> str:

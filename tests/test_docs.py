@@ -13,6 +13,7 @@ import torch
 from spdtorch.cli.main import main
 from spdtorch.io import Recording, write_c3d
 from spdtorch.models import base
+from spdtorch.motion import Cleaning, prepare
 from spdtorch.synthetic import Walkers
 
 ROOT = Path(__file__).parents[1]
@@ -62,6 +63,18 @@ def write_takes(folder, names=MARKERS):
     (folder / "labels.csv").write_text("\n".join(rows))
 
 
+def write_other_rig(folder):
+    """Write four takes of one more subject as a skeleton: other names, units and frame rate."""
+    folder.mkdir()
+    joints = {"LeftUpLeg": "left_hip", "RightUpLeg": "right_hip", "LeftArm": "left_shoulder"}
+    joints |= {"RightArm": "right_shoulder", "LeftForeArm": "left_elbow", "RightLeg": "right_knee"}
+    bodies = prepare(Walkers(4, subjects=1, seed=1), Cleaning(skeleton="common"))
+    columns = [bodies.layout.markers.index(joint) for joint in joints.values()]
+    for index in range(4):
+        take = Recording(bodies.frames(index)[:360:2, columns], tuple(joints), 60.0, "m")
+        write_c3d(folder / f"ann_{index + 1}.c3d", take)
+
+
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     """A home folder with all the data that the examples name."""
@@ -71,6 +84,7 @@ def lab(tmp_path_factory):
     for name in ("My walks (2024)", "Études (2024)/takes", "shared/takes"):
         shutil.copytree(home / "takes", home / name)
     shutil.copytree(home / "takes", home / "new-takes", ignore=shutil.ignore_patterns("labels.csv"))
+    write_other_rig(home / "other-lab")
     for name in ("take.c3d", "long-take.c3d"):
         shutil.copy(home / "takes/01_1_1.c3d", home / name)
     return home
