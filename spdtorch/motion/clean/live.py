@@ -71,8 +71,8 @@ class LiveTake:
         values = np.asarray(frames)
         positions = replace(self._blank, positions=values[None] if values.ndim == 2 else values).positions
         # A tracker that has lost the person may send nothing but zeros.
-        lost = ~positions.any(axis=(1, 2))
-        return np.where(lost[:, None, None], np.nan, positions) if lost.any() else positions
+        lost = ~np.any(positions, axis=(1, 2), keepdims=True)
+        return np.where(lost, np.nan, positions) if lost.any() else positions
 
     def start(self, positions: np.ndarray) -> Start:
         """Find the person, their units and any calibration pose. Raise ``DataError`` if no frame is usable."""
