@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from spdtorch.motion import prepare
 from spdtorch.motion.descriptor.kinematics import body_frame
 from spdtorch.report import write_strip, write_viewer
 from spdtorch.report.viewer import page as viewer
-from spdtorch.report.viewer.bones import bones
+from spdtorch.report.viewer.bones import _named, bones
 from spdtorch.report.viewer.scene import stage, up_axis
 from spdtorch.runtime.errors import OptionError
 from spdtorch.synthetic import Walkers
@@ -136,3 +137,12 @@ def test_real_seated_actors_come_out_upright(real_data):
     prepared = prepare(open_dataset(real_data / "ebmdb4").subset(range(0, 111, 15)))
     for index in range(len(prepared.clips)):
         assert up_axis(prepared.frames(index), prepared.layout).tolist() == [0, 1, 0]
+
+
+def test_joints_named_for_their_limbs_are_joined_without_a_skeleton():
+    chains = ["Hips Spine Neck Head"]
+    for side in ("Left", "Right"):
+        chains += [f"Neck {side}Arm {side}ForeArm {side}Hand", f"Hips {side}UpLeg {side}Leg {side}Foot"]
+    names = tuple(dict.fromkeys(" ".join(chains).split()))
+    joined = {frozenset((names[a], names[b])) for a, b in _named(names)}
+    assert joined == {frozenset(pair) for chain in chains for pair in pairwise(chain.split())}

@@ -25,6 +25,9 @@ _CHAINS = (
     "hips chest chest2 chest3 chest4 neck head",
     "chest4|chest2|chest *collar *shoulder *elbow *wrist",
     "hips *hip *knee *ankle *toe",
+    "hips spine spine1 spine2 neck head",
+    "neck *arm *forearm *hand",
+    "hips *upleg *leg *foot",
 )
 
 
