@@ -56,6 +56,7 @@ class Evaluation:
         confusion, by_subject: Counts of true (row) against predicted, pooled and for each of ``subjects``.
         interval: A 95% interval over subjects for ``balanced_accuracy``; None with one test subject.
         fold_of: Each clip's index in ``folds``.
+        chosen: For each fold, the descriptor, model and rows that it used.
         tuned: For each fold, the options that it chose; empty without tuning. ``model``, ``descriptor`` and
             ``rows`` are then those that most folds chose.
         references: For each tested subject, the clips that ``recentre`` or ``baseline`` compared theirs with.
@@ -103,8 +104,8 @@ class Evaluation:
         for i, fold in enumerate(folds):
             fold_of[fold.test] = i
         self.fold_of = fold_of[self.tested]
-        self._chosen = chosen or [Candidate({}, descriptor, model, rows)] * len(folds)
-        self.tuned = [candidate.options for candidate in self._chosen if candidate.options]
+        self.chosen = chosen or [Candidate({}, descriptor, model, rows)] * len(folds)
+        self.tuned = [candidate.options for candidate in self.chosen if candidate.options]
         self._temperatures = dict(temperatures or {})
         self.null_scores = np.array(null_scores)
         self.p_value = p_value(self.balanced_accuracy, self.null_scores) if len(null_scores) else None
@@ -122,8 +123,8 @@ class Evaluation:
     def probabilities(self) -> np.ndarray:
         """``(clips, labels)`` probabilities, calibrated inside each fold's training clips."""
         classes, subjects = map(number, targets(self.prepared))
-        for chosen in () if self._temperatures else set(self._chosen):
-            own = {i: fold for i, fold in enumerate(self.folds) if self._chosen[i] is chosen}
+        for chosen in () if self._temperatures else set(self.chosen):
+            own = {i: fold for i, fold in enumerate(self.folds) if self.chosen[i] is chosen}
             results = chosen.model.cross_calibrated(chosen.rows, classes, subjects, list(own.values()))
             self._temperatures |= {i: temperature for i, (_, temperature) in zip(own, results, strict=True)}
         probabilities = np.empty_like(self.scores)
@@ -149,7 +150,7 @@ class Evaluation:
 
     def fit_fold(self, index: int) -> FoldFit:
         """Fit the model of ``folds[index]`` again, on its training clips and with the options that it chose."""
-        fold, chosen = self.folds[index], self._chosen[index]
+        fold, chosen = self.folds[index], self.chosen[index]
         labels, subjects = targets(self.prepared)
         model = clone(chosen.model).fit_rows(
             chosen.rows[fold.train], labels[fold.train], subjects[fold.train]

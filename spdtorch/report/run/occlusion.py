@@ -32,7 +32,7 @@ class Occluder:
     """One fold's model, fitted again, that scores clips with one part's features at their training mean."""
 
     def __init__(self, run: Evaluation, fold: int, parts: Sequence[Sequence[int]]) -> None:
-        chosen, train = run._chosen[fold], run.folds[fold].train
+        chosen, train = run.chosen[fold], run.folds[fold].train
         classes, subjects = (number(column)[train] for column in targets(run.prepared))
         self.model, self.rows, self.classes = chosen.model, chosen.rows, np.unique(classes)
         self.state = self.model.learn(self.rows[train], number(classes), number(subjects))
@@ -89,7 +89,7 @@ def pushes(
     folds = list(dict.fromkeys(run.fold_of[clips].tolist()))
     start, refit = perf_counter(), 0.0
     for turn, fold in enumerate(folds):
-        began, chosen = perf_counter(), run._chosen[fold]
+        began, chosen = perf_counter(), run.chosen[fold]
         if turn and began + refit > start + seconds:
             break
         if _owners(chosen, run.prepared.layout).shape[1] != chosen.rows.width:
