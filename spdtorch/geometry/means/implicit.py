@@ -217,7 +217,7 @@ def centre(
 ) -> Tensor:
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
     if not tracked(items, weights.values, *([] if start is None else [start])):
-        return solve(metric, items.detach(), weights, start, is_median, tol, tol, max_iter)[0]
+        return solve(metric, items, weights, start, is_median, tol, tol, max_iter)[0]
     fixed, values = items.detach(), weights.values.expand(items.shape[:-2])
     start = None if start is None else start.detach()
     # Eigenvalues that are still on their way to zero make the Hessian indefinite.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.means.secants import Array
 from spdtorch.geometry.metric import Descent, Metric, Terms
 from spdtorch.geometry.weights import Weights
@@ -19,11 +20,10 @@ _FEW_ENTRIES = 2**12  # items that hold no more are not worth splitting into chu
 
 def _read(*tensors: Tensor, centres: int) -> list[Array]:
     """Bring tensors to the host in one wait for the device, each as a row ``(B, 1, D)`` for every centre."""
-    sizes = [x.numel() // centres for x in tensors]
     if tensors[0].is_cpu:
-        return [x.numpy(force=True).reshape(centres, 1, size) for x, size in zip(tensors, sizes, strict=True)]
+        return [x.numpy(force=True).reshape(centres, 1, -1) for x in tensors]
     joined = torch.cat([x.reshape(centres, 1, -1) for x in tensors], 2).numpy(force=True)
-    return np.split(joined, np.cumsum(sizes[:-1]), 2)
+    return np.split(joined, np.cumsum([x.numel() // centres for x in tensors[:-1]]), 2)
 
 
 class Problem:
@@ -56,7 +56,8 @@ def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights, qui
     """Return the descent from each item's own centre towards it."""
     centre = metric.precompute_centre(point)
     descent = metric.quick_descent if quick else metric.descent
-    if weights.groups is None and items.numel() <= _FEW_ENTRIES:
+    # Chunks pay only where there are many temporaries to keep in the cache.
+    if weights.groups is None and (isinstance(metric, FlatMetric) or items.numel() <= _FEW_ENTRIES):
         return descent(centre, items)
 
     def some(items: Tensor, *terms: Tensor) -> Descent:
