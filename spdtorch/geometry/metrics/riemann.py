@@ -17,7 +17,7 @@ from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues, of_gram_or_nan
 from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import congruence, gram, matmul
+from spdtorch.linalg.products import congruence, gram, matmul, torch_matmul
 from spdtorch.linalg.routes import Call
 
 
@@ -72,11 +72,10 @@ class AffineInvariant(Metric):
             return self.retract(point, step)
         squarings = max(0, math.frexp(4 * length)[1])
         small = step * 0.5 ** (squarings + 1)
-        if not squarings:
-            once = point @ small
-            return (once @ small).mul_(0.5).add_(once).add_(point)
-        exponential = (small @ small).mul_(0.5).add_(small).add_(identity(small))
-        return point @ torch.linalg.matrix_power(exponential, 2**squarings)
+        exponential = identity(small).add(torch_matmul(small, small), alpha=0.5).add_(small)
+        for _ in range(squarings):
+            exponential = torch_matmul(exponential, exponential)
+        return torch_matmul(point, exponential)
 
     def length_scale(self, points: Tensor, weights: Weights) -> float:
         return 1.0
