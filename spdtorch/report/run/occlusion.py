@@ -79,7 +79,7 @@ def rivals(run: Evaluation) -> np.ndarray:
 def pushes(
     run: Evaluation, clips: np.ndarray, parts: Sequence[Sequence[int]], seconds: float
 ) -> dict[int, Pushes]:
-    """Explain as many of the tested ``clips`` as ``seconds`` allow, and at least the first.
+    """Explain as many of the tested ``clips`` as ``seconds`` allow after the first refit, and at least one.
 
     Folds are refitted in the order of their first clip. Mistakes may use all of the time, and clips that
     were right only their fold's share.
@@ -97,6 +97,8 @@ def pushes(
         try:
             occluder = Occluder(run, fold, parts)
             refit, waiting, size = perf_counter() - began, clips[run.fold_of[clips] == fold], 1
+            if turn == 0:
+                start += refit  # or a slow fit would leave no time to use it
             while len(waiting):
                 batch, waiting = waiting[:size], waiting[size:]
                 for clip, scores in zip(
