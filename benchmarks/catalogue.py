@@ -190,4 +190,5 @@ CATALOGUE: dict[str, MakeCase] = {
     **{f"mean {metric}": partial(_average, "mean", metric) for metric in METRICS if metric != "thompson"},
     **{f"median {metric}": partial(_average, "median", metric) for metric in ("euclid", "riemann")},
     **{f"classifiers {name}": partial(_classifier, *pair) for name, pair in _CLASSIFIERS.items()},
-} | OPERATIONS  # which have more peers
+}
+CATALOGUE.update(OPERATIONS)  # which have more peers

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Metric
-from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.validation import as_matrices, validated
+from spdtorch.linalg.symmetric import symmetric_part
+from spdtorch.linalg.validation import as_matrices
 
 
 def one_dtype(metric: Metric, check: bool, matrices: list[Tensor], wide: bool = False) -> list[Tensor]:
@@ -24,7 +24,6 @@ def accept_vectors(metric: Metric, check: bool, vectors: list[Tensor], *bases: T
     """Return symmetric tangent vectors at the first of ``bases``, and then those, in one dtype."""
     given = as_matrices(*vectors, *bases)
     vectors, points = given[: len(vectors)], given[len(vectors) :]
-    if check:
-        vectors = [validated(v, v, beside=points[0]) for v in vectors]
-    points = one_dtype(metric, check, points, wide=any(x.dtype == torch.float64 for x in given))
-    return [*(symmetrise(v.to(points[0].dtype)) for v in vectors), *points]
+    wide = torch.float64 in [x.dtype for x in given]
+    vectors = [symmetric_part(v, check, points[0], wide) for v in vectors]
+    return [*vectors, *one_dtype(metric, check, points, wide)]

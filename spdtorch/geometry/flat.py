@@ -10,6 +10,7 @@ from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.functions import per_matrix
 from spdtorch.linalg.packing import pack, unpack
+from spdtorch.linalg.symmetric import squared_gap
 
 
 class FlatMetric(Metric):
@@ -44,7 +45,7 @@ class FlatMetric(Metric):
         return Terms(point=self.to_point(x, check))
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return squared_norm((a.point - b.point).double())  # the squares of float32 may underflow
+        return squared_gap(a.point, b.point)
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         return self.to_matrix(average(self.to_point(x, check)))
@@ -57,8 +58,8 @@ class FlatMetric(Metric):
         return Descent(gap, squared_norm(gap))
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
-        t = per_matrix(t, a, b)
-        return self.to_matrix((1 - t) * self.to_point(a, check) + t * self.to_point(b, check))
+        start, end = self.to_point(a, check), self.to_point(b, check)
+        return self.to_matrix(start.lerp(end, per_matrix(t, start, end)))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         origin = self.to_point(base, check)

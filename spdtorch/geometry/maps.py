@@ -11,7 +11,7 @@ from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.packing import unpack
 from spdtorch.linalg.tracing import public
-from spdtorch.linalg.validation import as_floats, as_matrices, without_overflow
+from spdtorch.linalg.validation import as_floats, as_matrices, cast, without_overflow
 
 
 @public
@@ -27,7 +27,7 @@ def geodesic(
     """
     geometry = get_metric(metric)
     a, b = accept_points(geometry, check, a, b)
-    result = geometry.geodesic(a, b, t, check).to(a.dtype)
+    result = cast(geometry.geodesic(a, b, t, check), a.dtype)
     return without_overflow(result) if check else result
 
 
@@ -42,7 +42,7 @@ def log_map(x: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
     """
     geometry = get_metric(metric)
     x, base = accept_points(geometry, check, x, base)
-    return geometry.log_map(x, base, check).to(x.dtype)
+    return cast(geometry.log_map(x, base, check), x.dtype)
 
 
 @public
@@ -57,7 +57,7 @@ def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
     """
     geometry = get_metric(metric)
     v, base = accept_vectors(geometry, check, [v], base)
-    result = geometry.exp_map(v, base, check).to(v.dtype)
+    result = cast(geometry.exp_map(v, base, check), v.dtype)
     return without_overflow(result) if check else result
 
 
@@ -73,7 +73,7 @@ def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check:
     """
     geometry = get_metric(metric)
     v, a, b = accept_vectors(geometry, check, [v], a, b)
-    return geometry.transport(v, a, b, check).to(v.dtype)
+    return cast(geometry.transport(v, a, b, check), v.dtype)
 
 
 @public
@@ -87,7 +87,7 @@ def inner(u: Tensor, v: Tensor, base: Tensor, metric: str = "logeuclid", check: 
     """
     geometry = get_metric(metric)
     u, v, base = accept_vectors(geometry, check, [u, v], base)
-    return geometry.inner(u, v, base, check).to(u.dtype)
+    return cast(geometry.inner(u, v, base, check), u.dtype)
 
 
 @public
@@ -101,7 +101,7 @@ def norm(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True)
     """
     geometry = get_metric(metric)
     v, base = accept_vectors(geometry, check, [v], base)
-    return geometry.norm(v, base, check).to(v.dtype)
+    return cast(geometry.norm(v, base, check), v.dtype)
 
 
 @public
@@ -119,7 +119,7 @@ def to_tangent(
     """
     geometry = get_metric(metric)
     x, base = accept_points(geometry, check, x, identity(as_matrices(x)[0]) if base is None else base)
-    return geometry.to_tangent(x, base, check).to(x.dtype)
+    return cast(geometry.to_tangent(x, base, check), x.dtype)
 
 
 @public
@@ -134,5 +134,5 @@ def from_tangent(
     """
     geometry, step = get_metric(metric), unpack(as_floats(v))
     step, base = accept_vectors(geometry, check, [step], identity(step) if base is None else base)
-    result = geometry.from_tangent(step, base, check).to(step.dtype)
+    result = cast(geometry.from_tangent(step, base, check), step.dtype)
     return without_overflow(result) if check else result

@@ -14,19 +14,12 @@ from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import gram, symmetrise
+from spdtorch.linalg.symmetric import frobenius as frobenius
+from spdtorch.linalg.symmetric import squared_norm as squared_norm
 from spdtorch.linalg.validation import after
 from spdtorch.runtime.errors import OptionError
 
 Terms = SimpleNamespace  # named tensors that are computed once for a matrix, such as its Cholesky factor
-
-
-def squared_norm(x: Tensor) -> Tensor:
-    return x.square().sum((-2, -1))
-
-
-def frobenius(u: Tensor, v: Tensor) -> Tensor:
-    """Return ``tr(u^T v)`` in float64, where the squares of float32 cannot underflow."""
-    return (u.double() * v.double()).sum((-2, -1))
 
 
 class Estimate(NamedTuple):

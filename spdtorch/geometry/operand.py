@@ -21,7 +21,7 @@ class Operand:
     rows: Tensor | range
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.rows) if isinstance(self.rows, range) else self.rows.shape[0]
 
     def __getattr__(self, name: str) -> Tensor:
         if name not in vars(self).get("terms", ()):
@@ -31,7 +31,7 @@ class Operand:
     def gather(self, values: Tensor) -> Tensor:
         """Turn a value for each matrix into a value for each pair."""
         if isinstance(self.rows, range):
-            return values[self.rows.start : self.rows.stop]
+            return values if len(self.rows) == values.shape[0] else values[self.rows.start : self.rows.stop]
         return values.index_select(0, self.rows)
 
     @property

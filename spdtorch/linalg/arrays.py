@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_SEQUENCES = (list, tuple)
+
 
 def _to_tensor(array: Any) -> Tensor:
     """Share the array's memory where torch can: no function writes to its input."""
@@ -14,7 +16,7 @@ def _to_tensor(array: Any) -> Tensor:
         array = np.ma.filled(array.astype(np.float64), np.nan)  # a hidden value must not count
     if array.dtype.kind == "u":  # torch has few operations on unsigned integers
         array = array.astype(np.int64)
-    elif not (array.flags.carray and array.dtype.isnative and min(array.strides, default=0) >= 0):
+    elif not (array.flags.carray and array.dtype.isnative and min(array.strides or (0,)) >= 0):
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
     return torch.from_numpy(array)
 
@@ -22,7 +24,7 @@ def _to_tensor(array: Any) -> Tensor:
 def _convert(value: Any, device: torch.device | None) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fiubc":
         return _to_tensor(value) if device is None else _to_tensor(value).to(device)
-    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray | Tensor):
+    if isinstance(value, _SEQUENCES) and value and isinstance(value[0], np.ndarray | Tensor):
         return [_convert(item, device) for item in value]
     return value
 
@@ -31,7 +33,7 @@ def call_with_arrays(function: Callable[..., Any], args: tuple[Any, ...], kwargs
     """Call a function of tensors on arrays. Return an array, unless there is a tensor among the arguments."""
     device = None
     for value in (*args, *kwargs.values()):
-        for item in value if isinstance(value, list | tuple) else (value,):
+        for item in value if isinstance(value, _SEQUENCES) else (value,):
             if isinstance(item, Tensor) and (device is None or not item.is_cpu):
                 device = item.device
     result = function(

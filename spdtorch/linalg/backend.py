@@ -16,6 +16,10 @@ from spdtorch.linalg.torch_products import symmetrise, torch_matmul
 from spdtorch.linalg.validation import SKEW, clear_pivots, well_formed
 from spdtorch.runtime.devices import capturing
 
+# The least and greatest of a batch's eigenvalues, and a lower bound on each matrix's least over its greatest,
+# which is 0 unless all are positive. The first two are NaN if any eigenvalue is.
+Spread = tuple[float, float, float]
+
 
 class Evaluation(NamedTuple):
     """A function of symmetric matrices ``(B, n, n)``."""
@@ -27,7 +31,7 @@ class Evaluation(NamedTuple):
 
 class Factorisation(NamedTuple):
     factor: Tensor  # lower triangular, or NaN
-    valid: Tensor  # (B,): whether a matrix is clearly symmetric and positive definite; may be True unchecked
+    valid: Tensor  # (...): whether a matrix is clearly symmetric and positive definite; may be True unchecked
 
 
 def torch_cholesky(x: Tensor) -> Tensor:
@@ -68,12 +72,46 @@ class Backend:
         return torch_matmul(a, b, known_symmetric)
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
-        """Factorise the symmetric parts of ``(B, n, n)`` in ``dtype``."""
+        """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""
         factor = torch_cholesky(x.to(dtype))
-        valid = well_formed(x) & clear_pivots(x, factor) if check else x.new_ones(len(x), dtype=torch.bool)
+        valid = (
+            well_formed(x) & clear_pivots(x, factor) if check else x.new_ones(x.shape[:-2], dtype=torch.bool)
+        )
         return Factorisation(factor, valid)
 
+    def spread(self, spectrum: Tensor) -> Spread:
+        """Summarise a ``spectrum`` ``(B, k)`` that is not empty."""
+        low, high = map(float, spectrum.aminmax())
+        return low, high, low / high if low > 0 else 0.0
+
+    def gram_eigen(self, factor: Tensor) -> Eigen:
+        """Decompose ``factor @ factor.mT`` by an SVD of ``factor`` ``(B, n, n)``; NaN values if it is not finite."""
+        u, values, _ = torch.linalg.svd(factor.nan_to_num(0, 0, 0))
+        return Eigen(values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan), u.mT)
+
+    # These three are differentiable here, and take any batches that broadcast.
+
+    def symmetrise(self, x: Tensor) -> Tensor:
+        return symmetrise(x)
+
+    def invert_lower(self, factor: Tensor) -> Tensor:
+        eye = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+        return torch.linalg.solve_triangular(factor, eye, upper=False)
+
+    def frobenius(self, u: Tensor, v: Tensor, of_gap: bool) -> Tensor:
+        """Return ``tr(u^T v)`` or, ``of_gap``, ``|u - v|_F^2``, in float64."""
+        if of_gap:
+            u = v = u - v
+        return (u.double().square() if u is v else u.double() * v.double()).sum((-2, -1))
+
     # Fused operations. Where a backend has none, the caller's differentiable formula runs.
+
+    def if_well_formed(self, x: Tensor, wide: bool) -> Tensor | None:
+        """Return the symmetric part, in float64 if ``wide``, if one quick pass finds all of ``x`` `well_formed`.
+
+        It may be ``x`` itself.
+        """
+        return None
 
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
         """Return ``f(frames, starts, lengths)``: the covariance of each range of the rows of ``frames``."""

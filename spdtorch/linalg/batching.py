@@ -17,7 +17,7 @@ Tensors = tuple[Tensor, ...]
 COPIES = 12  # temporaries that a computation may hold, in units of its largest input
 MIN_CHUNK = 16  # the CPU eigensolver needs this many matrices to fill its SIMD lanes
 _CHUNK_BYTES = 2**21  # of input: temporaries stay in the processor's cache
-_TILE = 384  # the side of a tile of a table, at most
+LEAST_TILE, _TILE = 32, 384  # the side of a tile of a table
 _THREAD_WORK = 2**21  # below this much work, waking a thread costs more than it saves
 
 
@@ -28,6 +28,11 @@ def work(count: int, n: int) -> int:
 
 def worth_threads(count: int, cost: int) -> bool:
     return count > 1 and cost >= _THREAD_WORK and torch.get_num_threads() > 1
+
+
+def is_small(x: Tensor) -> bool:
+    """Whether these matrices are too few to be worth chunks or threads in any step but a decomposition."""
+    return x.numel() <= 2**16 and x.nbytes * 2 * COPIES < get_budget()
 
 
 def split(
@@ -56,7 +61,7 @@ def map_chunks(
     count = first.shape[0]
     if count < 2:
         return tuple(function(*tensors))
-    size = max(1, *(x.numel() // count for x in tensors))
+    size = max(1, *[x.numel() // count for x in tensors])
     item_bytes, cost = item_bytes or size * first.element_size(), cost or work(count, math.isqrt(size))
     if cost < _THREAD_WORK and count * item_bytes * copies < get_budget():
         return tuple(function(*tensors))
@@ -88,6 +93,8 @@ def map_batch(
     """``map_chunks`` for tensors whose shapes all start with ``batch``."""
     if len(batch) == 1:
         return map_chunks(function, *tensors, **sizes)
+    if not batch:
+        return tuple([y.squeeze(0) for y in function(*[x.unsqueeze(0) for x in tensors])])
     flat = (x.reshape(math.prod(batch), *x.shape[len(batch) :]) for x in tensors)
     return tuple(y.reshape((*batch, *y.shape[1:])) for y in map_chunks(function, *flat, **sizes))
 
@@ -106,7 +113,7 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
     side = int(math.sqrt(get_budget() / (COPIES * u.element_size())))
     if u.is_cpu:  # small enough for the cache, and enough of them for every thread
         many = worth_threads(height * width, height * width * (depth + 40) // 4)
-        side = min(side, _TILE, max(32, max(height, width) // 2 + 1) if many else _TILE)
+        side = min(side, _TILE, max(LEAST_TILE, max(height, width) // 2 + 1) if many else _TILE)
     if max(height, width) <= side:
         return function(slice(0, height), slice(0, width))
     table = allocate((height, width), u.dtype, u.device)
@@ -131,7 +138,10 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
 
 def broadcast_matrices(*tensors: Tensor) -> Tensors:
     """Broadcast all but the last two dimensions."""
-    if all(x.shape[:-2] == tensors[0].shape[:-2] for x in tensors):
-        return tensors
-    batch = torch.broadcast_tensors(*(x[..., :0, :0] for x in tensors))[0].shape[:-2]
-    return tuple(x.expand(*batch, -1, -1) for x in tensors)
+    batches = [x.shape[:-2] for x in tensors]
+    batch = max(batches, key=len)
+    if any(own and own != batch for own in batches):
+        batch = torch.broadcast_tensors(*(x[..., :0, :0] for x in tensors))[0].shape[:-2]
+    return tuple(
+        [x if own == batch else x.expand(*batch, -1, -1) for x, own in zip(tensors, batches, strict=True)]
+    )

@@ -1,14 +1,15 @@
 """Cholesky factors, and what follows from them."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from spdtorch.linalg.backend import Factorisation, torch_cholesky
-from spdtorch.linalg.batching import map_batch, map_matrices, work
+from spdtorch.linalg.batching import Tensors, is_small, map_batch, work
 from spdtorch.linalg.products import gram
-from spdtorch.linalg.routes import backend_for
+from spdtorch.linalg.routes import TORCH, backend_for
 from spdtorch.linalg.tracing import tracked
 from spdtorch.linalg.validation import examine_rest, validated
 
@@ -17,13 +18,18 @@ def identity(like: Tensor) -> Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
+def _in_chunks(function: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Tensors:
+    batch, n = x.shape[:-2], x.shape[-1]
+    cost = work(math.prod(batch), n) // 20
+    return map_batch(function, batch, x, cost=cost, least=1)
+
+
 def try_factorise(x: Tensor, check: bool, dtype: torch.dtype) -> Factorisation:
     """Return the factors of ordinary tensors and, with ``check``, which are clearly symmetric and definite."""
-    backend, batch = backend_for(x), x.shape[:-2]
-    cost = work(math.prod(batch), x.shape[-1]) // 10
-    return Factorisation(
-        *map_batch(lambda part: backend.cholesky(part, dtype, check), batch, x, cost=cost, least=1)
-    )
+    backend = backend_for(x)
+    if is_small(x):
+        return backend.cholesky(x, dtype, check)
+    return Factorisation(*_in_chunks(lambda part: backend.cholesky(part, dtype, check), x))
 
 
 def factorise(x: Tensor, check: bool = False, dtype: torch.dtype | None = None) -> Tensor:
@@ -43,7 +49,10 @@ def cholesky(x: Tensor, check: bool) -> Tensor:
 
 
 def invert_lower(factor: Tensor) -> Tensor:
-    return map_matrices(lambda x: [torch.linalg.solve_triangular(x, identity(x), upper=False)], factor)[0]
+    if tracked(factor):
+        return TORCH.invert_lower(factor)
+    invert = backend_for(factor).invert_lower
+    return invert(factor) if is_small(factor) else _in_chunks(lambda part: [invert(part)], factor)[0]
 
 
 def inverse(x: Tensor, check: bool) -> Tensor:

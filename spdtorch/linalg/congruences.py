@@ -6,8 +6,9 @@ from torch import Tensor
 from spdtorch.linalg import products
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.functions import of_gram
+from spdtorch.linalg.symmetric import symmetric_part
 from spdtorch.linalg.tracing import public
-from spdtorch.linalg.validation import as_floats, as_matrices, broadcasts, validated
+from spdtorch.linalg.validation import as_floats, as_matrices, broadcasts, cast
 from spdtorch.runtime.errors import OptionError
 
 
@@ -21,13 +22,16 @@ def congruence(x: Tensor, w: Tensor, check: bool = True) -> Tensor:
     tensor([[6.]])
     """
     (x,), w = as_matrices(x), as_floats(w)
-    if w.ndim < 2 or w.shape[-1] != x.shape[-1] or not broadcasts(w.shape[:-2], x.shape[:-2]):
+    if (
+        w.ndim < 2
+        or w.shape[-1] != x.shape[-1]
+        or (w.ndim > 2 and not broadcasts(w.shape[:-2], x.shape[:-2]))
+    ):
         raise OptionError(
             f"w must be (..., m, {x.shape[-1]}) and broadcast against {tuple(x.shape)}, not {tuple(w.shape)}"
         )
     dtype = torch.promote_types(x.dtype, w.dtype)
-    x = validated(x, x) if check else x
-    return products.congruence(w.to(dtype), products.symmetrise(x.to(dtype)))
+    return products.congruence(cast(w, dtype), symmetric_part(x, check, wide=dtype is not x.dtype))
 
 
 @public
@@ -41,6 +45,5 @@ def whiten(x: Tensor, base: Tensor, check: bool = True) -> Tensor:
     """
     x, base = as_matrices(x, base)
     inverse_root = of_gram("invsqrt", cholesky(base, check))
-    x = validated(x, x, beside=base) if check else x
-    result = products.congruence(inverse_root, products.symmetrise(x.double()))
-    return result.to(torch.promote_types(x.dtype, base.dtype))
+    result = products.congruence(inverse_root, symmetric_part(x, check, base, wide=True))
+    return cast(result, torch.promote_types(x.dtype, base.dtype))

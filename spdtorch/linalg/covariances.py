@@ -12,7 +12,7 @@ from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.tracing import opaque, public, tracked
-from spdtorch.linalg.validation import as_floats, require, validated
+from spdtorch.linalg.validation import as_floats, clearly_finite, require, validated
 from spdtorch.runtime.errors import OptionError
 
 Shrinkage = float | str | None
@@ -61,8 +61,9 @@ def covariance(
         result = _of_list([as_floats(sequence) for sequence in x], shrinkage)
     else:
         result = _of_tensor(as_floats(x), lengths, mask, window, step, shrinkage, check)
-    # Any NaN or overflow shows on the diagonal.
-    return validated(result, result.diagonal(0, -2, -1).amax(-1)[..., None, None]) if check else result
+    if not check or clearly_finite(result):
+        return result
+    return validated(result, result.diagonal(0, -2, -1).amax(-1)[..., None, None])
 
 
 def _cost(frames: int, n: int) -> int:
@@ -125,7 +126,7 @@ def _of_tensor(
 
     if fused and mask is None:  # every sequence or window is a range of rows in one table of frames
         table = x.reshape(-1, n).contiguous()
-        starts = torch.arange(0, len(table), frames, device=x.device).view(batch)
+        starts = torch.arange(0, table.shape[0], frames, device=x.device).view(batch)
         if window is not None:
             starts = starts[..., None] + torch.arange(0, frames - window + 1, step, device=x.device)
         sizes = torch.full_like(starts, window or frames) if lengths is None else lengths.clamp(0, frames)
@@ -133,7 +134,8 @@ def _of_tensor(
         def of_ranges(starts: Tensor, sizes: Tensor) -> list[Tensor]:
             return [_shrink(fused(table, starts, sizes), sizes, shrinkage)]
 
-        cost, size = _cost(int(sizes.sum()), n), n * n * x.element_size()
+        total = starts.numel() * (window or frames) if lengths is None else int(sizes.sum())
+        cost, size = _cost(total, n), n * n * x.element_size()
         return map_batch(of_ranges, starts.shape, starts, sizes, item_bytes=size, cost=cost, least=1)[0]
 
     if window is not None:

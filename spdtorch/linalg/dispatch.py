@@ -60,9 +60,9 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
     if len(shape) == 3:
         return result
     if result.vectors is None:
-        return Evaluation(result.value.view(shape), result.spectrum)
+        return Evaluation(result.value.view(*shape), result.spectrum)
     return Evaluation(
-        result.value.view(shape), result.spectrum.reshape(shape[:-1]), result.vectors.reshape(shape)
+        result.value.view(*shape), result.spectrum.reshape(shape[:-1]), result.vectors.reshape(shape)
     )
 
 
@@ -102,6 +102,8 @@ def _run(algorithm: Algorithm, call: Call, x: Tensor, p: Tensor | None, vectors:
     def run(x: Tensor, p: Tensor | None = None) -> Any:
         return algorithm(call, x, p, vectors)[: 3 if vectors else 2]
 
+    if x.shape[0] == 1:
+        return Evaluation(*run(x, p))
     copies = newton_schulz.COPIES if algorithm is _by_products else COPIES
     least = backend_for(x).least_chunk if call.method == "auto" and algorithm is not _by_products else 1
     return Evaluation(*map_chunks(run, x, *([] if p is None else [p]), copies=copies, least=least))

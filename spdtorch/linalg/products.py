@@ -2,14 +2,19 @@
 
 from torch import Tensor
 
-from spdtorch.linalg.batching import map_tiles
-from spdtorch.linalg.routes import backend_for
-from spdtorch.linalg.torch_products import symmetrise, torch_matmul
+from spdtorch.linalg.batching import LEAST_TILE, map_tiles
+from spdtorch.linalg.routes import TORCH, backend_for
+from spdtorch.linalg.torch_products import torch_matmul
 from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 
 __all__ = ["congruence", "gram", "matmul", "symmetrise", "torch_matmul"]
+
+
+def symmetrise(x: Tensor) -> Tensor:
+    """Return ``(x + x.mT) / 2``, exactly symmetric and without overflow."""
+    return (TORCH if tracked(x) else backend_for(x)).symmetrise(x)
 
 
 def _multiply(a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
@@ -40,11 +45,11 @@ def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
     """
     u, v = as_floats(u), None if v is None else as_floats(v)
     other = u if v is None else v
-    if min(u.ndim, other.ndim) < 2 or u.shape[-1] != other.shape[-1] or u.dtype != other.dtype:
-        raise OptionError(
-            f"expected rows of one length and dtype, not {tuple(u.shape)} and {tuple(other.shape)}"
-        )
-    if u.ndim > 2 or other.ndim > 2 or not u.is_cpu or tracked(u, other):
+    first, second = u.shape, other.shape
+    if len(first) < 2 or len(second) < 2 or first[-1] != second[-1] or u.dtype is not other.dtype:
+        raise OptionError(f"expected rows of one length and dtype, not {tuple(first)} and {tuple(second)}")
+    one_large_table = len(first) == len(second) == 2 and max(first[0], second[0]) > LEAST_TILE
+    if not one_large_table or not u.is_cpu or tracked(u, other):
         return _multiply(u, other.mT, known_symmetric=v is None)
 
     def tile(rows: slice, columns: slice) -> Tensor:

@@ -5,7 +5,6 @@ The first pass treats all alike, and its spectrum tells which to send here.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +13,8 @@ from spdtorch.linalg.backend import Evaluation
 from spdtorch.linalg.batching import Tensors, map_chunks
 from spdtorch.linalg.cholesky import factorise, log_determinant
 from spdtorch.linalg.eigensolver import compose, evaluate
-from spdtorch.linalg.routes import Call
+from spdtorch.linalg.products import matmul
+from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.validation import (
     EPS,
     examine,
@@ -34,20 +34,30 @@ _LARGEST_LOG = {dtype: math.log(torch.finfo(dtype).max) for dtype in EPS}
 def doubtful(call: Call, spectrum: Tensor, p: Tensor | None, margin: float) -> Tensor | None:
     """Return the positions, if any, of matrices that are malformed, near overflow or not clearly definite."""
 
-    def fine(low: Any, high: Any) -> Any:  # of numbers or of tensors; False for NaN
+    limit = _LARGEST_LOG[spectrum.dtype] if call.name == "exp" else math.inf
+    if not spectrum.numel():
+        return None
+    low, high, ratio = backend_for(spectrum).spread(spectrum)
+    if high < limit and (not call.positive or ratio > margin):  # the usual case, and the cheapest test
+        exponent = 0.0 if call.name != "power" or p is None else p.abs().max().item()
+        if exponent == 0 or exponent * max(-math.log(low), math.log(high)) < _LARGEST_LOG[spectrum.dtype] - 1:
+            return None
+
+    def fine(low: Tensor, high: Tensor) -> Tensor:  # False for NaN
         if not call.positive:
-            return high < (_LARGEST_LOG[spectrum.dtype] if call.name == "exp" else math.inf)
+            return high < limit
         return low > margin * high if p is None else (low > margin * high) & (low**p + high**p < math.inf)
 
-    if call.name != "power" and spectrum.numel() and fine(*map(float, spectrum.aminmax())):
-        return None  # the extremes of the whole batch pass, which is the usual case and the cheapest test
     passed = fine(spectrum.amin(-1), spectrum.amax(-1))
     return None if passed.all() else (~passed).nonzero()[:, 0]
 
 
 def graded(x: Tensor) -> Tensor | None:
     """Return the positions, if any, of matrices whose rows differ widely in scale."""
-    low, high = x.diagonal(0, -2, -1).aminmax(dim=-1)
+    diagonal = x.diagonal(0, -2, -1)
+    if backend_for(x).spread(diagonal)[2] > GRADED[x.dtype]:
+        return None
+    low, high = diagonal.aminmax(dim=-1)
     at = (low < GRADED[x.dtype] * high).nonzero()[:, 0]
     return at if len(at) else None
 
@@ -91,10 +101,10 @@ def by_singular_values(name: str, factor: Tensor, p: Tensor | None, rounding: fl
     """
 
     def run(factor: Tensor, p: Tensor | None = None) -> Tensors:
-        u, values, _ = torch.linalg.svd(factor.nan_to_num(0, 0, 0))
-        values = values.masked_fill(values < rounding * values[:, :1], 0)
-        w = values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan)
-        return compose(evaluate(name, w, p), u.mT), w, u.mT
+        w, v = backend_for(factor).gram_eigen(factor)
+        if rounding:
+            w = w.masked_fill(w < rounding**2 * w.amax(-1, keepdim=True), 0)
+        return matmul(v.mT * evaluate(name, w, p).unsqueeze(-2), v, symmetric=True), w, v
 
     return Evaluation(*map_chunks(run, factor, *([] if p is None else [p])))
 

@@ -29,14 +29,20 @@ def opaque(*tensors: Tensor) -> bool:
     """Whether the values cannot be read: under vmap or another transform, while compiling, on meta."""
     if transforms_active() or dispatch_mode_count():
         return True
-    return any(type(x) not in _PLAIN or x.is_meta or is_legacy_batched(x) for x in tensors)
+    for x in tensors:  # noqa: SIM110 - a generator would double the cost, which every step of a call pays
+        if type(x) not in _PLAIN or x.is_meta or is_legacy_batched(x):
+            return True
+    return False
 
 
 def differentiated(*tensors: Tensor) -> bool:
     """Whether a derivative may be asked for. ``requires_grad`` is False in forward mode and under vmap."""
     if forward_mode_active() or transforms_active():
         return True
-    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    for x in tensors:
+        if x.requires_grad:
+            return torch.is_grad_enabled()
+    return False
 
 
 def tracked(*tensors: Tensor) -> bool:
@@ -78,7 +84,7 @@ def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
 
         @wraps(function)
         def call(*args: Any) -> Any:
-            return (op if opaque(*(arg for arg in args if isinstance(arg, Tensor))) else function)(*args)
+            return (op if opaque(*[arg for arg in args if isinstance(arg, Tensor)]) else function)(*args)
 
         return cast(F, call)
 

@@ -39,12 +39,18 @@ def as_floats(x: object) -> Tensor:
 
 
 def broadcasts(first: Sequence[int], second: Sequence[int]) -> bool:
-    return all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))
+    return all(a == b or 1 in (a, b) for a, b in zip(reversed(first), reversed(second), strict=False))
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """``x.to(dtype)``, without torch's parsing of arguments when there is nothing to do."""
+    return x if x.dtype is dtype else x.to(dtype)
 
 
 def _as_square(given: Tensor) -> Tensor:
     x = as_floats(given)
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] == 0:
+    shape = x.shape
+    if len(shape) < 2 or shape[-1] != shape[-2] or shape[-1] == 0:
         raise OptionError(f"expected square matrices of shape (..., n, n), not {tuple(x.shape)}")
     if x is given or not given.is_floating_point():
         return x
@@ -56,9 +62,9 @@ def _as_square(given: Tensor) -> Tensor:
 def as_matrices(*tensors: Tensor) -> list[Tensor]:
     """Accept square matrices of one size whose batches broadcast. Each keeps its precision, to be judged at."""
     matrices = [_as_square(x) for x in tensors]
-    for a, b in combinations(matrices, 2):
-        if a.shape != b.shape and (a.shape[-1] != b.shape[-1] or not broadcasts(a.shape, b.shape)):
-            raise OptionError(f"matrices of shapes {tuple(a.shape)} and {tuple(b.shape)} do not broadcast")
+    for a, b in combinations([x.shape for x in matrices], 2):
+        if a != b and (a[-1] != b[-1] or (len(a) > 2 < len(b) and not broadcasts(a, b))):
+            raise OptionError(f"matrices of shapes {tuple(a)} and {tuple(b)} do not broadcast")
     return matrices
 
 
@@ -183,9 +189,14 @@ def after(check: Tensor, result: Tensor) -> Tensor:
     return result + check[..., None, None] if opaque(result) else result
 
 
+def clearly_finite(x: Tensor) -> bool:
+    """A quick test of semi-definite matrices, where any overflow shows on the diagonal. It makes a GPU wait."""
+    return not opaque(x) and math.isfinite(x.diagonal(0, -2, -1).sum().item())
+
+
 def without_overflow(result: Tensor) -> Tensor:
     """Return positive definite matrices that were just computed, unless one is not finite."""
-    return after(_finite(result.detach()), result)
+    return result if clearly_finite(result) else after(_finite(result.detach()), result)
 
 
 def validated(

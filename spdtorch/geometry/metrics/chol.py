@@ -8,7 +8,7 @@ from torch import Tensor
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Average
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
-from spdtorch.linalg.products import congruence, gram, matmul
+from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
 
 
 def diagonal(x: Tensor) -> Tensor:
@@ -17,20 +17,20 @@ def diagonal(x: Tensor) -> Tensor:
 
 def mirror(lower: Tensor, pivots: Tensor) -> Tensor:
     """Store a strict lower triangle and a diagonal as a symmetric matrix of the same Frobenius norm."""
-    mirrored = (lower + lower.mT).mul_(math.sqrt(0.5))
+    mirrored = symmetrise(lower).mul_(math.sqrt(2))
     diagonal(mirrored).copy_(pivots)
     return mirrored
 
 
 def triangle(mirrored: Tensor, pivots: Tensor) -> Tensor:
     """Invert `mirror`, with a new diagonal."""
-    return mirrored.tril(-1) * math.sqrt(2) + torch.diag_embed(pivots)
+    return torch.diag_embed(pivots).add(mirrored.tril(-1), alpha=math.sqrt(2))
 
 
 def relative_change(factor: Tensor, v: Tensor) -> Tensor:
     """Return ``A^-1 dA``, where the Cholesky factor ``A`` changes by ``dA`` as its matrix does by ``v``."""
     whitened = congruence(invert_lower(factor), v.double())
-    return whitened.tril() * (1 - identity(whitened) / 2)
+    return whitened * torch.ones_like(eye := identity(whitened)).tril_().sub_(eye, alpha=0.5)
 
 
 class Cholesky(FlatMetric):

@@ -4,12 +4,13 @@ from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.validation import validated
+from spdtorch.linalg.symmetric import symmetric_part
+from spdtorch.linalg.tracing import tracked
 
 
 class Euclid(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
-        return validated(symmetrise(x), x) if check else symmetrise(x)
+        return symmetric_part(x, check)
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return symmetrise(point)
@@ -18,7 +19,11 @@ class Euclid(FlatMetric):
         return self.lift(v, self.to_point(base, check))
 
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
-        return symmetrise(step) + 0 * point  # the sum only broadcasts
+        # The sum only broadcasts, and gives the point its gradient of zero.
+        return step if step.ndim >= point.ndim == 2 and not tracked(point) else step + 0 * point
+
+    def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
+        return super().transport(v, a, b, check).clone()  # never the caller's own tensor
 
 
 METRIC = Euclid()

@@ -23,19 +23,35 @@ from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
-from spdtorch.linalg.cpu import product_kernels, small_kernels, spectral_kernels
+from spdtorch.linalg.cpu import (
+    entry_kernels,
+    factor_kernels,
+    product_kernels,
+    small_kernels,
+    spectral_kernels,
+)
 
 _SUMS = "{f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1]"
-_ARGUMENTS: dict[Callable[..., None], str] = {  # {f} is the dtype
+_PRODUCT = "{f}[:, :, :], {f}[:, :, :], {f}[:, ::1], {f}[:, :, ::1], b1"
+_CHOLESKY = "{f}[:, :, ::1], {f}[:, :, ::1], b1[::1], f8"
+_ARGUMENTS: dict[Callable[..., Any], str] = {  # {f} is the dtype
     spectral_kernels.decompose: "{f}[:, :, ::1], {f}[:, ::1], {f}[:, :, ::1], f8",
     spectral_kernels.tridiagonal_function: "{f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8[:, ::1], f8, f8",
-    product_kernels.multiply: "{f}[:, :, :], {f}[:, :, :], {f}[:, ::1], {f}[:, :, ::1], b1",
+    product_kernels.multiply: _PRODUCT,
     product_kernels.covariance: "{f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1]",
-    product_kernels.cholesky: "{f}[:, :, ::1], {f}[:, :, ::1], b1[::1], f8",
+    product_kernels.cholesky: _CHOLESKY,
     product_kernels.log_determinants: _SUMS,
     product_kernels.distances: "{f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1",
     small_kernels.small_exponential: "{f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8",
     small_kernels.small_log_determinants: _SUMS,
+    factor_kernels.small_cholesky: _CHOLESKY,
+    factor_kernels.small_inverse: "{f}[:, :, ::1], {f}[:, :, ::1]",
+    factor_kernels.small_gram_eigen: "{f}[:, :, ::1], {f}[:, ::1], {f}[:, :, ::1]",
+    entry_kernels.exactly_symmetric: "{f}[:, :, ::1]",
+    entry_kernels.symmetric_part: "{f}[:, :, ::1], {f}[:, :, ::1], f8",
+    entry_kernels.row_products: "{f}[:, ::1], {f}[:, ::1], f8[::1], b1",
+    entry_kernels.spread: "{f}[:, ::1]",
+    entry_kernels.small_multiply: _PRODUCT,
 }
 KERNELS = {function.__name__: function for function in _ARGUMENTS}
 
@@ -47,9 +63,11 @@ def cache_folders() -> list[Path]:
 
 
 @cache
-def _version() -> str:
-    """Return a hash of what machine code depends on: the kernels' sources, the compiler and the processor."""
-    paths = sorted(path for path in Path(__file__).parent.glob("*.py") if path.stem != "numba_backend")
+def _version(module: str) -> str:
+    """Return a hash of what a module's machine code depends on: the sources, the compiler and the processor."""
+    folder = Path(__file__).parent  # no module of kernels imports another
+    shared = sorted(path for path in folder.glob("*.py") if not path.stem.endswith(("_kernels", "_backend")))
+    paths = [*shared, folder / f"{module.rpartition('.')[2]}.py"]
     processor = cpu_target.target_context.codegen().magic_tuple()
     tools = repr((numba.__version__, sys.implementation.cache_tag, processor))
     return sha256(b"".join(path.read_bytes() for path in paths) + tools.encode()).hexdigest()[:16]
@@ -83,14 +101,15 @@ def build(name: str, dtype: str) -> Any:
     """Return a kernel for ``"float32"`` or ``"float64"``, or None if Numba's compiler is switched off."""
     if numba.config.DISABLE_JIT:
         return None
-    function, file = KERNELS[name], f"{name}-{dtype}-{_version()}.kernel"
+    function = KERNELS[name]
+    file = f"{name}-{dtype}-{_version(function.__module__)}.kernel"
     kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if code := _read(file):
         rtsys.initialize(kernel.targetctx)  # the allocator that kernels call
         kernel.add_overload(CompileResult._rebuild(kernel.targetctx, *pickle.loads(code)))
     else:
         logging.getLogger(__name__).warning("spdtorch is compiling its %s kernel for %s, once", name, dtype)
-        kernel.compile(f"void({_ARGUMENTS[function].format(f=dtype)})")
+        kernel.compile(f"({_ARGUMENTS[function].format(f=dtype)},)")
         (compiled,) = kernel.overloads.values()
         _write(file, dumps(compiled._reduce()))
     kernel.disable_compile()

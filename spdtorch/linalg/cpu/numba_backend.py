@@ -8,18 +8,21 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backend import Backend, Evaluation, Factorisation
+from spdtorch.linalg.backend import Backend, Evaluation, Factorisation, Spread
 from spdtorch.linalg.batching import MIN_CHUNK, broadcast_matrices, split, worth_threads
 from spdtorch.linalg.cpu import quadrature
 from spdtorch.linalg.eigensolver import Eigen, evaluate
-from spdtorch.linalg.validation import EPS, SKEW
+from spdtorch.linalg.validation import EPS, SKEW, cast
 from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.threads import thread_map
 
 _SMALL = 16  # below this order, each SIMD lane takes a matrix of its own
+_IN_CACHE = 40  # up to this order, a product or a group of factors stays near the first-level cache
+_JACOBI_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
 _SHORT = 100  # for vectors this short, taking every difference beats a matrix product
 _MOST_ROWS = 512  # a taller product is left to BLAS
 
@@ -65,6 +68,30 @@ def _array(x: Tensor) -> Any:
     return x.contiguous().numpy(force=True)
 
 
+def _like(x: Tensor) -> Tensor:
+    """A contiguous, empty tensor like ``x``. Parsing a shape would cost more than a small kernel."""
+    return torch.empty_like(x) if x.is_contiguous() else x.new_empty(x.shape)
+
+
+def _stack(x: Tensor) -> Any:
+    """`_array` with the batch flattened: ``(B, rows, columns)``."""
+    array = _array(x)
+    return array if array.ndim == 3 else array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
+
+
+def _flat_batches(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], Any, Any]:
+    """Return the batch that two tensors broadcast to, and each as an array ``(B or 1, rows, columns)``."""
+    left, right = a.numpy(force=True), b.numpy(force=True)
+    if left.ndim == 2 or right.ndim == 2 or left.shape[:-2] == right.shape[:-2]:
+        batch = left.shape[:-2] or right.shape[:-2]
+        return batch, left.reshape(-1, *left.shape[-2:]), right.reshape(-1, *right.shape[-2:])
+    return _flat_batches(*broadcast_matrices(a, b))
+
+
+def _product_kernel(dtype: torch.dtype, largest_side: int) -> Any:
+    return _kernel("small_multiply" if largest_side <= _IN_CACHE else "multiply", dtype)
+
+
 def _skew_limit(x: Tensor, check: bool) -> float:
     return SKEW[x.dtype] if check else math.inf
 
@@ -89,7 +116,7 @@ class NumbaBackend(Backend):
         kernel_name = "small_exponential" if small else "tridiagonal_function"
         if needs_eigenvectors or not (kernel := _kernel(kernel_name, x.dtype)):
             return self._by_eigenvectors(name, x, p, check)
-        y, bounds = x.new_empty(x.shape), x.new_empty(x.shape[0], 2)
+        y, bounds = _like(x), x.new_empty(x.shape[0], 2)
         rules = () if small else (quadrature.table(name, EPS[x.dtype]), quadrature.POWERS.get(name, 0.0))
         kernel(_array(x), y.numpy(), bounds_array := bounds.numpy(), *rules, _skew_limit(x, check))
         if math.isnan(bounds_array.min(initial=0)):  # the kernel skips matrices that it would not get right
@@ -99,43 +126,96 @@ class NumbaBackend(Backend):
         return Evaluation(y, bounds)
 
     def _by_eigenvectors(self, name: str, x: Tensor, p: Tensor | None, check: bool) -> Evaluation:
-        if not (multiply := _kernel("multiply", x.dtype)):
+        if not (multiply := _product_kernel(x.dtype, x.shape[-1])):
             return super().function(name, x, p, check, True)
         w, v = self.decompose(x, check)
-        y, rows = x.new_empty(x.shape), v.numpy()
+        y, rows = _like(x), v.numpy()
         multiply(rows.swapaxes(1, 2), rows, _array(evaluate(name, w, p)), y.numpy(), True)
         return Evaluation(y, w, v)
 
     def multiply(self, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
-        (rows, depth), columns = a.shape[-2:], b.shape[-1]
-        fits = depth == b.shape[-2] > 0 and columns and 1 < rows <= _MOST_ROWS
-        if not (fits and a.dtype == b.dtype and a.is_cpu and (kernel := _kernel("multiply", a.dtype))):
+        first, second, dtype = a.shape, b.shape, a.dtype
+        rows, depth, columns = first[-2], first[-1], second[-1]
+        fits = depth == second[-2] and 1 < rows <= _MOST_ROWS and 0 not in first and 0 not in second
+        kernel = fits and dtype is b.dtype and a.is_cpu and _product_kernel(dtype, max(rows, depth, columns))
+        if not kernel:
             return super().multiply(a, b, known_symmetric)
-        if a.ndim != 3 or a.shape[:-2] != b.shape[:-2]:
-            a, b = broadcast_matrices(a, b)
-            flat = a.reshape(-1, rows, depth), b.reshape(-1, depth, columns)
-            return self.multiply(*flat, known_symmetric).view(*a.shape[:-1], columns)
-        count, cost = a.shape[0], a.numel() * (columns + 40) // 6
-        product = allocate((count, rows, columns), a.dtype, a.device)
-        left, right, out = a.numpy(force=True), b.numpy(force=True), product.numpy()
-        no_weights = out[:0, 0]
+        batch, left, right = _flat_batches(a, b)
+        count = max(len(left), len(right))
+        product = allocate((*batch, rows, columns), dtype, a.device)
+        out = product.numpy().reshape(count, rows, columns)
+        no_weights, cost = out[:0, 0], count * rows * depth * (columns + 20) // 8
+
+        def run(part: slice) -> None:
+            factors = (x if len(x) == 1 else x[part] for x in (left, right))
+            kernel(*factors, no_weights, out[part], known_symmetric)
+
         if worth_threads(count, cost):
-            parts = split(count, 1, cost)
-            thread_map(lambda i: kernel(left[i], right[i], no_weights, out[i], known_symmetric), parts)
+            thread_map(run, split(count, 1, cost))
         else:
             kernel(left, right, no_weights, out, known_symmetric)
         return product
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
-        if not (kernel := _kernel("cholesky", dtype)):
+        if not (kernel := _kernel("small_cholesky" if x.shape[-1] <= _IN_CACHE else "cholesky", dtype)):
             return super().cholesky(x, dtype, check)
-        factor, valid = x.new_empty(x.shape, dtype=dtype), x.new_empty(x.shape[0], dtype=torch.bool)
-        kernel(_array(x.to(dtype)), factor.numpy(), valid.numpy(), SKEW[x.dtype])
-        return Factorisation(factor, valid)
+        precise = cast(x, dtype)
+        factor, valid = _like(precise), np.empty(x.shape[:-2], bool)
+        kernel(_stack(precise), _stack(factor), valid.reshape(-1), SKEW[x.dtype])
+        return Factorisation(factor, torch.from_numpy(valid))
+
+    def spread(self, spectrum: Tensor) -> Spread:
+        kernel = _kernel("spread", spectrum.dtype)
+        return kernel(_array(spectrum)) if kernel else super().spread(spectrum)
+
+    def gram_eigen(self, factor: Tensor) -> Eigen:
+        count, n, _ = factor.shape
+        if n > _JACOBI_ORDER or not (kernel := _kernel("small_gram_eigen", factor.dtype)):
+            return super().gram_eigen(factor)
+        w, v = factor.new_empty(count, n), _like(factor)
+        kernel(_array(factor), values := w.numpy(), v.numpy())
+        if math.isnan(values.sum()):  # the kernel gives up on singular factors
+            skipped = w.sum(-1).isnan()
+            w[skipped], v[skipped] = super().gram_eigen(factor[skipped])
+        return Eigen(w, v)
+
+    def symmetrise(self, x: Tensor) -> Tensor:
+        if x.shape[-1] != x.shape[-2] or not (kernel := _kernel("symmetric_part", x.dtype)):
+            return super().symmetrise(x)
+        kernel(_stack(x), _stack(part := _like(x)), math.inf)
+        return part
+
+    def invert_lower(self, factor: Tensor) -> Tensor:
+        if factor.shape[-1] > _IN_CACHE or not (kernel := _kernel("small_inverse", factor.dtype)):
+            return super().invert_lower(factor)
+        kernel(_stack(factor), _stack(inverse := _like(factor)))
+        return inverse
+
+    def frobenius(self, u: Tensor, v: Tensor, of_gap: bool) -> Tensor:
+        alike = u.dtype is v.dtype and v.is_cpu and u.numel() and v.numel()
+        if not (alike and (kernel := _kernel("row_products", u.dtype))):
+            return super().frobenius(u, v, of_gap)
+        batch, left, right = _flat_batches(u, v)
+        if left.shape[1:] != right.shape[1:]:
+            return super().frobenius(u, v, of_gap)
+        sums = np.empty(batch)
+        kernel(
+            *[np.ascontiguousarray(x).reshape(len(x), -1) for x in (left, right)], sums.reshape(-1), of_gap
+        )
+        return torch.from_numpy(sums)
+
+    def if_well_formed(self, x: Tensor, wide: bool) -> Tensor | None:
+        if not (is_exact := _kernel("exactly_symmetric", x.dtype)):
+            return None
+        precise = x.double() if wide else x
+        if is_exact(_stack(x)):
+            return precise
+        kernel, part = _kernel("symmetric_part", precise.dtype), _like(precise)
+        return part if kernel and kernel(_stack(precise), _stack(part), SKEW[x.dtype]) else None
 
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
         def run(frames: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
-            result = frames.new_empty(len(starts), frames.shape[1], frames.shape[1])
+            result = frames.new_empty(starts.shape[0], frames.shape[1], frames.shape[1])
             kernel(*map(_array, (frames, starts, lengths, result)))
             return result
 
@@ -144,7 +224,7 @@ class NumbaBackend(Backend):
 
     def fused_log_determinants(self, a: Tensor) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None:
         def run(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:
-            result = a.new_empty(len(rows), 2)
+            result = a.new_empty(rows.shape[0], 2)
             kernel(*map(_array, (a, rows, b, columns, result)))
             return result
 

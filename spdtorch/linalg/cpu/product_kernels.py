@@ -13,34 +13,25 @@ from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded
 def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> None:
     """Set ``c`` to ``a @ diag(weights) @ b``, or ``a @ b`` if there are no weights, for any strides.
 
-    With ``symmetric`` only the lower triangle is computed, and copied to the upper.
+    A single matrix serves for all. With ``symmetric`` only the lower triangle is computed, and copied to the upper.
     """
     m, total, n, item, lanes = a.shape[1], a.shape[2], b.shape[2], a.itemsize, width(address(c))
-    if m * n * total <= 64:  # too small to fill registers
-        for index in range(len(c)):
-            for i in range(m):
-                for j in range(i + 1 if symmetric else n):
-                    entry = c.dtype.type(0)
-                    for k in range(total):
-                        product = a[index, i, k] * b[index, k, j]
-                        entry += product * weights[index, k] if weights.size else product
-                    c[index, i, j] = entry
-                    if symmetric:
-                        c[index, j, i] = entry
-        return
     rows, stride = padded(m, address(c))[0], padded(n, address(c))[1]
     memory = np.zeros(rows * stride + (rows + stride + lanes) * STRIP, c.dtype)
     sums = aligned(memory)
     right, left = at(sums, rows * stride), at(sums, (rows + STRIP) * stride)
-    a0, a1, a2 = a.strides[0] // item, a.strides[1] // item, a.strides[2] // item
-    b0, b1, b2 = b.strides[0] // item, b.strides[1] // item, b.strides[2] // item
-    if a.ctypes.data == b.ctypes.data and (m, a0, a1, a2) == (n, b0, b2, b1) and not weights.size:
-        left, a0 = right, -1  # a is the transpose of b, so one packed copy serves as both
+    a0, a1, a2 = a.strides[0] // item * (len(a) > 1), a.strides[1] // item, a.strides[2] // item
+    b0, b1, b2 = b.strides[0] // item * (len(b) > 1), b.strides[1] // item, b.strides[2] // item
+    mirrored = a.ctypes.data == b.ctypes.data and (m, a0, a1, a2) == (n, b0, b2, b1) and not weights.size
+    if mirrored:
+        left = right  # a is the transpose of b, so one packed copy serves as both
     for index in range(len(c)):
         for k in range(0, total, DEPTH):
             depth = min(DEPTH, total - k)
-            read_strips(at(address(b), index * b0 + k * b1), depth, n, b1, b2, right)
-            if a0 >= 0:
+            again = index > 0 and total <= DEPTH and not weights.size  # a shared factor is packed already
+            if b0 or not again:
+                read_strips(at(address(b), index * b0 + k * b1), depth, n, b1, b2, right)
+            if not mirrored and (a0 or not again):
                 read_strips(at(address(a), index * a0 + k * a2), depth, m, a2, a1, left)
             for j in range(0, m if weights.size else 0, lanes):
                 for i in range(depth):

@@ -1,0 +1,155 @@
+"""Kernels for factors of small matrices. Each SIMD lane runs the scalar algorithm on one matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import Pointer, address, at, load, store, where, width
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive
+
+_SWEEPS = 30  # Jacobi's method converges quadratically, and needs about a third of these
+
+
+@simd.inlined
+def _into_lanes(x: Pointer, size: int, group: int, m: Pointer) -> None:
+    """Interleave ``group`` matrices of ``size`` entries. Spare lanes of ``m`` keep what they held."""
+    for i in range(size):
+        for lane in range(group):
+            m[i * width(m) + lane] = x[lane * size + i]
+
+
+@simd.inlined
+def _out_of_lanes(m: Pointer, size: int, group: int, y: Pointer) -> None:
+    for lane in range(group):
+        for i in range(size):
+            y[lane * size + i] = m[i * width(m) + lane]
+
+
+@simd.inlined
+def _minus_products(total: Any, m: Pointer, first: int, second: int, count: int) -> Any:
+    """Subtract the inner product of two runs of ``count`` entries."""
+    for k in range(count):
+        total -= load(m, (first + k) * width(m), 0) * load(m, (second + k) * width(m), 0)
+    return total
+
+
+def small_cholesky(x: Array, factor: Array, valid: Array, limit: float) -> None:
+    """`product_kernels.cholesky` for small matrices."""
+    n, lanes = x.shape[1], width(address(x))
+    memory = np.zeros((n * n + 3) * lanes, x.dtype)
+    m = aligned(memory)
+    verdicts = at(m, n * n * lanes)
+    for start in range(0, len(x), lanes):
+        group = min(lanes, len(x) - start)
+        _into_lanes(at(address(x), start * n * n), n * n, group, m)
+        zero = simd.zeros_like(load(m, 0, 0))
+        skew, largest, clear, failed = zero, zero, zero + 1, zero
+        for j in range(n):
+            diagonal = load(m, (j * n + j) * lanes, 0)
+            pivot = _minus_products(diagonal, m, j * n, j * n, j)
+            root = simd.sqrt(where((pivot > 0) & (pivot < np.inf), pivot, np.nan))
+            store(m, (j * n + j) * lanes, 0, root)
+            largest = where(diagonal > largest, diagonal, largest)
+            clear, failed = where(pivot > diagonal * limit, clear, 0), failed + root * 0
+            for i in range(j + 1, n):
+                lower, upper = load(m, (i * n + j) * lanes, 0), load(m, (j * n + i) * lanes, 0)
+                skew = where(abs(lower - upper) > skew, abs(lower - upper), skew)
+                entry = _minus_products(lower * 0.5 + upper * 0.5, m, i * n, j * n, j)
+                store(m, (i * n + j) * lanes, 0, entry / root)
+                store(m, (j * n + i) * lanes, 0, zero)
+        store(verdicts, 0, 0, where(skew <= largest * limit, clear, 0) + failed)
+        _out_of_lanes(m, n * n, group, at(address(factor), start * n * n))
+        for lane in range(group):
+            valid[start + lane] = verdicts[lane] == 1
+            if verdicts[lane] != verdicts[lane]:
+                for i in range(n * n):
+                    address(factor)[(start + lane) * n * n + i] = np.nan
+    keep_alive(memory)
+
+
+def small_inverse(factor: Array, inverse: Array) -> None:
+    """Invert the lower triangles of ``factor``, by forward substitution."""
+    n, lanes = factor.shape[1], width(address(factor))
+    memory = np.zeros((n * n + 2) * lanes, factor.dtype)
+    m = aligned(memory)
+    for start in range(0, len(factor), lanes):
+        group = min(lanes, len(factor) - start)
+        _into_lanes(at(address(factor), start * n * n), n * n, group, m)
+        zero = simd.zeros_like(load(m, 0, 0))
+        for i in range(n):  # the inverse's transpose grows in the upper triangle
+            pivot = load(m, (i * n + i) * lanes, 0)
+            for j in range(i):
+                store(
+                    m, (j * n + i) * lanes, 0, _minus_products(zero, m, i * n + j, j * n + j, i - j) / pivot
+                )
+            store(m, (i * n + i) * lanes, 0, 1 / pivot)
+        for i in range(n):
+            for j in range(i):
+                store(m, (i * n + j) * lanes, 0, load(m, (j * n + i) * lanes, 0))
+                store(m, (j * n + i) * lanes, 0, zero)
+        _out_of_lanes(m, n * n, group, at(address(inverse), start * n * n))
+    keep_alive(memory)
+
+
+@simd.inlined
+def _orthogonalise(p: Pointer, q: Pointer, n: int, tolerance: float) -> Any:
+    """Rotate two vectors to be orthogonal. Return the size of the rotation, zero where none was needed."""
+    lanes = width(p)
+    pp = qq = pq = simd.zeros_like(load(p, 0, 0))
+    for k in range(n):
+        a, b = load(p, k * lanes, 0), load(q, k * lanes, 0)
+        pp, qq, pq = pp + a * a, qq + b * b, pq + a * b
+    half_gap = (qq - pp) * 0.5
+    tangent = pq / (half_gap + simd.copysign(simd.sqrt(half_gap * half_gap + pq * pq), half_gap))
+    tangent = where(pq * pq > pp * qq * tolerance**2, tangent, 0)
+    cosine = 1 / simd.sqrt(1 + tangent * tangent)
+    for k in range(n):
+        a, b = load(p, k * lanes, 0), load(q, k * lanes, 0)
+        store(p, k * lanes, 0, (a - tangent * b) * cosine)
+        store(q, k * lanes, 0, (b + tangent * a) * cosine)
+    return abs(tangent)
+
+
+def small_gram_eigen(factor: Array, w: Array, v: Array) -> None:
+    """Decompose ``factor @ factor.T`` by one-sided Jacobi rotations of the factor's columns (Hestenes 1958).
+
+    That is an SVD without its right vectors. An eigenvalue is NaN if it is lost in rounding, or out of range.
+    """
+    n, lanes = factor.shape[1], width(address(factor))
+    memory = np.zeros((n * n + n + 3) * lanes, factor.dtype)
+    m = aligned(memory)
+    squares, floors = at(m, n * n * lanes), at(m, (n * n + n) * lanes)
+    eps, safe = simd.epsilon(m), np.finfo(factor.dtype).max ** 0.2  # fourth powers stay in range
+    for start in range(0, len(factor), lanes):
+        group = min(lanes, len(factor) - start)
+        for lane in range(lanes):
+            for i in range(n):
+                for j in range(n):
+                    m[(j * n + i) * lanes + lane] = factor[start + lane, i, j] if lane < group else 0
+        zero = simd.zeros_like(load(m, 0, 0))
+        turned = zero
+        for _ in range(_SWEEPS):
+            turned = zero
+            for total in range(1, 2 * n - 2):  # pairs with one sum are independent, so their steps overlap
+                for i in range(max(0, total - n + 1), (total + 1) // 2):
+                    turned += _orthogonalise(
+                        at(m, i * n * lanes), at(m, (total - i) * n * lanes), n, eps * n**0.5
+                    )
+            if simd.first_lanes(simd.sum_lanes(where(turned > 0, turned, 0)))[0] == 0:
+                break
+        largest = zero
+        for j in range(n):
+            square = -_minus_products(zero, m, j * n, j * n, n)
+            store(squares, j * lanes, 0, square)
+            largest, length = where(square > largest, square, largest), simd.sqrt(square)
+            for k in range(j * n, (j + 1) * n):
+                store(m, k * lanes, 0, load(m, k * lanes, 0) / length)
+        usable = (turned == 0) & (largest < safe**2) & (largest > safe**-1)
+        store(floors, 0, 0, where(usable, largest * (16 * n * eps) ** 2, np.inf))
+        _out_of_lanes(m, n * n, group, at(address(v), start * n * n))
+        for lane in range(group):
+            for j in range(n):
+                square_j = squares[j * lanes + lane]
+                w[start + lane, j] = square_j if square_j > floors[lane] else np.nan
+    keep_alive(memory)
