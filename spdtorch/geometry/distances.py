@@ -13,6 +13,7 @@ from torch import Tensor
 
 from spdtorch.geometry.arguments import accept_points, one_dtype
 from spdtorch.geometry.flat import FlatMetric
+from spdtorch.geometry.joining import on_both
 from spdtorch.geometry.metric import Metric, QuickFormula
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.operand import Operand
@@ -26,7 +27,7 @@ from spdtorch.geometry.pairs import (
     zero_where_equal,
 )
 from spdtorch.linalg.tracing import public, readable, tracked
-from spdtorch.linalg.validation import EPS, as_matrices, broadcasts
+from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast
 from spdtorch.runtime.errors import OptionError
 
 _WORTH_A_PRODUCT = 2**10  # pairs in each of a batch of tables
@@ -43,9 +44,10 @@ def _squared(metric: Metric, quick: list[QuickFormula], tolerance: float, a: Ope
     if not quick:
         return zero_where_equal(metric.squared_distance(a, b), a, b)
     squared, error = quick[0](a, b)
-    redo = ~(error * (EPS[squared.dtype] / tolerance) < squared)
-    if not redo.any():
+    slack = squared.sub(error, alpha=EPS[squared.dtype] / tolerance)
+    if not slack.numel() or slack.min().item() > 0:
         return squared
+    redo = ~(slack > 0)
     return squared.masked_scatter(
         redo, _squared(metric, quick[1:], tolerance, a.select(redo), b.select(redo))
     )
@@ -69,6 +71,21 @@ def _terms(metric: Metric, x: Tensor, check: bool) -> dict[str, Tensor]:
 def _positions(x: Tensor) -> Tensor:
     """Return each matrix's position in the flattened batch, in the batch's shape."""
     return torch.arange(math.prod(x.shape[:-2]), device=x.device).view(x.shape[:-2])
+
+
+def _operands(metric: Metric, a: Tensor, b: Tensor, check: bool) -> tuple[Sequence[int], Operand, Operand]:
+    """Return the batch that two operands broadcast to, and the two sides of its pairs."""
+    batch = a.shape[:-2]
+    count = math.prod(batch)
+    rows: Sequence[Tensor | range] = [range(count)] * 2
+    if b.ndim == 2 < a.ndim:
+        rows = range(count), torch.zeros(count, dtype=torch.int64, device=a.device)
+    elif b.shape != a.shape:
+        indices = torch.broadcast_tensors(_positions(a), _positions(b))
+        batch, rows = indices[0].shape, [index.flatten() for index in indices]
+    elif terms := on_both(lambda x: _terms(metric, x, check), a, b):
+        return batch, Operand(terms, range(count)), Operand(terms, range(count, 2 * count))
+    return batch, Operand(_terms(metric, a, check), rows[0]), Operand(_terms(metric, b, check), rows[1])
 
 
 def _batched_tables(metric: Metric, sets: list[Tensor], squared: bool, check: bool) -> Tensor:
@@ -134,14 +151,13 @@ def distance(
     """
     geometry = get_metric(metric)
     a, b = accept_points(geometry, check, a, b)
-    batch = a.shape[:-2]
-    rows: Sequence[Tensor | range] = [range(math.prod(batch))] * 2
-    if b.shape != a.shape:
-        indices = torch.broadcast_tensors(_positions(a), _positions(b))
-        batch, rows = indices[0].shape, [index.flatten() for index in indices]
+    batch, first, second = _operands(geometry, a, b, check)
     formula = _formula(geometry, check, a, b)
-    first, second = (Operand(_terms(geometry, x, check), own) for x, own in zip((a, b), rows, strict=True))
-    return _finish(geometry, over_pairs(formula, first, second), squared).view(batch).to(a.dtype)
+    in_place = isinstance(geometry, FlatMetric) and a.shape == b.shape  # nothing is gathered, so no chunks
+    result = _finish(
+        geometry, formula(first, second) if in_place else over_pairs(formula, first, second), squared
+    )
+    return cast(result if len(batch) == 1 else result.view(batch), a.dtype)
 
 
 @public

@@ -5,6 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
+from spdtorch.geometry.joining import on_each
 from spdtorch.geometry.metric import Average, Descent, Metric, Terms, frobenius, squared_norm
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
@@ -32,6 +33,9 @@ class FlatMetric(Metric):
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
         """The inverse of `push`: the differential of `to_matrix` at ``point``, applied to ``step``."""
 
+    def to_points(self, a: Tensor, b: Tensor, check: bool) -> tuple[Tensor, Tensor]:
+        return on_each(lambda x: self.to_point(x, check), a, b)
+
     def embed(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean geometry is this metric's."""
         point = self.to_point(x, check)
@@ -58,12 +62,12 @@ class FlatMetric(Metric):
         return Descent(gap, squared_norm(gap))
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
-        start, end = self.to_point(a, check), self.to_point(b, check)
+        start, end = self.to_points(a, b, check)
         return self.to_matrix(start.lerp(end, per_matrix(t, start, end)))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        origin = self.to_point(base, check)
-        return self.lift(self.to_point(x, check) - origin, origin)
+        origin, point = self.to_points(base, x, check)
+        return self.lift(point - origin, origin)
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.to_matrix(self.to_point(base, check) + self.push(v, base, False))
@@ -72,8 +76,11 @@ class FlatMetric(Metric):
         return self.lift(self.push(v, a, check), self.to_point(b, check))
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        pushed = self.push(u, base, check)
-        return frobenius(pushed, pushed if v is u else self.push(v, base, False))
+        if v is u:
+            return frobenius(pushed := self.push(u, base, check), pushed)
+        if base.ndim == 2:
+            return frobenius(*on_each(lambda x: self.push(x, base, check), u, v))
+        return frobenius(self.push(u, base, check), self.push(v, base, False))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.embed(x, check) - self.embed(base, check)

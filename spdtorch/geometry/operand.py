@@ -1,8 +1,10 @@
 """One of the two arguments of a distance formula, for a list of pairs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -24,7 +26,7 @@ class Operand:
         return len(self.rows) if isinstance(self.rows, range) else self.rows.shape[0]
 
     def __getattr__(self, name: str) -> Tensor:
-        if name not in vars(self).get("terms", ()):
+        if name not in self.__dict__.get("terms", ()):
             raise AttributeError(name)
         return self.gather(self.terms[name])
 
@@ -32,7 +34,15 @@ class Operand:
         """Turn a value for each matrix into a value for each pair."""
         if isinstance(self.rows, range):
             return values if len(self.rows) == values.shape[0] else values[self.rows.start : self.rows.stop]
+        if values.shape[0] == 1:  # one matrix against many
+            return values.expand(self.rows.shape[0], *values.shape[1:])
         return values.index_select(0, self.rows)
+
+    def corners(self) -> NDArray[Any]:
+        """Return the last entry of each pair's matrix, from ordinary tensors on the CPU."""
+        entries = self.terms["matrix"].numpy(force=True)[:, -1, -1]
+        rows = self.rows
+        return entries[rows.start : rows.stop] if isinstance(rows, range) else entries[rows.numpy()]
 
     @property
     def index(self) -> Tensor:

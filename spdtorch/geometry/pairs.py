@@ -27,17 +27,15 @@ TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # the relative error all
 def root(squared: Tensor) -> Tensor:
     """A square root whose gradient at zero is zero."""
     if not tracked(squared):
-        return squared.clamp_min(0).sqrt_()
+        return squared.relu().sqrt_()
     zero = squared <= 0
     return squared.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
 def zero_where_equal(squared: Tensor, a: Operand, b: Operand) -> Tensor:
     """Remove the distance that rounding leaves between equal matrices, and keep the derivatives."""
-    if not opaque(squared) and squared.is_cpu:  # one entry tells most matrices apart
-        first, second = (side.gather(side.terms["matrix"][:, -1, -1]) for side in (a, b))
-        if not (first == second).any():
-            return squared
+    if not opaque(squared) and squared.is_cpu and not (a.corners() == b.corners()).any():
+        return squared  # one entry tells most matrices apart
     return squared - squared.detach() * (a.matrix == b.matrix).all((-2, -1))
 
 

@@ -13,19 +13,25 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.batching import broadcast_matrices, map_batch, map_matrices
+from spdtorch.linalg.batching import broadcast_matrices, map_batch
 from spdtorch.linalg.derivatives import divided_differences, higher_derivative
 from spdtorch.linalg.dispatch import compute, spectral
 from spdtorch.linalg.products import congruence, symmetrise
 from spdtorch.linalg.routes import Call
+from spdtorch.linalg.symmetric import symmetric_part
 from spdtorch.linalg.tracing import differentiated, operator, tracked
+
+
+def _first_derivative(h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
+    """The Daleckii-Krein formula, from eigenvectors in the rows of ``v`` and `divided_differences`."""
+    return congruence(v.mT, congruence(v, h).mul_(slopes))
 
 
 def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
     """The derivative in directions ``(..., k, n, n)``, from eigenvectors in the rows of ``v``. It broadcasts."""
+    if h.shape[-3] == 1:
+        return [_first_derivative(symmetrise(h.squeeze(-3)), v, divided_differences(name, w, p))]
     directions = [congruence(v, direction) for direction in symmetrise(h).unbind(-3)]
-    if len(directions) == 1:
-        return [congruence(v.mT, directions[0].mul_(divided_differences(name, w, p)))]
     return [congruence(v.mT, higher_derivative(name, w, p, directions))]
 
 
@@ -141,9 +147,14 @@ def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None 
 
 def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None = None) -> Tensor:
     """Return ``Df(x)[direction]``, broadcasting the two."""
+    recorded = tracked(x, direction)
+    if x.ndim == 2 and not recorded:  # one point serves every direction
+        _, w, v = compute(call, x, None, factor, True)
+        assert v is not None
+        slopes = divided_differences(call.name, w, None)
+        return _first_derivative(symmetric_part(direction, False), v, slopes)
     _, w, v = spectral(x.detach(), None, factor, call.name, call.method, call.check, None, True)
-    if x.numel() == x.shape[-1] ** 2 and not tracked(x, direction):  # one point serves every direction
-        one = partial(_daleckii_krein, call.name, w=w.flatten(), v=v.view(v.shape[-2:]))
-        return map_matrices(lambda h: one(h.unsqueeze(-3)), broadcast_matrices(x, direction)[1])[0]
     w, v, x, direction = broadcast_matrices(w.unsqueeze(-2), v, x, direction)
-    return _Derivative.apply(call, None, w.squeeze(-2), v, x, direction)
+    return (_Derivative.apply if recorded else _Derivative.forward)(
+        call, None, w.squeeze(-2), v, x, direction
+    )

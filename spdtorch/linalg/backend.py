@@ -45,6 +45,7 @@ class Backend:
 
     tries_products = False  # whether method="auto" times `newton_schulz` against `function`
     largest_first = True  # the order of rows in which `function` resolves a graded matrix; else largest last
+    svd_order = 0  # up to this order `gram_eigen`, which is more accurate, is as quick as `decompose`
     least_chunk = 1  # how many matrices `function` needs at once to run at full speed
 
     def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
@@ -65,11 +66,19 @@ class Backend:
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
         """Apply a function (see `evaluate`) to ``(B, n, n)``. The spectrum is NaN as for `decompose`."""
         w, v = self.decompose(x, check)
-        return Evaluation(compose(evaluate(name, w, p), v), w, v)
+        return Evaluation(self.compose(evaluate(name, w, p), v), w, v)
+
+    def compose(self, values: Tensor, v: Tensor) -> Tensor:
+        """Return the symmetric matrices with these eigenvalues ``(B, n)`` and eigenvectors in rows."""
+        return compose(values, v)
 
     def multiply(self, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
         """Return ``a @ b``, broadcasting. If it is ``known_symmetric``, make it exactly so; one triangle will do."""
         return torch_matmul(a, b, known_symmetric)
+
+    def congruence(self, x: Tensor, w: Tensor) -> Tensor:
+        """Return ``w @ x @ w.mT`` for a symmetric ``x``, exactly symmetric and broadcasting."""
+        return self.multiply(self.multiply(w, x, False), w.mT, True)
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""
@@ -89,7 +98,10 @@ class Backend:
         u, values, _ = torch.linalg.svd(factor.nan_to_num(0, 0, 0))
         return Eigen(values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan), u.mT)
 
-    # These three are differentiable here, and take any batches that broadcast.
+    # These four are differentiable here, and take any batches that broadcast.
+
+    def row_sums(self, x: Tensor) -> Tensor:
+        return x.sum(-1)
 
     def symmetrise(self, x: Tensor) -> Tensor:
         return symmetrise(x)

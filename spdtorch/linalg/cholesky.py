@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spdtorch.linalg.backend import Factorisation, torch_cholesky
 from spdtorch.linalg.batching import Tensors, is_small, map_batch, work
-from spdtorch.linalg.products import gram
+from spdtorch.linalg.products import gram, row_sums
 from spdtorch.linalg.routes import TORCH, backend_for
 from spdtorch.linalg.tracing import tracked
 from spdtorch.linalg.validation import examine_rest, validated
@@ -62,7 +62,7 @@ def inverse(x: Tensor, check: bool) -> Tensor:
 
 def log_determinant(factor: Tensor) -> Tensor:
     """Return log det ``factor @ factor.mT`` for a triangular factor."""
-    return 2 * factor.diagonal(0, -2, -1).log().sum(-1)
+    return 2 * row_sums(factor.diagonal(0, -2, -1).log())
 
 
 def log_determinants_of_sums(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> tuple[Tensor, ...]:

@@ -22,6 +22,7 @@ from spdtorch.linalg.refinement import (
     in_sorted_order,
     overwrite,
     pick,
+    plainly_fine,
     redo_in_float64,
     refuse_failed_products,
 )
@@ -43,27 +44,40 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
     shape, n = x.shape, x.shape[-1]
     if len(shape) != 3:
         x, p = x.reshape(-1, n, n), None if p is None else p.reshape(-1)
-    algorithm = _choose(call, x, vectors)
-    result = _run(algorithm, call, x, p, vectors)
-
     if factor is not None:
-        if (at := doubtful(call, result.spectrum, p, _GRAM_LIMIT)) is not None:
-            rounding = n * EPS[x.dtype] if call.name == "sqrt" else 0.0  # only a root takes a singular factor
-            overwrite(
-                result, at, by_singular_values(call.name, factor.reshape(x.shape)[at], pick(p, at), rounding)
-            )
-    elif (
-        _reads_spectrum(algorithm, call, x)
-        and doubtful(call, result.spectrum, p, GRADED[x.dtype]) is not None
-    ):
-        _refine(result, algorithm, call, x, p, shape[:-2])
+        result = _of_factor(call, x, p, factor if len(shape) == 3 else factor.reshape(-1, n, n), vectors)
+    else:
+        algorithm = _choose(call, x, vectors)
+        result = _run(algorithm, call, x, p, vectors)
+        if _reads_spectrum(algorithm, call, x) and not plainly_fine(
+            call, result.spectrum, p, GRADED[x.dtype]
+        ):
+            _refine(result, algorithm, call, x, p, shape[:-2])
     if len(shape) == 3:
         return result
     if result.vectors is None:
         return Evaluation(result.value.view(*shape), result.spectrum)
     return Evaluation(
-        result.value.view(*shape), result.spectrum.reshape(shape[:-1]), result.vectors.reshape(shape)
+        result.value.view(*shape), result.spectrum.reshape(*shape[:-1]), result.vectors.reshape(*shape)
     )
+
+
+def _by_svd(factor: Tensor) -> bool:
+    return factor.dtype is torch.float64 and factor.shape[-1] <= backend_for(factor).svd_order
+
+
+def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors: bool) -> Evaluation:
+    """Return ``f(x)`` for ``x = factor @ factor.mT``: from the factor, where ``x`` is too ill-conditioned."""
+    rounding = (
+        x.shape[-1] * EPS[x.dtype] if call.name == "sqrt" else 0.0
+    )  # only a root takes a singular factor
+    if call.method == "auto" and _by_svd(factor):
+        result = by_singular_values(call.name, factor, p, rounding)
+        return result if vectors else Evaluation(result.value, result.spectrum)
+    result = _run(_choose(call, x, vectors), call, x, p, vectors)
+    if (at := doubtful(call, result.spectrum, p, _GRAM_LIMIT)) is not None:
+        overwrite(result, at, by_singular_values(call.name, factor[at], pick(p, at), rounding))
+    return result
 
 
 def _by_backend(call: Call, x: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
@@ -211,6 +225,9 @@ def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
     A solver is accurate relative to the largest eigenvalue. So the factor's ``inverse``, if given, supplies the
     small ones.
     """
+    if inverse is None and _by_svd(factor):  # its error is relative to the largest singular value
+        (w,) = map_batch(lambda part: backend_for(part).gram_eigen(part)[:1], factor.shape[:-2], factor)
+        return Eigenvalues(w, w.amax(-1, keepdim=True).div(w).sqrt_().mul_(4))
     w = _eigenvalues(gram(factor))
     if inverse is None:
         return Eigenvalues(w, (w.amax(-1, keepdim=True) / w).abs_())

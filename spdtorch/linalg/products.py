@@ -9,12 +9,17 @@ from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 
-__all__ = ["congruence", "gram", "matmul", "symmetrise", "torch_matmul"]
+__all__ = ["congruence", "gram", "matmul", "row_sums", "symmetrise", "torch_matmul"]
 
 
 def symmetrise(x: Tensor) -> Tensor:
     """Return ``(x + x.mT) / 2``, exactly symmetric and without overflow."""
     return (TORCH if tracked(x) else backend_for(x)).symmetrise(x)
+
+
+def row_sums(x: Tensor) -> Tensor:
+    """Return ``x.sum(-1)``, which torch is slow to take over short rows."""
+    return (TORCH if tracked(x) else backend_for(x)).row_sums(x)
 
 
 def _multiply(a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
@@ -30,7 +35,7 @@ def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
 
 def congruence(a: Tensor, x: Tensor) -> Tensor:
     """Return ``a @ x @ a.mT`` for a symmetric ``x``."""
-    return _multiply(_multiply(a, x, False), a.mT, known_symmetric=True)
+    return (TORCH if tracked(x, a) else backend_for(x)).congruence(x, a)
 
 
 @public

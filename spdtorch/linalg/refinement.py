@@ -13,7 +13,6 @@ from spdtorch.linalg.backend import Evaluation
 from spdtorch.linalg.batching import Tensors, map_chunks
 from spdtorch.linalg.cholesky import factorise, log_determinant
 from spdtorch.linalg.eigensolver import compose, evaluate
-from spdtorch.linalg.products import matmul
 from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.validation import (
     EPS,
@@ -31,21 +30,30 @@ GRADED = {torch.float32: 1e-4, torch.float64: 1e-6}  # a diagonal that spans mor
 _LARGEST_LOG = {dtype: math.log(torch.finfo(dtype).max) for dtype in EPS}
 
 
+def _ceiling(call: Call, dtype: torch.dtype) -> float:
+    return _LARGEST_LOG[dtype] if call.name == "exp" else math.inf
+
+
+def plainly_fine(call: Call, spectrum: Tensor, p: Tensor | None, margin: float) -> bool:
+    """A cheap test that no matrix is `doubtful`, which is the usual case."""
+    if not spectrum.numel():
+        return True
+    low, high, ratio = backend_for(spectrum).spread(spectrum)
+    if not (high < _ceiling(call, spectrum.dtype) and (ratio > margin or not call.positive)):
+        return False
+    if call.name != "power" or p is None:
+        return True
+    return p.abs().max().item() * max(-math.log(low), math.log(high)) < _LARGEST_LOG[spectrum.dtype] - 1
+
+
 def doubtful(call: Call, spectrum: Tensor, p: Tensor | None, margin: float) -> Tensor | None:
     """Return the positions, if any, of matrices that are malformed, near overflow or not clearly definite."""
-
-    limit = _LARGEST_LOG[spectrum.dtype] if call.name == "exp" else math.inf
-    if not spectrum.numel():
+    if plainly_fine(call, spectrum, p, margin):
         return None
-    low, high, ratio = backend_for(spectrum).spread(spectrum)
-    if high < limit and (not call.positive or ratio > margin):  # the usual case, and the cheapest test
-        exponent = 0.0 if call.name != "power" or p is None else p.abs().max().item()
-        if exponent == 0 or exponent * max(-math.log(low), math.log(high)) < _LARGEST_LOG[spectrum.dtype] - 1:
-            return None
 
     def fine(low: Tensor, high: Tensor) -> Tensor:  # False for NaN
         if not call.positive:
-            return high < limit
+            return high < _ceiling(call, spectrum.dtype)
         return low > margin * high if p is None else (low > margin * high) & (low**p + high**p < math.inf)
 
     passed = fine(spectrum.amin(-1), spectrum.amax(-1))
@@ -99,12 +107,13 @@ def by_singular_values(name: str, factor: Tensor, p: Tensor | None, rounding: fl
 
     Singular values below ``rounding`` times the largest are zero.
     """
+    backend = backend_for(factor)
 
     def run(factor: Tensor, p: Tensor | None = None) -> Tensors:
-        w, v = backend_for(factor).gram_eigen(factor)
-        if rounding:
+        w, v = backend.gram_eigen(factor)
+        if rounding and not (w.is_cpu and w.numel() and backend.spread(w)[2] > rounding**2):
             w = w.masked_fill(w < rounding**2 * w.amax(-1, keepdim=True), 0)
-        return matmul(v.mT * evaluate(name, w, p).unsqueeze(-2), v, symmetric=True), w, v
+        return backend.compose(evaluate(name, w, p), v), w, v
 
     return Evaluation(*map_chunks(run, factor, *([] if p is None else [p])))
 

@@ -12,6 +12,9 @@ class Euclid(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         return symmetric_part(x, check)
 
+    def to_points(self, a: Tensor, b: Tensor, check: bool) -> tuple[Tensor, Tensor]:
+        return self.to_point(a, check), self.to_point(b, check)  # joining them would cost more
+
     def to_matrix(self, point: Tensor) -> Tensor:
         return symmetrise(point)
 

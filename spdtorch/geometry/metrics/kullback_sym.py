@@ -3,14 +3,14 @@
 As in pyRiemann this is the divergence itself, not its root, and the mean minimises its sum.
 """
 
-import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Average, Estimate, Metric, QuickFormula, Terms
 from spdtorch.geometry.operand import Operand
 from spdtorch.linalg.cholesky import factorise, inverse, invert_lower
 from spdtorch.linalg.functions import of_gram
-from spdtorch.linalg.products import congruence, matmul, symmetrise
+from spdtorch.linalg.products import congruence, matmul
+from spdtorch.linalg.symmetric import frobenius, squared_norm, symmetric_part
 
 
 class KullbackSym(Metric):
@@ -19,20 +19,20 @@ class KullbackSym(Metric):
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
         inverted = inverse(x, check)
-        inverse_norm = torch.linalg.matrix_norm(inverted.detach())
-        return Terms(x=symmetrise(x.double()), inverse=inverted, inverse_norm=inverse_norm)
+        inverse_norm = squared_norm(inverted.detach()).sqrt_()
+        return Terms(x=symmetric_part(x, False, wide=True), inverse=inverted, inverse_norm=inverse_norm)
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         """``tr(a^-1 (a - b) b^-1 (a - b)) / 2``, in which nothing cancels."""
         gap = a.x - b.x
-        return (matmul(a.inverse, gap) * matmul(gap, b.inverse)).sum((-2, -1)) / 2
+        return frobenius(matmul(a.inverse, gap), matmul(gap, b.inverse)) / 2
 
     def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
         def from_inverses(a: Operand, b: Operand) -> Estimate:
             """``tr((a - b) (b^-1 - a^-1)) / 2``."""
             gap = a.x - b.x
-            error = 10 * torch.linalg.matrix_norm(gap.detach()) * (a.inverse_norm + b.inverse_norm)
-            return Estimate((gap * (b.inverse - a.inverse)).sum((-2, -1)) / 2, error)
+            error = 10 * squared_norm(gap.detach()).sqrt_() * (a.inverse_norm + b.inverse_norm)
+            return Estimate(frobenius(gap, b.inverse - a.inverse) / 2, error)
 
         return [from_inverses]
 

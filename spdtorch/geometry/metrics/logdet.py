@@ -14,20 +14,21 @@ from spdtorch.linalg.cholesky import (
     log_determinant,
     log_determinants_of_sums,
 )
-from spdtorch.linalg.products import congruence, gram, matmul
+from spdtorch.linalg.products import congruence, gram, matmul, row_sums
+from spdtorch.linalg.symmetric import symmetric_part
 
 
 class LogDet(AffineInvariant):
     has_median = False
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
-        quarter = x.double() * 0.25
-        return Terms(half=quarter + quarter.mT, log_det=log_determinant(cholesky(x, check)))
+        log_det = log_determinant(cholesky(x, check))
+        return Terms(half=symmetric_part(x, False, wide=True) * 0.5, log_det=log_det)
 
     def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
         def by_definition(a: Operand, b: Operand) -> Estimate:
             of_midpoint, error = log_determinants_of_sums(a.terms["half"], a.index, b.terms["half"], b.index)
-            of_ends = (a.log_det + b.log_det) / 2
+            of_ends = a.log_det.lerp(b.log_det, 0.5)
             return Estimate(of_midpoint - of_ends, error + of_ends.abs())
 
         return [by_definition]
@@ -39,9 +40,10 @@ class LogDet(AffineInvariant):
         e = congruence(invert_lower(midpoint_factor), a.half - b.half)
         near = squared_norm(e) < 0.5
         square = gram(e * near[..., None, None])
-        deficit = square.diagonal(0, -2, -1) + factorise(identity(e) - square).tril(-1).square().sum(-1)
+        below = factorise(identity(e) - square) * (1 - identity(e))
+        deficit = square.diagonal(0, -2, -1) + row_sums(below.square().flatten(0, 1)).view(e.shape[:2])
         by_definition = log_determinant(midpoint_factor) - (a.log_det + b.log_det) / 2
-        return torch.where(near, -0.5 * (-deficit).log1p().sum(-1), by_definition)
+        return torch.where(near, -0.5 * row_sums((-deficit).log1p()), by_definition)
 
     def precompute_centre(self, point: Tensor) -> Terms:
         terms = super().precompute_centre(point)

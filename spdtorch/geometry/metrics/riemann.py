@@ -17,7 +17,7 @@ from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues, of_gram_or_nan
 from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import congruence, gram, matmul, torch_matmul
+from spdtorch.linalg.products import congruence, gram, matmul, row_sums, torch_matmul
 from spdtorch.linalg.routes import Call
 
 
@@ -90,7 +90,7 @@ class Riemann(AffineInvariant):
             inverse = matmul(b.inverse_factor, a.factor) if with_inverse else None
             eigenvalues, errors = gram_eigenvalues(matmul(a.inverse_factor, b.factor), inverse)
             logs = eigenvalues.log()
-            return Estimate(logs.square().sum(-1), (logs.abs_() * errors).amax(-1))
+            return Estimate(row_sums(logs * logs), (logs.abs_() * errors).amax(-1))
 
         return [] if differentiable else [partial(from_eigenvalues, False), partial(from_eigenvalues, True)]
 
@@ -132,7 +132,8 @@ class Riemann(AffineInvariant):
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``tr(base^-1 u base^-1 v)``."""
         inverse_factor = invert_lower(cholesky(base, check))
-        return frobenius(congruence(inverse_factor, u.double()), congruence(inverse_factor, v.double()))
+        whitened = congruence(inverse_factor, u.double())
+        return frobenius(whitened, whitened if v is u else congruence(inverse_factor, v.double()))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``log(base^-1/2 x base^-1/2)``, packed."""

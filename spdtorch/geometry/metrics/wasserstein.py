@@ -16,7 +16,7 @@ from spdtorch.linalg.autograd import differential
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import of_gram, per_matrix
-from spdtorch.linalg.products import gram, matmul, symmetrise
+from spdtorch.linalg.products import gram, matmul, row_sums, symmetrise
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.semidefinite import polar_rotation, semidefinite_root
 from spdtorch.linalg.tracing import readable
@@ -71,7 +71,9 @@ class Wasserstein(Metric):
             inverse = matmul(b.inverse_factor, a.inverse_factor.mT) if with_inverse else None
             eigenvalues, errors = gram_eigenvalues(matmul(a.factor.mT, b.factor), inverse)
             roots, traces = eigenvalues.sqrt(), a.trace + b.trace
-            return Estimate(traces - 2 * roots.sum(-1), 2 * traces + (roots * errors).amax(-1))
+            return Estimate(
+                traces.sub(row_sums(roots), alpha=2), (roots * errors).amax(-1).add_(traces, alpha=2)
+            )
 
         return [] if differentiable else [partial(from_eigenvalues, False), partial(from_eigenvalues, True)]
 

@@ -28,6 +28,7 @@ from spdtorch.linalg.cpu import (
     factor_kernels,
     product_kernels,
     small_kernels,
+    small_product_kernels,
     spectral_kernels,
 )
 
@@ -51,7 +52,9 @@ _ARGUMENTS: dict[Callable[..., Any], str] = {  # {f} is the dtype
     entry_kernels.symmetric_part: "{f}[:, :, ::1], {f}[:, :, ::1], f8",
     entry_kernels.row_products: "{f}[:, ::1], {f}[:, ::1], f8[::1], b1",
     entry_kernels.spread: "{f}[:, ::1]",
-    entry_kernels.small_multiply: _PRODUCT,
+    entry_kernels.row_sums: "{f}[:, :], {f}[::1]",
+    small_product_kernels.small_multiply: _PRODUCT,
+    small_product_kernels.small_congruence: "{f}[:, :, :], {f}[:, :, :], {f}[:, :, ::1]",
 }
 KERNELS = {function.__name__: function for function in _ARGUMENTS}
 

@@ -1,13 +1,10 @@
-"""Kernels that make one pass over a batch, where torch would make several, and products too small to pack."""
-
-from typing import Any
+"""Kernels that make one pass over a batch, where torch would make several."""
 
 import numpy as np
 from numba import njit
 
-from spdtorch.linalg.cpu import simd
-from spdtorch.linalg.cpu.simd import Pointer, address, at, load_first, splat_rows, store_first, width
-from spdtorch.linalg.cpu.workspace import Array, keep_alive
+from spdtorch.linalg.cpu.simd import Pointer, address, at
+from spdtorch.linalg.cpu.workspace import Array
 
 
 def exactly_symmetric(x: Array) -> bool:
@@ -81,46 +78,9 @@ def spread(w: Array) -> tuple[float, float, float]:
     return (low, high, ratio) if sound else (np.nan, np.nan, np.nan)
 
 
-@simd.inlined
-def _four_rows(a: Pointer, down: int, across: int, b: Pointer, step: int, columns: int, depth: int) -> Any:
-    """Return up to two registers' width of four rows of ``a @ b``."""
-    left = right = simd.zeros_like(splat_rows(a, 0, 0))
-    if columns > width(a):
-        for k in range(depth):
-            factors = splat_rows(a, k * across, down)
-            left += factors * simd.load(b, k * step, 0)
-            right += factors * load_first(b, k * step + width(a), columns - width(a))
-    else:
-        for k in range(depth):
-            left += splat_rows(a, k * across, down) * load_first(b, k * step, columns)
-    return left, right
-
-
-def small_multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> None:
-    """`product_kernels.multiply` for matrices that stay in the first-level cache, and so need no packing."""
-    m, depth, n, item, lanes = a.shape[1], a.shape[2], b.shape[2], a.itemsize, width(address(c))
-    a0, a1, a2 = a.strides[0] // item * (len(a) > 1), a.strides[1] // item, a.strides[2] // item
-    b0, b1, b2 = b.strides[0] // item * (len(b) > 1), b.strides[1] // item, b.strides[2] // item
-    copies = b2 != 1 or weights.size > 0  # rows of b must be contiguous
-    memory = np.empty(depth * n + 1, c.dtype)
-    for index in range(len(c)):
-        x, y, z = at(address(a), index * a0), at(address(b), index * b0), at(address(c), index * m * n)
-        if copies and (index == 0 or b0 != 0 or weights.size):
-            for k in range(depth):
-                weight = weights[index, k] if weights.size else c.dtype.type(1)
-                for j in range(n):
-                    address(memory)[k * n + j] = y[k * b1 + j * b2] * weight
-        y, step = (address(memory), n) if copies else (y, b1)
-        apart = int(m >= 4)  # the last four rows may overlap earlier ones; under four, each is done alone
-        for i in range(0, m, 4 if apart else 1):
-            top = min(i, m - 4) if apart else i
-            end = min(n, top + 4) if symmetric else n
-            for j in range(0, end, 2 * lanes):
-                left, right = _four_rows(at(x, top * a1), apart * a1, a2, at(y, j), step, end - j, depth)
-                store_first(z, top * n + j, apart * n, end - j, left)
-                if end - j > lanes:
-                    store_first(z, top * n + j + lanes, apart * n, end - j - lanes, right)
-        for i in range(1, m if symmetric else 0):
-            for j in range(i):
-                z[j * n + i] = z[i * n + j]
-    keep_alive(memory)
+def row_sums(x: Array, sums: Array) -> None:
+    for i in range(len(x)):
+        total = 0.0
+        for j in range(x.shape[1]):
+            total += x[i, j]
+        sums[i] = total

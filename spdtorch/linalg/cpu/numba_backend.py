@@ -15,7 +15,7 @@ from torch import Tensor
 from spdtorch.linalg.backend import Backend, Evaluation, Factorisation, Spread
 from spdtorch.linalg.batching import MIN_CHUNK, broadcast_matrices, split, worth_threads
 from spdtorch.linalg.cpu import quadrature
-from spdtorch.linalg.eigensolver import Eigen, evaluate
+from spdtorch.linalg.eigensolver import Eigen
 from spdtorch.linalg.validation import EPS, SKEW, cast
 from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.threads import thread_map
@@ -23,6 +23,7 @@ from spdtorch.runtime.threads import thread_map
 _SMALL = 16  # below this order, each SIMD lane takes a matrix of its own
 _IN_CACHE = 40  # up to this order, a product or a group of factors stays near the first-level cache
 _JACOBI_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
+_HUGE_PAGES = 2**19  # numbers in a result from which `allocate` is quicker than torch
 _SHORT = 100  # for vectors this short, taking every difference beats a matrix product
 _MOST_ROWS = 512  # a taller product is left to BLAS
 
@@ -82,10 +83,42 @@ def _stack(x: Tensor) -> Any:
 def _flat_batches(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], Any, Any]:
     """Return the batch that two tensors broadcast to, and each as an array ``(B or 1, rows, columns)``."""
     left, right = a.numpy(force=True), b.numpy(force=True)
-    if left.ndim == 2 or right.ndim == 2 or left.shape[:-2] == right.shape[:-2]:
-        batch = left.shape[:-2] or right.shape[:-2]
-        return batch, left.reshape(-1, *left.shape[-2:]), right.reshape(-1, *right.shape[-2:])
-    return _flat_batches(*broadcast_matrices(a, b))
+    first, second = left.shape[:-2], right.shape[:-2]
+    if first and second and first != second:
+        return _flat_batches(*broadcast_matrices(a, b))
+    if len(first) != 1:
+        left = left.reshape(math.prod(first), *left.shape[-2:])
+    if len(second) != 1:
+        right = right.reshape(math.prod(second), *right.shape[-2:])
+    return first or second, left, right
+
+
+def _run_product(
+    kernel: Callable[..., None], a: Tensor, b: Tensor, rows: int, columns: int, cost: int
+) -> Tensor:
+    """Fill products ``(..., rows, columns)`` by ``kernel(a, b, out)``, on all threads if they ``cost`` enough."""
+    batch, left, right = _flat_batches(a, b)
+    count = math.prod(batch)
+    if count * rows * columns < _HUGE_PAGES:
+        product = a.new_empty(*batch, rows, columns)
+    else:
+        product = allocate((*batch, rows, columns), a.dtype, a.device)
+    out = product.numpy().reshape(count, rows, columns)
+    if not worth_threads(count, count * cost):
+        kernel(left, right, out)
+        return product
+
+    def run(part: slice) -> None:
+        kernel(*(x if len(x) == 1 else x[part] for x in (left, right)), out[part])
+
+    thread_map(run, split(count, 1, count * cost))
+    return product
+
+
+def _rows(stack: Any) -> Any:
+    """Flatten each matrix to a contiguous row. Of a matrix that was only expanded, one is kept."""
+    distinct = stack if stack.strides[0] else stack[:1]
+    return np.ascontiguousarray(distinct).reshape(len(distinct), -1)
 
 
 def _product_kernel(dtype: torch.dtype, largest_side: int) -> Any:
@@ -100,6 +133,7 @@ class NumbaBackend(Backend):
     """Kernels for the CPU. They release the GIL, so `batching` can run them on several threads."""
 
     largest_first = False
+    svd_order = 8
     least_chunk = MIN_CHUNK
 
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
@@ -115,46 +149,46 @@ class NumbaBackend(Backend):
         needs_eigenvectors = vectors or not (name == "exp" or (name in quadrature.POWERS and not small))
         kernel_name = "small_exponential" if small else "tridiagonal_function"
         if needs_eigenvectors or not (kernel := _kernel(kernel_name, x.dtype)):
-            return self._by_eigenvectors(name, x, p, check)
+            return super().function(name, x, p, check, True)
         y, bounds = _like(x), x.new_empty(x.shape[0], 2)
         rules = () if small else (quadrature.table(name, EPS[x.dtype]), quadrature.POWERS.get(name, 0.0))
         kernel(_array(x), y.numpy(), bounds_array := bounds.numpy(), *rules, _skew_limit(x, check))
         if math.isnan(bounds_array.min(initial=0)):  # the kernel skips matrices that it would not get right
             skipped = bounds[:, 0].isnan()
-            y[skipped], w, _ = self._by_eigenvectors(name, x[skipped], p, check)
+            y[skipped], w, _ = super().function(name, x[skipped], p, check, True)
             bounds[skipped] = torch.stack([w.amin(-1), w.amax(-1)], -1)
         return Evaluation(y, bounds)
 
-    def _by_eigenvectors(self, name: str, x: Tensor, p: Tensor | None, check: bool) -> Evaluation:
-        if not (multiply := _product_kernel(x.dtype, x.shape[-1])):
-            return super().function(name, x, p, check, True)
-        w, v = self.decompose(x, check)
-        y, rows = _like(x), v.numpy()
-        multiply(rows.swapaxes(1, 2), rows, _array(evaluate(name, w, p)), y.numpy(), True)
-        return Evaluation(y, w, v)
+    def compose(self, values: Tensor, v: Tensor) -> Tensor:
+        if not (multiply := _product_kernel(v.dtype, v.shape[-1])):
+            return super().compose(values, v)
+        y, rows = _like(v), v.numpy()
+        multiply(rows.swapaxes(1, 2), rows, _array(values), y.numpy(), True)
+        return y
 
     def multiply(self, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
         first, second, dtype = a.shape, b.shape, a.dtype
         rows, depth, columns = first[-2], first[-1], second[-1]
         fits = depth == second[-2] and 1 < rows <= _MOST_ROWS and 0 not in first and 0 not in second
-        kernel = fits and dtype is b.dtype and a.is_cpu and _product_kernel(dtype, max(rows, depth, columns))
+        kernel: Any = (
+            fits and dtype is b.dtype and a.is_cpu and _product_kernel(dtype, max(rows, depth, columns))
+        )
         if not kernel:
             return super().multiply(a, b, known_symmetric)
-        batch, left, right = _flat_batches(a, b)
-        count = max(len(left), len(right))
-        product = allocate((*batch, rows, columns), dtype, a.device)
-        out = product.numpy().reshape(count, rows, columns)
-        no_weights, cost = out[:0, 0], count * rows * depth * (columns + 20) // 8
 
-        def run(part: slice) -> None:
-            factors = (x if len(x) == 1 else x[part] for x in (left, right))
-            kernel(*factors, no_weights, out[part], known_symmetric)
+        def run(left: Any, right: Any, out: Any) -> None:
+            kernel(left, right, out[:0, 0], out, known_symmetric)  # with no weights
 
-        if worth_threads(count, cost):
-            thread_map(run, split(count, 1, cost))
-        else:
-            kernel(left, right, no_weights, out, known_symmetric)
-        return product
+        return _run_product(run, a, b, rows, columns, rows * depth * (columns + 20) // 8)
+
+    def congruence(self, x: Tensor, w: Tensor) -> Tensor:
+        *_, m, n = w.shape
+        fits = 0 < m <= _IN_CACHE and 0 < n <= _IN_CACHE and x.shape[-1] == x.shape[-2] == n
+        if not (
+            fits and x.dtype is w.dtype and w.is_cpu and (kernel := _kernel("small_congruence", x.dtype))
+        ):
+            return super().congruence(x, w)
+        return _run_product(kernel, x, w, m, m, m * n * (n + 20) // 6)
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         if not (kernel := _kernel("small_cholesky" if x.shape[-1] <= _IN_CACHE else "cholesky", dtype)):
@@ -170,14 +204,24 @@ class NumbaBackend(Backend):
 
     def gram_eigen(self, factor: Tensor) -> Eigen:
         count, n, _ = factor.shape
-        if n > _JACOBI_ORDER or not (kernel := _kernel("small_gram_eigen", factor.dtype)):
+        fits = n <= _JACOBI_ORDER and factor.dtype is torch.float64  # the kernel takes fourth powers
+        if not (fits and (kernel := _kernel("small_gram_eigen", factor.dtype))):
             return super().gram_eigen(factor)
+        if n >= _SMALL:  # columns that are nearly orthogonal already need a third of the sweeps
+            right = self.decompose(self.multiply(factor.mT, factor, True), False).vectors
+            factor = self.multiply(factor, right.mT, False)
         w, v = factor.new_empty(count, n), _like(factor)
         kernel(_array(factor), values := w.numpy(), v.numpy())
         if math.isnan(values.sum()):  # the kernel gives up on singular factors
             skipped = w.sum(-1).isnan()
             w[skipped], v[skipped] = super().gram_eigen(factor[skipped])
         return Eigen(w, v)
+
+    def row_sums(self, x: Tensor) -> Tensor:
+        if x.ndim != 2 or x.shape[1] >= _SMALL or not (kernel := _kernel("row_sums", x.dtype)):
+            return super().row_sums(x)
+        kernel(x.numpy(force=True), (sums := x.new_empty(x.shape[0])).numpy())
+        return sums
 
     def symmetrise(self, x: Tensor) -> Tensor:
         if x.shape[-1] != x.shape[-2] or not (kernel := _kernel("symmetric_part", x.dtype)):
@@ -199,9 +243,7 @@ class NumbaBackend(Backend):
         if left.shape[1:] != right.shape[1:]:
             return super().frobenius(u, v, of_gap)
         sums = np.empty(batch)
-        kernel(
-            *[np.ascontiguousarray(x).reshape(len(x), -1) for x in (left, right)], sums.reshape(-1), of_gap
-        )
+        kernel(_rows(left), _rows(right), sums.reshape(-1), of_gap)
         return torch.from_numpy(sums)
 
     def if_well_formed(self, x: Tensor, wide: bool) -> Tensor | None:
