@@ -9,7 +9,7 @@ from spdtorch.linalg.cpu.workspace import Array
 
 def exactly_symmetric(x: Array) -> bool:
     """Whether all of ``x`` is finite and equal to its transpose."""
-    count, n, bits = len(x), x.shape[1], 0
+    count, n, bits = len(x), x.shape[1], np.int64(0)
     block = max(1, 2048 // (n * n))  # matrices that stay in the first-level cache
     for start in range(0, count, block):
         first, group = at(address(x), start * n * n), min(block, count - start)

@@ -1,0 +1,95 @@
+"""The small CPU kernels against NumPy, at sizes on both sides of each register and each threshold."""
+
+import numpy as np
+import pytest
+import torch
+
+import spdtorch
+from spdtorch.geometry import METRICS
+from spdtorch.linalg.routes import CPU
+from tests.matrices import relative, spd
+
+ORDERS = [1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 40, 41]
+
+
+def random(*shape, dtype=torch.float64):
+    return torch.randn(*shape, dtype=dtype, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+@pytest.mark.parametrize("n", ORDERS)
+def test_products_for_any_strides_and_a_shared_factor(n, dtype):
+    x, tolerance = random(5, n, n, dtype=dtype), 50 * torch.finfo(dtype).eps
+    x = x + x.mT
+    for m in (n, 2, n + 3):
+        for w in (
+            random(5, m, n, dtype=dtype),
+            random(n, m, dtype=dtype).mT,
+            random(2, 1, m, n, dtype=dtype),
+        ):
+            result = CPU.congruence(x, w)
+            assert torch.equal(result, result.mT)
+            assert relative(result, w.numpy() @ x.numpy() @ w.numpy().mT) < tolerance
+            assert relative(CPU.multiply(w, x, False), w.numpy() @ x.numpy()) < tolerance
+            assert relative(CPU.multiply(x, w.mT, False), x.numpy() @ w.numpy().mT) < tolerance
+
+
+@pytest.mark.parametrize("n", ORDERS)
+def test_factors_and_inverses_beside_an_invalid_matrix(n):
+    frames = random(19, n, 2 * n + 2)
+    x = frames @ frames.mT
+    expected = np.linalg.cholesky(x.numpy())
+    x[9] *= -1
+    factor, valid = CPU.cholesky(x, torch.float64, True)
+    assert (~valid).nonzero().tolist() == [[9]]
+    assert factor[9].isnan().all()
+    assert relative(factor[valid], expected[valid]) < 1e-14
+    assert relative(CPU.invert_lower(factor)[valid], np.linalg.inv(expected[valid])) < 1e-13
+
+
+@pytest.mark.parametrize("n", [2, 3, 8, 17, 40])
+def test_jacobi_finds_the_small_singular_values_whatever_else_is_in_the_batch(n):
+    values = torch.logspace(0, -9, n, dtype=torch.float64)
+    left, right = torch.linalg.qr(random(2, 11, n, n)).Q
+    factor = left * values @ right
+    factor[3, :, 0], factor[4, 0, 0] = 0, torch.nan
+    w, v = CPU.gram_eigen(factor)
+    assert w[4].isnan().all()
+    assert w[3].min() < 1e-28
+    assert (w[5:].sort(descending=True).values.sqrt() - values).abs().max() < 1e-14
+    assert (v[:4] @ v[:4].mT - torch.eye(n)).abs().max() < 1e-14
+    assert relative(CPU.compose(w, v)[:4], (factor @ factor.mT)[:4].numpy()) < 1e-14
+    assert torch.equal(CPU.gram_eigen(factor[10:]).values, w[10:])
+
+
+@pytest.mark.parametrize(("count", "n"), [(700, 2), (30, 9), (3, 50)])
+@pytest.mark.parametrize("fault", [np.nan, np.inf, 1e3])
+def test_one_bad_entry_anywhere_fails_the_quick_check(count, n, fault, dtype):
+    x = random(count, n, n, dtype=dtype)
+    x = x + x.mT
+    assert CPU.if_well_formed(x, False) is x
+    for place in [(0, 0, 1), (-1, -1, 0), (count // 2, -2, -1)] + [(-1, -1, -1)] * (fault != 1e3):
+        bad = x.clone()
+        bad[place] = fault
+        assert CPU.if_well_formed(bad, False) is None
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_joined_operands_name_a_bad_matrix_by_its_own_position(metric):
+    a = torch.as_tensor(spd(4, 3))
+    b = a.flip(0)
+    b[1, 0, 1] = torch.nan
+    with pytest.raises(spdtorch.MatrixError, match="matrix 1 is not finite"):
+        spdtorch.distance(a, b, metric)
+
+
+def test_no_result_shares_memory_with_an_input():
+    x = torch.eye(3)
+    results = [
+        *(function(x, x, "euclid") for function in (spdtorch.log_map, spdtorch.exp_map)),
+        spdtorch.transport(x, x, x, "euclid"),
+        spdtorch.geodesic(x, x, 0.0, "euclid"),
+        spdtorch.mean(x[None], "euclid"),
+        spdtorch.median(x[None], "euclid"),
+        spdtorch.mean(x[None], "euclid", init=x, steps=0),
+    ]
+    assert all(result.data_ptr() != x.data_ptr() for result in results)
