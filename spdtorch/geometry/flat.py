@@ -1,6 +1,8 @@
 """Metrics that are Euclidean in some chart: everything follows from the chart and its differential."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -33,8 +35,9 @@ class FlatMetric(Metric):
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
         """The inverse of `push`: the differential of `to_matrix` at ``point``, applied to ``step``."""
 
-    def to_points(self, a: Tensor, b: Tensor, check: bool) -> tuple[Tensor, Tensor]:
-        return on_each(lambda x: self.to_point(x, check), a, b)
+    def each(self, step: Callable[[Tensor], Tensor], a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        """Return ``step(a), step(b)``, for the chart or its differential."""
+        return on_each(step, a, b)
 
     def embed(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean geometry is this metric's."""
@@ -62,11 +65,11 @@ class FlatMetric(Metric):
         return Descent(gap, squared_norm(gap))
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
-        start, end = self.to_points(a, b, check)
+        start, end = self.each(partial(self.to_point, check=check), a, b)
         return self.to_matrix(start.lerp(end, per_matrix(t, start, end)))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        origin, point = self.to_points(base, x, check)
+        origin, point = self.each(partial(self.to_point, check=check), base, x)
         return self.lift(point - origin, origin)
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
@@ -79,11 +82,12 @@ class FlatMetric(Metric):
         if v is u:
             return frobenius(pushed := self.push(u, base, check), pushed)
         if base.ndim == 2:
-            return frobenius(*on_each(lambda x: self.push(x, base, check), u, v))
+            return frobenius(*self.each(partial(self.push, base=base, check=check), u, v))
         return frobenius(self.push(u, base, check), self.push(v, base, False))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        return self.embed(x, check) - self.embed(base, check)
+        point, origin = self.each(partial(self.embed, check=check), x, base)
+        return point - origin
 
     def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.to_matrix(v + self.to_point(base, check))

@@ -1,5 +1,7 @@
 """The Euclidean metric: ``d(a, b) = |a - b|_F``. It takes any symmetric matrices."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
@@ -12,8 +14,8 @@ class Euclid(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         return symmetric_part(x, check)
 
-    def to_points(self, a: Tensor, b: Tensor, check: bool) -> tuple[Tensor, Tensor]:
-        return self.to_point(a, check), self.to_point(b, check)  # joining them would cost more
+    def each(self, step: Callable[[Tensor], Tensor], a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return step(a), step(b)  # joining them would cost more than these steps
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return symmetrise(point)
