@@ -10,7 +10,8 @@ from torch.utils.checkpoint import checkpoint
 from spdtorch.geometry.operand import Operand
 from spdtorch.linalg.batching import map_tiles, split, work
 from spdtorch.linalg.differences import distances_by_differences, prefers_differences
-from spdtorch.linalg.products import gram
+from spdtorch.linalg.products import gram, symmetrise
+from spdtorch.linalg.sliced import fingerprints, sliced_squared_distances, slices
 from spdtorch.linalg.tracing import opaque, public, readable, tracked
 from spdtorch.linalg.validation import EPS, as_floats
 from spdtorch.runtime.devices import run_chunked
@@ -85,13 +86,39 @@ def _squares_leave_range(rows: Tensor) -> bool:
     return low < 1e-10 or high > 1e18
 
 
+def _whole_or_tiled(tile: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor, alone: bool) -> Tensor:
+    return (
+        tile(slice(0, len(u)), slice(0, len(v)))
+        if tracked(u, v)
+        else map_tiles(tile, u, None if alone else v)
+    )
+
+
+def _without_reading(a: TermsOfSet, b: TermsOfSet | None, squared: bool) -> Tensor:
+    """`flat_pairs` by a few exact products, which need not look for near pairs."""
+    sets = [(slices(terms["vector"]), fingerprints(terms["matrix"])) for terms in ([a, b] if b else [a])]
+    (left, left_marks), (right, right_marks) = sets[0], sets[-1]
+
+    def tile(rows: slice, columns: slice) -> Tensor:
+        table = sliced_squared_distances([x[rows] for x in left], [x[columns] for x in right])
+        zero = (left_marks[rows, None] == right_marks[columns]) | (table < 0)
+        table = table - table.detach() * zero
+        if not b and rows == columns:
+            table = symmetrise(table)
+        return (table if squared else root(table)).to(a["vector"].dtype)
+
+    return _whole_or_tiled(tile, a["vector"], (b or a)["vector"], not b)
+
+
 def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) -> Tensor:
     """Return Euclidean distances between two sets' ``vector`` ``(N, K)``, each standing for its ``matrix``."""
     other = b or a
     u, v = a["vector"], other["vector"]
-    if not readable(check, u, v) or not u.numel() * v.numel():
+    if opaque(u, v) or not u.numel() * v.numel():
         result = all_pairs(_squared_gaps, a, b)
         return (result if squared else root(result)).to(u.dtype)
+    if not readable(check, u, v):
+        return _without_reading(a, b, squared)
     if u.dtype == torch.float32 and (_squares_leave_range(u) or (b and _squares_leave_range(v))):
         wide = {**a, "vector": u.double()}, b and {**b, "vector": v.double()}
         return flat_pairs(*wide, squared, check).float()
@@ -122,7 +149,7 @@ def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) 
             table.index_put_((i, j), exact.to(table.dtype))
         return table if squared else root(table)
 
-    return tile(slice(0, len(u)), slice(0, len(v))) if tracked(u, v) else map_tiles(tile, u, v if b else None)
+    return _whole_or_tiled(tile, u, v, not b)
 
 
 @public
@@ -132,7 +159,7 @@ def euclidean_distances(
     """Return ``|u_i - v_j|`` for rows ``(N, K)`` and ``(M, K)``, by one matrix product: ``(N, M)``.
 
     Near pairs are recomputed from their difference. Finding them synchronises a GPU; with ``check=False``
-    all pairs are taken that way there.
+    it takes products that do not cancel instead: one in float64 for float32 rows, six for float64 rows.
 
     >>> euclidean_distances(torch.tensor([[0.0, 0.0], [3.0, 4.0]]))
     tensor([[0., 5.],
