@@ -42,7 +42,7 @@ class NearestNeighboursOptions(MetricOptions):
 class LearnedOptions:
     rank: Annotated[int, Count("how many directions the learned metric weighs")] = 32
     learning_rate: Annotated[float, Number("the length of its steps, up to 1", most=1)] = 0.2
-    rounds: Annotated[int, Count("the most rounds, each a mini-batch from every subject", most=10**4)] = 12
+    rounds: Annotated[int, Count("the most rounds, each one step on clips of all groups", most=10**4)] = 24
     batch_size: Annotated[int, Count("the most clips in a mini-batch")] = 64
     seed: int | None = None
 
