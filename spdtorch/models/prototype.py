@@ -27,8 +27,7 @@ def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iter
         cells = number(cells)
     first_clips = np.unique(cells, return_index=True)[1]
     if 2 * len(first_clips) <= len(rows) and rows[first_clips].nbytes <= room(rows.device) // 16:
-        order = np.argsort(cells, kind="stable")
-        sums = rows[order].sums(cells[order], len(first_clips))
+        sums = rows.sums(cells, len(first_clips))
         for _, train, _ in folds:
             own, trained = number(classes[train]), np.zeros((classes.max() + 1, len(sums)))
             trained[own, cells[train]] = 1 / np.bincount(own)[own]

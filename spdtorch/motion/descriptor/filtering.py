@@ -1,8 +1,10 @@
 """Filtering a batch of clips in time, so that the sensor's noise and frame rate drop out."""
 
 from dataclasses import replace
+from functools import reduce
 
 import torch
+from torch import Tensor
 
 from spdtorch.motion.descriptor.kinematics import Motion
 
@@ -15,23 +17,29 @@ _MOST_OF_CLIP = 1 / 20
 def thin(motion: Motion, step: float, least: int = 3) -> Motion:
     """Downsample by averaging runs of frames, to leave about one every ``step`` seconds and ``least`` a clip."""
     runs = (motion.rates * step).round().long().minimum(motion.lengths // least).clamp_min(1)
-    if (longest := int(runs.max())) == 1:
+    shortest, longest = torch.stack(runs.aminmax()).tolist()
+    if longest == 1:
         return motion
     lengths = motion.lengths // runs
     clip = torch.arange(len(motion), device=runs.device)[:, None]
     block = torch.arange(int(lengths.max()), device=runs.device)
-    starts = block.minimum(lengths[:, None] - 1) * runs[:, None]
-    total = motion.positions[clip, starts]
-    for offset in range(1, longest):
-        inside = offset < runs[:, None]
-        total.addcmul_(
-            motion.positions[clip, starts + offset * inside], inside[..., None, None].to(total.dtype)
-        )
+    kept = block.minimum(lengths[:, None] - 1)
+    starts = kept * runs[:, None]
+    if shortest == longest:  # one frame rate, as is usual: slices are several times quicker than indexing
+        frames = motion.positions[:, : len(block) * longest].unflatten(1, (-1, longest)).unbind(2)
+        total = reduce(Tensor.add_, frames[2:], frames[0] + frames[1]).flatten(0, 1)
+        total = total.index_select(0, (clip * len(block) + kept).flatten()).unflatten(0, kept.shape)
+    else:
+        total = motion.positions[clip, starts]
+        for offset in range(1, longest):
+            inside = offset < runs[:, None]
+            later = motion.positions[clip, starts + offset * inside]
+            total.addcmul_(later, inside[..., None, None].to(total.dtype))
     # Two averaged frames are consecutive if no gap lies between the start of the first and the end of the second.
     stretch = (~motion.moved).cumsum(1)
     moved = stretch[clip, starts.roll(1, 1)] == stretch[clip, starts + runs[:, None] - 1]
     moved &= (block > 0) & (block < lengths[:, None])
-    return Motion(total / runs[:, None, None, None], lengths, motion.rates / runs, moved, motion.layout)
+    return Motion(total.div_(runs[:, None, None, None].to(total.dtype)), lengths, motion.rates / runs, moved, motion.layout)
 
 
 def smooth(motion: Motion, seconds: float) -> Motion:

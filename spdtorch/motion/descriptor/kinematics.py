@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import cross, vector_norm
+from torch.nn.functional import pad
 
 from spdtorch.geometry.pairs import root
 from spdtorch.io import Clip
@@ -130,8 +131,8 @@ def _torso(positions: Tensor, layout: Layout) -> Tensor:
     count, flat = len(layout.torso), positions.flatten(-2)
     columns = upload((3 * np.array(layout.torso)[:, None] + np.arange(3)).ravel(), flat.device)
     torso = flat.gather(-1, columns.expand(*flat.shape[:-1], -1))
-    averaging = upload(np.tile(np.eye(3) / count, (count, count)), flat.device, flat.dtype)
-    return (torso - torch_matmul(torso, averaging)).unflatten(-1, (count, 3))
+    averaging = upload(np.tile(np.eye(3) / count, count), flat.device, flat.dtype)
+    return (torso - torch_matmul(torso, averaging.T).tile(count)).unflatten(-1, (count, 3))
 
 
 def body_size(motion: Motion) -> Tensor:
@@ -165,8 +166,18 @@ def transform(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
     positions = motion.positions[:, :, : motion.layout.described]
     # Broadcasting along an axis of three is slow. With one rotation a clip, all frames take one product.
     shifted = positions.flatten(2) - origin.flatten(2).repeat(1, 1, positions.shape[2])
-    turned = torch_matmul(shifted.view(*axes.shape[:2], -1, 3), axes)
-    return replace(motion, positions=turned.view(positions.shape))
+    if axes.shape[1] > 1:
+        return replace(motion, positions=torch_matmul(shifted.unflatten(2, (-1, 3)), axes))
+    return replace(motion, positions=_turn(shifted.flatten(1), axes[:, 0]).view(positions.shape))
+
+
+def _turn(points: Tensor, axes: Tensor) -> Tensor:
+    """Multiply each clip's points, given as one row of coordinates, by its ``(3, 3)`` axes."""
+    # A product over three terms leaves the vector units idle. Four points at once take half the time.
+    count, length = points.shape
+    four = torch.eye(4, dtype=axes.dtype, device=axes.device)[:, None, :, None] * axes[:, None, :, None]
+    padded = pad(points, (0, -length % 12)) if length % 12 else points
+    return torch_matmul(padded.view(count, -1, 12), four.reshape(count, 12, 12)).flatten(1)[:, :length]
 
 
 def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tensor:

@@ -199,7 +199,7 @@ class Views(Descriptor, ViewOptions):
     def _coordination(self, series: list[Series]) -> Tensor:
         blocks, noise = [], hypot(self._least_step, _PAIR_GAIN * self.jitter)
         for one in series:
-            paths = one.values.unflatten(2, (-1, 3)).transpose(1, 2).flatten(2)
+            paths = one.values.mT.unflatten(1, (-1, 3)).contiguous().flatten(2)
             inner = gram(paths) / one.count[..., None]
             i, j = torch.triu_indices(inner.shape[1], inner.shape[2], 1, device=inner.device)
             squares = (inner[:, i, i] + inner[:, j, j] - 2 * inner[:, i, j]).clamp_min(0)

@@ -174,9 +174,14 @@ class Rows:
     def sums(self, groups: np.ndarray, count: int) -> Tensor:
         """Return the ``(count, width)`` sums of the rows in each of ``count`` groups, in one pass."""
         sums = torch.zeros(count, self.width, dtype=self.dtype, device=self.device)
-        for part, block in self.blocks():
+        if self.device.type == "cpu":
+            for part, block in self.blocks():
+                sums.index_add_(0, upload(groups[part], self.device, torch.int64), block)
+            return sums
+        order = np.argsort(groups, kind="stable")  # so that a block holds few groups
+        for part, block in self[order].blocks():
             # A product, not index_add_, whose order of addition varies from run to run on a GPU.
-            present, local = np.unique(groups[part], return_inverse=True)
+            present, local = np.unique(groups[order[part]], return_inverse=True)
             members = upload(np.eye(len(present))[:, local], self.device, self.dtype)
             sums[upload(present, self.device)] += torch_matmul(members, block)
         return sums
