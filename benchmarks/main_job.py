@@ -71,8 +71,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="40 clips and one round, written to outputs/")
     parser.add_argument("--clips", type=int, help="how many walks; 2,000 unless given")
+    parser.add_argument("--rounds", type=int, help="how often to time all but pyRiemann; 3 unless given")
     options = parser.parse_args()
-    count, rounds = options.clips or (40 if options.quick else 2000), 1 if options.quick else 3
+    count = options.clips or (40 if options.quick else 2000)
+    rounds = options.rounds or (1 if options.quick else 3)
     load_kernels()
     job, predicted = Job(count), {}
 
@@ -103,7 +105,8 @@ def main() -> None:
         "The main job",
         "python -m benchmarks.main_job"
         + " --quick" * options.quick
-        + f" --clips {count}" * bool(options.clips),
+        + f" --clips {count}" * bool(options.clips)
+        + f" --rounds {rounds}" * bool(options.rounds),
         f"Leave-one-subject-out over {count:,} synthetic walks (8 subjects, 43 markers, 500-900 frames), "
         f"from float64 arrays in memory to labels, on the CPU. The median of {rounds} interleaved round(s); "
         "pyRiemann ran once. The last three are one method and predict the same labels; scores on synthetic "
@@ -113,7 +116,7 @@ def main() -> None:
         f"Counting frames x n^2 for a covariance and 4 n^3 for a log, the prototypes "
         f"do {rate / 1e9:.0f} GFLOP/s: {rate / peak:.0%} of the {peak / 1e9:.0f} GFLOP/s of NumPy "
         "on a large matrix product.",
-        folder=Path("outputs/benchmarks") if options.quick or options.clips else RESULTS,
+        folder=Path("outputs/benchmarks") if options.quick else RESULTS,
     )
 
 

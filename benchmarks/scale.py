@@ -54,8 +54,8 @@ def measure(*command: str | Path, status: int | None = 0, patience: float = 3600
 
 def memory(arguments: argparse.Namespace) -> Table:
     """Default options, with the report and an empty cache, on synthetic walks of 43 markers and 500 to 900
-    frames that are generated as they are needed. Memory is the peak resident size. The models after
-    the first two find the prototypes' logs in the cache."""
+    frames that are generated as they are needed. Memory is the peak resident size. Models other than
+    multiview and prototype may find the prototypes' logs in the cache."""
     small, large = (40, 400) if arguments.quick else (2000, 20000)
     yield ["model", "sequences", "seconds", "GB", "outcome"]
 
@@ -65,12 +65,13 @@ def memory(arguments: argparse.Namespace) -> Table:
             return measure(*SPDTORCH, "evaluate", *options)
         return measure(*SPDTORCH, "evaluate", *options, status=None, patience=arguments.patience)
 
-    for model in _SCALING:
+    models = arguments.models or sorted(MODEL_OPTIONS)
+    for model in filter(models.__contains__, _SCALING):
         first, second = run(model, small), run(model, large)
         yield [model, f"{small:,}", f"{first.seconds:.1f}", f"{first.gigabytes:.2f}", "scored"]
         growth = f"scored, in {second.seconds / first.seconds:.1f}x the time"
         yield [model, f"{large:,}", f"{second.seconds:.1f}", f"{second.gigabytes:.2f}", growth]
-    for model in sorted(MODEL_OPTIONS):
+    for model in models:
         if model not in _SCALING:
             other = run(model, large)
             cause = other.last_line.removeprefix("spdtorch: error: ").partition(": ")[0]
@@ -86,7 +87,7 @@ def memory(arguments: argparse.Namespace) -> Table:
 def cache(arguments: argparse.Namespace) -> Table:
     """`spdtorch evaluate FOLDER model=prototype` on synthetic C3D files of 43 markers and 500 to 900 frames,
     beside `benchmarks/scale_peer.py`. Cold means an empty spdtorch cache, not a cold disk. Warm is
-    the median of five reruns."""
+    the median of three reruns."""
     count = 24 if arguments.quick else 1000
     folder = "walks"
     measure(*SPDTORCH, "synthesize", folder, f"data.synthetic.count={count}")
@@ -98,7 +99,7 @@ def cache(arguments: argparse.Namespace) -> Table:
         for state in ("cold", "warm"):
             places = ["hydra.run.dir=run", f"runtime.cache=cache-{len(options)}"]
             command = *SPDTORCH, "evaluate", folder, "model=prototype", *places, *options
-            seconds = median(measure(*command).seconds for _ in range(5 if state == "warm" else 1))
+            seconds = median(measure(*command).seconds for _ in range(3 if state == "warm" else 1))
             same = sum(map(str.__eq__, predicted("run/predictions.csv"), predicted("peer.csv")))
             ratio = f"{before / seconds:.1f}x as fast as {beside}"
             yield [", ".join([state, *options]), f"{seconds:.1f}", ratio, f"{same / count:.1%}"]
@@ -179,6 +180,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all unless given")
     parser.add_argument("--quick", action="store_true", help="use small sizes, and only print")
     parser.add_argument("--patience", type=float, default=45, help="seconds for each of the other models")
+    parser.add_argument(
+        "--models", nargs="+", choices=sorted(MODEL_OPTIONS), help="for memory; all unless given"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()}")
@@ -188,6 +192,8 @@ def main() -> None:
             os.environ["SPDTORCH_CACHE"] = str(Path(scratch, "cache"))
             header, *rows = part(arguments)
             command, method = f"python -m benchmarks.scale {name}", " ".join(str(part.__doc__).split())
+            if name == "memory" and arguments.models:
+                command += f" --models {' '.join(arguments.models)}"
             folder = Path(scratch) if arguments.quick else RESULTS
             write_page(f"scale-{name}", title, command, method, table(header, rows), folder=folder)
 

@@ -61,6 +61,8 @@ class Dataset:
     """Clips that are read from their files. Other sources override ``load`` and ``key``."""
 
     notes: tuple[str, ...] = ()
+    packed = False
+    """Whether the clips share one file, so that ``key`` costs nothing and their surveys are worth caching."""
 
     def __init__(self, clips: Iterable[Clip], synthetic: bool = False) -> None:
         self.clips = tuple(clips)
@@ -137,7 +139,7 @@ class _InMemory(Dataset):
 class _Subset(Dataset):
     def __init__(self, whole: Dataset, indices: list[int]) -> None:
         super().__init__((whole.clips[index] for index in indices), whole.synthetic)
-        self.notes = whole.notes
+        self.notes, self.packed = whole.notes, whole.packed
         self._whole, self._indices = whole, indices
 
     def load(self, index: int) -> Recording:

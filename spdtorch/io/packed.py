@@ -8,6 +8,7 @@ import tempfile
 import threading
 import weakref
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ from spdtorch.runtime.files import atomic_write
 VERSION = 1
 MAX_PACKED_BYTES = 2**38
 _IN_MEMORY = 2**28
+_BLOCK = 2**18  # bytes copied at a time
 _MIN_CLIP_BYTES = 16  # no clip of real motion packs into fewer
 _STRETCH = re.compile(r"\[[\d.e+-]+ s\]$")  # how a manifest's clip is named after its take
 
@@ -41,6 +43,8 @@ def is_packed(path: Path) -> bool:
 
 class Packed(Dataset):
     """The clips of a packed file. It is checked and unpacked on opening: to memory, or to a temporary file."""
+
+    packed = True
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -112,7 +116,12 @@ class Packed(Dataset):
             file.readinto(positions.reshape(-1).view(np.uint8).data)
         with blamed_on(self.clips[index].name):
             # write_packed stores gaps as NaN, so there a zero is a position.
-            return to_recording(positions, self._markers, self._rates[index], self._units, not self._version)
+            recording = to_recording(
+                positions, self._markers, self._rates[index], self._units, not self._version
+            )
+        if self._version and recording.positions.dtype != np.float64:
+            return replace(recording, positions=recording.positions.astype(np.float64))
+        return recording
 
     def _open(self) -> _Unpacked:
         process = os.getpid()  # a forked copy must not share the file's position
@@ -130,7 +139,7 @@ class Packed(Dataset):
                     if header.by_columns:
                         file.write(header.read(source).tobytes())
                     else:
-                        shutil.copyfileobj(source, file)
+                        shutil.copyfileobj(source, file, _BLOCK)
                 if file.tell() != header.nbytes:
                     raise EOFError("the positions end early")
             self._unpacked.setdefault(process, (file, threading.Lock()))
@@ -159,18 +168,23 @@ def _stamp(archive: Archive) -> list[tuple[int, int]]:
 def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
     """Pack a data set into one ``.npz``, atomically, a clip at a time.
 
-    Clips must share their markers, which are stored in the first clip's order and units, as float64.
+    Clips must share their markers, which are stored in the first clip's order and units. Positions are not
+    compressed, which would cost every run more than its descriptors on a GPU. They are stored as float32 if that
+    loses nothing, and are always read as float64.
     """
     if not len(dataset):
         raise DataError(f"{path}: there are no clips to pack")
-    lengths, rates = [], []
+    lengths, rates, single = [], [], True
     takes = {take: str(number) for number, take in enumerate(dict.fromkeys(c.take for c in dataset.clips))}
     with atomic_write(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as frames:
         first = dataset.load(0)
         for index, clip in enumerate(dataset.clips):
             recording = dataset.load(index) if index else first
             with blamed_on(clip.name):
-                frames.write(_like(first, recording).astype("<f8").tobytes())
+                positions = _like(first, recording).astype("<f8")
+            frames.write(positions.tobytes())
+            with np.errstate(over="ignore"):
+                single = single and np.array_equal(positions.astype("<f4"), positions, equal_nan=True)
             lengths.append(len(recording.positions))
             rates.append(recording.rate)
         arrays = {
@@ -189,13 +203,14 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
             for name, values in arrays.items():
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, np.asarray(values), allow_pickle=False)
-            with archive.open("positions.npy", "w", force_zip64=True) as member:
-                shape = (sum(lengths), len(first.markers), 3)
+            with archive.open(zipfile.ZipInfo("positions.npy"), "w", force_zip64=True) as member:
+                shape, dtype = (sum(lengths), len(first.markers), 3), "<f4" if single else "<f8"
                 np.lib.format.write_array_header_1_0(
-                    member, {"descr": "<f8", "fortran_order": False, "shape": shape}
+                    member, {"descr": dtype, "fortran_order": False, "shape": shape}
                 )
                 frames.seek(0)
-                shutil.copyfileobj(frames, member)
+                while block := frames.read(_BLOCK):
+                    member.write(np.frombuffer(block, "<f8").astype(dtype).tobytes())
 
 
 def _like(first: Recording, recording: Recording) -> np.ndarray:

@@ -171,3 +171,17 @@ def test_a_confidence_is_not_taken_for_a_depth(tmp_path, image_size):
     np.save(tmp_path / "a.npy", np.dstack([values[..., :2] * image_size, rng.uniform(0.6, 1, (60, 17))]))
     with pytest.raises(DataError, match="it is flat"):
         read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(("nudge", "stored"), [(0, np.float32), (1e-9, np.float64)])
+def test_packing_is_uncompressed_and_narrow_only_if_exact(tmp_path, nudge, stored):
+    clips = np.random.default_rng(0).normal(size=(2, 9, 2, 3)).astype(np.float32).astype(float)
+    clips[0, 3, 0], clips[1, 0, 0, 0] = np.nan, clips[1, 0, 0, 0] + nudge
+    write_packed(
+        path := tmp_path / "set.npz", Dataset.from_recordings([Recording(c, "ab", 30) for c in clips])
+    )
+    with np.load(path) as archive:
+        assert archive["positions"].dtype == stored
+        assert archive.zip.getinfo("positions.npy").compress_type == zipfile.ZIP_STORED
+    for i, clip in enumerate(clips):
+        assert_array_equal(open_dataset(path, labelled=False).load(i).positions, clip, strict=True)

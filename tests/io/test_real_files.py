@@ -62,5 +62,8 @@ def test_each_awkward_file_gives_its_expected_values(real_data):
 def test_whole_sets_need_no_option(real_data, name, clips, markers, poses):
     prepared = prepare(open_dataset(real_data / name))
     assert (len(prepared), len(prepared.layout.markers), prepared.layout.upright) == (clips, markers, True)
-    assert sum(prepared.times(i)[0] > 0 for i in range(clips)) == poses
+    late = [i for i in range(clips) if prepared.times(i)[0] > 0]
+    # A glitch at the very start cannot be interpolated, so it too delays the first frame.
+    assert sum(prepared.plan(i).survey.calibrated for i in late) == poses
+    assert all(prepared.plan(i).survey.calibrated or prepared.repairs(i) for i in late)
     assert all(np.isfinite(prepared.frames(i)).all() for i in range(clips))

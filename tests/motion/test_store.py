@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from spdtorch.io import open_dataset, write_packed
 from spdtorch.models import NearestNeighbours, Prototype, Tangent
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
@@ -133,3 +134,11 @@ def test_cached_rows_go_to_a_gpu_in_blocks(prepared, tmp_path, device, monkeypat
     rows = Store(prepared, device=device, cache=Cache(tmp_path)).rows(Prototype())
     assert sizes == ([1, 7] if device.type == "cuda" else [1] * 8)
     assert torch.equal(rows.tensor().cpu(), expected)
+
+
+def test_a_packed_file_is_surveyed_once(tmp_path, monkeypatch):
+    write_packed(tmp_path / "walks.npz", Walkers(3))
+    first = prepare(open_dataset(tmp_path / "walks.npz"), cache=Cache(tmp_path))
+    monkeypatch.delattr("spdtorch.motion.clean.survey.Surveyor.recording")
+    again = prepare(open_dataset(tmp_path / "walks.npz").subset([2, 0]), cache=Cache(tmp_path))
+    np.testing.assert_array_equal(again.frames(0), first.frames(2))

@@ -72,18 +72,22 @@ class Decoder:
         options = replace(self._cleaning, max_gap=0, lowpass=None)  # these two do not affect a survey
         stamp = (
             key(code_version(*_SURVEY_CODE), options, self._add_torso)
-            if any(clip.path for clip in clips)
+            if any(clip.path for clip in clips) or (self.dataset.packed and self._cache)
             else ""
         )
         for index, clip in enumerate(progress(clips, "listing")):
             try:
-                if clip.path is None:
+                if clip.path is None and not (self.dataset.packed and self._cache):
                     results[index] = self._survey_here(index)
                     continue
                 self._sources[index] = self.dataset.key(index)
                 survey_key = key("survey", self._sources[index], stamp)
                 if self._cache and (arrays := self._cache.get(survey_key)):
                     results[index] = self._surveyor.from_arrays(arrays)
+                elif clip.path is None:
+                    results[index] = survey = self._survey_here(index)
+                    if self._cache:
+                        self._cache.put(survey_key, survey.to_arrays())
                 else:
                     files[clip.path].append(_Pending(index, clip, self._key(index), survey_key))
             except DataError as error:

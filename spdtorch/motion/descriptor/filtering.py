@@ -39,7 +39,13 @@ def thin(motion: Motion, step: float, least: int = 3) -> Motion:
     stretch = (~motion.moved).cumsum(1)
     moved = stretch[clip, starts.roll(1, 1)] == stretch[clip, starts + runs[:, None] - 1]
     moved &= (block > 0) & (block < lengths[:, None])
-    return Motion(total.div_(runs[:, None, None, None].to(total.dtype)), lengths, motion.rates / runs, moved, motion.layout)
+    return Motion(
+        total.div_(runs[:, None, None, None].to(total.dtype)),
+        lengths,
+        motion.rates / runs,
+        moved,
+        motion.layout,
+    )
 
 
 def smooth(motion: Motion, seconds: float) -> Motion:

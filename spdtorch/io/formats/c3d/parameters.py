@@ -1,8 +1,8 @@
 """The parameters that describe a C3D file's points.
 
-ezc3d decodes them, but never sees the user's file: it has no MIPS support, rewrites counts that it doubts,
-and crashes or exhausts memory on some real files. It gets a small file of only the records that are needed,
-each checked to lie within its section.
+ezc3d decodes their texts and floats, but never sees the user's file: it has no MIPS support, rewrites
+counts that it doubts, and crashes or exhausts memory on some real files. It gets a small file of only the records
+that are needed, each checked to lie within its section.
 """
 
 import math
@@ -10,6 +10,7 @@ import re
 import struct
 import tempfile
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,30 +58,37 @@ class Parameters(dict[str, list[Any]]):
 
 def read_parameters(content: bytes, start: int, stop: int, processor: int) -> Parameters:
     """Return the parameters in ``content[start:stop]`` that concern the points."""
+    records = dict(_records(content, start + 4, min(stop, start + _MAX_SECTION), processor))
+    # Counts, such as that of the frames, are plain unsigned integers. The rest is alike in a lab's files.
+    encoded = {name: record for name, record in records.items() if record.kind in (_CHAR, _FLOAT)}
+    decoded = _decode(tuple(encoded.values()), DEC if processor == DEC else INTEL)
+    found = {name: list(values) for name, values in zip(encoded, decoded, strict=True)}
+    for name, record in records.items():
+        if name not in encoded:
+            found[name] = np.frombuffer(record.values, f"<u{record.kind}").tolist()
+    return Parameters({name: values for name, values in found.items() if values})
+
+
+@lru_cache(maxsize=16)
+def _decode(records: tuple[_Record, ...], processor: int) -> list[list[Any]]:
+    """Return the texts or floats of each record."""
     from ezc3d import ezc3d
 
-    records = dict(_records(content, start + 4, min(stop, start + _MAX_SECTION), processor))
     with tempfile.TemporaryDirectory(prefix="spdtorch-") as folder:
         path = Path(folder, "parameters.c3d")
-        path.write_bytes(_file_of(list(records.values()), DEC if processor == DEC else INTEL))
+        path.write_bytes(_file_of(list(records), processor))
         try:
             file = ezc3d.c3d(str(path))
         except (OSError, ValueError, RuntimeError) as error:
             raise DataError(f"its parameters are damaged ({str(error)[:120]}): {CURE}") from None
-    parameters, group = Parameters(), file.parameters().group("COPY")
-    for index, (name, record) in enumerate(records.items()):
-        parameter = group.parameter(index)
+    decoded: list[list[Any]] = []
+    for index, record in enumerate(records):
+        parameter = file.parameters().group("COPY").parameter(index)
         if record.kind == _CHAR:
-            values = [_printable(text) for text in parameter.valuesAsString()]
-        elif record.kind == _FLOAT:
-            values = list(parameter.valuesAsDouble())
-        elif record.kind == _INT:
-            values = [value & 0xFFFF for value in parameter.valuesAsInt()]  # counts are unsigned
+            decoded.append([_printable(text) for text in parameter.valuesAsString()])
         else:
-            values = [value & 0xFF for value in parameter.valuesAsByte()]
-        if values:
-            parameters[name] = values
-    return parameters
+            decoded.append(list(parameter.valuesAsDouble()))
+    return decoded
 
 
 def _records(content: bytes, at: int, stop: int, processor: int) -> Iterator[tuple[str, _Record]]:
