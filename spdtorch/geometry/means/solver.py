@@ -80,10 +80,11 @@ class _Search:
             self.stopped = bool((active > sound).any())
         if self.damping is not None:
             self.damping = np.where(better, np.minimum(4 * self.damping, 1), self.damping)
+        fall = state.step - trial.step
         if not better.all():
             point, trial = self._take_back(active & ~better, ~better, point, trial)
-            move = np.where(better, move, 0)
-        self.memory.add(move, np.where(better, state.step - trial.step, 0))
+            move, fall = np.where(better, move, 0), np.where(better, fall, 0)
+        self.memory.add(move, fall)
         self.point, self.state = point, trial
 
     def _improves(self, trial: State) -> Array:

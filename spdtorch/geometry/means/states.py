@@ -12,10 +12,10 @@ from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.means.secants import Array
 from spdtorch.geometry.metric import Descent, Metric, Terms
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.batching import map_matrices
+from spdtorch.linalg.batching import is_small, map_matrices
+from spdtorch.linalg.tracing import tracked
 
 _COINCIDENT = 1e-11  # points this close, relative to the metric's length scale, are one point
-_FEW_ENTRIES = 2**12  # items that hold no more are not worth splitting into chunks
 
 
 def _read(*tensors: Tensor, centres: int) -> list[Array]:
@@ -57,7 +57,7 @@ def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights, qui
     centre = metric.precompute_centre(point)
     descent = metric.quick_descent if quick else metric.descent
     # Chunks pay only where there are many temporaries to keep in the cache.
-    if weights.groups is None and (isinstance(metric, FlatMetric) or items.numel() <= _FEW_ENTRIES):
+    if weights.groups is None and (isinstance(metric, FlatMetric) or tracked(items) or is_small(items)):
         return descent(centre, items)
 
     def some(items: Tensor, *terms: Tensor) -> Descent:

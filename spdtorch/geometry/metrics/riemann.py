@@ -52,7 +52,7 @@ class AffineInvariant(Metric):
 
     def first_guess(self, points: Tensor, weights: Weights) -> Tensor:
         """The arithmetic mean of the matrices at unit determinant, at their determinants' geometric mean."""
-        log_sizes = points.diagonal(0, -2, -1).log().mean(-1)
+        log_sizes = row_sums(points.diagonal(0, -2, -1).log()) / points.shape[-1]
         shape = weights.sum(gram(points), (-2 * log_sizes).exp_())
         shape.diagonal(0, -2, -1).mul_(1 + 1e-13)  # or rounding could leave it indefinite
         factor = factorise(shape)
