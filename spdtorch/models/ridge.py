@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram
 from spdtorch.models.base import Model, State, number
 from spdtorch.models.fold import Fold
@@ -93,7 +92,8 @@ class Ridge(Model):
             self._tables(rows, [split]), split, rows, classes, subjects
         )
         by_view = torch.tensordot(kernels.gains, duals, 1)
-        landmarks = torch.as_tensor(split.landmarks, device=rows.device)
+        landmarks = upload(split.landmarks, rows.device)
+        used = by_view.flatten(1).any(1).tolist()
         state = {"bias": torch.full_like(task.targets[0], 1 / task.targets.shape[1])}
         for i, (view, duals) in enumerate(zip(self.views(rows.width), by_view, strict=True)):
             own, variance = rows.columns(view.columns), kernels.variances[i]
@@ -105,7 +105,7 @@ class Ridge(Model):
                 primal, centre = sums[:-1], sums[-1]
                 state[f"weights{i}"] = primal
                 state["bias"] -= primal @ centre
-            elif duals.any():
+            elif used[i]:
                 kept = own[split.landmarks].tensor().clone()
                 state |= {f"rows{i}": kept, f"duals{i}": duals, f"variance{i}": variance}
                 state["bias"] -= kernels.means[i] @ duals
@@ -183,9 +183,12 @@ class Ridge(Model):
 
 
 def _squares(block: Tensor, landmarks: Tensor) -> Tensor:
-    if len(block) > _FEW_ROWS:
-        return euclidean_distances(block, landmarks, squared=True)
-    return torch.cdist(block, landmarks, compute_mode="donot_use_mm_for_euclid_dist").square_()
+    if len(block) <= _FEW_ROWS:
+        return torch.cdist(block, landmarks, compute_mode="donot_use_mm_for_euclid_dist").square_()
+    # A Gaussian needs accuracy only beside the variance, so close pairs need no second look, which would stall a GPU.
+    centre = landmarks.mean(0)
+    u, v = block - centre, landmarks - centre
+    return (u.square().sum(1, keepdim=True) + v.square().sum(1) - 2 * gram(u, v)).clamp_min_(0)
 
 
 def _is_exact(split: Split) -> bool:

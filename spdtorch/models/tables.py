@@ -79,7 +79,7 @@ class Tables:
         key = [view.columns for view in views], clips.tobytes(), landmarks.tobytes(), dtype
         self.tables = rows.remembered(key, compute)
         self.mix = np.array([view.weights for view in views], float)
-        self._mix = torch.as_tensor(self.mix, device=rows.device)
+        self._mix = upload(self.mix, rows.device)
 
     def kernels(self, clips: np.ndarray, landmarks: np.ndarray, weights: Tensor, shares: Tensor) -> Kernels:
         """Return the kernels, scaled on the first clips alone: those with ``weights``, which are trained on.
