@@ -218,6 +218,16 @@ def test_wide_tables_take_columns_by_name_and_low_visibility_as_gaps(save):
     assert_array_equal(recording.positions, [[[1, 2, 3], [0, 0, 0]], [[np.nan] * 3, [1, 1, 1]]])
 
 
+@pytest.mark.parametrize("other", ["{}_v{}", "{}.r{}", "{} Rot{}", "{}_ang{}"])
+def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, other):
+    titles = [
+        style.format(name, axis) for name in ("Hips", "Head") for style in ("{}_{}", other) for axis in "xyz"
+    ]
+    recording = read(save("a.csv", ",".join(titles) + "\n" + "1,2,3,7,7,7,4,5,6,8,8,8\n" * 2))
+    assert recording.markers == ("Hips", "Head")
+    assert_array_equal(recording.positions[0], [[1, 2, 3], [4, 5, 6]])
+
+
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [

@@ -30,6 +30,7 @@ _STYLES = [
         rf"{_POSITION}{_ROLE}(?:[\W_]+|(?=\d))(?P<name>.+)",  # x_Hips, x12
     )
 ]
+_LAST_WORD = re.compile(r"[\W_]+[a-z]*$", re.IGNORECASE)
 _OTHER_QUANTITY = re.compile(
     r"(.*[\W_])?(q|cop|acc|accel|gyro?|mag|ori)|.*(rot|rotation|quat|quaternion|orientation|euler|vel|velocity"
     r"|acceleration|scale)",
@@ -61,7 +62,10 @@ class _Header:
             ),
             strict=True,
         )
-        self.markers = max(map(self._markers, _STYLES), key=len)
+        apart, joined, leading = map(self._markers, _STYLES)
+        # Beside Hips_x, a column such as Hips_vx is another quantity of Hips, and no marker named Hips_v.
+        joined = {name: roles for name, roles in joined.items() if _LAST_WORD.sub("", name) not in apart}
+        self.markers = max(apart, joined, leading, key=len)
 
     def _markers(self, style: re.Pattern[str]) -> dict[str, dict[str, list[int]]]:
         found: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
