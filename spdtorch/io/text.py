@@ -68,6 +68,7 @@ def numbers(lines: Sequence[str], start: int, columns: Sequence[int], separator:
     """
     where = [index for index in range(start, len(lines)) if not is_blank(lines[index])]
     width = max(columns) + 1
+    # A marker takes up to four columns. The second check is for short rows, which are padded to the width.
     check_size(len(where), len(columns) // 4)
     check_size(len(where) * width // 4, 1)
     if not where:
@@ -115,6 +116,8 @@ def _is_number(cell: str) -> bool:
 
 
 def _tidy(row: str, width: int, separator: str | None) -> str:
+    """Return a row that ``loadtxt`` can read: unpadded, ``width`` cells or more, and "nan" at each gap."""
+    # These quick tests spare most rows the slower search.
     if "#" in row or "(" in row or "N" in row or "u" in row or "/" in row:
         row = _NOT_A_NUMBER.sub("nan", row)
     if separator is None:

@@ -24,7 +24,6 @@ SECONDS, SECONDS_PER_BYTE = 30.0, 2e-6
 MEMORY, MEMORY_PER_BYTE = 2**30, 100
 
 _idle: list["subprocess.Popen[bytes]"] = []
-_inside = False
 
 
 def isolated(size: int, function: Callable[..., R], *arguments: Any) -> R:
@@ -32,8 +31,6 @@ def isolated(size: int, function: Callable[..., R], *arguments: Any) -> R:
 
     Calls from several threads run in parallel, and workers are kept for later calls.
     """
-    if _inside:
-        return function(*arguments)
     request = pickle.dumps((SECONDS + SECONDS_PER_BYTE * size, size, function, arguments), protocol=5)
     worker = _take()
     try:
@@ -101,8 +98,6 @@ def _limit_memory(size: int) -> None:
 
 def serve() -> None:
     """Answer calls on standard input until it closes."""
-    global _inside
-    _inside = True
     with (
         os.fdopen(os.dup(1), "wb") as replies,
         Path(os.devnull).open("w") as nowhere,
