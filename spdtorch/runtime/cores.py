@@ -10,6 +10,15 @@ def core_count() -> int:
     """
     import joblib  # here, because the processes that decode files never need it
 
-    slurm = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
-    limits = [int(text) for text in (slurm, os.environ.get("OMP_NUM_THREADS", "")) if text.isdecimal()]
-    return max(1, min([joblib.cpu_count(), *limits]))
+    limits = (joblib.cpu_count(), slurm_cores(), _count_in("OMP_NUM_THREADS"))
+    return max(1, min(limit for limit in limits if limit is not None))
+
+
+def slurm_cores() -> int | None:
+    """Return the cores that Slurm allots to this task, or None outside Slurm."""
+    return _count_in("SLURM_CPUS_PER_TASK") or _count_in("SLURM_CPUS_ON_NODE")
+
+
+def _count_in(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else None

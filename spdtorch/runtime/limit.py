@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from spdtorch.runtime.cores import core_count
+from spdtorch.runtime.cores import core_count, slurm_cores
 from spdtorch.runtime.memory import chosen_budget, default_budget, get_budget
 
 _jobs: ContextVar[int] = ContextVar("spdtorch_jobs_sharing_memory", default=1)
@@ -44,14 +44,9 @@ def available_memory(root: Path = Path("/")) -> int:
 
 
 def _slurm_limits() -> Iterator[int]:
-    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", _slurm_cores())):
+    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", slurm_cores() or core_count())):
         if (mebibytes := os.environ.get(name, "")).isdecimal():
             yield int(mebibytes) * count * 2**20
-
-
-def _slurm_cores() -> int:
-    cores = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
-    return int(cores) if cores.isdecimal() else core_count()
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:
