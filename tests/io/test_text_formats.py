@@ -218,7 +218,7 @@ def test_wide_tables_take_columns_by_name_and_low_visibility_as_gaps(save):
     assert_array_equal(recording.positions, [[[1, 2, 3], [0, 0, 0]], [[np.nan] * 3, [1, 1, 1]]])
 
 
-@pytest.mark.parametrize("other", ["{}_v{}", "{}.r{}", "{} Rot{}", "{}_ang{}"])
+@pytest.mark.parametrize("other", ["{}_v{}", "{}.r{}", "{} Rot{}", "{}_ang{}", "{}_angle_{}", "{}_v_{}"])
 def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, other):
     titles = [
         style.format(name, axis) for name in ("Hips", "Head") for style in ("{}_{}", other) for axis in "xyz"

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,8 @@ class _Header:
         # Beside Hips_x, a column such as Hips_vx is another quantity of Hips, and no marker named Hips_v.
         joined = {name: roles for name, roles in joined.items() if _LAST_WORD.sub("", name) not in apart}
         self.markers = max(apart, joined, leading, key=len)
+        for name in _further_quantities(self.markers):
+            del self.markers[name]
 
     def _markers(self, style: re.Pattern[str]) -> dict[str, dict[str, list[int]]]:
         found: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -74,6 +77,20 @@ class _Header:
                 role = match["role"].lower()
                 found[match["name"]][role if role in "xyz" else "visibility"].append(column)
         return {name: roles for name, roles in found.items() if len(roles.keys() & set("xyz")) > 1}
+
+
+def _further_quantities(names: Collection[str]) -> set[str]:
+    """Return names such as Hips_v or Hips_angle, if that last word follows every marker's name.
+
+    >>> sorted(_further_quantities(["Hips", "Hips_v", "Head", "Head_v", "Head_top"]))
+    ['Head_v', 'Hips_v']
+    """
+    endings: dict[str, set[str]] = defaultdict(set)
+    for name in names:
+        if (word := _LAST_WORD.search(name)) and name[: word.start()] in names:
+            endings[word[0]].add(name)
+    plain = len(names) - sum(map(len, endings.values()))
+    return set().union(*(group for group in endings.values() if len(group) >= max(plain, 2)))
 
 
 def _find_header(lines: list[str]) -> tuple[int, _Header] | None:
