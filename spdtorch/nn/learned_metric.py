@@ -17,12 +17,9 @@ from spdtorch.runtime.errors import OptionError
 
 
 @public
-def _weigh(logs: Tensor, u: Tensor, w: Tensor, times: int) -> Tensor:
-    """Return ``M^times logs M^times`` as a rank-2r update of ``logs``, since ``M^times = I + change U^T``."""
-    change = u
-    for _ in range(times):
-        change = matmul(change, w)
-    change = change - u
+def _weigh(logs: Tensor, u: Tensor, w: Tensor) -> Tensor:
+    """Return ``M logs M`` as a rank-2r update of ``logs``, since ``M = I + change U^T``."""
+    change = matmul(u, w) - u
     projected = matmul(logs, u)
     half = gram(projected + matmul(change, matmul(u.mT, projected)) / 2, change)
     return logs + (half + half.mT)
@@ -73,10 +70,10 @@ class LearnedMetric(ManifoldModule):
         """
         return self.weight.trace() - self.weight.logdet() - self.columns
 
-    def weigh(self, logs: Tensor, times: int = 1) -> Tensor:
-        """Return ``M^times logs M^times`` for symmetric ``logs``, in ``O(size^2 rank)`` for each."""
+    def weigh(self, logs: Tensor) -> Tensor:
+        """Return ``M logs M`` for symmetric ``logs``, in ``O(size^2 rank)`` for each."""
         logs = self.accept(logs)
-        return _weigh(logs, self.projection.to(logs.dtype), self.weight.to(logs.dtype), times)
+        return _weigh(logs, self.projection.to(logs.dtype), self.weight.to(logs.dtype))
 
     def forward(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean distances are this metric's."""

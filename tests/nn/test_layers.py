@@ -106,7 +106,7 @@ def test_the_metric_is_its_formula_and_starts_log_euclidean(size, rank, seed):
     expected = np.linalg.norm(m @ (logs[:, None] - logs) @ m, axis=(2, 3))
     with torch.no_grad():
         np.testing.assert_allclose(metric.matrix(), m, atol=1e-12)
-        np.testing.assert_allclose(metric.weigh(torch.tensor(logs), 2), m @ m @ logs @ m @ m, atol=1e-8)
+        np.testing.assert_allclose(metric.weigh(torch.tensor(logs)), m @ logs @ m, atol=1e-8)
         np.testing.assert_allclose(metric.distance(x[:, None], x), expected, atol=1e-9)
         np.testing.assert_allclose(metric.pairwise_distance(x, x[:2], True), expected[:, :2] ** 2, atol=1e-8)
         values = np.linalg.eigvalsh(w)
