@@ -7,6 +7,7 @@ from scipy.linalg import eigh
 
 _MOST_CLIPS = 800
 _MOST_PRODUCTS = 3e9  # clips squared times width: the cost of the map
+_BLOCK = 16  # clips read at once: each read makes the host wait for a GPU
 
 
 def sample(classes: np.ndarray, width: int) -> np.ndarray:
@@ -27,8 +28,8 @@ def centred(read: Callable[[np.ndarray], np.ndarray], clips: np.ndarray) -> np.n
     """Read the clips' vectors, about their mean, into float32, which is ample for a plot."""
     first = read(clips[:1])
     vectors = np.empty((len(clips), first.shape[1]), np.float32)
-    for row in range(len(clips)):
-        np.subtract(read(clips[row : row + 1]), first, out=vectors[row : row + 1])
+    for row in range(0, len(clips), _BLOCK):
+        np.subtract(read(clips[row : row + _BLOCK]), first, out=vectors[row : row + _BLOCK])
     vectors -= vectors.mean(0)
     return vectors
 
