@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 import torch
 
+from spdtorch import report
 from spdtorch.evaluation import Holdout, evaluate
 from spdtorch.io import Dataset
 from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Tangent
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments
+from spdtorch.motion.storage.rows import Rows
 from spdtorch.report import write_report
 from spdtorch.report.run import cases, neighbours, occlusion
 from spdtorch.report.run.body_parts import body_parts
@@ -112,6 +114,24 @@ def test_a_tuned_fold_is_explained_with_its_own_settings(shakers):
     for clip, case in cases_of(run)["cases"].items():
         lead = run.scores[clip, case["predicted"]] - run.scores[clip, case["rival"]]
         assert case["pushes"]["lead"] == pytest.approx(lead, rel=1e-4)
+
+
+def test_neighbours_are_sought_in_the_maps_rows_when_folds_choose_other_descriptors(shakers):
+    run = evaluate(shakers, Descriptor(), Prototype())
+    expected, (usual, *others) = cases_of(run, seconds=0)["cases"], run.chosen
+    run.chosen = [replace(usual, rows=Rows.of(usual.rows.tensor().flip(0))), *others]
+    found = cases_of(run, seconds=0)["cases"]
+    assert [case["near"] for case in found.values()] == [case["near"] for case in expected.values()]
+
+
+def test_the_python_command_plays_the_chosen_clip_when_the_baseline_is_left_out(
+    shakers, tmp_path, monkeypatch
+):
+    run = evaluate(shakers, Descriptor(), Prototype(), baseline="rest")
+    data = embedded(write_report(run, tmp_path, motion=False, seconds=0))
+    monkeypatch.chdir(tmp_path)
+    page = eval(data["cases"]["0"]["command"], {"report": report, "prepared": shakers, "evaluation": run})
+    assert f"<h1>{data['clips']['0']['name']}</h1>" in page.read_text(encoding="utf-8")
 
 
 def test_without_time_one_fold_is_fitted_once_and_the_rest_keep_their_neighbours(run):

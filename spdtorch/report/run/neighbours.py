@@ -33,7 +33,8 @@ def nearest(
     """For each tested clip and each class in its row of ``wanted``, find the nearest clip that its fold
     trained on. Returns indices into the data set, with -1 where ``pool`` has no such clip.
     """
-    rows = next(chosen.rows for chosen in run.chosen if chosen.model is run.model)
+    # Tuned folds may differ in their rows. The map shows those that most of them chose.
+    rows = max(run.chosen, key=run.chosen.count).rows
     weights = torch.as_tensor(1 / scales, dtype=rows.dtype, device=rows.device)
     queries = run.rows[clips].tensor() * weights
     blocks = [euclidean_distances(queries, block * weights) for _, block in rows[pool].blocks(_BLOCK)]

@@ -107,7 +107,7 @@ def write_report(
         case["command"] = (
             view_command(source, prepared.clips[index].name)
             if source
-            else f'report.write_viewer(prepared, {index}, "clip.html")'
+            else f'report.write_viewer(evaluation.prepared, {index}, "clip.html")'
         )
     places = _on_canvas(points)
     options = flatten(config or {"model": run.model.get_params(), "descriptor": run.descriptor.settings})
