@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.peers import Case, Run, on_arrays
 from benchmarks.timing import RESULTS, duration, environment, interleaved, ratio, table, write_page
+from spdtorch import SpdtorchError
 from spdtorch.linalg import load_kernels
 
 SIZES = ("1x3", "1x22", "16x8", "64x32", "256x8", "4096x3", "256x22", "32x64", "8x258")  # count x order
@@ -24,6 +26,10 @@ Cell = dict[str, Any]
 _ALLOWANCE = 50e-6  # seconds by which a small call may trail
 _TURN = 2e-3  # a quicker call is repeated for this long
 _LONG = 0.05  # a slower call takes a single turn
+
+
+class WrongResultError(Exception):
+    pass
 
 
 def is_small(count: int, n: int) -> bool:
@@ -63,7 +69,7 @@ def measure(
         if errors[name] < 0.05:
             first[name] = seconds if seconds > _TURN else min(interleaved({name: run}, 2, 0, True)[name])
         elif name in ours:
-            raise SystemExit(f"spdtorch's result is off by {errors[name]}")
+            raise WrongResultError(f"spdtorch's result is off by {errors[name]}")
     peers = sorted(set(first) - set(ours), key=first.__getitem__)
     rivals = [name for name in peers[:3] if first[name] < 2 * first[peers[0]]]
     repeats = {name: max(1, int(_TURN / first[name])) for name in (*ours, *rivals)}
@@ -215,12 +221,13 @@ def main(arguments: list[str] | None = None) -> None:
     warnings.simplefilter("ignore")
     load_kernels()
 
-    cells = []
-    for count, n in sizes:
-        for dtype in dtypes:
-            for name in names:
-                cells.append(_judge(name, dtype, count, n, rounds=5 if is_small(count, n) else 3))
-                print(name, dtype, f"{count}x{n}", _text(cells[-1]), file=sys.stderr)
+    cells, wrong = [], []
+    for (count, n), dtype, name in product(sizes, dtypes, names):
+        try:
+            cells.append(_judge(name, dtype, count, n, rounds=5 if is_small(count, n) else 3))
+            print(name, dtype, f"{count}x{n}", _text(cells[-1]), file=sys.stderr)
+        except (WrongResultError, SpdtorchError) as error:  # the other cells are still worth having
+            wrong.append(f"FAILED: {name}, {dtype}, {count}x{n}: {error}")
 
     sections = [
         "![Each function's speed over its fastest peer's](ops.png)",
@@ -229,6 +236,7 @@ def main(arguments: list[str] | None = None) -> None:
         "trails, the difference follows the ratio. Bold cells miss their target. Tables of distances, iterative "
         "means and covariances take fewer matrices than their column says where a peer would take too long. "
         "[The JSON](ops.json) has each cell's batch, times, range, peers and errors.",
+        *wrong,
         _summary(cells),
         *(
             f"## {dtype}\n\n{_grid(own, sizes)}"
@@ -240,6 +248,8 @@ def main(arguments: list[str] | None = None) -> None:
     rounded = json.loads(json.dumps(record), parse_float=lambda text: float(f"{float(text):.3g}"))
     (folder / "ops.json").write_text(json.dumps(rounded, separators=(",", ":")) + "\n")
     _plot(cells, folder / "ops.png")
+    if wrong:
+        raise SystemExit("\n".join(wrong))
 
 
 if __name__ == "__main__":

@@ -62,7 +62,8 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
     )
 
 
-def _by_svd(factor: Tensor) -> bool:
+def by_svd(factor: Tensor) -> bool:
+    """Whether `compute` works from this square factor alone."""
     return factor.dtype is torch.float64 and factor.shape[-1] <= backend_for(factor).svd_order
 
 
@@ -71,7 +72,7 @@ def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors:
     rounding = (
         x.shape[-1] * EPS[x.dtype] if call.name == "sqrt" else 0.0
     )  # only a root takes a singular factor
-    if call.method == "auto" and _by_svd(factor):
+    if call.method == "auto" and by_svd(factor):
         result = by_singular_values(call.name, factor, p, rounding)
         return result if vectors else Evaluation(result.value, result.spectrum)
     result = _run(_choose(call, x, vectors), call, x, p, vectors)
@@ -225,7 +226,7 @@ def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
     A solver is accurate relative to the largest eigenvalue. So the factor's ``inverse``, if given, supplies the
     small ones.
     """
-    if inverse is None and _by_svd(factor):  # its error is relative to the largest singular value
+    if inverse is None and by_svd(factor):  # its error is relative to the largest singular value
         (w,) = map_batch(lambda part: backend_for(part).gram_eigen(part)[:1], factor.shape[:-2], factor)
         return Eigenvalues(w, w.amax(-1, keepdim=True).div(w).sqrt_().mul_(4))
     w = _eigenvalues(gram(factor))

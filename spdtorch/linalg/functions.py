@@ -8,6 +8,7 @@ from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
 from spdtorch.linalg.cholesky import identity
+from spdtorch.linalg.dispatch import by_svd, compute
 from spdtorch.linalg.products import gram, matmul
 from spdtorch.linalg.routes import Bounds, Call
 from spdtorch.linalg.tracing import public, readable, tracked
@@ -158,12 +159,16 @@ def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
     return least.where((asked > 0) & (asked < least), asked)
 
 
+def _finite_number(value: float) -> float:
+    if not (isinstance(value, (float, Real)) and -math.inf < value < math.inf):
+        raise OptionError(f"expected a finite number, a tensor or an array, not {value!r}")
+    return float(value)
+
+
 def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
     """Return a number, or a tensor over the batch, in a shape that scales the matrices."""
     if not isinstance(value, Tensor):
-        if not (isinstance(value, float | Real) and -math.inf < value < math.inf):
-            raise OptionError(f"expected a finite number, a tensor or an array, not {value!r}")
-        return matrices[0].new_full((1, 1), float(value))
+        return matrices[0].new_full((1, 1), _finite_number(value))
     for x in matrices:
         if not broadcasts(value.shape, x.shape[:-2]):
             raise OptionError(
@@ -174,13 +179,15 @@ def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
 
 def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None) -> Tensor:
     """`powm` for a matrix whose shape and dtype are already checked."""
+    if not isinstance(p, Tensor):
+        return apply(call, x, x.new_full(x.shape[:-2], _finite_number(p)), factor)
     exponent = per_matrix(p, x)
-    if call.check and isinstance(p, Tensor):
+    if call.check:
         exponent = exponent * require(p.detach().isfinite().to(x.device), "p must be finite")[..., None, None]
     x, spread = torch.broadcast_tensors(x, exponent)
     factor = None if factor is None else factor.expand_as(x)
     result = apply(call, x, spread.detach()[..., 0, 0], factor)
-    if not isinstance(p, Tensor) or not tracked(p):
+    if not tracked(p):
         return result
     # x**(p + d) = x**p exp(d log x). At d = 0 the second factor is I, and carries every derivative by p.
     log = apply(Call("log", call.method), x, factor=factor)
@@ -194,4 +201,6 @@ def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None
 
 def of_gram(name: str, factor: Tensor) -> Tensor:
     """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose."""
+    if not tracked(factor) and by_svd(factor):  # the product is not needed, only its shape
+        return compute(Call(name), factor, None, factor, False).value
     return apply(Call(name), gram(factor), factor=factor.detach())

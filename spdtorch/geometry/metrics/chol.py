@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.metric import Average
+from spdtorch.geometry.metric import Average, Terms
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
 
@@ -37,6 +37,9 @@ class Cholesky(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         factor = cholesky(x, check).to(x.dtype)
         return mirror(factor, diagonal(factor))
+
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        return Terms(point=cholesky(x, check))  # a distance needs no mirror image
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return gram(triangle(point, diagonal(point)))

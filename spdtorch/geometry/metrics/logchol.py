@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.metric import Average
+from spdtorch.geometry.metric import Average, Terms
 from spdtorch.geometry.metrics.chol import diagonal, mirror, relative_change, triangle
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.products import gram, matmul
@@ -13,6 +13,10 @@ class LogCholesky(FlatMetric):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         factor = cholesky(x, check).to(x.dtype)
         return mirror(factor, diagonal(factor).log())
+
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        factor = cholesky(x, check)  # a distance needs no mirror image
+        return Terms(point=factor.diagonal_scatter(diagonal(factor).log(), 0, -2, -1))
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return gram(triangle(point, diagonal(point).exp()))
