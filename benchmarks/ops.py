@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 import sys
 import time
@@ -94,7 +95,7 @@ def measure(
 def _judge(operation: str, dtype: str, count: int, n: int, rounds: int) -> Cell:
     small, goal = is_small(count, n), target(operation, count, n)
     cell = measure(CATALOGUE[operation](count, n, DTYPES[dtype], torch.device("cpu")), rounds, arrays=small)
-    behind = cell["seconds"]["spdtorch"] - cell["seconds"][cell["peer"]]
+    behind = cell["seconds"]["spdtorch"] * (1 - cell["ratio"])
     met = cell["ratio"] >= goal or (small and behind <= _ALLOWANCE)
     cell |= {"operation": operation, "dtype": dtype, "count": count, "n": n, "small": small}
     return cell | {"target": goal, "met": met, "behind": behind}
@@ -129,8 +130,13 @@ def details(cells: list[Cell]) -> str:
     )
 
 
+def _number(ratio: float) -> str:
+    """Round down, so that a miss never reads as its target."""
+    return f"{math.floor(10 * ratio) / 10:.1f}" if ratio >= 1 else f"{math.floor(100 * ratio) / 100:.2f}"
+
+
 def _text(cell: Cell) -> str:
-    text = f"{cell['ratio']:.1f}" if cell["ratio"] >= 1 else f"{cell['ratio']:.2f}"
+    text = _number(cell["ratio"])
     text += f", +{duration(cell['behind'])}" if cell["small"] and cell["behind"] > 0 else ""
     return text if cell["met"] else f"**{text}**"
 
@@ -151,7 +157,7 @@ def _summary(cells: list[Cell]) -> str:
         if not some:
             return ["", ""]
         ratios = [cell["ratio"] for cell in some]
-        spread = f"{statistics.median(ratios):.1f} ({min(ratios):.2g} to {max(ratios):.3g})"
+        spread = f"{_number(statistics.median(ratios))} ({_number(min(ratios))} to {_number(max(ratios))})"
         return [spread, f"{sum(cell['met'] for cell in some)} of {len(some)}"]
 
     rows = [
@@ -185,7 +191,7 @@ def _plot(cells: list[Cell], path: Path) -> None:
                 ratios, [row] * len(own), "o", color="#0072b2", alpha=0.25, markersize=4, markeredgewidth=0
             )
             axes.plot(min(max(middle, 0.085), 28), row, "D", color="#d55e00", markersize=6)
-            axes.text(32, row, f"{middle:.1f}x", va="center", fontsize=9, color="#a84a00")
+            axes.text(32, row, f"{_number(middle)}x", va="center", fontsize=9, color="#a84a00")
         axes.set(xscale="log", xlim=(0.08, 30), ylim=(len(names) - 0.4, -0.6))
         axes.set_title(title, fontsize=11)
         axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
@@ -193,7 +199,8 @@ def _plot(cells: list[Cell], path: Path) -> None:
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(
-        "spdtorch's speed over the fastest peer's. A dot is one metric, size and dtype; the diamond is their median.",
+        "spdtorch's speed over the fastest peer's. A dot is one metric, size and dtype; the diamond is their median."
+        "\nIn the grey part the peer is faster. A dot at an edge lies beyond it.",
         fontsize=10,
     )
     figure.savefig(path, dpi=120)
