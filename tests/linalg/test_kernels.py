@@ -9,7 +9,7 @@ from spdtorch.geometry import METRICS
 from spdtorch.linalg.routes import CPU
 from tests.matrices import relative, spd
 
-ORDERS = [1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 40, 41]
+ORDERS = [1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 40, 41, 70]
 
 
 def random(*shape, dtype=torch.float64):

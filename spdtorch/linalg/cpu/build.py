@@ -41,6 +41,7 @@ _ARGUMENTS: dict[Callable[..., Any], str] = {  # {f} is the dtype
     product_kernels.multiply: _PRODUCT,
     product_kernels.covariance: "{f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1]",
     product_kernels.cholesky: _CHOLESKY,
+    product_kernels.inverse: "{f}[:, :, ::1], {f}[:, :, ::1]",
     product_kernels.log_determinants: _SUMS,
     product_kernels.distances: "{f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1",
     small_kernels.small_exponential: "{f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8",

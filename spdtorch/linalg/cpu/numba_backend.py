@@ -230,7 +230,9 @@ class NumbaBackend(Backend):
         return part
 
     def invert_lower(self, factor: Tensor) -> Tensor:
-        if factor.shape[-1] > _IN_CACHE or not (kernel := _kernel("small_inverse", factor.dtype)):
+        if not (
+            kernel := _kernel("small_inverse" if factor.shape[-1] <= _IN_CACHE else "inverse", factor.dtype)
+        ):
             return super().invert_lower(factor)
         kernel(_stack(factor), _stack(inverse := _like(factor)))
         return inverse

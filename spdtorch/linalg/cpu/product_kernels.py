@@ -108,6 +108,22 @@ def cholesky(x: Array, factor: Array, valid: Array, limit: float) -> None:
     keep_alive(memory)
 
 
+def inverse(factor: Array, result: Array) -> None:
+    """Invert the lower triangles of ``factor``."""
+    n, (rows, stride) = factor.shape[1], padded(factor.shape[1], address(factor))
+    memory = np.zeros((2 * rows + 1) * stride, factor.dtype)
+    r = aligned(memory)
+    x = at(r, rows * stride)
+    for index in range(len(factor)):
+        for j in range(n):
+            for i in range(j, n):
+                r[j * stride + i] = -factor[index, i, j]
+        workspace.clear(x, rows * stride)
+        triangular.invert(r, x, n, stride)
+        workspace.write(x, stride, n, n, 1.0, at(address(result), index * n * n), False)
+    keep_alive(memory)
+
+
 def log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:
     """Give each ``a[row] + b[column]`` its log-determinant and an error estimate, ``sum(diagonal / pivots)``."""
     n, (height, stride), lanes = a.shape[1], padded(a.shape[1], address(a)), width(address(a))

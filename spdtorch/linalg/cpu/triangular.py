@@ -1,4 +1,4 @@
-"""Cholesky factorisation, a block of rows at a time."""
+"""Cholesky factorisation and triangular inversion, a block of rows at a time."""
 
 import math
 
@@ -31,3 +31,20 @@ def factorise(r: Pointer, n: int, stride: int) -> bool:
                     row += load(r, k * stride + j, 0) * r[k * stride + i]
                 store(r, i * stride + j, 0, where(simd.iota(r, j, 1) < i, 0, row * scale))
     return True
+
+
+@simd.routine
+def invert(r: Pointer, x: Pointer, n: int, stride: int) -> None:
+    """Set the zeros ``x`` to the inverse of a lower triangular ``L``, by forward substitution. ``r`` is ``-L^T``."""
+    lanes = width(r)
+    for top in range(0, n, ROWS):
+        for j in range(0, top, 2 * lanes):
+            left, right = at(r, j * stride + top), at(x, j * stride + j)
+            wide_tile(at(x, top * stride + j), stride, left, right, stride, lanes, top - j, False)
+        for i in range(top, min(top + ROWS, n)):
+            x[i * stride + i] = 1
+            for j in range(0, i + 1, lanes):
+                row = load(x, i * stride + j, 0)
+                for k in range(top, i):
+                    row += load(x, k * stride + j, 0) * r[k * stride + i]
+                store(x, i * stride + j, 0, row / -r[i * stride + i])
