@@ -16,7 +16,7 @@ from torch.autograd import Function
 from spdtorch.linalg.batching import broadcast_matrices, map_batch
 from spdtorch.linalg.derivatives import divided_differences, higher_derivative
 from spdtorch.linalg.dispatch import compute, spectral
-from spdtorch.linalg.products import congruence, symmetrise
+from spdtorch.linalg.products import sandwich, symmetrise
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.symmetric import symmetric_part
 from spdtorch.linalg.tracing import differentiated, operator, tracked
@@ -24,15 +24,15 @@ from spdtorch.linalg.tracing import differentiated, operator, tracked
 
 def _first_derivative(h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
     """The Daleckii-Krein formula, from eigenvectors in the rows of ``v`` and `divided_differences`."""
-    return congruence(v.mT, congruence(v, h).mul_(slopes))
+    return sandwich(v.mT, sandwich(v, h).mul_(slopes))
 
 
 def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
     """The derivative in directions ``(..., k, n, n)``, from eigenvectors in the rows of ``v``. It broadcasts."""
     if h.shape[-3] == 1:
         return [_first_derivative(symmetrise(h.squeeze(-3)), v, divided_differences(name, w, p))]
-    directions = [congruence(v, direction) for direction in symmetrise(h).unbind(-3)]
-    return [congruence(v.mT, higher_derivative(name, w, p, directions))]
+    directions = [sandwich(v, direction) for direction in symmetrise(h).unbind(-3)]
+    return [sandwich(v.mT, higher_derivative(name, w, p, directions))]
 
 
 @operator(

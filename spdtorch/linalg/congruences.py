@@ -31,7 +31,7 @@ def congruence(x: Tensor, w: Tensor, check: bool = True) -> Tensor:
             f"w must be (..., m, {x.shape[-1]}) and broadcast against {tuple(x.shape)}, not {tuple(w.shape)}"
         )
     dtype = torch.promote_types(x.dtype, w.dtype)
-    return products.congruence(cast(w, dtype), symmetric_part(x, check, wide=dtype is not x.dtype))
+    return products.sandwich(cast(w, dtype), symmetric_part(x, check, wide=dtype is not x.dtype))
 
 
 @public
@@ -45,5 +45,5 @@ def whiten(x: Tensor, base: Tensor, check: bool = True) -> Tensor:
     """
     x, base = as_matrices(x, base)
     inverse_root = of_gram("invsqrt", cholesky(base, check))
-    result = products.congruence(inverse_root, symmetric_part(x, check, base, wide=True))
+    result = products.sandwich(inverse_root, symmetric_part(x, check, base, wide=True))
     return cast(result, torch.promote_types(x.dtype, base.dtype))

@@ -9,7 +9,7 @@ from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 
-__all__ = ["congruence", "gram", "matmul", "row_sums", "symmetrise", "torch_matmul"]
+__all__ = ["gram", "matmul", "row_sums", "sandwich", "symmetrise", "torch_matmul"]
 
 
 def symmetrise(x: Tensor) -> Tensor:
@@ -33,8 +33,8 @@ def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
     return symmetrise(product) if symmetric else product
 
 
-def congruence(a: Tensor, x: Tensor) -> Tensor:
-    """Return ``a @ x @ a.mT`` for a symmetric ``x``."""
+def sandwich(a: Tensor, x: Tensor) -> Tensor:
+    """Return ``a @ x @ a.mT`` for a symmetric ``x``, unchecked."""
     return (TORCH if tracked(x, a) else backend_for(x)).congruence(x, a)
 
 

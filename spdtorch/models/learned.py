@@ -11,7 +11,7 @@ from torch import Tensor
 
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import pack, sqrtm, unpack
-from spdtorch.linalg.products import congruence, torch_matmul
+from spdtorch.linalg.products import sandwich, torch_matmul
 from spdtorch.models.base import Model, State, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.learned_sample import DRAWN, GROUPS, Sample
@@ -98,7 +98,7 @@ class Learned(Model, LearnedOptions):
         weighting = sample.weighting(self._train(sample, chosen.whitened, chosen.rounds))
         state = {
             "weighting": weighting,
-            "prototypes": pack(congruence(weighting, unpack(sample.means))),
+            "prototypes": pack(sandwich(weighting, unpack(sample.means))),
             "rounds": torch.full((), chosen.rounds, device=rows.device),
         }
         return state, torch.from_numpy(held_out)
@@ -138,7 +138,7 @@ class Learned(Model, LearnedOptions):
             yield self.score_rows(state, rows[test]), held_out
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
-        weighed = (pack(congruence(state["weighting"], unpack(block))) for _, block in rows.blocks(16))
+        weighed = (pack(sandwich(state["weighting"], unpack(block))) for _, block in rows.blocks(16))
         return -torch.cat([euclidean_distances(block, state["prototypes"]) for block in weighed])
 
     @property

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram, pack, unpack
-from spdtorch.linalg.products import congruence, torch_matmul
+from spdtorch.linalg.products import sandwich, torch_matmul
 from spdtorch.models.fold import inner_groups
 from spdtorch.models.task import Task
 from spdtorch.motion.storage.rows import Rows
@@ -64,7 +64,7 @@ class Sample:
         variances = variances[-rank - 1 :].clamp_min(self.negligible)
         self.left_out = variances[0] / variances[-self.rank]
         complement, parts = self.weighting(scatter.new_zeros(self.rank, self.rank)), sums.chunk(shape[0])
-        span = torch.linalg.qr(torch.cat([pack(congruence(complement, unpack(part))) for part in parts]).mT)
+        span = torch.linalg.qr(torch.cat([pack(sandwich(complement, unpack(part))) for part in parts]).mT)
         self.sums = torch.stack(list(map(self._shorten, parts, span.R.mT.chunk(shape[0]))))
 
         vectors, norms = sums.new_empty(self.index.size, self.sums.shape[-1]), sums.new_empty(self.index.size)
@@ -100,4 +100,4 @@ class Sample:
     def weighting(self, weight: Tensor) -> Tensor:
         """Return ``M = I + U (W - I) U^T``."""
         eye = torch.eye(self.size, dtype=weight.dtype, device=weight.device)
-        return eye + congruence(self.projection, weight - eye[: self.rank, : self.rank])
+        return eye + sandwich(self.projection, weight - eye[: self.rank, : self.rank])

@@ -9,7 +9,7 @@ from torch.types import Device
 
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram, logm, pack
-from spdtorch.linalg.products import congruence, matmul
+from spdtorch.linalg.products import matmul, sandwich
 from spdtorch.linalg.tracing import public
 from spdtorch.linalg.validation import as_matrices
 from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule
@@ -61,7 +61,7 @@ class LearnedMetric(ManifoldModule):
     def matrix(self) -> Tensor:
         """Return ``M``."""
         eye = torch.eye(self.size, dtype=self.weight.dtype, device=self.weight.device)
-        return eye + congruence(self.projection, self.weight - eye[: self.columns, : self.columns])
+        return eye + sandwich(self.projection, self.weight - eye[: self.columns, : self.columns])
 
     def penalty(self) -> Tensor:
         """Return ``tr W - log det W - rank``, which is 0 at ``W = I`` and grows away from it.

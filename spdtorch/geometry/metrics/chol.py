@@ -8,7 +8,7 @@ from torch import Tensor
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Average, Terms
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
-from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
+from spdtorch.linalg.products import gram, matmul, sandwich, symmetrise
 
 
 def diagonal(x: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def triangle(mirrored: Tensor, pivots: Tensor) -> Tensor:
 
 def relative_change(factor: Tensor, v: Tensor) -> Tensor:
     """Return ``A^-1 dA``, where the Cholesky factor ``A`` changes by ``dA`` as its matrix does by ``v``."""
-    whitened = congruence(invert_lower(factor), v.double())
+    whitened = sandwich(invert_lower(factor), v.double())
     return whitened * torch.ones_like(eye := identity(whitened)).tril_().sub_(eye, alpha=0.5)
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Average
 from spdtorch.linalg.cholesky import inverse
-from spdtorch.linalg.products import congruence, symmetrise
+from spdtorch.linalg.products import sandwich, symmetrise
 
 
 class Harmonic(FlatMetric):
@@ -22,7 +22,7 @@ class Harmonic(FlatMetric):
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``-base^-1 v base^-1``."""
-        return -congruence(inverse(base, check), v.double())
+        return -sandwich(inverse(base, check), v.double())
 
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
         """Inversion is its own inverse."""

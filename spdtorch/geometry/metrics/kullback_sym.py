@@ -9,7 +9,7 @@ from spdtorch.geometry.metric import Average, Estimate, Metric, QuickFormula, Te
 from spdtorch.geometry.operand import Operand
 from spdtorch.linalg.cholesky import factorise, inverse, invert_lower
 from spdtorch.linalg.functions import of_gram
-from spdtorch.linalg.products import congruence, matmul
+from spdtorch.linalg.products import matmul, sandwich
 from spdtorch.linalg.symmetric import frobenius, squared_norm, symmetric_part
 
 
@@ -40,7 +40,7 @@ class KullbackSym(Metric):
         """The affine-invariant midpoint of the arithmetic and harmonic means."""
         # With the mean inverse R R^T and the mean A A^T, it is R^-T (R^T A A^T R)^1/2 R^-1.
         precision, arithmetic = factorise(average(inverse(x, check))), factorise(average(x.double()))
-        return congruence(invert_lower(precision).mT, of_gram("sqrt", matmul(precision.mT, arithmetic)))
+        return sandwich(invert_lower(precision).mT, of_gram("sqrt", matmul(precision.mT, arithmetic)))
 
 
 METRIC = KullbackSym()

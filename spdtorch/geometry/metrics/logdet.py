@@ -14,7 +14,7 @@ from spdtorch.linalg.cholesky import (
     log_determinant,
     log_determinants_of_sums,
 )
-from spdtorch.linalg.products import congruence, gram, matmul, row_sums
+from spdtorch.linalg.products import gram, matmul, row_sums, sandwich
 from spdtorch.linalg.symmetric import symmetric_part
 
 
@@ -37,7 +37,7 @@ class LogDet(AffineInvariant):
         # With m the midpoint and e = m^-1/2 (a - m) m^-1/2, d^2 = -log det(I - e^2) / 2. Each Cholesky pivot
         # of I - e^2 is 1 minus a sum of squares, whose log log1p takes without cancellation.
         midpoint_factor = factorise(a.half + b.half)
-        e = congruence(invert_lower(midpoint_factor), a.half - b.half)
+        e = sandwich(invert_lower(midpoint_factor), a.half - b.half)
         near = squared_norm(e) < 0.5
         square = gram(e * near[..., None, None])
         below = factorise(identity(e) - square) * (1 - identity(e))

@@ -17,7 +17,7 @@ from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues, of_gram_or_nan
 from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import congruence, gram, matmul, row_sums, torch_matmul
+from spdtorch.linalg.products import gram, matmul, row_sums, sandwich, torch_matmul
 from spdtorch.linalg.routes import Call
 
 
@@ -115,25 +115,25 @@ class Riemann(AffineInvariant):
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``A log(A^-1 x A^-T) A^T``, for ``base = A A^T``."""
         factor = cholesky(base, check)
-        return congruence(factor, whitened_log(invert_lower(factor), cholesky(x, check)))
+        return sandwich(factor, whitened_log(invert_lower(factor), cholesky(x, check)))
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``A exp(A^-1 v A^-T) A^T``."""
         factor = cholesky(base, check)
-        return gram(self.retract(factor, congruence(invert_lower(factor), v.double())))
+        return gram(self.retract(factor, sandwich(invert_lower(factor), v.double())))
 
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
         """``e v e^T``, where ``e = (b a^-1)^1/2 = A (A^-1 b A^-T)^1/2 A^-1``."""
         factor = cholesky(a, check)
         inverse_factor = invert_lower(factor)
         root = of_gram("sqrt", matmul(inverse_factor, cholesky(b, check)))
-        return congruence(matmul(matmul(factor, root), inverse_factor), v.double())
+        return sandwich(matmul(matmul(factor, root), inverse_factor), v.double())
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``tr(base^-1 u base^-1 v)``."""
         inverse_factor = invert_lower(cholesky(base, check))
-        whitened = congruence(inverse_factor, u.double())
-        return frobenius(whitened, whitened if v is u else congruence(inverse_factor, v.double()))
+        whitened = sandwich(inverse_factor, u.double())
+        return frobenius(whitened, whitened if v is u else sandwich(inverse_factor, v.double()))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``log(base^-1/2 x base^-1/2)``, packed."""

@@ -15,7 +15,7 @@ from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.extremes import extreme_eigenvalues
 from spdtorch.linalg.functions import per_matrix
-from spdtorch.linalg.products import congruence, gram, matmul, symmetrise
+from spdtorch.linalg.products import gram, matmul, sandwich, symmetrise
 
 
 def _exprel(x: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def _log_extremes(x: Tensor, base: Tensor, check: bool) -> tuple[Tensor, Tensor]
 
 
 def _whitened(v: Tensor, base: Tensor, check: bool) -> Tensor:
-    return congruence(invert_lower(cholesky(base, check)), v.double())
+    return sandwich(invert_lower(cholesky(base, check)), v.double())
 
 
 class Thompson(AffineInvariant):
