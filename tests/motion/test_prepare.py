@@ -241,6 +241,20 @@ def test_bare_arrays_take_their_rate_and_names_from_the_options(tmp_path):
     assert (prepared.rates[0], prepared.layout.markers) == (60, NAMES)
 
 
+@pytest.mark.parametrize("rate", [np.nan, 60])
+def test_names_from_the_options_replace_only_numbered_markers(rate):
+    numbered = tuple(f"joint{i}" for i in range(len(NAMES)))
+
+    def frames(positions, own, given):
+        dataset = Dataset.from_recordings([Recording(positions, own, rate)])
+        return prepare(dataset, Cleaning(rate=60, names=given), Layout(given), need_torso=False).frames(0)
+
+    assert_array_equal(frames(glide(), numbered, NAMES), glide())
+    # A model that was trained on bare arrays keeps their names, and may meet a table in another order.
+    assert_array_equal(frames(glide()[:, ::-1], NAMES[::-1], NAMES), glide())
+    assert_array_equal(frames(glide()[:, ::-1], numbered[::-1], numbered), glide())
+
+
 @pytest.mark.parametrize(
     "options",
     [{"max_gap": -1}, {"lowpass": 0}, {"rate": np.nan}, {"torso": {"hips": "a"}}, {"torso": {"left": "a"}}],

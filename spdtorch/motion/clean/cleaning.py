@@ -49,7 +49,7 @@ class Cleaning:
     max_gap: Annotated[float, Number("the longest gap to fill, in seconds", zero=True)] = 0.25
     lowpass: Annotated[float | None, Number("the cut-off of a low-pass filter, in Hz")] = None
     rate: Annotated[float | None, Number("frames a second, for files that state none")] = None
-    names: Annotated[tuple[str, ...], Names("marker names, for bare arrays")] = ()
+    names: Annotated[tuple[str, ...], Names("marker names, for files that only number their markers")] = ()
     repair: Annotated[bool, Flag("treat spikes and short marker swaps as gaps")] = True
     skeleton: Annotated[str | None, Choice("map every rig to one body of 15 joints", ("common",))] = None
     joints: Annotated[Mapping[str, tuple[str, ...]] | None, _JOINTS] = None

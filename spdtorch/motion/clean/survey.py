@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
@@ -20,7 +21,7 @@ from spdtorch.motion.clean.skeleton import JOINTS
 from spdtorch.motion.clean.torso import described_first, radius
 from spdtorch.runtime.errors import DataError
 
-_SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into index
+_SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into place
 _FOLLOWING = 8  # frame-to-frame movements that the first one is compared with, to detect a jump
 _SWAY = 0.1  # how far someone who stands still moves, in torso radii: about 2 cm
 _FACTS = ("rate", "units", "first", "length", "calibrated", "digest", "still", "props", "clock_start")
@@ -81,17 +82,21 @@ class Surveyor:
         return Survey(self._people[text], gaps=found_gaps, pose=pose, glitches=glitches, **facts)
 
     def described(self, recording: Recording) -> Recording:
-        """Give a recording that states no rate, such as a bare array, the rate and names from the options."""
-        if not math.isnan(recording.rate):
-            return recording
-        if self._cleaning.rate is None:
-            if any(char.isalpha() for name in recording.markers for char in name):
+        """Fill in, from the options, the rate if the recording states none, and the names if it has none."""
+        markers, names = recording.markers, self._cleaning.names
+        if math.isnan(recording.rate):
+            if self._cleaning.rate is None:
+                if all(map(str.isdecimal, markers)):
+                    raise DataError(
+                        "a bare array has no frame rate or marker names: set data.rate and data.names"
+                    )
                 raise DataError("it states no frame rate: set data.rate")
-            raise DataError("a bare array has no frame rate or marker names: set data.rate and data.names")
-        names = self._cleaning.names or recording.markers
-        if len(names) != len(recording.markers):
-            raise DataError(f"it has {len(recording.markers)} markers, and data.names lists {len(names)}")
-        return replace(recording, rate=self._cleaning.rate, markers=names)
+            recording = replace(recording, rate=self._cleaning.rate)
+        if not (names and _are_placeholders(markers, names)):
+            return recording
+        if len(names) != len(markers):
+            raise DataError(f"it has {len(markers)} markers, and data.names lists {len(names)}")
+        return replace(recording, markers=names)
 
     def outline(self, outline: Outline, skeleton: bool = False) -> Survey:
         """Survey a clip from its names and gaps alone."""
@@ -180,6 +185,15 @@ def _surveyor_for(settings: str) -> Surveyor:
     """Unpickle a surveyor. A worker process is sent one with each file, and keeps the people that it has found."""
     cleaning, add_torso = json.loads(settings)
     return Surveyor(Cleaning(**cleaning | {"repair": bool(cleaning["repair"])}), add_torso)
+
+
+def _are_placeholders(markers: Sequence[str], names: Sequence[str]) -> bool:
+    """Say whether markers are only numbered, as 0, 1 or joint0, joint1, so that ``names`` may replace them."""
+    if all(map(str.isdecimal, markers)):
+        return True
+    # If M1 and M2 are among the names too, they tell the markers apart, in whatever order they come.
+    keys = set(map(marker_key, markers))
+    return len({re.sub(r"\d", "", key) for key in keys}) == 1 and keys.isdisjoint(map(marker_key, names))
 
 
 def _first_pose(frames: np.ndarray, hidden: np.ndarray, person: Person) -> np.ndarray:
