@@ -98,12 +98,12 @@ def roles_as_spelt(keys: Collection[str], named: Roles | None) -> Roles | None:
     return roles | {"pelvis": pelvis, "shoulders": spine} if left and pelvis and spine else None
 
 
-def with_torso(markers: Sequence[str], named: Roles | None, units: str | None = None) -> Layout:
+def with_torso(markers: Sequence[str], named: Roles | None) -> Layout:
     """Return the layout of ``markers``, whose roles are empty if they hold no torso."""
     column = {marker_key(name): index for index, name in enumerate(markers)}
     roles = find_roles(column, named) or {}
     indices: dict[str, Any] = {role: sorted({column[key] for key in keys}) for role, keys in roles.items()}
-    return Layout(tuple(markers), units=units, **indices)
+    return Layout(tuple(markers), **indices)
 
 
 def described_first(markers: Sequence[str], described: Collection[str], named: Roles | None) -> Layout:
