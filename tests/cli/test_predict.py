@@ -30,6 +30,15 @@ def test_a_labelled_set_gets_a_confusion_matrix_with_its_declined_takes(spdtorch
     assert "recall" not in spdtorch("predict", "model.npz", frozen).out
 
 
+def test_labels_are_scored_in_any_letter_case(spdtorch, takes):
+    shutil.copytree(takes, "own")
+    listing = Path("own/labels.csv").read_text()
+    for name, word in (("lower", "mood"), ("upper", "MOOD")):
+        Path(f"own/{name}.csv").write_text(re.sub(r",(\d)$", rf",{word}\1", listing, flags=re.MULTILINE))
+    assert spdtorch("fit", "own/lower.csv", "model=knn", "out=m.npz").status == 0
+    assert "100.0% of 20 takes" in spdtorch("predict", "m.npz", "own/upper.csv").out
+
+
 def test_a_recentred_model_needs_subjects_and_says_which_takes_it_used(spdtorch, takes):
     assert spdtorch("fit", takes, "model=knn", "recentre=true", "tune.model.k=[1,3]", "out=m.npz").status == 0
     shutil.copytree(takes, "new", ignore=shutil.ignore_patterns("labels.csv"))

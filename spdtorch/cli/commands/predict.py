@@ -91,7 +91,9 @@ def _print_rows(prediction: Prediction) -> None:
 def _print_confusion(prediction: Prediction, unit: str) -> None:
     """Compare the labels with the data set's own, if it has any that the model knows."""
     labels = prediction.labels
-    pairs = Counter(zip((clip.label for clip in prediction.clips), prediction.predicted, strict=True))
+    spelling = {folded(label): label for label in labels}
+    given = (spelling.get(folded(clip.label), clip.label) for clip in prediction.clips)
+    pairs = Counter(zip(given, prediction.predicted, strict=True))
     true = {label for label, _ in pairs if label}
     unknown = sorted(true - set(labels))
     if true & set(labels):
