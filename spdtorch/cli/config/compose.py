@@ -88,7 +88,7 @@ class Composer:
         if missing := [key for key in self.command.arguments if flatten(config).get(key) == REQUIRED]:
             usage = f"spdtorch {self.command.name} {self.command.usage}"
             raise OptionError(f"{missing[0]} is needed: the usage is `{usage} [option=value ...]`")
-        check_config(config, [key_of(override) for override in overrides])
+        check_config(self.command.module, config, [key_of(override) for override in overrides])
         return config
 
     def refuse_sweeps(self, overrides: list[str]) -> None:

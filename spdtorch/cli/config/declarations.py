@@ -17,7 +17,7 @@ Out = Annotated[str | None, Place("where to write the result")]
 Overwrite = Annotated[bool, Flag("let the result replace a file that exists")]
 Up = Annotated[str | None, Choice("the vertical axis; null finds it", ("x", "y", "z", "-x", "-y", "-z"))]
 Folder = Annotated[str, Place("the FOLDER of the usage line")]
-Key = Annotated[str | None, Place("the study's key, which holds the true labels")]
+_KEY = Place("the study's key, which holds the true labels")
 
 
 @dataclass
@@ -79,9 +79,7 @@ class Predict:
     reference: Annotated[
         str | None, Place("the takes to calibrate to the person with; null finds them among those to label")
     ] = None
-    recentre: Annotated[bool | None, Flag("checks that the model was trained with this setting", (None,))] = (
-        None
-    )
+    recentre: Annotated[bool | None, Flag("checks that the model was trained with this setting")] = None
     baseline: Annotated[str | None, Text("checks that the model was trained with this baseline")] = None
     out: Out = None
     overwrite: Overwrite = False
@@ -129,7 +127,7 @@ class View:
 @dataclass
 class Study:
     out: Out = None
-    key: Key = None
+    key: Annotated[str | None, _KEY] = None
     per_cell: Annotated[int, Count("clips for each subject and label")] = 1
     seconds: Annotated[float, Number("the longest stretch shown of a clip")] = 10.0
     deadline: Annotated[float | None, Number("seconds to answer in after a clip")] = None
@@ -139,7 +137,7 @@ class Study:
 
 @dataclass
 class StudyScore:
-    key: Key
+    key: Annotated[str, _KEY]
     responses: Annotated[str, Place("the folder of the participants' files")]
     predictions: Annotated[
         str | None, Place("a run's folder or predictions.csv, to score beside the people")

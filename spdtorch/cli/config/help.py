@@ -24,7 +24,7 @@ def command_help(composer: Composer, composed: DictConfig) -> str:
     ]
     options, values = [], flatten(job_config(composed))
     for key, value in values.items():
-        kind = kind_of(key, values)
+        kind = kind_of(key, values, command.module)
         if kind and key not in command.idle and not key.endswith((".name", ".title")):
             text = f"{kind.help}: {kind}" if isinstance(kind, Choice) else kind.help
             options.append((f"{key}={show(value)}", text))

@@ -25,6 +25,7 @@ from spdtorch.runtime.options import (
     Names,
     Option,
     Place,
+    Source,
     Text,
     declared,
     flatten,
@@ -41,7 +42,7 @@ _DATA = declared(cli.Data) | declared(Cleaning) | declared(Walkers, "synthetic."
 # A saved model fixes the markers and their cleaning, so `predict` is told only how to read the new files.
 _PREDICT_INPUTS = {
     "model.path": Option(Place("a file from `spdtorch fit`")),
-    "data.path": Option(_DATA["path"].kind),
+    "data.path": Option(Source(_DATA["path"].kind.help)),
     "data.more": Option(Names("further recordings to label: the plain arguments after PATH", (None,)), None),
     **{
         f"data.{name}": _DATA[name] for name in ("pattern", "skip_bad", "person", "rate", "names", "skeleton")
@@ -82,8 +83,9 @@ OPTIONS: dict[str, Kind] = {
     "hydra.sweep.dir": Place("the folder of a sweep"),
 } | {
     f"{path.partition('/')[0]}.{name}".removeprefix("options."): option.kind
-    for path, options in CONFIGS.items()
-    for name, option in options.items()
+    # The groups come last, so that their meaning of a name stands, and not one command's.
+    for path in sorted(CONFIGS, key=lambda path: not path.startswith("options/"))
+    for name, option in CONFIGS[path].items()
 }
 
 
@@ -100,22 +102,25 @@ def register_configs() -> None:
         ConfigStore.instance().store(name, node, group, "_global_" if group == "options" else None)
 
 
-def kind_of(key: str, flat: Mapping[str, Any] | None = None) -> Kind | None:
+def kind_of(key: str, flat: Mapping[str, Any] | None = None, command: str = "") -> Kind | None:
     """Return what an option accepts. An experiment's ``models`` and ``protocols`` follow their group.
 
-    Two models may give one name different meanings. The flattened config tells which model is meant.
+    Two commands or two models may give one name different meanings. The flattened config tells which model
+    is meant.
     """
+    if own := CONFIGS.get(f"options/{command}", {}).get(key):
+        return own.kind
     owner, _, name = key.rpartition(".")
     key = re.sub(r"^(model|protocol)s\.[^.]+", r"\1", key)
     chosen = CONFIGS.get(f"{key.partition('.')[0]}/{(flat or {}).get(f'{owner}.name')}", {})
     return chosen[name].kind if name in chosen else OPTIONS.get(key)
 
 
-def check_config(config: Mapping[str, Any], given: list[str]) -> None:
+def check_config(command: str, config: Mapping[str, Any], given: list[str]) -> None:
     """Refuse an unknown option, a bad value, or an option ``given`` that the others leave without effect."""
     flat = flatten({key: value for key, value in config.items() if key != "tune"})
     for key, value in flat.items():
-        kind = kind_of(key, flat)
+        kind = kind_of(key, flat, command)
         if kind is None and not key.startswith(("model.", "models.")):
             inner = [option for option in OPTIONS if option.startswith(f"{key}.")]
             hint = f" (did you mean {inner[0]}?)" if inner else suggest(key, list(OPTIONS))

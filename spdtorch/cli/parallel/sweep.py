@@ -51,7 +51,7 @@ class _Task:
             set_aside(folder, self.command.writes)
             record_job(folder, hydra.job.num, overrides, "it was stopped, or is still running")
             config = job_config(composed)
-            check_config(config, [key_of(override) for override in overrides])
+            check_config(self.command.module, config, [key_of(override) for override in overrides])
             with hold_slot(self.slots) as slot:
                 score = Job(self.command, config, overrides, folder, self.start, slot, self.common).run()
             record_job(folder, hydra.job.num, overrides, None)
