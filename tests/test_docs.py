@@ -1,10 +1,12 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links and names lead somewhere."""
 
+import ast
 import json
 import re
 import shlex
 import shutil
 from pathlib import Path
+from pkgutil import resolve_name
 from urllib.parse import unquote
 
 import pytest
@@ -12,13 +14,15 @@ import torch
 
 from spdtorch.cli.main import main
 from spdtorch.io import Recording, write_c3d
-from spdtorch.models import base
+from spdtorch.models import base, find_model
+from spdtorch.models.options import MODEL_OPTIONS
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.synthetic import Walkers
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+SOURCES = ("spdtorch", "benchmarks", "scripts", "tests")
 MARKERS = ("LASI", "RASI", "LSHO", "RSHO", "LELB", "RKNE")
 # Commands with these words would submit jobs, so their configs are only composed.
 COMPOSED = ("slurm", "submitit")
@@ -102,7 +106,10 @@ def respond(key_file, folder):
 @over([page for page in PAGES if blocks(page, "python")])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(base, "_models", dict(base._models))  # an example defines a model
+    # An example defines a model. A model registers once, at import, so all must be in before the copy.
+    for name in MODEL_OPTIONS:
+        find_model(name)
+    monkeypatch.setattr(base, "_models", dict(base._models))
     names = {"__name__": "example"}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -115,7 +122,7 @@ def test_command_lines_run(page, lab, tmp_path, monkeypatch, capsys):
     home = shutil.copytree(lab, tmp_path / "home")
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
-    run = "RUN"
+    run, printed = "RUN", ""
     for line in commands(page):
         if any(word in line for word in SKIPPED):
             continue
@@ -129,6 +136,28 @@ def test_command_lines_run(page, lab, tmp_path, monkeypatch, capsys):
         assert status == 0, f"{line}\n{err}"
         if words[0] == "evaluate":
             run = out.rpartition("Written to ")[2].strip()
+        printed += out
+    shown = "".join(blocks(page, "output")).splitlines()
+    assert [line for line in shown if line not in printed] == [], printed
+
+
+@over([page for page in PAGES[1:] if blocks(page, "python")])
+def test_python_examples_assert_their_results(page):
+    for code in blocks(page, "python"):
+        assert any(isinstance(node, ast.Assert) for node in ast.walk(ast.parse(code))), code.strip()
+
+
+@over(PAGES)
+def test_the_names_and_source_files_that_are_mentioned_exist(page):
+    for name in re.findall(r"`(spdtorch(?:\.\w+)+)", prose(page)):
+        resolve_name(name)
+    files = [
+        f"/{path.relative_to(ROOT).as_posix()}"
+        for folder in SOURCES
+        for path in ROOT.glob(f"{folder}/**/*.py")
+    ]
+    named = re.findall(r"`([\w/]+\.py)`", prose(page))
+    assert [name for name in named if not any(file.endswith(f"/{name}") for file in files)] == []
 
 
 @over([*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/results/*.md"))])
