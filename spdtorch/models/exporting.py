@@ -44,7 +44,8 @@ def export(
     rows = store.rows(model)
     names, subjects, labels = np.array([(clip.name, clip.subject, clip.label) for clip in prepared.clips]).T
     arrays = {"format": 1, "clip": names, "subject": subjects, "label": labels, "metric": metric}
-    arrays |= {"markers": prepared.layout.markers, "synthetic": prepared.synthetic}
+    markers = prepared.layout.markers[: prepared.layout.described]
+    arrays |= {"markers": markers, "synthetic": prepared.synthetic}
     if "prototypes" in parts:
         model.fit_rows(rows, labels)
         arrays |= {"prototypes": model.prototypes_.numpy(force=True), "classes": model.classes_}
@@ -56,7 +57,7 @@ def export(
                 np.save(file, np.asarray(values), allow_pickle=False)
         if "descriptors" in parts:
             # Written a block at a time, because they may not fit in memory.
-            side = 6 * len(prepared.layout.markers)
+            side = 6 * len(markers)
             header = {
                 "descr": np.dtype(descriptor.dtype).str,
                 "fortran_order": False,

@@ -12,9 +12,10 @@ from spdtorch.evaluation import evaluate
 from spdtorch.io import write_c3d
 from spdtorch.models import Prototype, Recogniser, base, export
 from spdtorch.models.kapur import CLASSIFIERS
-from spdtorch.motion import prepare
+from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.synthetic import Walkers
 
 FROZEN = Path(__file__).parent / "frozen"
 SAVED = [name for name in np.load(FROZEN / "clips_v1.npz") if name != "positions"]
@@ -161,3 +162,13 @@ def test_exports_agree_with_pyriemann(as_dataset, walks, tmp_path, metric):
     own = walks[1][:10] == saved["classes"][2]
     np.testing.assert_allclose(saved["prototypes"][2], gmean(matrices[own], metric=metric), atol=1e-6)
     assert saved["label"].tolist() == walks[1][:10].tolist()
+
+
+def test_an_export_of_a_limb_leaves_out_the_torso_that_only_gave_its_frame(tmp_path):
+    prepared = prepare(Walkers(5), Cleaning(include=["LELB", "LWRA"]))
+    assert prepared.layout.undescribed
+    export(tmp_path / "arm.npz", prepared, Descriptor())
+    saved = np.load(tmp_path / "arm.npz")
+    assert saved["markers"].tolist() == ["LELB", "LWRA"]
+    matrices = Descriptor(cleaning=prepared.cleaning).fit_transform(Walkers(5))
+    np.testing.assert_allclose(saved["descriptors"], matrices, atol=1e-9)
