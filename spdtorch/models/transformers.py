@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from spdtorch.geometry import from_tangent, mean, to_tangent
-from spdtorch.linalg import covariance
+from spdtorch.linalg import covariance, whiten
 from spdtorch.models.inputs import as_batch, as_names, like
-from spdtorch.models.recentring import recentre
+from spdtorch.motion.descriptor import flat_metric
 from spdtorch.runtime.errors import DataError
 
 
@@ -123,8 +123,17 @@ class Recentre(TransformerMixin, MatrixEstimator):
                     f"the new group {name!r} has one matrix, which would be its own mean: add more"
                 )
             centre = means[name] if name in means else mean(x[own], self.metric)
-            centred[own] = recentre(x[own], centre, self.metric)
+            centred[own] = _recentre(x[own], centre, self.metric)
         return like(X, centred)
+
+
+def _recentre(x: Tensor, centre: Tensor, metric: str) -> Tensor:
+    """Move ``(N, n, n)`` matrices so that ``centre`` goes to the identity."""
+    if metric not in ("logeuclid", "logchol"):
+        return whiten(x, centre)
+    # Under these metrics a matrix's row is a log, and the identity's row is zero.
+    chart = flat_metric(metric)
+    return chart.restore(chart.embed(x) - chart.embed(centre[None]))
 
 
 def _number_groups(groups: ArrayLike | None, count: int) -> tuple[np.ndarray, np.ndarray]:

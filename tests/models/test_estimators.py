@@ -11,8 +11,10 @@ from pyriemann.geometry.mean import gmean
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+from spdtorch.io import Clip
 from spdtorch.models import Covariances, KMeans, Potato, Recentre, TangentSpace
-from spdtorch.models.recentring import recentre_rows
+from spdtorch.models.centres import own_mean
+from spdtorch.models.people import by_subject, less_centres
 from spdtorch.motion.descriptor import embed
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import DataError, MatrixError, OptionError
@@ -63,7 +65,11 @@ def test_recentred_groups_have_the_identity_as_their_mean(metric):
 
 def test_the_pipeline_recentres_as_the_estimator_does():
     x = torch.from_numpy(MATRICES)
-    rows = recentre_rows(Rows.of(embed(x, "logeuclid")), GROUPS, "logeuclid")
+    rows, clips = Rows.of(embed(x, "logeuclid")), [Clip("take", subject=str(group)) for group in GROUPS]
+    centres = {
+        name: own_mean(rows[own], [clips[i] for i in own], []) for name, own in by_subject(clips).items()
+    }
+    rows = less_centres(rows, clips, centres.__getitem__)
     expected = embed(Recentre("logeuclid").fit_transform(x, groups=GROUPS), "logeuclid")
     torch.testing.assert_close(rows.tensor(), expected)
 
