@@ -174,12 +174,10 @@ class Ridge(Model):
         kernels = tables.kernels(np.r_[train, test], train[landmarks], task.weights, shares)
         own = kernels.values[:, : len(train)]
         if _is_exact(split):
-            duals, held_out = solve_dual(own, task, self.tried(len(train)))
+            solution = solve_dual(own, task, self.tried(len(train)))
         else:
-            duals, held_out = solve_on_landmarks(own, places, task, self.tried(len(train)))
-        shares = blend(held_out, task)[..., None, None]
-        chance = 1 / task.targets.shape[1]
-        return Fit(task, kernels, (shares * duals).sum(1), (shares * held_out).sum((0, 1)) + chance)
+            solution = solve_on_landmarks(own, places, task, self.tried(len(train)))
+        return Fit(task, kernels, *blend(solution, task))
 
 
 def _squares(block: Tensor, landmarks: Tensor) -> Tensor:

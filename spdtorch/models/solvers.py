@@ -24,10 +24,16 @@ _LANDMARK_GROUPS = 8
 
 
 class Solution(NamedTuple):
-    """A clip scores its centred kernel values, or features, times ``coefficients``."""
+    """A clip scores its centred kernel values, or features, times ``coefficients``.
+
+    ``held_out`` has each training clip's scores from coefficients fitted without its group. They keep the
+    intercept of all clips, and so lean towards a group's own labels if each subject has few, as patients and
+    controls do. For ``unseen`` the intercept too is fitted without the group, so they show the true accuracy.
+    """
 
     coefficients: Tensor
     held_out: Tensor
+    unseen: Tensor
 
 
 def _check(failures: Tensor, penalties: Sequence[float]) -> None:
@@ -53,22 +59,30 @@ def solve_dual(kernels: Tensor, task: Task, penalties: Sequence[float]) -> Solut
         inverse = torch.cholesky_inverse(factor)
         del factor
         duals = inverse @ task.targets
-        solutions.append(Solution(duals, task.targets - _residuals(inverse, duals, groups)))
+        residuals = _residuals(inverse, duals, weights, penalty / len(weights), groups)
+        solutions.append(Solution(duals, *(task.targets - residuals)))
     return _stack(solutions, 1)
 
 
-def _residuals(inverse: Tensor, duals: Tensor, groups: Sequence[Tensor]) -> Tensor:
+def _residuals(
+    inverse: Tensor, duals: Tensor, weights: Tensor, ridge: float, groups: Sequence[Tensor]
+) -> Tensor:
     """Leave-one-group-out in closed form: in a fit without group g, its residuals are inv(G[g, g]) duals[g].
 
-    G is the ``inverse`` of the regularised kernel matrix.
+    G is the ``inverse`` of the regularised kernel matrix. The second of the two results refits the intercept,
+    which takes ``outer(weights, weights) / ridge`` from G: a rank-one update (Sherman and Morrison).
     """
     # The padding's index of -1 writes to a spare last row.
-    residuals = duals.new_empty(len(duals), duals.shape[1] + 1, duals.shape[2])
+    residuals = duals.new_empty(2, len(duals), duals.shape[1] + 1, duals.shape[2])
+    sides = torch.cat([duals, weights[:, None].expand(len(duals), -1, 1)], 2)
     for clips in groups:
         real, identity = clips >= 0, torch.eye(clips.shape[1], dtype=duals.dtype, device=duals.device)
         blocks = inverse[:, clips[..., None], clips[:, None]].where(real[..., None] & real[:, None], identity)
-        residuals[:, clips] = torch.cholesky_solve(duals[:, clips], torch.linalg.cholesky_ex(blocks).L)
-    return residuals[:, :-1]
+        solved = torch.cholesky_solve(sides[:, clips], torch.linalg.cholesky_ex(blocks).L)
+        sums = (weights[clips] * real)[:, None] @ solved
+        plain, shift = solved[..., :-1], sums[..., :-1] / (ridge - sums[..., -1:])
+        residuals[:, :, clips] = torch.stack([plain, plain + solved[..., -1:] * shift])
+    return residuals[:, :, :-1]
 
 
 def solve_primal(
@@ -89,13 +103,17 @@ def solve_primal(
         failures.append(failed)
         return torch.cholesky_solve(products, factor)
 
-    held_out = y.new_empty(len(penalties), *y.shape)
+    held_out, unseen = y.new_empty(2, len(penalties), *y.shape)
     for own in groups:
-        part = x[own]
-        held_out[:, own] = part @ fit(scatter - gram(part.T), products - part.T @ y[own])
+        part, roots = x[own], root[own]
+        # Without the group the other clips are off centre. The last column gives the intercept that mends it.
+        sides = torch.cat([products - part.T @ y[own], part.T @ roots], 1)
+        scores, lever = (part @ fit(scatter - gram(part.T), sides)).split([y.shape[1], 1], -1)
+        intercept = roots.T @ (scores - y[own]) / (1 - roots.T @ (lever + roots))
+        held_out[:, own], unseen[:, own] = scores, scores + (lever + roots) * intercept
     coefficients = fit(scatter, products)
     _check(torch.stack(failures), penalties)
-    return Solution(coefficients, held_out / root)
+    return Solution(coefficients, held_out / root, unseen / root)
 
 
 def solve_on_landmarks(
@@ -112,12 +130,22 @@ def solve_on_landmarks(
         prior = kernel[landmarks]
         prior -= prior.mean(0)
         prior.diagonal().add_(_LANDMARK_RIDGE)
-        duals, held_out = solve_primal(kernel.sub_(task.weights @ kernel), prior, task, groups, penalties)
-        solutions.append(Solution(duals - duals.mean(1, keepdim=True), held_out))
+        duals, *scores = solve_primal(kernel.sub_(task.weights @ kernel), prior, task, groups, penalties)
+        solutions.append(Solution(duals - duals.mean(1, keepdim=True), *scores))
     return _stack(solutions, 0)
 
 
-def blend(held_out: Tensor, task: Task) -> Tensor:
+def blend(solution: Solution, task: Task) -> tuple[Tensor, Tensor]:
+    """Return each kernel's coefficients in the blend, and the blend's scores for clips of unseen groups.
+
+    With only one group, nothing is left to fit on, and those scores are NaN.
+    """
+    shares = _shares(solution.held_out, task)[..., None, None]
+    scores = (shares * solution.unseen).sum((0, 1)) + 1 / task.targets.shape[1]
+    return (shares * solution.coefficients).sum(1), scores if task.groups.any() else scores.fill_(torch.nan)
+
+
+def _shares(held_out: Tensor, task: Task) -> Tensor:
     """Return ``(kernels, penalties)`` shares that sum to 1: stacking, by non-negative least squares."""
     from scipy.optimize import nnls  # slow to import, and other models do without
 

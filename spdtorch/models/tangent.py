@@ -10,7 +10,7 @@ from spdtorch.models.base import State, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.options import TangentOptions
 from spdtorch.models.ridge import Ridge
-from spdtorch.models.solvers import blend, solve_primal
+from spdtorch.models.solvers import Solution, blend, solve_primal
 from spdtorch.models.tables import View
 from spdtorch.models.task import Task
 from spdtorch.motion.storage.rows import Rows
@@ -47,11 +47,10 @@ class Tangent(Ridge, TangentOptions):
         x = x - centre
         variance = task.weights @ torch.linalg.vector_norm(x, dim=1).square()
         prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
-        coefficients, held_out = solve_primal(x, prior, task, task.inner, self.tried(len(rows)))
-        shares, chance = blend(held_out[None], task)[0], 1 / task.targets.shape[1]
-        weights = torch.tensordot(shares, coefficients, 1).T.contiguous()
-        state = {"bias": chance - weights @ centre, "weights0": weights}
-        return state, torch.tensordot(shares, held_out, 1) + chance
+        solution = solve_primal(x, prior, task, task.inner, self.tried(len(rows)))
+        coefficients, held_out = blend(Solution(*(part[None] for part in solution)), task)
+        weights = coefficients[0].T.contiguous()
+        return {"bias": 1 / len(weights) - weights @ centre, "weights0": weights}, held_out
 
     def cross_scores_with_held_out(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]

@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, WithinSubject
 from spdtorch.models import Multiview, tables
 from spdtorch.models.landmarks import choose_landmarks
-from spdtorch.models.solvers import solve_dual, solve_on_landmarks
+from spdtorch.models.solvers import solve_dual, solve_on_landmarks, solve_primal
 from spdtorch.models.task import Task
 from spdtorch.motion.descriptor import Views
 from spdtorch.motion.storage.rows import Rows
@@ -38,6 +38,27 @@ def test_held_out_scores_equal_refitting_without_the_subject():
             refit = KernelRidge(alpha=0.7 / 30, kernel="precomputed")
             refit.fit(kernel[rest][:, rest], task.targets[rest].numpy(), weights[rest])
             np.testing.assert_allclose(ours[~rest], refit.predict(kernel[~rest][:, rest]), atol=1e-9)
+
+
+def test_unseen_scores_equal_refitting_the_intercept_too():
+    points, subjects = np.random.default_rng(0).normal(size=(30, 5)), np.repeat(range(6), [1, 14, 2, 9, 1, 3])
+    task = Task(subjects % 3, subjects, CPU)
+    weights, expected = task.weights.numpy(), np.empty((30, 3))
+    for rest in subjects != np.arange(6)[:, None]:
+        refit = Ridge(alpha=0.7 / 30).fit(points[rest], task.targets[rest].numpy(), weights[rest])
+        expected[~rest] = refit.predict(points[~rest])
+    dual = solve_dual(torch.tensor(points @ points.T)[None], task, [5, 0.7])
+    centred = torch.tensor(points - weights @ points)
+    primal = solve_primal(centred, torch.eye(5, dtype=torch.float64), task, task.inner, [5, 0.7])
+    np.testing.assert_allclose(dual.unseen[0, 1], expected, atol=1e-9)
+    np.testing.assert_allclose(primal.unseen[1], expected, atol=1e-9)
+
+
+def test_a_label_for_each_subject_that_nothing_shows_gets_no_confidence():
+    rng, subjects = np.random.default_rng(0), np.arange(100) // 10
+    x = rng.normal(size=(10, WIDTH))[subjects] + rng.normal(size=(100, WIDTH))
+    model = Multiview().fit(x[:80], subjects[:80] % 2, subjects[:80])
+    assert model.predict_proba(x[80:]).max() < 0.6
 
 
 def test_landmarks_that_span_the_rows_give_plain_ridge_regression():
