@@ -143,8 +143,9 @@ class Job:
         return self.config["runtime"]["threads"] or self.slot.cores or core_count()
 
     @property
-    def workers(self) -> int:
-        return self.config["runtime"]["workers"] or self.threads
+    def workers(self) -> int | None:
+        """With no limit on the job's cores, None starts only as many processes as pay for their start-up."""
+        return self.config["runtime"]["workers"] or self.config["runtime"]["threads"] or self.slot.cores
 
     def decode(self, part: range) -> None:
         """Decode some of the clips into the cache."""

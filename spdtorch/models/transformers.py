@@ -89,7 +89,7 @@ class Recentre(TransformerMixin, MatrixEstimator):
     is subtracted from their logs, as by the pipeline's ``recentre=true``. No labels are used.
 
     ``means_`` has the mean of each of ``groups_``. In ``transform``, such a group is moved by that mean, and a new
-    group by its own. Fitted without groups, all matrices are moved by the training mean.
+    group by its own. With no groups at all, matrices are moved by the training mean.
 
     >>> Recentre().fit_transform([[[1.0]], [[4.0]], [[9.0]]], groups=["a", "a", "b"]).ravel().round(6).tolist()
     [0.5, 2.0, 1.0]

@@ -219,9 +219,10 @@ def test_wide_tables_take_columns_by_name_and_low_visibility_as_gaps(save):
 
 
 @pytest.mark.parametrize("other", ["{}_v{}", "{}.r{}", "{} Rot{}", "{}_ang{}", "{}_angle_{}", "{}_v_{}"])
-def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, other):
+@pytest.mark.parametrize("position", ["{}_{}", "{}.t{}", "{}.translate{}"])
+def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, position, other):
     titles = [
-        style.format(name, axis) for name in ("Hips", "Head") for style in ("{}_{}", other) for axis in "xyz"
+        style.format(name, axis) for name in ("Hips", "Head") for style in (position, other) for axis in "xyz"
     ]
     recording = read(save("a.csv", ",".join(titles) + "\n" + "1,2,3,7,7,7,4,5,6,8,8,8\n" * 2))
     assert recording.markers == ("Hips", "Head")

@@ -39,7 +39,7 @@ class Runtime:
         int | None, Count("threads to compute on; null is this job's share of the cores", most=4096)
     ] = None
     workers: Annotated[
-        int | None, Count("processes to decode files in; null is as many as threads", most=4096)
+        int | None, Count("processes to decode files in; null is up to one a thread", most=4096)
     ] = None
     memory_gb: Annotated[
         float | None, Number("the memory budget, in GiB; null follows the memory that the job may use")

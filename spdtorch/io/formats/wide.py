@@ -22,18 +22,18 @@ _MAX_NAME = 200
 _MIN_RATE = 2  # below this, the times are not in the unit that they seem to be in
 _UNIT = re.compile(r"(.*?)(?: *[(\[] *(?![xyz][)\]])([^()\[\]]+)[)\]]|[_ ](mm|cm|m|px))", re.IGNORECASE)
 _ROLE = "(?P<role>[xyz]|v|c|vis|visibility|conf|confidence|score|likelihood|prob|probability)"
-_POSITION = r"(?:(?:pos|position)[\W_]*)?"
+_POSITION = r"(?:(?:pos|position|translate|translation)[\W_]*)?"
 _STYLES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"(?P<name>.+?)[\W_]+{_POSITION}{_ROLE}[)\]]?",  # Hips_x, Hips.position.x, Hips[x]
+        rf"(?P<name>.+?)[\W_]+(?:t(?=[xyz])|{_POSITION}){_ROLE}[)\]]?",  # Hips_x, Hips.position.x, Hips[x], Hips.tx
         rf"(?P<name>.{{3,}}?|.?\d+){_POSITION}{_ROLE}",  # HipsX
         rf"{_POSITION}{_ROLE}(?:[\W_]+|(?=\d))(?P<name>.+)",  # x_Hips, x12
     )
 ]
 _LAST_WORD = re.compile(r"[\W_]+[a-z]*$", re.IGNORECASE)
 _OTHER_QUANTITY = re.compile(
-    r"(.*[\W_])?(q|cop|acc|accel|gyro?|mag|ori)|.*(rot|rotation|quat|quaternion|orientation|euler|vel|velocity"
+    r"(.*[\W_])?(q|cop|acc|accel|gyro?|mag|ori)|.*(rot|rotate|rotation|quat|quaternion|orientation|euler|vel|velocity"
     r"|acceleration|scale)",
     re.IGNORECASE,
 )
