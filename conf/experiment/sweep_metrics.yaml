@@ -1,5 +1,5 @@
 # @package _global_
-# Prototypes under each metric of the library.
+# Prototypes under seven of the library's metrics.
 defaults:
   - override /model: prototype
 

@@ -60,7 +60,14 @@ def test_shapes_may_change(device):
         torch.testing.assert_close(compiled(x), spdtorch.logm(x))
 
 
-@pytest.mark.parametrize("function", [spdtorch.logm, lambda x: spdtorch.distance(x, x, "euclid")])
-def test_bad_input_still_raises(function, device):
-    with pytest.raises(spdtorch.MatrixError, match="not positive definite"):
-        torch.compile(function, fullgraph=True, backend="aot_eager")(-torch.eye(2, device=device))
+@pytest.mark.parametrize(
+    ("function", "bad", "cause"),
+    [
+        (spdtorch.logm, [[-1, 0], [0, -1]], "not positive definite"),
+        (lambda x: spdtorch.distance(x, x, "logchol"), [[-1, 0], [0, -1]], "not positive definite"),
+        (lambda x: spdtorch.distance(x, x, "euclid"), [[1, 1], [0, 1]], "not symmetric"),
+    ],
+)
+def test_bad_input_still_raises(function, bad, cause, device):
+    with pytest.raises(spdtorch.MatrixError, match=cause):
+        torch.compile(function, fullgraph=True, backend="aot_eager")(tensor(bad, device))
