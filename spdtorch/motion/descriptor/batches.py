@@ -16,8 +16,8 @@ from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.progress import progress
 from spdtorch.runtime.threads import thread_map
 
-# On the CPU a batch goes from frames to logs without leaving the last-level cache.
-_CPU_BATCH_BYTES = 2**25
+# On the CPU: few enough clips to stay near the last-level cache, and enough to outweigh the calls in Python.
+_CPU_BATCH_BYTES = 2**26
 _MOST_PADDING = 1.25
 
 
