@@ -40,8 +40,8 @@ def test_training_lowers_the_loss_on_the_device(device):
 
 
 @pytest.mark.parametrize(("kind", "rate"), [("Adam", 0.02), ("AdamW", 0.02), ("SGD", 0.2), ("RMSprop", 0.02)])
-def test_torchs_own_optimisers_keep_the_manifolds(kind, rate, device):
-    net = network(device)
+def test_torchs_own_optimisers_keep_the_manifolds(kind, rate, bare_device):
+    net = network(bare_device)
     first, last = train(net, 100, getattr(torch.optim, kind)(net.parameters(), lr=rate))
     assert last < first / 2
 
