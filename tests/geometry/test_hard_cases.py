@@ -158,3 +158,13 @@ def test_means_converge_on_real_descriptors(options, real_data):
             torch.stack([centre, 1.01 * centre, 0.99 * centre, mean(x)])[:, None], x, metric, True
         )
         assert losses.sum(1).argmin() == 0
+
+
+@pytest.mark.parametrize("metric", ["riemann", "wasserstein", "logdet", "harmonic"])
+def test_grouped_means_of_large_matrices_after_the_threads_were_set(metric):
+    """Torch's batched LU fails for these, though it takes them one at a time."""
+    torch.set_num_threads(torch.get_num_threads())
+    x = tensor(spd(200, 4, 10))
+    grouped = spdtorch.mean(x, metric, groups=[0, 0, 1, 1])
+    midpoint = spdtorch.geodesic(x[2], x[3], 0.5, "riemann" if metric == "logdet" else metric)
+    assert relative(grouped[1], midpoint) < 1e-6

@@ -1,12 +1,12 @@
 """The harmonic metric: ``d(a, b) = |a^-1 - b^-1|_F``, whose mean is the harmonic mean."""
 
-import torch
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Average
 from spdtorch.linalg.cholesky import inverse
 from spdtorch.linalg.products import sandwich, symmetrise
+from spdtorch.linalg.square import invert
 
 
 class Harmonic(FlatMetric):
@@ -15,7 +15,7 @@ class Harmonic(FlatMetric):
 
     def to_matrix(self, point: Tensor) -> Tensor:
         # Not by Cholesky: a long step may end on an indefinite matrix, as under euclid.
-        return symmetrise(torch.linalg.inv_ex(point.double()).inverse).to(point.dtype)
+        return symmetrise(invert(point.double())).to(point.dtype)
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         return inverse(average(inverse(x, check)), False)

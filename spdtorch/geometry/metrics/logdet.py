@@ -15,6 +15,7 @@ from spdtorch.linalg.cholesky import (
     log_determinants_of_sums,
 )
 from spdtorch.linalg.products import gram, matmul, row_sums, sandwich
+from spdtorch.linalg.square import log_abs_determinant
 from spdtorch.linalg.symmetric import symmetric_part
 
 
@@ -48,7 +49,7 @@ class LogDet(AffineInvariant):
     def precompute_centre(self, point: Tensor) -> Terms:
         terms = super().precompute_centre(point)
         # Only the loss needs the size, and nothing differentiates that.
-        terms.size = (torch.linalg.slogdet(point.detach())[1] / point.shape[-1]).exp()[..., None, None]
+        terms.size = (log_abs_determinant(point.detach()) / point.shape[-1]).exp()[..., None, None]
         return terms
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:

@@ -7,7 +7,6 @@ the eigenvalues of ``a^-1/2 b a^-1/2``, and is the Gram matrix of ``A^-1 B``.
 import math
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, frobenius, squared_norm
@@ -19,6 +18,7 @@ from spdtorch.linalg.functions import expm, of_gram, power
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import gram, matmul, row_sums, sandwich, torch_matmul
 from spdtorch.linalg.routes import Call
+from spdtorch.linalg.square import invert
 
 
 def whitened_log(inverse_factor: Tensor, factor: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ class AffineInvariant(Metric):
         return factor * log_size.exp_()[..., None, None]
 
     def precompute_centre(self, point: Tensor) -> Terms:
-        return Terms(inverse_factor=torch.linalg.inv_ex(point).inverse)
+        return Terms(inverse_factor=invert(point))
 
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
         # Moving the factor this way is parallel transport, so whitened steps stay comparable.

@@ -6,7 +6,6 @@ Matrices may be singular, except the base of a tangent space.
 
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, frobenius, squared_norm
@@ -19,6 +18,7 @@ from spdtorch.linalg.functions import of_gram, per_matrix
 from spdtorch.linalg.products import gram, matmul, row_sums, symmetrise
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.semidefinite import polar_rotation, semidefinite_root
+from spdtorch.linalg.square import invert
 from spdtorch.linalg.tracing import readable
 
 _SINGULAR_FACTOR = 1e7  # a centre whose factor has a larger condition is treated as singular
@@ -81,12 +81,12 @@ class Wasserstein(Metric):
         return weights.sum(points)
 
     def precompute_centre(self, point: Tensor) -> Terms:
-        inverse = torch.linalg.inv_ex(point).inverse
+        inverse = invert(point)
         regular = squared_norm(point.detach()) * squared_norm(inverse.detach()) < _SINGULAR_FACTOR**2
         if readable(False, point) and regular.all():
             return _terms(point, inverse, None)
         singular = ~regular[..., None, None]
-        return _terms(point, torch.linalg.inv_ex(_invertible(point, singular)).inverse, singular)
+        return _terms(point, invert(_invertible(point, singular)), singular)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         gap = _procrustes_gap(centre, point)
