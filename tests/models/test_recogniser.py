@@ -9,7 +9,7 @@ from pyriemann.geometry.distance import pairwise_distance
 from pyriemann.geometry.mean import gmean
 
 from spdtorch.evaluation import evaluate
-from spdtorch.io import write_c3d
+from spdtorch.io import Recording, write_c3d
 from spdtorch.models import Prototype, Recogniser, base, export
 from spdtorch.models.kapur import CLASSIFIERS
 from spdtorch.motion import Cleaning, prepare
@@ -150,6 +150,19 @@ def test_models_of_format_1_still_predict_the_same(as_dataset, name):
     np.testing.assert_allclose(prediction.scores, stored[name], atol=1e-6)
     assert prediction.predicted == recogniser.model.classes_[stored[name].argmax(1)].tolist()
     assert np.isnan(prediction.probabilities).all() and prediction.table()[0][-1].startswith("score_")
+
+
+@pytest.mark.parametrize("name", sorted(set(np.load(FROZEN / "clips_v2.npz")) - {"positions", "markers"}))
+def test_models_of_format_2_still_predict_the_same(name):
+    recogniser, stored = Recogniser.load(FROZEN / f"{name}_v2.npz"), np.load(FROZEN / "clips_v2.npz")
+    markers = tuple(stored["markers"].tolist())
+    takes = [Recording(positions, markers, 15.0) for positions in stored["positions"].astype(float)]
+    reference = takes[1:] if recogniser.centring else None
+    prediction = recogniser.predict(takes, reference=reference)
+    np.testing.assert_allclose([prediction.scores, prediction.probabilities], stored[name], atol=1e-6)
+    assert all(prediction.predicted)
+    frozen = replace(takes[0], positions=takes[0].positions[[0] * 32])
+    assert recogniser.predict([frozen], reference=reference).reasons == ["hardly moves"]
 
 
 @pytest.mark.parametrize("metric", ["logeuclid", "kullback_sym"])
