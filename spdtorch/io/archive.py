@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 
 from spdtorch.io import estimates
-from spdtorch.io.recording import Recording, has_fillers, mark_gaps, stated_rate
+from spdtorch.io.recording import MAX_MARKERS, Recording, has_fillers, mark_gaps, stated_rate
 from spdtorch.runtime.errors import DataError
 
 MAX_CLIPS = 2**21
@@ -135,9 +135,17 @@ class Archive(zipfile.ZipFile):
     def units(self) -> str | None:
         return self.texts("units", 1)[0] if "units" in self else None
 
+    def parents(self) -> tuple[int, ...] | None:
+        return tuple(self.values("parents", "iu")[: MAX_MARKERS + 1].tolist()) if "parents" in self else None
+
 
 def to_recording(
-    stored: np.ndarray, markers: tuple[str, ...], rate: float, units: str | None, raw: bool = True
+    stored: np.ndarray,
+    markers: tuple[str, ...],
+    rate: float,
+    units: str | None = None,
+    parents: tuple[int, ...] | None = None,
+    raw: bool = True,
 ) -> Recording:
     """Return stored positions as a recording, which may reuse and change a writeable ``stored``.
 
@@ -146,7 +154,7 @@ def to_recording(
     with np.errstate(all="ignore"):
         dtype = np.float32 if stored.dtype == np.float32 else np.float64
         floats = np.require(stored[..., :3], dtype, ["C_CONTIGUOUS", "WRITEABLE"])
-        recording = Recording(floats, markers, rate, units)
+        recording = Recording(floats, markers, rate, units, parents)
         if raw and not floats.all():
             estimates.mark_zeros(floats, markers)
         elif raw or has_fillers(floats):

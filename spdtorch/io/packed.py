@@ -15,7 +15,7 @@ import numpy as np
 
 from spdtorch.io.archive import MAX_CLIPS, Archive, damage_refused, to_recording
 from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.names import lookalikes, marker_key, one_spelling
+from spdtorch.io.names import marker_key, one_spelling
 from spdtorch.io.reading import blamed_on, extensions, first_bytes
 from spdtorch.io.recording import METRES, Recording, check_size
 from spdtorch.runtime.errors import DataError, ResourceError
@@ -69,8 +69,9 @@ class Packed(Dataset):
             self._markers, self._rates, self._units = archive.markers(), archive.rates(count), archive.units()
             if len(self._markers) != markers:
                 raise DataError(f"it names {len(self._markers)} markers and holds {markers}: pack it again")
-            for rate in set(self._rates):
-                Recording(np.empty((0, markers, 3)), self._markers, rate)
+            self._parents = archive.parents()
+            for rate in set(self._rates):  # refuses a bad rate or parents now, and not once a clip
+                Recording(np.empty((0, markers, 3)), self._markers, rate, parents=self._parents)
             subjects, labels = (
                 one_spelling(archive.texts(name, count), name == "label") if name in archive else [""] * count
                 for name in ("subject", "label")
@@ -92,10 +93,6 @@ class Packed(Dataset):
             ),
             synthetic,
         )
-        if alike := lookalikes(subjects):
-            self.notes = (
-                f"Subjects {alike} count as different people: if they are not, spell each one way.",
-            )
         self._header, self._starts = header, np.cumsum([0, *lengths]).tolist()
         self._unpacked: dict[int, _Unpacked] = {}
         self._open()
@@ -117,7 +114,7 @@ class Packed(Dataset):
         with blamed_on(self.clips[index].name):
             # write_packed stores gaps as NaN, so there a zero is a position.
             recording = to_recording(
-                positions, self._markers, self._rates[index], self._units, not self._version
+                positions, self._markers, self._rates[index], self._units, self._parents, not self._version
             )
         if self._version and recording.positions.dtype != np.float64:
             return replace(recording, positions=recording.positions.astype(np.float64))
@@ -168,9 +165,9 @@ def _stamp(archive: Archive) -> list[tuple[int, int]]:
 def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
     """Pack a data set into one ``.npz``, atomically, a clip at a time.
 
-    Clips must share their markers, which are stored in the first clip's order and units. Positions are not
-    compressed, which would cost every run more than its descriptors on a GPU. They are stored as float32 if that
-    loses nothing, and are always read as float64.
+    Clips must share their markers and, in a skeleton, their parents. All are stored in the first clip's order and
+    units. Positions are not compressed, because inflating them would slow every run. They are stored as float32
+    if that loses nothing, and are always read as float64.
     """
     if not len(dataset):
         raise DataError(f"{path}: there are no clips to pack")
@@ -198,7 +195,7 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
             "clip": [clip.name for clip in dataset.clips],
             "take": [clip.take and takes[clip.take] for clip in dataset.clips],
             "synthetic": dataset.synthetic,
-        }
+        } | ({} if first.parents is None else {"parents": first.parents})
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, values in arrays.items():
                 with archive.open(f"{name}.npy", "w") as member:
@@ -218,12 +215,17 @@ def _like(first: Recording, recording: Recording) -> np.ndarray:
     positions = recording.positions
     if not recording.rate > 0:
         raise DataError("it states no frame rate, which a packed file needs")
+    parents = recording.parents
     if recording.markers != first.markers:
         wanted, keys = ([marker_key(name) for name in r.markers] for r in (first, recording))
         if sorted(wanted) != sorted(set(keys)) or len(keys) != len(wanted):
             odd = ", ".join(sorted(set(wanted) ^ set(keys))) or "a name is repeated"
             raise DataError(f"its markers differ from the first clip's ({odd}): pack clips that share theirs")
-        positions = positions[:, [keys.index(key) for key in wanted]]
+        order = [keys.index(key) for key in wanted]
+        positions = positions[:, order]
+        parents = parents and tuple(order.index(parents[i]) if parents[i] >= 0 else -1 for i in order)
+    if parents != first.parents:
+        raise DataError("its joints' parents differ from the first clip's: pack clips of one skeleton")
     if recording.units == first.units:
         return positions
     if recording.units not in METRES or first.units not in METRES:

@@ -3,6 +3,8 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
@@ -65,6 +67,19 @@ class Recording:
         object.__setattr__(self, "markers", tuple(map(str, self.markers)))
         object.__setattr__(self, "rate", float(self.rate))
         object.__setattr__(self, "units", unit_symbol(self.units or "") or None)
+        if self.parents is not None:
+            object.__setattr__(self, "parents", _checked_parents(tuple(self.parents), len(self.markers)))
+
+
+@lru_cache(maxsize=16)
+def _checked_parents(parents: tuple[int, ...], joints: int) -> tuple[int, ...]:
+    if len(parents) != joints or not set(parents) <= set(range(-1, joints)):
+        raise DataError(f"parents must give each of the {joints} joints the index of its parent, or -1")
+    try:
+        TopologicalSorter({joint: [parent] for joint, parent in enumerate(parents)}).prepare()
+    except CycleError:
+        raise DataError("its parents form a loop: give the root joint -1") from None
+    return tuple(map(int, parents))
 
 
 def check_size(frames: int, markers: int) -> None:

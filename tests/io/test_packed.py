@@ -60,6 +60,8 @@ def test_a_root_at_the_origin_is_no_gap_unless_the_frame_is_empty(pack):
         ({"subject": [1, 2, 3]}, "3 values, not 2"),
         ({"rate": None}, "no array named rate"),
         ({"positions": np.ones((12, 12))}, r"\(frames, markers, 3\)"),
+        ({"parents": [-1, 0]}, "each of the 4 joints"),
+        ({"parents": [-1, 2, 3, 1]}, "loop"),
         ({"version": 2}, "later release"),
     ],
 )
@@ -101,6 +103,15 @@ def test_packing_aligns_markers_and_units(tmp_path, make, positions):
     with pytest.raises(DataError, match=r"clip 1: its markers differ.*lknee"):
         write_packed(tmp_path / "a.npz", Dataset.from_recordings(recordings))
     assert len(open_dataset(tmp_path / "a.npz")) == 2  # a failed write leaves the old file
+
+
+def test_packing_keeps_a_skeleton(tmp_path, make, positions):
+    first = Recording(positions, make.names, 30, parents=(-1, 0, 1, 0))
+    turned = Recording(positions[:, ::-1], make.names[::-1], 30, parents=(3, 2, 3, -1))
+    write_packed(path := tmp_path / "a.npz", Dataset.from_recordings([first, turned]))
+    assert open_dataset(path, labelled=False).load(1).parents == first.parents
+    with pytest.raises(DataError, match="clip 1: its joints' parents differ"):
+        write_packed(path, Dataset.from_recordings([first, Recording(positions, make.names, 30)]))
 
 
 def test_the_first_format_still_opens():

@@ -22,7 +22,7 @@ def read(path: Path) -> Recording:
                 header = array_header(file, path.stat().st_size, "the array")
                 check_size(*header.frames_and_markers())
                 positions = header.read(file)
-            return to_recording(positions, tuple(map(str, range(positions.shape[1]))), math.nan, None)
+            return to_recording(positions, tuple(map(str, range(positions.shape[1]))), math.nan)
         with Archive(path) as archive:
             archive.check_inflation()
             if "lengths" in archive:
@@ -30,4 +30,6 @@ def read(path: Path) -> Recording:
             with archive.array("positions") as (file, header):
                 check_size(*header.frames_and_markers())
                 positions = header.read(file)
-            return to_recording(positions, archive.markers(), archive.rates(1)[0], archive.units())
+            return to_recording(
+                positions, archive.markers(), archive.rates(1)[0], archive.units(), archive.parents()
+            )
