@@ -14,6 +14,7 @@ from spdtorch.runtime.errors import DataError
 
 # How C runtimes on Windows, spreadsheets, R and Python print a value that is not a number.
 _NOT_A_NUMBER = re.compile(r"1\.#[A-Z]+\d*|nan\(\w+\)|#?N/A|\b(NULL|NA|None)\b", re.IGNORECASE)
+_SPACES_CANNOT = "spaces cannot separate blank cells or cells with spaces, so use commas or tabs"
 
 
 def decoded(content: bytes, errors: str = "backslashreplace") -> str:
@@ -61,13 +62,16 @@ def number(text: str, what: str) -> float:
     raise DataError(f"its header gives {text[:40]!r} as {what}: correct it, or export the file again")
 
 
-def numbers(lines: Sequence[str], start: int, columns: Sequence[int], separator: str | None) -> np.ndarray:
+def numbers(
+    lines: Sequence[str], start: int, columns: Sequence[int], separator: str | None, titles: int = 0
+) -> np.ndarray:
     """Return those columns of ``lines[start:]``, with NaN for blanks.
 
-    With a separator, short rows are padded and other columns ignored; without one, rows must be whole.
+    Other columns are ignored. With a separator, short rows are padded. Without one, a blank cannot be placed, so
+    each row must have a value under each of the header's ``titles``, which by default end with ``columns``.
     """
     where = [index for index in range(start, len(lines)) if not is_blank(lines[index])]
-    width = max(columns) + 1
+    width = max(max(columns) + 1, 0 if separator else titles)
     # A marker takes up to four columns. The second check is for short rows, which are padded to the width.
     check_size(len(where), len(columns) // 4)
     check_size(len(where) * width // 4, 1)
@@ -86,14 +90,15 @@ def numbers(lines: Sequence[str], start: int, columns: Sequence[int], separator:
     if separator != "," and any("," in row for row in rows) and not _has_points(rows, columns, separator):
         rows = [row.replace(",", ".") for row in rows]
     try:
-        return _parse(rows, columns, separator)
+        return _parse(rows, columns, separator, width)
     except ValueError:
         pass
     for index, row in zip(where, rows, strict=True):
         found = row.split(separator)
         if separator is None and len(found) != width:
             raise DataError(
-                f"line {index + 1} holds {len(found)} values, not {width}: it is damaged or cut short"
+                f"line {index + 1} holds {len(found)} values, not {width}: "
+                + (_SPACES_CANNOT if titles else "it is damaged or cut short")
             )
         if bad := next((found[column] for column in columns if not _is_number(found[column])), None):
             raise DataError(
@@ -131,13 +136,15 @@ def _tidy(row: str, width: int, separator: str | None) -> str:
     return row.replace(blank, gap).replace(blank, gap)
 
 
-def _parse(rows: list[str], columns: Sequence[int], separator: str | None) -> np.ndarray:
-    table = np.loadtxt(
-        rows, delimiter=separator, usecols=columns if separator else None, comments=None, ndmin=2
-    )
-    if table.shape != (len(rows), len(columns) if separator else max(columns) + 1):
+def _parse(rows: list[str], columns: Sequence[int], separator: str | None, width: int) -> np.ndarray:
+    every = columns == range(width)  # then loadtxt compares the rows' lengths itself, which is quicker
+    if separator is None and any(len(row.split()) != width for row in (rows[:1] if every else rows)):
         raise ValueError
-    return table if separator or isinstance(columns, range) else table[:, columns]
+    usecols = None if every and separator is None else columns
+    table = np.loadtxt(rows, delimiter=separator, usecols=usecols, comments=None, ndmin=2)
+    if len(table) != len(rows):
+        raise ValueError
+    return table
 
 
 def xyz(x_columns: Sequence[int]) -> list[int]:

@@ -219,7 +219,7 @@ def test_wide_tables_take_columns_by_name_and_low_visibility_as_gaps(save):
 
 
 @pytest.mark.parametrize("other", ["{}_v{}", "{}.r{}", "{} Rot{}", "{}_ang{}", "{}_angle_{}", "{}_v_{}"])
-@pytest.mark.parametrize("position", ["{}_{}", "{}.t{}", "{}.translate{}"])
+@pytest.mark.parametrize("position", ["{}_{}", "{}.t{}", "{}.translate{}", "{}_p{}"])
 def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, position, other):
     titles = [
         style.format(name, axis) for name in ("Hips", "Head") for style in (position, other) for axis in "xyz"
@@ -244,3 +244,26 @@ def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, position
 def test_wide_tables_that_are_ambiguous_are_refused(save, rows, cause):
     with pytest.raises(DataError, match=cause):
         read(save("a.csv", "time,a_x,a_y,a_z" + rows))
+
+
+@pytest.mark.parametrize(
+    ("header", "extra"),
+    [
+        ("time,a_px,a_py,a_pz", ""),
+        ("time,a_x_px,a_y_px,a_z_px", ""),
+        ("time,a_x,a_y,a_z,a_px,a_py", ",8,9"),
+        ("time a_x a_y a_z trial", " 7"),
+        ("time a_x a_y a_z note", " walking"),
+        ('# time (s) a_x [mm] a_y [mm] a_z [mm] "a note"', " 7"),
+    ],
+)
+def test_wide_tables_with_unusual_or_unused_columns(save, header, extra):
+    rows = [("," if "," in header else " ").join(row) + extra for row in ("0123", ["0.1", *"456"])]
+    recording = read(save("a.txt", "\n".join([header, *rows])))
+    assert (recording.markers, recording.rate) == (("a",), 10)
+    assert_array_equal(recording.positions, [[[1, 2, 3]], [[4, 5, 6]]])
+
+
+def test_a_blank_between_spaces_is_refused_since_it_shifts_the_columns(save):
+    with pytest.raises(DataError, match="line 3 holds 4 values, not 5: spaces cannot separate blank cells"):
+        read(save("a.txt", "time a_x a_y a_z trial\n0 1 2 3 7\n0.1 4   6 7\n"))

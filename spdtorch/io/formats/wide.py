@@ -27,6 +27,7 @@ _STYLES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"(?P<name>.+?)[\W_]+(?:t(?=[xyz])|{_POSITION}){_ROLE}[)\]]?",  # Hips_x, Hips.position.x, Hips[x], Hips.tx
+        r"(?P<name>.+?)[\W_]+p(?P<role>[xyz])",  # Hips_px
         rf"(?P<name>.{{3,}}?|.?\d+){_POSITION}{_ROLE}",  # HipsX
         rf"{_POSITION}{_ROLE}(?:[\W_]+|(?=\d))(?P<name>.+)",  # x_Hips, x12
     )
@@ -49,21 +50,16 @@ class _Header:
 
     def __init__(self, line: str) -> None:
         self.separator = text.separator_of(line)
-        self.cells = text.cells(line.lstrip("#% ") if self.separator is None else line, self.separator)
+        self.cells = text.cells(line, self.separator) if self.separator else _spaced_cells(line)
         words = [re.sub(r"[\W_]", "", cell.lower()) for cell in self.cells]
         self.frame = next((i for i, word in enumerate(words) if _FRAME.fullmatch(word)), None)
         times = {i: match[1] for i, word in enumerate(words) if (match := _TIME.fullmatch(word))}
         self.time = min(times, default=None)
         self.ticks_per_second = _PER_SECOND.get(next(iter(times.values()), ""), 1)
-        split = (_UNIT.fullmatch(cell) if len(cell) < _MAX_NAME else None for cell in self.cells)
-        self._titles, self.units = zip(
-            *(
-                (m[1], m[2] or m[3]) if m else (cell[:_MAX_NAME], "")
-                for m, cell in zip(split, self.cells, strict=True)
-            ),
-            strict=True,
-        )
-        apart, joined, leading = map(self._markers, _STYLES)
+        known = {cell.lower() for cell in self.cells}
+        self._titles, self.units = zip(*(_title_and_unit(cell, known) for cell in self.cells), strict=True)
+        apart, abbreviated, joined, leading = map(self._markers, _STYLES)
+        apart = abbreviated | apart
         # Beside Hips_x, a column such as Hips_vx is another quantity of Hips, and no marker named Hips_v.
         joined = {name: roles for name, roles in joined.items() if _LAST_WORD.sub("", name) not in apart}
         self.markers = max(apart, joined, leading, key=len)
@@ -77,6 +73,24 @@ class _Header:
                 role = match["role"].lower()
                 found[match["name"]][role if role in "xyz" else "visibility"].append(column)
         return {name: roles for name, roles in found.items() if len(roles.keys() & set("xyz")) > 1}
+
+
+def _spaced_cells(line: str) -> list[str]:
+    """Split a header at its spaces, but for those in quotes or before a unit in brackets.
+
+    >>> _spaced_cells('# time (s) "L Knee_x" [mm]')
+    ['time (s)', 'L Knee_x [mm]']
+    """
+    cells = re.findall(r'(?:"[^"]{1,200}"|\S+)(?: [(\[]\w+[)\]](?!\S))?', line.lstrip("#% "))
+    return [cell.replace('"', "") for cell in cells] or [""]
+
+
+def _title_and_unit(cell: str, header: Collection[str]) -> tuple[str, str]:
+    match = _UNIT.fullmatch(cell) if len(cell) < _MAX_NAME else None
+    # Beside Hips_py, the px of Hips_px is the position's x, and not pixels.
+    if not match or (cell.lower().endswith("px") and cell.lower()[:-1] + "y" in header):
+        return cell[:_MAX_NAME], ""
+    return match[1], match[2] or match[3]
 
 
 def _further_quantities(names: Collection[str]) -> set[str]:
@@ -118,7 +132,8 @@ def read(path: Path) -> Recording:
     coordinates = [roles[axis][0] for roles in markers.values() for axis in "xyz"]
     rated = {i: roles["visibility"][0] for i, roles in enumerate(markers.values()) if "visibility" in roles}
     clock_columns = [column for column in (header.frame, header.time) if column is not None]
-    table = text.numbers(lines, row + 1, [*clock_columns, *rated.values(), *coordinates], header.separator)
+    columns = [*clock_columns, *rated.values(), *coordinates]
+    table = text.numbers(lines, row + 1, columns, header.separator, len(header.cells))
     positions = text.positions_of(table, tuple(markers), zeros=False)
     estimates.mark_zeros(positions, tuple(markers))
     estimates.check_not_flat(positions)
