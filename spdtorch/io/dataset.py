@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from spdtorch.io.names import one_spelling
 from spdtorch.io.reading import blamed_on, decode
 from spdtorch.io.recording import Recording
 from spdtorch.runtime.errors import DataError
@@ -109,9 +110,8 @@ class Dataset:
         subjects, labels = ([""] * count if column is None else column for column in (subjects, labels))
         if not count == len(subjects) == len(labels):
             raise DataError(f"{count} recordings have {len(subjects)} subjects and {len(labels)} labels")
-        clips = (
-            Clip(f"clip {i}", str(s), str(c)) for i, (s, c) in enumerate(zip(subjects, labels, strict=True))
-        )
+        names = (f"clip {i}" for i in range(count))
+        clips = map(Clip, names, one_spelling(list(map(str, subjects))), map(str, labels))
         return _InMemory(clips, synthetic, recordings)
 
 

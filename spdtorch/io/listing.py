@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spdtorch.io import tables
 from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.manifest import check_subjects, read_manifest
+from spdtorch.io.manifest import read_manifest
 from spdtorch.io.names import folded, listed, one_spelling
 from spdtorch.io.packed import Packed, is_packed
 from spdtorch.io.reading import blamed_on, extensions, format_of, originals
@@ -162,8 +162,6 @@ def _match(files: dict[str, Path], pattern: str, labelled: bool) -> list[Clip]:
         one_spelling([m.get(f, "").strip() for m in matches.values()], f == "label")
         for f in ("subject", "label")
     )
-    if labelled:
-        check_subjects(subjects, f"data.pattern {pattern!r}")
     return list(map(Clip, matches, subjects, labels, (files[name] for name in matches)))
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.names import folded, lookalikes, one_spelling
+from spdtorch.io.names import folded, one_spelling
 from spdtorch.io.reading import blamed_on, extensions, originals
 from spdtorch.io.stretches import EDGES, Stretches
 from spdtorch.io.tables import open_table
@@ -66,18 +66,7 @@ def read_manifest(path: Path, labelled: bool) -> Dataset:
     if faults:
         raise DataError(f"{path}: " + "\n  ".join(faults))
     synthetic = any(folded(row["synthetic"]) in ("yes", "true", "1") for _, row in rows)
-    if labelled:
-        check_subjects(subjects, path)
     return Dataset(clips.values(), synthetic)
-
-
-def check_subjects(subjects: list[str], source: object) -> None:
-    """Refuse subjects such as 01 and 1. If they are one person, every fold would test on someone it trained on."""
-    if alike := lookalikes(subjects):
-        raise DataError(
-            f"{source}: subjects {alike} look like one person: spell each person one way, "
-            "or give different people clearly different names"
-        )
 
 
 class _Entry(NamedTuple):

@@ -81,8 +81,8 @@ def test_a_clip_that_would_be_declined_is_counted_and_still_labelled():
 
 
 def test_continuous_ratings_are_refused():
-    walkers = Walkers(30)
-    rated = Dataset.from_recordings([walkers.load(0)] * 30, ["a", "b"] * 15, np.linspace(1, 7, 30).round(2))
+    walks = list(map(Walkers(30).load, range(30)))
+    rated = Dataset.from_recordings(walks, ["a", "b"] * 15, np.linspace(1, 7, 30).round(2))
     with pytest.raises(DataError, match="ratings"):
         evaluate(prepare(rated, FEW), Descriptor(), Prototype())
 

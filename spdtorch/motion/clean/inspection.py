@@ -11,6 +11,7 @@ from spdtorch.motion.clean import gaps
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import survey_clips
 from spdtorch.motion.clean.layout import ROLES, Layout
+from spdtorch.motion.clean.leaks import check_subjects
 from spdtorch.motion.clean.plan import Plan
 from spdtorch.motion.clean.planner import Planner, no_torso
 from spdtorch.motion.clean.survey import Survey
@@ -34,6 +35,10 @@ def inspect(
         problems = [planner.faults[index] for index in sorted(planner.faults)]
     except DataError as error:
         layout, problems = Layout(()), [str(error)]
+    try:
+        check_subjects(dataset)
+    except DataError as error:
+        problems.append(str(error))
     ok = not problems
     if layout.markers and not layout.torso:
         problems.append(no_torso(layout.markers, cleaning))

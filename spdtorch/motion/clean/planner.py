@@ -14,6 +14,7 @@ from spdtorch.io.recording import METRES
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.common import CommonSkeleton
 from spdtorch.motion.clean.layout import Layout
+from spdtorch.motion.clean.leaks import find_copies
 from spdtorch.motion.clean.notes import cleaning_notes
 from spdtorch.motion.clean.person import Person
 from spdtorch.motion.clean.plan import Plan, plan_clip
@@ -42,7 +43,7 @@ class Planner:
     """Sorts a data set's clips into ``plans`` and ``faults``, by index, and keeps ``notes`` for the user."""
 
     def __init__(self, dataset: Dataset, surveys: Sequence[Survey | str], cleaning: Cleaning) -> None:
-        self._clips, self._cleaning = dataset.clips, cleaning
+        self._dataset, self._clips, self._cleaning = dataset, dataset.clips, cleaning
         self._surveys = {i: survey for i, survey in enumerate(surveys) if isinstance(survey, Survey)}
         self.faults = {i: fault for i, fault in enumerate(surveys) if isinstance(fault, str)}
         self.plans: dict[int, Plan] = {}
@@ -51,7 +52,8 @@ class Planner:
 
     def plan(self, layout: Layout | None, need_torso: bool) -> Layout:
         """Plan every clip for ``layout``, or for the markers that the clips share; return that layout."""
-        self._refuse_copies()
+        for copy, original in find_copies(self._dataset, self._surveys).items():
+            self._refuse(copy, f"it is the same clip as {self._clips[original].name}, listed twice: keep one")
         given, layout = layout, layout or self._choose_layout(need_torso)
         indices: dict[Person, list[int]] = {}
         for index, survey in list(self._surveys.items()):
@@ -82,15 +84,6 @@ class Planner:
         self.faults[index] = f"{self._clips[index].name}: {why}"
         del self._surveys[index]
         self.plans.pop(index, None)
-
-    def _refuse_copies(self) -> None:
-        """Refuse duplicates: a copy of a training clip among the test clips would raise the score."""
-        originals: dict[str, int] = {}
-        for index, survey in list(self._surveys.items()):
-            if survey.digest and self._clips[index].label:
-                original = self._clips[originals.setdefault(survey.digest, index)]
-                if original is not self._clips[index]:
-                    self._refuse(index, f"it is the same clip as {original.name}, listed twice: keep one")
 
     def _choose_layout(self, need_torso: bool) -> Layout:
         # A clip with no torso of its own is refused first, so that no marker is dropped for its sake.

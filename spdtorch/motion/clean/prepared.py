@@ -12,6 +12,7 @@ from spdtorch.io.names import listed
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import Decoder
 from spdtorch.motion.clean.layout import Layout
+from spdtorch.motion.clean.leaks import check_subjects
 from spdtorch.motion.clean.plan import Plan, Repair
 from spdtorch.motion.clean.planner import Planner
 from spdtorch.motion.clean.skeleton import BONES
@@ -34,6 +35,7 @@ def prepare(
     ``DataError`` lists every clip that cannot be used, unless ``skip_bad`` leaves those out.
     """
     cleaning = cleaning or Cleaning()
+    check_subjects(dataset)
     decoder = Decoder(dataset, cleaning, cache, add_torso=bool(layout.undescribed) if layout else need_torso)
     planner = Planner(dataset, decoder.survey(workers, keep=True), cleaning)
     layout = planner.plan(layout, need_torso)

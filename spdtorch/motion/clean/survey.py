@@ -39,7 +39,7 @@ class Survey:
     gaps: np.ndarray
     calibrated: bool = False  # whether a calibration pose was dropped
     pose: np.ndarray | None = None  # each marker near the clip's start, to check the torso by
-    digest: str = ""  # a hash of the content, to find duplicates
+    digest: str = ""  # a hash of the content, if the clip was decoded from a file
     still: bool = False  # whether it hardly moves, like a static trial
     glitches: np.ndarray = field(default_factory=lambda: gaps.NO_GAPS)  # spikes and swaps, listed like gaps
     props: Sequence[int] = ()  # the markers that stand in the room
