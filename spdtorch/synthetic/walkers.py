@@ -1,7 +1,6 @@
 """A data set of emotional walks, shaped like that of Daoudi et al. and generated on demand."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +8,6 @@ import numpy as np
 
 from spdtorch.io import Clip, Dataset, Outline, Recording, write_c3d
 from spdtorch.io.tables import write_table
-from spdtorch.io.workers import isolated
-from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import Count, check_options
 from spdtorch.runtime.progress import progress
@@ -95,14 +92,8 @@ class Walkers(Dataset):
         folder = Path(folder)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise OptionError(f"{folder} is already in use: name a new or empty folder")
-
-        def write_one(index: int) -> None:
-            # ezc3d holds the GIL, so only processes write side by side.
-            path, recording = folder.absolute() / f"{self.clips[index].name}.c3d", self.load(index)
-            isolated(recording.positions.nbytes, write_c3d, path, recording)
-
-        with ThreadPoolExecutor(core_count()) as threads:
-            list(progress(threads.map(write_one, range(len(self))), "writing", len(self)))
+        for index, clip in enumerate(progress(self.clips, "writing")):
+            write_c3d(folder / f"{clip.name}.c3d", self.load(index))
         rows = [(f"{clip.name}.c3d", clip.subject, clip.label, "yes") for clip in self.clips]
         write_table(folder / "labels.csv", ("file", "subject", "label", "synthetic"), rows)
         return folder / "labels.csv"

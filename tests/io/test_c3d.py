@@ -171,3 +171,22 @@ def test_what_is_written_reads_back(tmp_path, make, positions, units):
     assert_array_equal(recording.positions, positions)
     assert (recording.markers, recording.units, recording.rate) == (make.names, units, pytest.approx(59.94))
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["a.C3D"]
+
+
+@pytest.mark.parametrize(("frames", "markers"), [(1, 1), (9, 300), (40_000, 2)])
+def test_ezc3d_reads_what_is_written(tmp_path, frames, markers):
+    positions = np.random.default_rng(0).normal(size=(frames, markers, 3)).astype(np.float32)
+    positions[1:3, -1] = np.nan
+    names = [f"Zoé:point {number}" for number in range(markers)]
+    write_c3d(path := tmp_path / "a.c3d", Recording(positions, names, 120, "mm"))
+    theirs = ezc3d.c3d(str(path))
+    point = theirs["parameters"]["POINT"]
+    assert_array_equal(theirs["data"]["points"][:3].T, positions)
+    assert point["LABELS"]["value"] + point.get("LABELS2", {"value": []})["value"] == names
+    assert (point["UNITS"]["value"], point["RATE"]["value"]) == (["mm"], [120])
+    assert read(path).markers == tuple(names)
+
+
+def test_a_name_that_c3d_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(DataError, match="names are too long"):
+        write_c3d(tmp_path / "a.c3d", Recording(np.ones((2, 1, 3)), ["x" * 200], 120))

@@ -17,12 +17,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spdtorch.io.formats.c3d.encoding import BLOCK, CURE, DEC, INTEL, MIPS, byte_order
+from spdtorch.io.formats.c3d.encoding import (
+    BLOCK,
+    BYTE,
+    CHAR,
+    CURE,
+    DEC,
+    FLOAT,
+    INT,
+    INTEL,
+    MIPS,
+    byte_order,
+    chain_entry,
+)
 from spdtorch.runtime.errors import DataError
 
 MODEL_OUTPUTS = ("ANGLES", "FORCES", "MOMENTS", "POWERS", "SCALARS", "REACTIONS", "MODELED_MARKERS")
 
-_CHAR, _BYTE, _INT, _FLOAT = -1, 1, 2, 4  # a type's size in bytes is its magnitude
 _TEXTS = re.compile(rf"POINT:(UNITS|(LABELS|{'|'.join(MODEL_OUTPUTS)})\d?\d?)")
 _NUMBERS = re.compile(
     r"POINT:(USED|FRAMES|LONG_FRAMES|SCALE|RATE|DATA_START)|ANALOG:(USED|RATE)|ROTATION:(USED|DATA_START)"
@@ -60,7 +71,7 @@ def read_parameters(content: bytes, start: int, stop: int, processor: int) -> Pa
     """Return the parameters in ``content[start:stop]`` that concern the points."""
     records = dict(_records(content, start + 4, min(stop, start + _MAX_SECTION), processor))
     # Counts, such as that of the frames, are plain unsigned integers. The rest is alike in a lab's files.
-    encoded = {name: record for name, record in records.items() if record.kind in (_CHAR, _FLOAT)}
+    encoded = {name: record for name, record in records.items() if record.kind in (CHAR, FLOAT)}
     decoded = _decode(tuple(encoded.values()), DEC if processor == DEC else INTEL)
     found = {name: list(values) for name, values in zip(encoded, decoded, strict=True)}
     for name, record in records.items():
@@ -84,7 +95,7 @@ def _decode(records: tuple[_Record, ...], processor: int) -> list[list[Any]]:
     decoded: list[list[Any]] = []
     for index, record in enumerate(records):
         parameter = file.parameters().group("COPY").parameter(index)
-        if record.kind == _CHAR:
+        if record.kind == CHAR:
             decoded.append([_printable(text) for text in parameter.valuesAsString()])
         else:
             decoded.append(list(parameter.valuesAsDouble()))
@@ -113,19 +124,17 @@ def _records(content: bytes, at: int, stop: int, processor: int) -> Iterator[tup
         if group not in needed:
             continue
         full_name = (needed[group] + b":" + name.upper().strip()).decode("latin-1")
-        if not (_TEXTS if kind == _CHAR else _NUMBERS).fullmatch(full_name):
+        if not (_TEXTS if kind == CHAR else _NUMBERS).fullmatch(full_name):
             continue
         dimensions = content[shape_at:values_at]
         size = abs(kind) * math.prod(dimensions)
         # Some writers leave out the description's length, or count a record a few bytes short.
-        if kind not in (_CHAR, _BYTE, _INT, _FLOAT) or size > min(
-            min(end + 2, stop) - values_at, _MAX_VALUES
-        ):
+        if kind not in (CHAR, BYTE, INT, FLOAT) or size > min(min(end + 2, stop) - values_at, _MAX_VALUES):
             raise DataError(f"its parameter section is damaged at {full_name}: {CURE}")
         values = content[values_at : values_at + size]
         if not values:
             continue
-        if kind == _CHAR:
+        if kind == CHAR:
             width = dimensions[0] if dimensions else 1
             yield full_name, _Record(kind, bytes([width, min(size // width, 255)]), values[: 255 * width])
         else:
@@ -137,12 +146,8 @@ def _records(content: bytes, at: int, stop: int, processor: int) -> Iterator[tup
 
 def _file_of(records: list[_Record], processor: int) -> bytes:
     """Return a C3D file with no frames and with ``records`` in a group that ezc3d has no opinion on."""
-
-    def entry(name: bytes, group: int, body: bytes) -> bytes:
-        return struct.pack("bb", len(name), group) + name + struct.pack("<H", len(body) + 3) + body + b"\0"
-
-    section = entry(b"COPY", -1, b"") + b"".join(
-        entry(b"P%d" % index, 1, struct.pack("bB", kind, len(dimensions)) + dimensions + values)
+    section = chain_entry(b"COPY", -1) + b"".join(
+        chain_entry(b"P%d" % index, 1, struct.pack("bB", kind, len(dimensions)) + dimensions + values)
         for index, (kind, dimensions, values) in enumerate(records)
     )
     blocks = len(section) // BLOCK + 2
