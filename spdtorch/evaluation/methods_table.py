@@ -1,6 +1,6 @@
 """The table of an experiment that runs several models or protocols."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.results import Evaluation
@@ -14,8 +14,8 @@ def format_comparison(evaluations: Mapping[str, Sequence[Evaluation]]) -> str:
     With one protocol the columns are its accuracy, balanced accuracy and interval.
     """
     first = next(iter(evaluations.values()))
-    notes = first[-1].caveats
     if len(first) == 1:
+        notes = _caveats(evaluations.values(), [""])
         rows = [["model", "accuracy", "balanced", "95% interval"]] + [
             [
                 name,
@@ -35,12 +35,25 @@ def format_comparison(evaluations: Mapping[str, Sequence[Evaluation]]) -> str:
         notes = [
             "Accuracy; with +-, its mean and standard deviation over subjects.",
             *([f"Only {' and '.join(apart)} keeps the test subjects out of training."] if apart else []),
-            *notes,
+            *_caveats(evaluations.values(), columns),
         ]
     return "\n".join([format_table(rows), *notes])
 
 
 _COLUMNS = {"kfold": "All", "within": "Subject", "loso": "Leave One Out"}
+
+
+def _caveats(rows: Iterable[Sequence[Evaluation]], columns: Sequence[str]) -> list[str]:
+    """Return every cell's caveats once. One that holds for only some of the columns begins with their names."""
+    places: dict[str, set[str]] = {}
+    for row in rows:
+        for column, evaluation in zip(columns, row, strict=True):
+            for caveat in evaluation.caveats:
+                places.setdefault(caveat, set()).add(column)
+    return [
+        caveat if own == set(columns) else f"{', '.join(sorted(own, key=columns.index))}: {caveat}"
+        for caveat, own in places.items()
+    ]
 
 
 def _cell(evaluation: Evaluation) -> str:

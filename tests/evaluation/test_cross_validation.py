@@ -113,6 +113,8 @@ def test_kapurs_table_says_which_column_keeps_subjects_apart(prepared):
     each = [fold["accuracy"] for fold in row[2].results()["folds"]]
     assert text.splitlines()[1].endswith(f"{np.mean(each):.1%} +- {np.std(each, ddof=1):.1%}")
     assert "Only Leave One Out keeps" in text
+    assert "All, Subject: The test subjects were also trained on." in text.splitlines()
+    assert text.count("\nThe data are synthetic") == 1
     assert "also trained on" in str(row[0])
 
 
