@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -29,6 +29,13 @@ from spdtorch.runtime.options import check_options
 State = dict[str, Tensor]
 
 _models: dict[str, type["Model"]] = {}
+
+
+class Work(NamedTuple):
+    """Rough costs of a fit, and of scoring one row. The unit is reading one number, about a nanosecond."""
+
+    fit: float
+    score: float
 
 
 def number(values: ArrayLike) -> np.ndarray:
@@ -82,6 +89,14 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def memory(self, count: int, width: int) -> int:
         """Return how many float64s the model holds at once for ``count`` rows of ``width`` numbers."""
         return count * width
+
+    def work(self, count: int, width: int) -> Work:
+        """Return the costs with ``count`` training rows. They limit how many decisions a report explains.
+
+        The default is for a model that compares each row with all training rows, by a matrix product.
+        """
+        score = width * (3 + count / 40)
+        return Work(count * score, score)
 
     @abstractmethod
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:

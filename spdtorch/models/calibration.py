@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.models.fold import Fold, inner_groups
+from spdtorch.models.fold import Fold, evenly, inner_groups
 from spdtorch.motion.storage.rows import Rows
 
 CrossScores = Callable[[Rows, np.ndarray, np.ndarray, Sequence[Fold]], Iterator[Tensor]]
@@ -22,15 +22,7 @@ _PARTS = 3
 _SCORED, _USED = 128, 1024
 # The range of the temperature, in units of the scores' spread.
 _COLDEST, _HOTTEST = 1e-3, 1e2
-
-
-def evenly(count: int, most: int) -> np.ndarray:
-    """Return all indices below ``count``, or ``most`` of them, one from each of so many equal runs."""
-    if count <= most:
-        return np.arange(count)
-    edges = np.arange(most + 1) * count // most
-    # A fixed stride could fall in step with a periodic movement, or with labels that take turns.
-    return edges[:-1] + (np.arange(most) * 0.618034 % 1 * np.diff(edges)).astype(int)
+_BINS = 10
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
@@ -96,15 +88,22 @@ class Temperature:
         return Temperature, (self.get(),)
 
 
-def calibration_error(probabilities: np.ndarray, classes: np.ndarray, bins: int = 10) -> float:
-    """Return the expected calibration error: the mean gap between confidence and accuracy, over equal bins.
+def reliability(probabilities: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort clips into equal bins of their top probability. Return each used bin's clips, mean of it and accuracy."""
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == classes
+    bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+    _, bins, clips = np.unique(bins, return_inverse=True, return_counts=True)
+    return clips, np.bincount(bins, confidence) / clips, np.bincount(bins, right) / clips
+
+
+def calibration_error(probabilities: np.ndarray, classes: np.ndarray) -> float:
+    """Return the expected calibration error: the mean gap between confidence and accuracy in those bins.
 
     >>> round(calibration_error(np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 1])), 2)
     0.4
     """
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == classes
-    gaps = np.bincount(np.minimum(confidence * bins, bins - 1).astype(int), right - confidence)
-    return float(np.abs(gaps).sum() / len(classes))
+    clips, confidence, accuracy = reliability(probabilities, classes)
+    return float(np.average(np.abs(accuracy - confidence), weights=clips))
 
 
 def _inner_splits(

@@ -1,4 +1,4 @@
-"""Splits of the clips. They need no torch, so neither do the protocols that make them."""
+"""Splits and samples of the clips. They need no torch, so neither do the protocols that make them."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,15 @@ class Fold(NamedTuple):
     name: str
     train: np.ndarray
     test: np.ndarray
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """Return all indices below ``count``, or ``most`` of them, one from each of so many equal runs."""
+    if count <= most:
+        return np.arange(count)
+    edges = np.arange(most + 1) * count // most
+    # A fixed stride could fall in step with a periodic movement, or with labels that take turns.
+    return edges[:-1] + (np.arange(most) * 0.618034 % 1 * np.diff(edges)).astype(int)
 
 
 def inner_groups(classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray) -> np.ndarray:

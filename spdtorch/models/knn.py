@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.models.base import State, number
+from spdtorch.models.base import State, Work, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.metric_model import MetricModel
 from spdtorch.models.options import NearestNeighboursOptions
@@ -25,6 +25,10 @@ class NearestNeighbours(MetricModel, NearestNeighboursOptions):
 
     def memory(self, count: int, width: int) -> int:
         return (1 if self.flat else 5) * count * width + 3 * count**2
+
+    def work(self, count: int, width: int) -> Work:
+        score = super().work(count, width).score if self.flat else count * self.pair_work(width)
+        return Work(count * width, score)
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         return {"rows": rows.tensor(), "classes": torch.as_tensor(classes, device=rows.device)}

@@ -12,7 +12,7 @@ from torch import Tensor
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import pack, sqrtm, unpack
 from spdtorch.linalg.products import sandwich, torch_matmul
-from spdtorch.models.base import Model, State, number
+from spdtorch.models.base import Model, State, Work, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.learned_sample import DRAWN, GROUPS, Sample
 from spdtorch.models.learned_training import Training
@@ -74,6 +74,9 @@ class Learned(Model, LearnedOptions):
     def memory(self, count: int, width: int) -> int:
         # The rows are streamed. The sample is held as short vectors, with their copies.
         return 4 * min(count, GROUPS * max(self.batch_size, DRAWN)) * self._short_width(width)
+
+    def work(self, count: int, width: int) -> Work:
+        return Work((count + 80 * min(count, GROUPS * DRAWN)) * width, 16 * width)
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         return self.learn_with_held_out(rows, classes, subjects)[0]

@@ -30,6 +30,10 @@ class MetricModel(Model, MetricOptions):
         get_metric(self.metric)  # which also knows metrics that are defined outside the package
         check_options(self, "model.", skip=["metric"])
 
+    def pair_work(self, width: int) -> float:
+        """Return the cost of one distance under a curved metric, which decomposes a matrix."""
+        return width**1.5 / 4
+
     def distances(self, rows: Rows, others: Rows | None = None) -> Tensor:
         """Return the ``(len(rows), len(others))`` distances; without ``others``, those among ``rows``."""
         if others is None and 2 * rows.nbytes <= room(rows.device):

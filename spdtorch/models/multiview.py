@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import fields
 
+from spdtorch.models.kernels import View
 from spdtorch.models.options import MultiviewOptions
 from spdtorch.models.ridge import Ridge
-from spdtorch.models.tables import View
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.options import ViewOptions
 from spdtorch.motion.descriptor.views import Views

@@ -11,8 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from spdtorch.models.calibration import evenly
-from spdtorch.models.fold import Fold
+from spdtorch.models.fold import Fold, evenly
 from spdtorch.models.outliers import Spread
 from spdtorch.motion.clean.torso import degenerate
 from spdtorch.motion.descriptor.kinematics import Clips

@@ -9,7 +9,7 @@ from torch import Tensor
 from spdtorch.geometry import mean
 from spdtorch.linalg import pack, unpack
 from spdtorch.linalg.products import torch_matmul
-from spdtorch.models.base import State, number
+from spdtorch.models.base import State, Work, number
 from spdtorch.models.fold import Fold
 from spdtorch.models.metric_model import MetricModel
 from spdtorch.motion.descriptor import flat_metric
@@ -62,6 +62,11 @@ class Prototype(MetricModel):
     def memory(self, count: int, width: int) -> int:
         # Iterative means hold the full matrices, and their eigenvectors.
         return 0 if self.flat else 6 * count * width
+
+    def work(self, count: int, width: int) -> Work:
+        if self.flat:
+            return Work(count * width, 3 * width)
+        return Work(40 * count * self.pair_work(width), 5 * self.pair_work(width))
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         if self.flat:

@@ -13,9 +13,9 @@ from torch import Tensor
 from spdtorch.linalg import gram
 from spdtorch.models.base import Model, State, number
 from spdtorch.models.fold import Fold
+from spdtorch.models.kernels import BLOCK, Kernels, Tables, View, similarity
 from spdtorch.models.landmarks import choose_landmarks, landmark_count
 from spdtorch.models.solvers import blend, solve_dual, solve_on_landmarks
-from spdtorch.models.tables import BLOCK, Kernels, Tables, View, similarity
 from spdtorch.models.task import Task
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.devices import upload

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from spdtorch.models.base import State, number
 from spdtorch.models.fold import Fold
+from spdtorch.models.kernels import View
 from spdtorch.models.options import TangentOptions
 from spdtorch.models.ridge import Ridge
 from spdtorch.models.solvers import Solution, blend, solve_primal
-from spdtorch.models.tables import View
 from spdtorch.models.task import Task
 from spdtorch.motion.storage.rows import Rows
 

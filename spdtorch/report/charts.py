@@ -14,8 +14,6 @@ from spdtorch.io.tables import write_table
 from spdtorch.report import figures
 from spdtorch.report.plotting import save, styled
 
-_CALIBRATION_BINS = 10  # as in the calibration error
-
 
 class Chart(NamedTuple):
     draw: Callable[[], Figure]
@@ -49,14 +47,11 @@ def subjects(names: Sequence[str], confusions: np.ndarray) -> Chart:
     return Chart(draw, ["subject", "clips", "accuracy"], rows)
 
 
-def calibration(confidence: np.ndarray, right: np.ndarray) -> Chart:
+def calibration(clips: np.ndarray, confidence: np.ndarray, accuracies: np.ndarray) -> Chart:
     """A reliability diagram: in each bin of the predicted label's probability, how often it was right."""
-    bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-    rows = [
-        (int(own.sum()), float(confidence[own].mean()), float(right[own].mean()))
-        for own in bins == np.unique(bins)[:, None]
-    ]
-    return Chart(partial(figures.calibration, *np.array(rows).T), ["clips", "probability", "accuracy"], rows)
+    rows = list(zip(clips.tolist(), confidence.tolist(), accuracies.tolist(), strict=True))
+    draw = partial(figures.calibration, clips, confidence, accuracies)
+    return Chart(draw, ["clips", "probability", "accuracy"], rows)
 
 
 def clip_map(points: np.ndarray, shares: np.ndarray, clips: Sequence[Clip], predicted: np.ndarray) -> Chart:

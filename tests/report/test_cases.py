@@ -14,6 +14,7 @@ from spdtorch import report
 from spdtorch.evaluation import Holdout, evaluate
 from spdtorch.io import Dataset
 from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Tangent
+from spdtorch.models.base import Work
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments
 from spdtorch.motion.storage.rows import Rows
@@ -66,8 +67,8 @@ def embedded(page):
     return json.loads(re.search(r'application/json">(.*?)</script>', page.read_text(encoding="utf-8"))[1])
 
 
-def cases_of(run, motion=False, seconds=np.inf):
-    return cases.cases(run, np.arange(len(run.clips)), np.ones(run.rows.width), motion, seconds)
+def cases_of(run, motion=False, effort=np.inf):
+    return cases.cases(run, np.arange(len(run.clips)), np.ones(run.rows.width), motion, effort)
 
 
 @pytest.mark.parametrize(
@@ -118,9 +119,9 @@ def test_a_tuned_fold_is_explained_with_its_own_settings(shakers):
 
 def test_neighbours_are_sought_in_the_maps_rows_when_folds_choose_other_descriptors(shakers):
     run = evaluate(shakers, Descriptor(), Prototype())
-    expected, (usual, *others) = cases_of(run, seconds=0)["cases"], run.chosen
+    expected, (usual, *others) = cases_of(run, effort=0)["cases"], run.chosen
     run.chosen = [replace(usual, rows=Rows.of(usual.rows.tensor().flip(0))), *others]
-    found = cases_of(run, seconds=0)["cases"]
+    found = cases_of(run, effort=0)["cases"]
     assert [case["near"] for case in found.values()] == [case["near"] for case in expected.values()]
 
 
@@ -128,18 +129,27 @@ def test_the_python_command_plays_the_chosen_clip_when_the_baseline_is_left_out(
     shakers, tmp_path, monkeypatch
 ):
     run = evaluate(shakers, Descriptor(), Prototype(), baseline="rest")
-    data = embedded(write_report(run, tmp_path, motion=False, seconds=0))
+    data = embedded(write_report(run, tmp_path, motion=False, effort=0))
     monkeypatch.chdir(tmp_path)
     page = eval(data["cases"]["0"]["command"], {"report": report, "prepared": shakers, "evaluation": run})
     assert f"<h1>{data['clips']['0']['name']}</h1>" in page.read_text(encoding="utf-8")
 
 
-def test_without_time_one_fold_is_fitted_once_and_the_rest_keep_their_neighbours(run):
+def test_without_effort_one_fold_is_fitted_once_and_the_rest_keep_their_neighbours(run):
     before = Counting.fits
-    found = cases_of(run, seconds=0)["cases"]
+    found = cases_of(run, effort=0)["cases"]
     assert Counting.fits == before + 1
     assert [clip for clip, case in found.items() if case["pushes"]] == [0]
     assert all(len(case["near"]) == 2 for case in found.values())
+
+
+def test_the_models_work_decides_what_is_explained(run, monkeypatch):
+    monkeypatch.setattr(
+        Counting, "work", lambda *_: Work(fit=occlusion._WORK / 2, score=occlusion._WORK / 16)
+    )
+    clips = np.arange(24).reshape(4, 6).T.ravel()  # a clip of each fold in turn
+    assert sorted(occlusion.pushes(run, clips, [[0]], 1)) == [0, 1, 2, 3, 6, 7, 8, 9]
+    assert len(occlusion.pushes(run, clips, [[0]], 3)) == 24
 
 
 def test_a_refit_that_decides_otherwise_explains_nothing(run, monkeypatch):

@@ -42,7 +42,7 @@ def _movement(prepared: Prepared, groups: Sequence[Sequence[int]]) -> dict[int, 
 
 
 def cases(
-    run: Evaluation, clips: np.ndarray, scales: np.ndarray, motion: bool, seconds: float
+    run: Evaluation, clips: np.ndarray, scales: np.ndarray, motion: bool, effort: float
 ) -> dict[str, Any]:
     """Return the data of ``report.js`` for the tested ``clips``, of which the first get the most detail.
 
@@ -57,7 +57,7 @@ def cases(
     first = int(run.tested[clips[0]])
     staged = _staged(prepared, first)
     parts = body_parts(prepared.layout, staged)
-    pushes = occlusion.pushes(run, explained, list(parts.values()), seconds)
+    pushes = occlusion.pushes(run, explained, list(parts.values()), effort)
     trained = neighbours.trained_on(run)
     pool = neighbours.searched(run, trained)
     wanted = np.column_stack([truth, np.where(truth == winners, rivals, winners)])[explained]

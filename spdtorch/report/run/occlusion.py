@@ -1,17 +1,17 @@
 """Which body parts pushed a decision: the fold's model scores the clip again with each part made average."""
 
 from collections.abc import Sequence
-from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.models.base import number, targets
-from spdtorch.models.calibration import evenly
+from spdtorch.models.fold import evenly
 from spdtorch.motion import Layout
 from spdtorch.motion.descriptor.covariance import Descriptor, flat_metric
 from spdtorch.motion.storage.rows import Rows
@@ -19,6 +19,9 @@ from spdtorch.runtime.errors import MatrixError
 
 _BATCH_NUMBERS = 2**22
 _AVERAGED_MATRICES = 32
+# In the units of `Model.work`: what refitting may cost, and scoring as much again; and the least that a refit costs.
+# A limit on time would give another page whenever the machine is busy.
+_WORK, _LEAST_FIT = 1.5e9, 3e7
 
 
 class Pushes(NamedTuple):
@@ -53,11 +56,15 @@ class Occluder:
 
     def scores(self, clips: np.ndarray, labels: int) -> np.ndarray:
         """Return (clips, 1 + parts, labels): the scores of each clip as it is, and then without each part."""
-        variants = torch.where(self.masks, self.mean, self._read(clips)[:, None]).flatten(0, 1)
-        variants = _convert(variants, "logeuclid", "euclid") if self.by_logs else variants
-        scores = np.full((len(variants), labels), -np.inf)
-        scores[:, self.classes] = self.model.score_rows(self.state, Rows.of(variants)).numpy(force=True)
-        return scores.reshape(len(clips), -1, labels)
+        scores = np.full((len(clips), len(self.masks), labels), -np.inf)
+        size = max(1, _BATCH_NUMBERS // self.masks.numel())
+        for start in range(0, len(clips), size):
+            batch = clips[start : start + size]
+            variants = torch.where(self.masks, self.mean, self._read(batch)[:, None]).flatten(0, 1)
+            variants = _convert(variants, "logeuclid", "euclid") if self.by_logs else variants
+            found = self.model.score_rows(self.state, Rows.of(variants)).unflatten(0, (len(batch), -1))
+            scores[start : start + size, :, self.classes] = found.numpy(force=True)
+        return scores
 
 
 def _convert(rows: Tensor, source: str, target: str) -> Tensor:
@@ -76,45 +83,41 @@ def rivals(run: Evaluation) -> np.ndarray:
     return np.where(np.isfinite(others[clips, truth]), truth, others.argmax(1))
 
 
-def pushes(
-    run: Evaluation, clips: np.ndarray, parts: Sequence[Sequence[int]], seconds: float
-) -> dict[int, Pushes]:
-    """Explain as many of the tested ``clips`` as ``seconds`` allow after the first refit, and at least one.
+def _affordable(run: Evaluation, clips: np.ndarray, variants: int, limit: float) -> np.ndarray:
+    """Return the leading ``clips`` that can be scored within ``limit``, of the leading folds that can be fitted."""
+    works = {}
+    for fold in dict.fromkeys(run.fold_of[clips].tolist()):
+        chosen = run.chosen[fold]
+        works[fold] = chosen.model.work(len(run.folds[fold].train), chosen.rows.width)
+    folds = _leading(list(works), [max(work.fit, _LEAST_FIT) for work in works.values()], limit)
+    clips = clips[np.isin(run.fold_of[clips], folds)]
+    return _leading(clips, [variants * works[fold].score for fold in run.fold_of[clips]], limit)
 
-    Folds are refitted in the order of their first clip. Mistakes may use all of the time, and clips that
-    were right only their fold's share.
-    """
+
+def _leading(items: ArrayLike, costs: Sequence[float], limit: float) -> np.ndarray:
+    """Return the first item, and as many more as keep the sum of the costs within ``limit``."""
+    return np.asarray(items)[: max(1, np.count_nonzero(np.cumsum(costs) <= limit))]
+
+
+def pushes(
+    run: Evaluation, clips: np.ndarray, parts: Sequence[Sequence[int]], effort: float
+) -> dict[int, Pushes]:
+    """Explain as many of the tested ``clips`` as ``effort`` allows, the earlier ones first, and at least one."""
     found: dict[int, Pushes] = {}
-    winners, losers, wrong = run.scores.argmax(1), rivals(run), run.truth != run.predicted
-    folds = list(dict.fromkeys(run.fold_of[clips].tolist()))
-    start, refit = perf_counter(), 0.0
-    for turn, fold in enumerate(folds):
-        began, chosen = perf_counter(), run.chosen[fold]
-        if turn and began + refit > start + seconds:
-            break
+    winners, losers = run.scores.argmax(1), rivals(run)
+    clips = _affordable(run, clips, 1 + len(parts), effort * _WORK)
+    for fold in np.unique(run.fold_of[clips]).tolist():
+        chosen, own = run.chosen[fold], clips[run.fold_of[clips] == fold]
         if _owners(chosen, run.prepared.layout).shape[1] != chosen.rows.width:
             continue  # a user's describer that does not say which markers its features concern
         try:
-            occluder = Occluder(run, fold, parts)
-            refit, waiting, size = perf_counter() - began, clips[run.fold_of[clips] == fold], 1
-            if turn == 0:
-                start += refit  # or a slow fit would leave no time to use it
-            while len(waiting):
-                batch, waiting = waiting[:size], waiting[size:]
-                for clip, scores in zip(
-                    batch, occluder.scores(run.tested[batch], len(run.labels)), strict=True
-                ):
-                    pair = scores[:, [winners[clip], losers[clip]]]
-                    # A model that is random without a seed may decide otherwise when it is fitted again.
-                    if np.isfinite(pair).all() and scores[0].argmax() == winners[clip]:
-                        leads = pair[:, 0] - pair[:, 1]
-                        found[int(clip)] = Pushes(float(leads[0]), (leads[0] - leads[1:]).tolist())
-                share = 1 if wrong[waiting].any() else (turn + 1) / len(folds)
-                if perf_counter() > start + share * seconds:
-                    break
-                # Batches start small, so that a model that scores slowly overruns the time by little.
-                size = min(2 * size, max(1, _BATCH_NUMBERS // occluder.masks.numel()))
-            del occluder
+            scored = Occluder(run, fold, parts).scores(run.tested[own], len(run.labels))
         except MatrixError:
             continue  # singular covariances, which only the Euclidean metric accepts, have no logs
+        for clip, scores in zip(own.tolist(), scored, strict=True):
+            pair = scores[:, [winners[clip], losers[clip]]]
+            # A model that is random without a seed may decide otherwise when it is fitted again.
+            if np.isfinite(pair).all() and scores[0].argmax() == winners[clip]:
+                leads = pair[:, 0] - pair[:, 1]
+                found[clip] = Pushes(float(leads[0]), (leads[0] - leads[1:]).tolist())
     return found

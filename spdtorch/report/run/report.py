@@ -11,6 +11,7 @@ import numpy as np
 from spdtorch.evaluation.grid import format_options
 from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.results import Evaluation
+from spdtorch.models.calibration import reliability
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Moments
 from spdtorch.motion.descriptor.views import Views
@@ -24,8 +25,6 @@ from spdtorch.runtime.files import write_text
 from spdtorch.runtime.options import flatten
 
 _MOST_MISTAKES = 300
-# Refitting folds to explain their decisions may take this long, or this share of the run if that is longer.
-_SECONDS, _SHARE = 3.0, 0.25
 
 
 def _as_text(value: object) -> str:
@@ -68,15 +67,15 @@ def write_report(
     folder: str | os.PathLike[str],
     config: Mapping[str, Any] | None = None,
     motion: bool = True,
-    seconds: float | None = None,
+    effort: float = 1,
 ) -> Path:
     """Write ``report.html``, and its figures as PDF, SVG and CSV under ``figures``. Returns the page's path.
 
     Args:
         config: The run's options, to be listed. Those under ``data`` also name the data set.
         motion: Embed clips for the page to play. With False it holds no one's movement.
-        seconds: The time to spend on refitting folds, to find the body parts behind their decisions. The
-            default is a quarter of the evaluation's time, and at least 3 s. One fold is always refitted.
+        effort: Scales the work spent on finding the body parts behind decisions, which refits folds and scores
+            their clips again. One clip is always explained, and with ``math.inf`` up to 200.
     """
     run, folder, prepared = evaluation, Path(folder), evaluation.prepared
     present, classes = np.unique(run.truth, return_inverse=True)
@@ -89,7 +88,9 @@ def write_report(
     drawn = {
         "confusion": charts.confusion(run.confusion, run.labels, run.labels, "predicted label"),
         "subjects": charts.subjects(run.subjects, run.by_subject),
-        "calibration": charts.calibration(run.probabilities.max(1), run.truth == run.predicted),
+        "calibration": charts.calibration(
+            *reliability(run.probabilities, np.searchsorted(run.labels, run.truth))
+        ),
         "map": charts.clip_map(points, shares, [run.clips[i] for i in mapped], run.predicted[mapped]),
     }
     owners = run.descriptor.feature_markers(prepared.layout)
@@ -100,8 +101,7 @@ def write_report(
 
     wrong = _worst_mistakes(run)
     listed = wrong[:_MOST_MISTAKES]
-    seconds = max(_SECONDS, _SHARE * sum(run.timings.values())) if seconds is None else seconds
-    data = cases(run, np.r_[listed, np.setdiff1d(mapped, listed)], scales, motion, seconds)
+    data = cases(run, np.r_[listed, np.setdiff1d(mapped, listed)], scales, motion, effort)
     source = (config or {}).get("data")
     for index, case in data["cases"].items():
         case["command"] = (
