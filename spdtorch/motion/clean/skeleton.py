@@ -20,7 +20,7 @@ BONES = {"neck": ("pelvis", 0.49), "head": ("neck", 0.2)} | {
 }
 JOINTS = ("pelvis", *BONES)
 TORSO = ("pelvis", "neck", "left_shoulder", "right_shoulder", "left_hip", "right_hip")
-_SAMPLES = 32  # frames by which a clip's size and handedness are judged
+SAMPLES = 32  # frames by which a clip's size and handedness are judged
 
 
 def with_parents(joints: Sequence[str]) -> list[str]:
@@ -42,15 +42,15 @@ class Rig:
     def __init__(self, joints: Sequence[str], centres: np.ndarray, pointers: np.ndarray, note: str) -> None:
         self._names = with_parents(joints)[1:]
         row = {joint: index for index, joint in enumerate(with_parents(joints))}
-        self._pelvis, self._pointers, self.note = centres[0], pointers, note
-        self._bones = centres[1:] - centres[[row[BONES[joint][0]] for joint in self._names]]
-        self._lengths = np.array([BONES[joint][1] for joint in self._names])
+        self.pelvis, self._pointers, self.note = centres[0], pointers, note
+        self.bones = centres[1:] - centres[[row[BONES[joint][0]] for joint in self._names]]
+        self.lengths = np.array([BONES[joint][1] for joint in self._names])
         # Each joint is the pelvis plus the bones of its chain, at their standard lengths.
         chains = np.zeros((len(row), len(self._names)))
         for bone, joint in enumerate(self._names):
             chains[row[joint]] = chains[row[BONES[joint][0]]]
-            chains[row[joint], bone] = self._lengths[bone]
-        self._chains = chains[[row[joint] for joint in joints]]
+            chains[row[joint], bone] = self.lengths[bone]
+        self.chains = chains[[row[joint] for joint in joints]]
         self.sources = centres[[row[joint] for joint in joints]] != 0
         """(joints, markers) flags of the markers that each joint's centre is estimated from."""
 
@@ -59,20 +59,20 @@ class Rig:
 
         ``frames`` is (frames, markers, 3), without gaps. One will do, and more are surer.
         """
-        sample = frames[:: max(1, len(frames) // _SAMPLES)]
-        bones = self._bones @ sample
+        sample = frames[:: max(1, len(frames) // SAMPLES)]
+        bones = self.bones @ sample
         total = np.median(np.linalg.norm(bones, axis=-1).sum(axis=-1))
-        scale = self._lengths.sum() / total if total > 0 else 1.0
+        scale = self.lengths.sum() / total if total > 0 else 1.0
         return scale * np.array([-1 if self._forwardness(sample, _unit(bones)) < 0 else 1, 1, 1])
 
     def __call__(self, frames: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """Map (frames, markers, 3) positions to (frames, joints, 3), each frame by itself. See ``calibrate``."""
         # With time last, this takes three large products in place of a small one for each frame.
         by_axis = np.multiply(frames.T, factors[:, None, None], order="C")
-        bones = self._bones @ by_axis
+        bones = self.bones @ by_axis
         lengths = np.sqrt(np.einsum("ijk,ijk->jk", bones, bones))
         bones /= np.where(lengths > 0, lengths, 1)
-        return np.ascontiguousarray((self._chains @ bones + (self._pelvis @ by_axis)[:, None]).T)
+        return np.ascontiguousarray((self.chains @ bones + (self.pelvis @ by_axis)[:, None]).T)
 
     def _forwardness(self, frames: np.ndarray, directions: np.ndarray) -> float:
         """Return how far the toes and face point, and the knees and elbows bend, as in right-handed axes."""

@@ -16,7 +16,7 @@ from spdtorch.io.listing import as_dataset
 from spdtorch.linalg import covariance
 from spdtorch.linalg.tracing import differentiated
 from spdtorch.motion import Layout, Prepared, prepare
-from spdtorch.motion.descriptor.batches import for_each_batch
+from spdtorch.motion.descriptor.batches import describe_checked, for_each_batch
 from spdtorch.motion.descriptor.kinematics import Motion, normalise, with_velocity
 from spdtorch.motion.descriptor.options import DescriptorOptions
 from spdtorch.motion.descriptor.tensors import describe_tensors
@@ -38,12 +38,12 @@ def embed(described: Tensor, chart: str) -> Tensor:
     return flat_metric(chart).embed(described) if described.ndim == 3 else described
 
 
-def described(layout: Layout | int) -> int:
+def marker_count(layout: Layout | int) -> int:
     """Return how many markers are described, given a layout or that number."""
     return layout.described if isinstance(layout, Layout) else layout
 
 
-def _listed(clips: Any) -> Any:
+def _as_list(clips: Any) -> Any:
     """Return several clips as a list, which unlike a generator can be read twice."""
     return list(clips) if isinstance(clips, Iterable) and not isinstance(clips, str) else clips
 
@@ -81,15 +81,19 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
     def add_floor(self, matrices: Tensor, gain: float = 1) -> Tensor:
         """Add the noise floor, times ``gain``, and the ridge, in place."""
         diagonal = matrices.diagonal(0, -2, -1)
-        diagonal += (gain * self.floor) ** 2 + self.ridge * diagonal.mean(-1, keepdim=True)
+        diagonal += self.noise_level(diagonal.mean(-1, keepdim=True), gain)
         return matrices
+
+    def noise_level(self, mean_variance: Tensor, gain: float = 1) -> Tensor:
+        """Return what is added to the diagonal of a covariance whose own diagonal has this mean."""
+        return (gain * self.floor) ** 2 + self.ridge * mean_variance
 
     def feature_markers(self, layout: Layout | int) -> np.ndarray:
         """Return ``(2, width)``: the pair of markers that each feature is computed from.
 
         A number stands for a layout of that many markers, in the order of their names.
         """
-        count = described(layout)
+        count = marker_count(layout)
         return np.array(np.triu_indices(6 * count)) // 3 % count
 
     @property
@@ -107,18 +111,18 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Choose the markers and the torso."""
-        self.layout_ = self._prepare(_listed(X), None).layout
+        self.layout_ = self._prepare(_as_list(X), None).layout
         return self
 
     def transform(self, X: Any) -> Any:
         """Return the clips' descriptors."""
         check_is_fitted(self)
-        clips = _listed(X)
+        clips = _as_list(X)
         return self._describe_all(self._prepare(clips, self.layout_), clips)
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """``fit`` and ``transform``, reading the clips once."""
-        clips = _listed(X)
+        clips = _as_list(X)
         prepared = self._prepare(clips, None)
         self.layout_ = prepared.layout
         return self._describe_all(prepared, clips)
@@ -151,11 +155,14 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
                     "a clip is on a GPU or needs a gradient, so all must be tensors on its device"
                 )
             return describe_tensors(tensors, prepared, self.describe, dtype)
-        shape = self.describe(Motion.gather(prepared, index[:1], dtype)).shape[1:]
-        result = allocate((len(index), *shape), dtype, device)
+        first = describe_checked(
+            prepared, self.describe, index[:1], Motion.gather(prepared, index[:1], dtype)
+        )
+        result = allocate((len(index), *first.shape[1:]), dtype, device)
+        result[:1] = first
 
         def keep(batch: np.ndarray, values: Tensor) -> None:
             result[batch.tolist()] = values
 
-        for_each_batch(prepared, index, self.describe, keep, dtype, device)
+        for_each_batch(prepared, index[1:], self.describe, keep, dtype, device)
         return result if tensors else result.numpy()

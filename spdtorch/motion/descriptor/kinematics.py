@@ -13,11 +13,14 @@ from torch.nn.functional import pad
 from spdtorch.geometry.pairs import root
 from spdtorch.io import Clip
 from spdtorch.linalg.dispatch import eigenvectors
-from spdtorch.linalg.products import torch_matmul
+from spdtorch.linalg.products import matmul, torch_matmul
 from spdtorch.linalg.tracing import tracked
 from spdtorch.motion import Layout
-from spdtorch.runtime.devices import upload
+from spdtorch.runtime.devices import allocate, upload
 from spdtorch.runtime.threads import thread_map
+
+# A product over three terms leaves the vector units idle. Turning this many points at once takes half the time.
+_POINTS_AT_ONCE = 4
 
 
 class Clips(Protocol):
@@ -38,7 +41,7 @@ class Clips(Protocol):
 
 @dataclass(frozen=True)
 class Motion:
-    """Clips side by side, each padded to the longest with its last frame."""
+    """Clips side by side, each padded to a common length with its last frame."""
 
     positions: Tensor
     """``(clips, frames, markers, 3)``."""
@@ -55,10 +58,14 @@ class Motion:
         Positions ``for_upload`` are pinned, and stay in float32 if stored so: ``part`` widens them on the card.
         """
         frames = thread_map(clips.frames, index.tolist())
-        narrow = for_upload and all(clip.dtype == np.float32 for clip in frames)
-        shape = (len(index), max(map(len, frames)), len(clips.layout.markers), 3)
-        stored = torch.float32 if narrow else dtype
-        positions = torch.empty(shape, dtype=stored, device="cpu", pin_memory=for_upload)
+        longest = max(map(len, frames))
+        # Rounding the length up spares `turn` a padded copy.
+        shape = (len(index), longest + -longest % _POINTS_AT_ONCE, len(clips.layout.markers), 3)
+        if for_upload:
+            stored = torch.float32 if all(clip.dtype == np.float32 for clip in frames) else dtype
+            positions = torch.empty(shape, dtype=stored, device="cpu", pin_memory=True)
+        else:
+            positions = allocate(shape, dtype, torch.device("cpu"))
 
         def copy(place: int) -> None:
             clip, target = frames[place], positions.numpy()[place]
@@ -83,9 +90,10 @@ class Motion:
 
     def gain(self, step: float | None) -> Tensor:
         """Return ``(clips, 1)``: the frames in ``step`` seconds or, with None, in a frame at the layout's rate."""
-        if step is None and self.layout.rate is None:
-            return torch.ones_like(self.rates[:, None])
-        return self.rates[:, None] * step if step else self.rates[:, None] / (self.layout.rate or 1)
+        rates = self.rates[:, None]
+        if step is not None:
+            return rates * step
+        return torch.ones_like(rates) if self.layout.rate is None else rates / self.layout.rate
 
     def part(self, clips: slice, device: torch.device) -> "Motion":
         """Return some of the clips on ``device``, without waiting for the copy."""
@@ -131,8 +139,8 @@ def _torso(positions: Tensor, layout: Layout) -> Tensor:
     count, flat = len(layout.torso), positions.flatten(-2)
     columns = upload((3 * np.array(layout.torso)[:, None] + np.arange(3)).ravel(), flat.device)
     torso = flat.gather(-1, columns.expand(*flat.shape[:-1], -1))
-    averaging = upload(np.tile(np.eye(3) / count, count), flat.device, flat.dtype)
-    return (torso - torch_matmul(torso, averaging.T).tile(count)).unflatten(-1, (count, 3))
+    centring = upload(np.kron(np.eye(count) - 1 / count, np.eye(3)), flat.device, flat.dtype)
+    return torch_matmul(torso, centring).unflatten(-1, (count, 3))
 
 
 def body_size(motion: Motion) -> Tensor:
@@ -152,32 +160,39 @@ def body_frame(pose: Tensor, layout: Layout, axes: str = "anatomical") -> tuple[
 
 
 def normalise(motion: Motion, frame: str, axes: str, scale: bool) -> Motion:
-    """Express the clips in the frame and units that ``Descriptor``'s arguments of these names describe."""
+    """Express the clips in the frame and units that ``Descriptor``'s arguments of these names describe.
+
+    A frame that stays fixed keeps the lab's origin, since every descriptor subtracts the clip's mean.
+    """
     positions = motion.positions
     size = body_size(motion)[:, None, None, None] if scale else 1
     if frame == "lab":
         return replace(motion, positions=positions[:, :, : motion.layout.described] / size)
-    origin, rotation = body_frame(positions if frame == "follow" else positions[:, :1], motion.layout, axes)
-    return transform(motion, origin, rotation / size)
+    if frame == "first":
+        return turn(motion, body_frame(positions[:, :1], motion.layout, axes)[1] / size)
+    origin, rotation = body_frame(positions, motion.layout, axes)
+    return follow(motion, origin, rotation / size)
 
 
-def transform(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
-    """Return the described markers' ``(positions - origin) @ axes``, given once a clip or once a frame."""
+def follow(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
+    """Return the described markers' ``(positions - origin) @ axes``, with an origin and axes for each frame."""
     positions = motion.positions[:, :, : motion.layout.described]
-    # Broadcasting along an axis of three is slow. With one rotation a clip, all frames take one product.
+    # Broadcasting along an axis of three is slow.
     shifted = positions.flatten(2) - origin.flatten(2).repeat(1, 1, positions.shape[2])
-    if axes.shape[1] > 1:
-        return replace(motion, positions=torch_matmul(shifted.unflatten(2, (-1, 3)), axes))
-    return replace(motion, positions=_turn(shifted.flatten(1), axes[:, 0]).view(positions.shape))
+    return replace(motion, positions=matmul(shifted.unflatten(2, (-1, 3)), axes))
 
 
-def _turn(points: Tensor, axes: Tensor) -> Tensor:
-    """Multiply each clip's points, given as one row of coordinates, by its ``(3, 3)`` axes."""
-    # A product over three terms leaves the vector units idle. Four points at once take half the time.
-    count, length = points.shape
-    four = torch.eye(4, dtype=axes.dtype, device=axes.device)[:, None, :, None] * axes[:, None, :, None]
-    padded = pad(points, (0, -length % 12)) if length % 12 else points
-    return torch_matmul(padded.view(count, -1, 12), four.reshape(count, 12, 12)).flatten(1)[:, :length]
+def turn(motion: Motion, axes: Tensor) -> Motion:
+    """Return the described markers' ``positions @ axes``, with ``(clips, 1, 3, 3)`` axes for all frames."""
+    positions = motion.positions[:, :, : motion.layout.described]
+    coordinates, width = positions.flatten(1), 3 * _POINTS_AT_ONCE
+    count, length = coordinates.shape
+    if length % width:
+        coordinates = pad(coordinates, (0, -length % width))
+    eye = torch.eye(_POINTS_AT_ONCE, dtype=axes.dtype, device=axes.device)
+    block_diagonal = (eye[:, None, :, None] * axes[:, :, :, None]).reshape(count, width, width)
+    turned = torch_matmul(coordinates.view(count, -1, width), block_diagonal)
+    return replace(motion, positions=turned.flatten(1)[:, :length].view(positions.shape))
 
 
 def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tensor:
@@ -197,7 +212,10 @@ def with_velocity(motion: Motion, step: float | None) -> Tensor:
     Velocity is the change in ``step`` seconds, or with None in one frame.
     """
     posture = motion.positions.flatten(2)
-    features = posture.new_empty(*posture.shape[:2], 2 * posture.shape[2])
+    shape = (*posture.shape[:2], 2 * posture.shape[2])
+    features = (
+        posture.new_empty(shape) if tracked(posture) else allocate(shape, posture.dtype, posture.device)
+    )
     features[..., : posture.shape[2]] = posture
     difference(posture, motion.moved * motion.gain(step), features[..., posture.shape[2] :])
     return features

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.motion import Layout
-from spdtorch.motion.descriptor.covariance import Descriptor, described
+from spdtorch.motion.descriptor.covariance import Descriptor, marker_count
 from spdtorch.motion.descriptor.kinematics import Motion, derivatives, normalise
 
 
@@ -23,4 +23,4 @@ class Moments(Descriptor):
         return torch.cat([*means, *deviations], 1)
 
     def feature_markers(self, layout: Layout | int) -> np.ndarray:
-        return np.tile(np.arange(described(layout)).repeat(3), (2, 5))
+        return np.tile(np.arange(marker_count(layout)).repeat(3), (2, 5))

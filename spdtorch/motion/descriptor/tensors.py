@@ -14,7 +14,7 @@ from torch.linalg import vector_norm
 from spdtorch.linalg.products import torch_matmul
 from spdtorch.motion import Prepared
 from spdtorch.motion.clean.plan import Plan
-from spdtorch.motion.clean.skeleton import _SAMPLES, Rig
+from spdtorch.motion.clean.skeleton import SAMPLES, Rig
 from spdtorch.motion.descriptor.batches import by_length, describe_checked
 from spdtorch.motion.descriptor.kinematics import Motion
 from spdtorch.runtime.devices import room, upload, use_device
@@ -93,10 +93,10 @@ def _common_skeleton(frames: Tensor, rig: Rig, signs: np.ndarray) -> Tensor:
     """Map markers to the common skeleton as ``Rig`` does. ``signs`` make the axes right-handed."""
     to_bones, chains, pelvis, mirror = (
         upload(array, frames.device, frames.dtype)
-        for array in (rig._bones, rig._chains, rig._pelvis[None], signs)
+        for array in (rig.bones, rig.chains, rig.pelvis[None], signs)
     )
     bones = torch_matmul(to_bones, frames)
     lengths = vector_norm(bones, dim=-1, keepdim=True)
-    total = lengths[:: max(1, len(frames) // _SAMPLES)].sum((1, 2)).quantile(0.5)
-    path = torch_matmul(pelvis, frames) * (rig._lengths.sum() / total)
+    total = lengths[:: max(1, len(frames) // SAMPLES)].sum((1, 2)).quantile(0.5)
+    path = torch_matmul(pelvis, frames) * (rig.lengths.sum() / total)
     return (torch_matmul(chains, bones / lengths.where(lengths > 0, 1)) + path) * mirror

@@ -7,13 +7,14 @@ from math import hypot
 import numpy as np
 import torch
 from torch import Tensor
-from torch.linalg import vector_norm
+from torch.linalg import matrix_norm, vector_norm
 
 from spdtorch.geometry.pairs import root
-from spdtorch.linalg import covariance, gram, logm, pack
+from spdtorch.linalg import gram, logm, pack
 from spdtorch.linalg.products import torch_matmul
 from spdtorch.motion import Layout
-from spdtorch.motion.descriptor.covariance import Descriptor, described
+from spdtorch.motion.descriptor import low_rank
+from spdtorch.motion.descriptor.covariance import Descriptor, marker_count
 from spdtorch.motion.descriptor.filtering import smooth, thin
 from spdtorch.motion.descriptor.kinematics import (
     Motion,
@@ -22,8 +23,9 @@ from spdtorch.motion.descriptor.kinematics import (
     body_frame,
     body_size,
     derivatives,
+    follow,
     normalise,
-    transform,
+    turn,
     with_velocity,
 )
 from spdtorch.motion.descriptor.options import ViewOptions
@@ -98,7 +100,7 @@ class Views(Descriptor, ViewOptions):
 
     def _owners(self, layout: Layout | int) -> dict[str, np.ndarray]:
         """For each view, the ``(2, features)`` pair of markers that each feature is computed from."""
-        markers, chosen = described(layout), self._matrix_markers(layout)
+        markers, chosen = marker_count(layout), self._matrix_markers(layout)
         matrix = chosen[super().feature_markers(len(chosen))]
         units = {"phases": matrix, "whole clip": matrix, "coordination": np.triu_indices(markers, 1)}
         coordinates = np.tile(np.arange(markers).repeat(3), (2, 1))
@@ -113,7 +115,7 @@ class Views(Descriptor, ViewOptions):
         They are spread evenly over the sorted names, so the files' order does not matter. The torso is nearly
         rigid, so it gets only a quarter of the places, unless the limbs leave more.
         """
-        markers, most = described(layout), self.matrix_markers
+        markers, most = marker_count(layout), self.matrix_markers
         if most is None or markers <= most:
             return np.arange(markers)
         if not isinstance(layout, Layout):
@@ -143,8 +145,7 @@ class Views(Descriptor, ViewOptions):
             torch_matmul(_windows(clock, fixed, PATH_POINTS), displacement.values),
         ]
         if self.whole_clip:
-            features[..., 3 * len(chosen) :] *= _WHOLE_CLIP_GAIN
-            views.append(pack(logm(self.add_floor(covariance(features, fixed.lengths, check=False)))))
+            views.append(self._whole_clip(features, fixed))
         return torch.cat([view.flatten(1) for view in views], 1)
 
     def _frames(self, motion: Motion) -> tuple[Motion, Motion, Motion]:
@@ -157,11 +158,11 @@ class Views(Descriptor, ViewOptions):
         early = motion.present & (motion.present.cumsum(1) <= motion.rates[:, None].clamp_min(1))
         up = (axes[..., 0 if motion.layout.upright else 2] * motion.present[..., None]).sum(1, keepdim=True)
         across = (axes[..., 1] * early[..., None]).sum(1, keepdim=True)
-        torso = transform(motion, origin, axes / size)
+        torso = follow(motion, origin, axes / size)
         turning = anatomical_axes(up.expand_as(axes[..., 1]), axes[..., 1]).nan_to_num()
-        heading = transform(motion, origin, turning / size)
+        heading = follow(motion, origin, turning / size)
         if self.frame == "first":
-            fixed = transform(motion, origin[:, :1], anatomical_axes(up, across) / size)
+            fixed = turn(motion, anatomical_axes(up, across) / size)
         else:
             fixed = normalise(motion, self.frame, self.axes, self.scale)
         return fixed, heading, torso
@@ -173,7 +174,7 @@ class Views(Descriptor, ViewOptions):
         weights = _windows(_arc_length(velocity, motion), motion, PHASES)
         centred = features[:, None] - torch_matmul(weights, features)[:, :, None]
         centred *= root(weights)[..., None]
-        logs = logm(self.add_floor(gram(centred.mT), self.floor_gain))
+        logs = self._log_covariance(centred, self.floor_gain)
         if not self.unit_phases:
             return pack(logs)
         # Measured from a motionless clip, the logs' direction says what moves with what, and their length how
@@ -181,6 +182,20 @@ class Views(Descriptor, ViewOptions):
         logs.diagonal(0, -2, -1).sub_(2 * np.log(self.floor_gain * self.floor or 1))
         logs = pack(logs).flatten(1)
         return logs / (vector_norm(logs, dim=1, keepdim=True).square() + 1).sqrt()
+
+    def _whole_clip(self, features: Tensor, motion: Motion) -> Tensor:
+        posture, velocity = features.chunk(2, -1)
+        features = torch.cat([posture, velocity * _WHOLE_CLIP_GAIN], -1)
+        present, count = motion.present[..., None], motion.lengths[:, None, None].to(features.dtype)
+        centred = features - torch_matmul((present / count).mT, features)
+        return pack(self._log_covariance(centred.mul_(present / (count - 1).sqrt())))
+
+    def _log_covariance(self, centred: Tensor, floor_gain: float = 1) -> Tensor:
+        """Return the log of ``centred^T centred`` and its floor, for ``(..., frames, features)`` that are weighted."""
+        level = self.noise_level(matrix_norm(centred).square() / centred.shape[-1], floor_gain)
+        if low_rank.suits(centred, level):
+            return low_rank.log_shifted_gram(centred, level)
+        return logm(self.add_floor(gram(centred.mT), floor_gain))
 
     def _series(self, motion: Motion) -> list[Series]:
         position, *rest = derivatives(motion, self.step)
@@ -199,7 +214,9 @@ class Views(Descriptor, ViewOptions):
     def _coordination(self, series: list[Series]) -> Tensor:
         blocks, noise = [], hypot(self._least_step, _PAIR_GAIN * self.jitter)
         for one in series:
-            paths = one.values.mT.unflatten(1, (-1, 3)).contiguous().flatten(2)
+            paths = torch.cat(
+                one.values.unflatten(2, (-1, 3)).unbind(-1), 1
+            ).mT  # each marker's x, then y, then z
             inner = gram(paths) / one.count[..., None]
             i, j = torch.triu_indices(inner.shape[1], inner.shape[2], 1, device=inner.device)
             squares = (inner[:, i, i] + inner[:, j, j] - 2 * inner[:, i, j]).clamp_min(0)
