@@ -142,3 +142,12 @@ def test_a_packed_file_is_surveyed_once(tmp_path, monkeypatch):
     monkeypatch.delattr("spdtorch.motion.clean.survey.Surveyor.recording")
     again = prepare(open_dataset(tmp_path / "walks.npz").subset([2, 0]), cache=Cache(tmp_path))
     np.testing.assert_array_equal(again.frames(0), first.frames(2))
+
+
+def test_a_watcher_sees_the_frames_that_are_loaded_and_changes_no_key(tmp_path):
+    prepared, seen = prepare(Walkers(3), Cleaning(include=["*SI", "*SHO"])), {}
+    Store(prepared, cache=Cache(tmp_path)).rows(Prototype(), watch=seen.__setitem__)
+    assert sorted(seen) == [1, 2] and np.array_equal(seen[2], prepared.frames(2))
+    seen.clear()
+    Store(prepared, cache=Cache(tmp_path)).rows(Prototype(), watch=seen.__setitem__)
+    assert not seen

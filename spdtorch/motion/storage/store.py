@@ -1,7 +1,7 @@
 """A data set's descriptors, computed once: for all folds, all models and, through the cache, all runs."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ _STATE_COPIES = 2  # scoring holds a fitted model's state, and a centred copy of
 _LAYERS = ("runtime", "linalg", "geometry", "io", "motion", "synthetic")
 _CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch", "ezc3d")
 
+Watch = Callable[[int, np.ndarray], None]
+
 
 def number_takes(clips: Sequence[Clip]) -> np.ndarray:
     """Number the recordings that the clips come from. A clip that names none is a take of its own."""
@@ -38,6 +40,20 @@ class Consumer(Protocol):
     def describer(self, descriptor: Descriptor) -> Descriptor: ...
     def memory(self, count: int, width: int) -> int: ...
     def require(self, count: int, width: int, device: torch.device) -> None: ...
+
+
+class _Watched:
+    """Clips that show their frames to ``watch`` as they are loaded."""
+
+    def __init__(self, clips: Clips, watch: Watch) -> None:
+        self._clips, self._watch = clips, watch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._clips, name)
+
+    def frames(self, index: int) -> np.ndarray:
+        self._watch(index, frames := self._clips.frames(index))
+        return frames
 
 
 class Store:
@@ -80,8 +96,12 @@ class Store:
         else:
             self._spare = max(self._spare, need)
 
-    def rows(self, model: Consumer, training: bool = True) -> Rows:
-        """Return one row a clip. When ``training``, first check that the model has the memory for them."""
+    def rows(self, model: Consumer, training: bool = True, watch: Watch | None = None) -> Rows:
+        """Return one row a clip. When ``training``, first check that the model has the memory for them.
+
+        ``watch(index, frames)`` is called, from any thread, for the clips that are loaded on the way, so that a
+        caller need not load them again. Those are not the first clip, nor any whose row is already known.
+        """
         if training:
             self.require(model)
         elif state := getattr(model, "state_", None):
@@ -93,7 +113,7 @@ class Store:
             rows = Rows.empty(count, first.shape[1], self.dtype, self.device, self._spare)
             rows.takes = number_takes(self.clips.clips)
             rows[:1].write(first)
-            self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values))
+            self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values), watch)
             self._last[recipe] = rows
         return self._last[recipe]
 
@@ -112,13 +132,18 @@ class Store:
         return repr((type(describer), describer.settings, model.chart, self.clips.layout.to_json()))
 
     def _produce(
-        self, model: Consumer, index: np.ndarray, keep: Callable[[np.ndarray, Tensor], None]
+        self,
+        model: Consumer,
+        index: np.ndarray,
+        keep: Callable[[np.ndarray, Tensor], None],
+        watch: Watch | None = None,
     ) -> None:
         describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
         if not type(describer).__module__.startswith("spdtorch."):
             cache = None  # keys cover only spdtorch's code, so an edit to the user's subclass would go unseen
         modules = (type(describer).__module__, type(self.clips).__module__)
-        code = code_version(*_CODE, *(name for name in modules if name.startswith("spdtorch.")))
+        own = (name for name in modules if name.startswith("spdtorch."))
+        code = code_version(*_CODE, *own) if cache else ""
         missing: dict[int, str] = {}
 
         def fetch(i: int) -> np.ndarray | None:
@@ -145,7 +170,7 @@ class Store:
                     cache.put(missing[i], {"row": row})
 
         for_each_batch(
-            self.clips,
+            _Watched(self.clips, watch) if watch else self.clips,
             np.array(sorted(missing), int) if cache else index,
             lambda motion: embed(describer.describe(motion), model.chart),
             save,
