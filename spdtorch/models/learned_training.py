@@ -82,7 +82,8 @@ class Training:
         """Yield the metrics after each round of Riemannian Adam from the weights ``start``.
 
         With ``W^2 = F F^T``, the steps are taken in the frame of ``F``. There the affine-invariant metric is the
-        Euclidean one and the momentum needs no transport, so no step decomposes a matrix or waits for a GPU.
+        Euclidean one and the momentum needs no transport, so no step decomposes a matrix. That is why this is not
+        geoopt's optimiser: its steps call ``torch.linalg.eigh`` several times, and each call waits for a GPU.
         """
         sample, eye = self.sample, self.plain
         change, momentum, scale = eye, torch.zeros_like(eye), torch.zeros_like(eye[:, :1, :1])
