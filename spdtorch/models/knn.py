@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spdtorch.models.base import State, Work, number
 from spdtorch.models.fold import Fold
-from spdtorch.models.metric_model import MetricModel
+from spdtorch.models.metric_model import TILE, MetricModel
 from spdtorch.models.options import NearestNeighboursOptions
 from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.errors import OptionError
@@ -34,7 +34,10 @@ class NearestNeighbours(MetricModel, NearestNeighboursOptions):
         return {"rows": rows.tensor(), "classes": torch.as_tensor(classes, device=rows.device)}
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
-        return self._vote(self.distances(rows, Rows.of(state["rows"])), state["classes"])
+        known = Rows.of(state["rows"])
+        # A tile of rows at a time, so that the table of distances does not grow with their number.
+        tiles = (rows[start : start + TILE] for start in range(0, len(rows), TILE))
+        return torch.cat([self._vote(self.distances(tile, known), state["classes"]) for tile in tiles])
 
     def cross_scores(
         self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
