@@ -2,9 +2,10 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from spdtorch.evaluation.results import Evaluation
-from spdtorch.geometry import euclidean_distances
+from spdtorch.linalg import gram
 from spdtorch.models.base import number, targets
 from spdtorch.report.run import feature_space
 
@@ -36,8 +37,15 @@ def nearest(
     # Tuned folds may differ in their rows. The map shows those that most of them chose.
     rows = max(run.chosen, key=run.chosen.count).rows
     weights = torch.as_tensor(1 / scales, dtype=rows.dtype, device=rows.device)
-    queries = run.rows[clips].tensor() * weights
-    blocks = [euclidean_distances(queries, block * weights) for _, block in rows[pool].blocks(_BLOCK)]
+    queries = run.rows[clips].tensor()
+    centre = queries.mean(0)
+
+    def scaled(block: Tensor) -> Tensor:
+        return (block - centre).mul_(weights).float()  # about the centre, single precision is ample
+
+    # Squared distances, less each query's own squared length, which leaves their order as it is.
+    queries, others = scaled(queries), (scaled(block) for _, block in rows[pool].blocks(_BLOCK))
+    blocks = [torch.linalg.vecdot(block, block) - 2 * gram(queries, block) for block in others]
     distances, classes = torch.cat(blocks, 1).numpy(force=True), number(targets(run.prepared)[0])[pool]
     found = np.full(wanted.shape, -1)
     for row, clip in enumerate(clips):

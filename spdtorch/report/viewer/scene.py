@@ -68,8 +68,9 @@ def stage(frames: np.ndarray, layout: Layout, up: str | None = None) -> np.ndarr
 
 def encode(points: np.ndarray, rate: float) -> dict[str, Any]:
     """Pack (frames, points, 3) for ``player.js``, as 16-bit steps across the clip's extent."""
-    low = points.min((0, 1))
-    step = float(np.ptp(points, axis=(0, 1)).max() or 1) / 65535
+    # Frames first, which is many times faster than over both axes at once.
+    low, high = points.min(0).min(0), points.max(0).max(0)
+    step = float((high - low).max() or 1) / 65535
     steps = np.rint((points - low) / step).astype("<u2")
     packed = base64.b64encode(steps.tobytes()).decode()
     about = {"count": points.shape[1], "body": on_body(points).tolist(), "rate": rate}
