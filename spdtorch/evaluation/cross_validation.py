@@ -15,7 +15,6 @@ from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.trial import Trial, inner_folds
 from spdtorch.models.base import Model, number, targets
 from spdtorch.models.fold import Fold
-from spdtorch.models.novelty import cross_reasons, own_reasons
 from spdtorch.models.people import Centring, People
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
@@ -50,7 +49,7 @@ def evaluate(
         store: Calls that share one, made from the same clips and descriptor, compute their descriptors once.
         tune: Values to choose among inside each fold's training clips, as in ``{"model.k": [1, 3]}``.
         permutations: How many times to repeat all of it under shuffled labels, for a p-value.
-        calibrate: Prepare the result's ``probabilities`` on the way, which spares a second pass over the folds.
+        calibrate: Prepare the result's ``probabilities`` and ``reasons`` on the way, which spares a second pass.
 
     >>> from spdtorch.models import Prototype
     >>> from spdtorch.motion import prepare
@@ -58,13 +57,13 @@ def evaluate(
     >>> evaluate(prepare(Walkers(16)), Descriptor(), Prototype()).confusion.shape
     (5, 5)
     """
-    everyone = number(targets(prepared)[1])
+    targets(prepared)  # refuses clips without labels
     PERMUTATIONS.check("permutations", permutations)
     protocol = protocol or LeaveOneSubjectOut()
     store = store or Store(prepared, descriptor, device, cache)
     if store.clips is not prepared or store.descriptor.settings != descriptor.settings:
         raise OptionError("the store was made from other clips or another descriptor: make one for these")
-    people = People(prepared, Centring(recentre, baseline), lambda: _reasons_as_new(prepared, everyone))
+    people = People(prepared, Centring(recentre, baseline), store.cache)
     prepared = people.scored
     labels, subject_names = targets(prepared)
     names, classes = np.unique(labels, return_inverse=True)
@@ -108,17 +107,11 @@ def evaluate(
         recentre,
         baseline=people.centring.baseline,
         references=people.references,
+        profiles=people.profiles,
         chosen=by_fold,
         temperatures=real.temperatures,
         null_scores=[trial.balanced_accuracy for trial in null],
     )
-
-
-def _reasons_as_new(prepared: Prepared, subjects: np.ndarray) -> np.ndarray:
-    """Return why each clip would be declined by a model of the other subjects, if there are any."""
-    if not subjects.any():
-        return own_reasons(prepared, subjects)
-    return cross_reasons(prepared, subjects, LeaveOneSubjectOut().split(subjects, subjects))
 
 
 def _check_folds(folds: Sequence[Fold], names: np.ndarray, classes: np.ndarray, cut: bool) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import platform
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -27,6 +27,7 @@ from spdtorch.models import calibration
 from spdtorch.models.base import Model, number, targets
 from spdtorch.models.fold import Fold
 from spdtorch.models.novelty import cross_reasons
+from spdtorch.models.profiles import Profiles
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.storage.rows import Rows
@@ -76,11 +77,12 @@ class Evaluation:
         timings: dict[str, float],
         recentred: bool,
         *,
-        baseline: str | None = None,
-        references: Mapping[str, list[str]] | None = None,
-        chosen: Sequence[Candidate] = (),
-        temperatures: Mapping[int, float] | None = None,
-        null_scores: Sequence[float] = (),
+        baseline: str | None,
+        references: Mapping[str, list[str]],
+        profiles: Callable[[], Profiles],
+        chosen: Sequence[Candidate],
+        temperatures: Mapping[int, float],
+        null_scores: Sequence[float],
     ) -> None:
         self.prepared, self.descriptor, self.model, self.protocol = prepared, descriptor, model, protocol
         self.folds, self.timings, self.recentred = folds, timings, recentred
@@ -104,9 +106,9 @@ class Evaluation:
         for i, fold in enumerate(folds):
             fold_of[fold.test] = i
         self.fold_of = fold_of[self.tested]
-        self.chosen = chosen or [Candidate({}, descriptor, model, rows)] * len(folds)
+        self.chosen = chosen
         self.tuned = [candidate.options for candidate in self.chosen if candidate.options]
-        self._temperatures = dict(temperatures or {})
+        self._temperatures, self._profiles = dict(temperatures), profiles
         self.null_scores = np.array(null_scores)
         self.p_value = p_value(self.balanced_accuracy, self.null_scores) if len(null_scores) else None
 
@@ -141,7 +143,7 @@ class Evaluation:
     @cached_property
     def reasons(self) -> np.ndarray:
         """Why a model trained in its fold would decline each clip, or "" if it would label it."""
-        return cross_reasons(self.prepared, number(targets(self.prepared)[1]), self.folds)[self.tested]
+        return cross_reasons(self._profiles(), number(targets(self.prepared)[1]), self.folds)[self.tested]
 
     @property
     def declined_share(self) -> float:

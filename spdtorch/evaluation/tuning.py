@@ -10,7 +10,6 @@ from spdtorch.evaluation.grid import Grid
 from spdtorch.evaluation.trial import Trial, inner_folds
 from spdtorch.models.base import Model, number, targets
 from spdtorch.models.fold import Fold
-from spdtorch.models.novelty import own_reasons
 from spdtorch.models.people import Centring, People
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
@@ -47,8 +46,8 @@ def choose(
     >>> tuned.options == {"model.k": tuned.model.k}
     True
     """
-    everyone = number(targets(prepared)[1])
-    people = People(prepared, Centring(recentre, baseline), lambda: own_reasons(prepared, everyone))
+    targets(prepared)  # refuses clips without labels
+    people = People(prepared, Centring(recentre, baseline), cache)
     classes, subjects = map(number, targets(people.scored))
     clips = np.arange(len(classes))
     fold = Fold("all", clips, clips[:1])  # its test clip plays no part in the choice

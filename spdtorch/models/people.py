@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from torch import Tensor
 from spdtorch.io import Clip
 from spdtorch.io.names import folded, listed
 from spdtorch.models.centres import BASELINE_SHARE, Baselines, Centre, mean_row, own_mean
-from spdtorch.models.novelty import Novelty, Profiles
+from spdtorch.models.novelty import Novelty, is_sound
+from spdtorch.models.profiles import Profiler, Profiles
 from spdtorch.motion import Prepared
 from spdtorch.motion.storage.rows import Rows
+from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import Flag
 
@@ -104,16 +107,15 @@ def less_centres(rows: Rows, clips: Sequence[Clip], centre_of: Callable[[str], C
 class People:
     """A labelled set under a centring: the clips that are ``scored``, and each subject's references.
 
-    ``reasons`` is called for why each clip of ``prepared`` would be declined. Such clips are no reference,
-    unless a subject would be left with too few.
+    Nonsense among a subject's references is left out, unless too few would remain.
     """
 
-    def __init__(self, prepared: Prepared, centring: Centring, reasons: Callable[[], np.ndarray]) -> None:
+    def __init__(self, prepared: Prepared, centring: Centring, cache: Cache | None = None) -> None:
         self.centring, self.scored, self._clips = centring, prepared, prepared.clips
-        self._references: dict[str, np.ndarray] = {}
+        self.profiler = Profiler(prepared, cache)
         if not centring:
             return
-        if not (is_reference := centring.is_reference(self._clips)).any():
+        if not centring.is_reference(self._clips).any():
             labels = listed(sorted({clip.label for clip in self._clips}), 30)
             raise OptionError(f"baseline names {centring.baseline!r}, but the data's labels are: {labels}")
         centring.check_people(self._clips)
@@ -121,10 +123,20 @@ class People:
         self.scored = prepared.subset(self._index) if centring.baseline else prepared
         if centring.baseline and len({clip.label for clip in self.scored.clips}) < 2:
             raise DataError(f"training needs two labels or more besides the baseline, {centring.baseline!r}")
-        familiar = is_reference & (reasons() == "")
-        for subject, own in by_subject(self._clips).items():
-            enough = familiar[own].sum() >= centring.least
-            self._references[subject] = own[(familiar if enough else is_reference)[own]]
+
+    def profiles(self) -> Profiles:
+        """Return the profiles of the scored clips."""
+        profiles = self.profiler.profiles()
+        return profiles.take(self._index) if self.centring.baseline else profiles
+
+    @cached_property
+    def _references(self) -> dict[str, np.ndarray]:
+        is_reference, found = self.centring.is_reference(self._clips), {}
+        for subject, clips in by_subject(self._clips).items() if self.centring else ():
+            own = clips[is_reference[clips]]
+            sound = own[is_sound(self.profiler.profiles().take(own))]
+            found[subject] = sound if len(sound) >= self.centring.least else own
+        return found
 
     @property
     def references(self) -> dict[str, list[str]]:

@@ -15,9 +15,10 @@ from spdtorch.io.names import listed
 from spdtorch.models.base import Model, targets
 from spdtorch.models.centres import Baselines, Centre, mean_row, own_mean, views_of
 from spdtorch.models.model_file import Saved, load, save
-from spdtorch.models.novelty import Novelty, Profiles
+from spdtorch.models.novelty import Novelty
 from spdtorch.models.people import Centring, Described, People, Person, by_subject, less_centres, meet
 from spdtorch.models.prediction import Prediction
+from spdtorch.models.profiles import Profiler
 from spdtorch.models.stream import Stream
 from spdtorch.models.windows import Windows
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare
@@ -74,12 +75,13 @@ class Recogniser:
         model, centring = clone(model.seeded(seed)), Centring(recentre, baseline)
         model.check()
         centring.check_chart(model.chart)
-        novelty = Novelty.fit(prepared, targets(prepared)[1])
-        people = People(prepared, centring, lambda: novelty.reasons(Profiles.of(prepared)))
+        subjects = targets(prepared)[1]
+        people = People(prepared, centring, cache)
         rows = Store(prepared, descriptor, device, cache).rows(model)
         views = views_of(model.describer(descriptor), rows.width)
         model.fit_rows(people.centred(rows, views), *targets(people.scored))
         model.calibrate()
+        novelty = Novelty.fit(people.profiler.profiles(), subjects)
         about_data = prepared.layout, prepared.cleaning, prepared.synthetic
         return cls(model, descriptor, *about_data, novelty, centring, people.baselines(rows, views))
 
@@ -163,7 +165,8 @@ class Recogniser:
                 dtype,
                 place,
             )
-            return self._label(self._with_profiles(windows, rows), people, force)
+            profiles = Profiler(windows).profiles() if self.novelty else None
+            return self._label(Described(windows.clips, rows, profiles), people, force)
 
         return Stream(
             LiveTake(markers, rate, units, self.cleaning, self.layout),
@@ -235,11 +238,12 @@ class Recogniser:
         )
 
     def _describe(self, clips: Clips, device: str | torch.device, cache: Cache | None) -> Described:
-        rows = Store(clips, self.descriptor, device, cache).rows(self.model, training=False)
-        return self._with_profiles(clips, rows)
-
-    def _with_profiles(self, clips: Clips, rows: Rows) -> Described:
-        return Described(clips.clips, rows, Profiles.of(clips) if self.novelty else None)
+        store = Store(clips, self.descriptor, device, cache)
+        if not self.novelty:
+            return Described(clips.clips, store.rows(self.model, training=False), None)
+        profiler = Profiler(clips, cache)
+        rows = store.rows(self.model, training=False)
+        return Described(clips.clips, rows, profiler.profiles())
 
     def _label(self, described: Described, people: Mapping[str, Person], force: bool) -> Prediction:
         clips, rows, profiles = described

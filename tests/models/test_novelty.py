@@ -4,6 +4,7 @@ import pytest
 from spdtorch.evaluation import LeaveOneSubjectOut
 from spdtorch.models import Prototype, Recogniser, novelty
 from spdtorch.models.base import number
+from spdtorch.models.profiles import Profiler
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.errors import DataError
@@ -76,5 +77,27 @@ def test_a_model_that_was_trained_on_still_takes_labels_them(as_dataset, walks):
 def test_a_fold_declines_by_its_own_training_clips(as_dataset, walks, new):
     clips = [clip[:15] if i in new else clip for i, clip in enumerate(walks[0])]
     folds = LeaveOneSubjectOut().split(*walks[1:])
-    reasons = novelty.cross_reasons(prepare(as_dataset(clips)), number(walks[2]), folds)
+    reasons = novelty.cross_reasons(Profiler(prepare(as_dataset(clips))).profiles(), number(walks[2]), folds)
     assert reasons.tolist() == [novelty.SHORT if i in new else "" for i in range(60)]
+
+
+@pytest.mark.parametrize("kind", ["frozen", "frozen, with a sensor's noise", "white noise", "scrambled"])
+def test_nonsense_stands_out_among_a_persons_own_takes(as_dataset, walks, kind):
+    takes = as_dataset([*walks[0][:3], NONSENSE[kind][0](walks[0][3])], None, None)
+    assert novelty.is_sound(Profiler(prepare(takes)).profiles()).tolist() == [True, True, True, False]
+
+
+def test_one_clip_is_refused_without_warnings(prepared, recwarn):
+    with pytest.raises(DataError, match="two labels or more"):
+        Recogniser.fit(prepared.subset([0]), Descriptor(), Prototype())
+    assert not recwarn.list
+
+
+def test_each_groups_shapes_are_measured_by_the_others():
+    shapes, groups = np.random.default_rng(0).normal(size=(11, 5)), np.arange(11) % 3
+    centre, scale, distances = novelty._shape_model(shapes, groups)
+    np.testing.assert_allclose([centre, scale], [shapes.mean(0), np.hypot(shapes.std(0), 0.1)])
+    for shape, group, found in zip(shapes, groups, distances, strict=True):
+        others = shapes[groups != group]
+        z_scores = (shape - others.mean(0)) / np.hypot(others.std(0), 0.1)
+        assert found == pytest.approx(np.sqrt(np.mean(z_scores**2)))

@@ -101,6 +101,20 @@ def test_nonsense_does_not_enter_the_reference(as_dataset, walks, way, force, wi
 
 
 @WAYS
+def test_a_test_subjects_clips_do_not_shape_the_training_rows(as_dataset, walks, way):
+    # One training clip is short. Whether that is odd must not depend on how long the test subject's clips are.
+    clips, labels, subjects = walks
+    odd = np.flatnonzero((labels == "neutral") & (subjects != NEW))[0]
+    trained = []
+    for length in (None, 30):
+        cut = [c[: 30 if i == odd else length if subjects[i] == NEW else None] for i, c in enumerate(clips)]
+        result = evaluate(prepare(as_dataset(cut)), Descriptor(), Prototype(), **way)
+        fold, _, _, rows = result.fit_fold(result.subjects.index(NEW))
+        trained.append(rows[fold.train].tensor())
+    assert_allclose(*trained, atol=1e-9)
+
+
+@WAYS
 def test_references_may_be_given_apart_without_subjects_or_labels(as_dataset, way):
     recogniser, takes = fitted(as_dataset(), **way), new_person(as_dataset())
     together = recogniser.predict(takes)
