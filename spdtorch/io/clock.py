@@ -35,6 +35,8 @@ def read_clock(
     if count < 2 or rate <= 0:
         return Clock(np.arange(count), rate, 0)
     steps = np.ones(count - 1) if frames is None else np.diff(frames.clip(-1e15, 1e15))
+    if np.isnan(steps).any():
+        raise DataError("a row has no frame number: give each row its own, or delete the row")
     if not ((steps >= 1) & (steps < 2**31) & (steps == steps.round())).all():
         raise DataError(
             "its frame numbers do not count upwards: restore the order, with one person and one row a frame"

@@ -44,7 +44,7 @@ def cells(line: str, separator: str | None) -> list[str]:
             found = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
             raise DataError(f"it is not a valid table ({error}): export it again") from None
-    return [cell.strip().strip('"').strip() for cell in found] or [""]
+    return [cell.strip().strip('"\0').strip() for cell in found] or [""]
 
 
 def is_blank(line: str) -> bool:

@@ -236,6 +236,7 @@ def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, position
         ("\n0,1,2,3\n0,4,5,6\n0.1,1,2,3\n0.1,4,5,6\n", "one person"),
         ("\n,1,2,3\n0.1,1,2,3\n", "give each row its time"),
         ("\nr1,0,1,2,3\n", "more cells than the header"),
+        (",frame\n0,1,2,3,1\n0.1,1,2,3,\n", "no frame number"),
         (",a_x\n0,1,2,3,4\n", "2 columns for the x of a"),
         (",b_x,b_y\n0,1,2,3,4,5\n", "0 columns for the z of b"),
         (",a_score\n0,1,2,3,-4\n", "visibility values run from -4"),
@@ -267,3 +268,16 @@ def test_wide_tables_with_unusual_or_unused_columns(save, header, extra):
 def test_a_blank_between_spaces_is_refused_since_it_shifts_the_columns(save):
     with pytest.raises(DataError, match="line 3 holds 4 values, not 5: spaces cannot separate blank cells"):
         read(save("a.txt", "time a_x a_y a_z trial\n0 1 2 3 7\n0.1 4   6 7\n"))
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_motive_marker_that_lacks_a_column_is_not_dropped_in_silence(make, save, positions, axis):
+    rows = [line.split(",") for line in make.motive(positions).splitlines()]
+    lost = next(row for row in rows if "L Knee" in row).index("L Knee") + axis
+    with pytest.raises(DataError, match="L Knee lacks its X, Y or Z"):
+        read(save("a.csv", "".join(",".join(row[:lost] + row[lost + 1 :]) + "\n" for row in rows)))
+
+
+def test_padding_with_nul_is_no_part_of_a_cell(make, save, positions):
+    recording = read(save("a.trc", make.trc(positions).replace("mm", "mm\0").replace("SACR", "SACR\0\0")))
+    assert (recording.units, recording.markers) == ("mm", make.names)

@@ -42,11 +42,12 @@ def read(path: Path) -> Recording:
         rows[last - 1],
         [axis.upper() for axis in rows[last]],
     )
-    points = [
+    coordinates = [
         column
-        for column, (_, _, quantity) in enumerate(zip(kinds, names, quantities, strict=False))
-        if quantity.lower() == "position" and axes[column : column + 1] == ["X"]
+        for column, (_, _, quantity, _) in enumerate(zip(kinds, names, quantities, axes, strict=False))
+        if quantity.lower() == "position"
     ]
+    points = coordinates[::3]
     for column in points:
         if axes[column : column + 3] != ["X", "Y", "Z"]:
             raise DataError(f"its marker {names[column][:40]} lacks its X, Y or Z: export it again")
