@@ -26,10 +26,13 @@ class Candidate:
     rows: Rows
 
 
-def candidates(store: Store, model: Model, tune: Grid | None, people: People) -> Iterator[Candidate]:
+def candidates(
+    store: Store, model: Model, tune: Grid | None, people: People, declining: bool = False
+) -> Iterator[Candidate]:
     """Yield a candidate for each combination in ``tune``, or the only one. All rows of a run are made here.
 
     Candidates that need the same rows come one after another, and share them and their tables of distances.
+    With ``declining``, the clips' profiles are measured on the way.
     """
     known = [f"descriptor.{name}" for name in store.descriptor.settings]
     known += [f"model.{name}" for name in model.get_params()]
@@ -42,6 +45,7 @@ def candidates(store: Store, model: Model, tune: Grid | None, people: People) ->
         describer = variant.describer(descriptor)
         recipe = repr((type(describer), describer.settings, variant.chart))
         by_rows.setdefault(recipe, []).append((options, descriptor, variant))
+    watch = people.profiler.watch if declining or people.centring else None
     for group in by_rows.values():
         _, descriptor, first = group[0]
         own = store if len(by_rows) == 1 and descriptor is store.descriptor else _like(store, descriptor)
@@ -50,7 +54,7 @@ def candidates(store: Store, model: Model, tune: Grid | None, people: People) ->
         # The folds may each choose another table, so the tables divide the budget.
         share = memory_budget if chosen_budget() else default_budget
         with share(max(1, get_budget() // len(by_rows))):
-            rows = own.rows(first, training=False)
+            rows = own.rows(first, training=False, watch=watch)
             rows = people.centred(rows, views_of(first.describer(descriptor), rows.width))
         with rows.remembering():
             yield from (Candidate(*settings, rows) for settings in group)

@@ -83,7 +83,7 @@ def evaluate(
 
     scores, chosen = np.full((len(classes), len(names)), -np.inf), dict[int, Candidate]()
     timings, start = {"descriptors": 0.0, "classification": 0.0}, perf_counter()
-    for candidate in candidates(store, model.seeded(seed), tune, people):
+    for candidate in candidates(store, model.seeded(seed), tune, people, declining=calibrate):
         described = perf_counter()
         for i, fold_scores in real.offer(candidate, folds).items():
             scores[folds[i].test], chosen[i] = fold_scores, candidate

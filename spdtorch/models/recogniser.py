@@ -77,7 +77,7 @@ class Recogniser:
         centring.check_chart(model.chart)
         subjects = targets(prepared)[1]
         people = People(prepared, centring, cache)
-        rows = Store(prepared, descriptor, device, cache).rows(model)
+        rows = Store(prepared, descriptor, device, cache).rows(model, watch=people.profiler.watch)
         views = views_of(model.describer(descriptor), rows.width)
         model.fit_rows(people.centred(rows, views), *targets(people.scored))
         model.calibrate()
@@ -242,7 +242,7 @@ class Recogniser:
         if not self.novelty:
             return Described(clips.clips, store.rows(self.model, training=False), None)
         profiler = Profiler(clips, cache)
-        rows = store.rows(self.model, training=False)
+        rows = store.rows(self.model, training=False, watch=profiler.watch)
         return Described(clips.clips, rows, profiler.profiles())
 
     def _label(self, described: Described, people: Mapping[str, Person], force: bool) -> Prediction:

@@ -28,7 +28,8 @@ class Solution(NamedTuple):
 
     ``held_out`` has each training clip's scores from coefficients fitted without its group. They keep the
     intercept of all clips, and so lean towards a group's own labels if each subject has few, as patients and
-    controls do. For ``unseen`` the intercept too is fitted without the group, so they show the true accuracy.
+    controls do. They only rank the candidates of a blend. For ``unseen`` the intercept too is fitted without the
+    group, so they show the true accuracy, and serve calibration and tuning.
     """
 
     coefficients: Tensor

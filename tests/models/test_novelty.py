@@ -5,8 +5,9 @@ from spdtorch.evaluation import LeaveOneSubjectOut
 from spdtorch.models import Prototype, Recogniser, novelty
 from spdtorch.models.base import number
 from spdtorch.models.profiles import Profiler
-from spdtorch.motion import prepare
+from spdtorch.motion import Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError
 
 RANDOM = np.random.default_rng(0)
@@ -85,6 +86,17 @@ def test_a_fold_declines_by_its_own_training_clips(as_dataset, walks, new):
 def test_nonsense_stands_out_among_a_persons_own_takes(as_dataset, walks, kind):
     takes = as_dataset([*walks[0][:3], NONSENSE[kind][0](walks[0][3])], None, None)
     assert novelty.is_sound(Profiler(prepare(takes)).profiles()).tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize("recentre", [False, True])
+def test_declining_costs_no_second_pass_over_the_frames(prepared, recentre, monkeypatch, tmp_path):
+    expected = Recogniser.fit(prepared, Descriptor(), Prototype()).novelty
+    loads, frames = [], Prepared.frames
+    monkeypatch.setattr(Prepared, "frames", lambda self, i: loads.append(i) or frames(self, i))
+    for _ in ("cold", "warm"):
+        found = Recogniser.fit(prepared, Descriptor(), Prototype(), cache=Cache(tmp_path), recentre=recentre)
+        np.testing.assert_equal(vars(found.novelty), vars(expected))
+        assert set(loads) == set(range(60)) and len(loads) <= 61  # the first clip also sizes the job
 
 
 def test_one_clip_is_refused_without_warnings(prepared, recwarn):
