@@ -8,7 +8,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, WithinSubject
-from spdtorch.models import Multiview, tables
+from spdtorch.models import Multiview, kernels
 from spdtorch.models.landmarks import choose_landmarks
 from spdtorch.models.solvers import solve_dual, solve_on_landmarks, solve_primal
 from spdtorch.models.task import Task
@@ -29,11 +29,11 @@ def people(count, subjects=6):
 
 def test_held_out_scores_equal_refitting_without_the_subject():
     points, subjects = np.random.default_rng(0).normal(size=(30, 5)), np.repeat(range(6), [1, 14, 2, 9, 1, 3])
-    kernels = np.stack([points @ points.T, np.exp(-(cdist(points, points) ** 2) / 9)])
+    grams = np.stack([points @ points.T, np.exp(-(cdist(points, points) ** 2) / 9)])
     task = Task(np.arange(30) % 3, subjects, CPU)
-    held_out, weights = solve_dual(torch.tensor(kernels), task, [5, 0.7]).held_out, task.weights.numpy()
+    held_out, weights = solve_dual(torch.tensor(grams), task, [5, 0.7]).held_out, task.weights.numpy()
     centre = np.eye(30) - weights
-    for kernel, ours in zip(centre @ kernels @ centre.T, held_out[:, 1], strict=True):
+    for kernel, ours in zip(centre @ grams @ centre.T, held_out[:, 1], strict=True):
         for rest in subjects != np.arange(6)[:, None]:
             refit = KernelRidge(alpha=0.7 / 30, kernel="precomputed")
             refit.fit(kernel[rest][:, rest], task.targets[rest].numpy(), weights[rest])
@@ -104,8 +104,8 @@ def test_landmarks_cover_every_class_whatever_the_order(subjects):
 def test_remembered_tables_are_computed_once_and_change_nothing(monkeypatch):
     x, y, subjects = people(60)
     rows, folds = Rows.of(torch.tensor(x)), LeaveOneSubjectOut().split(y, subjects)
-    calls, distances = [], tables.squared_distances
-    monkeypatch.setattr(tables, "squared_distances", lambda *given: calls.append(1) or distances(*given))
+    calls, distances = [], kernels.squared_distances
+    monkeypatch.setattr(kernels, "squared_distances", lambda *given: calls.append(1) or distances(*given))
 
     def run(rows, classes):
         return torch.cat(list(Multiview().cross_scores(rows, classes, subjects, folds)))
