@@ -6,7 +6,7 @@ import platform
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -250,8 +250,7 @@ class Evaluation:
             "fingerprint": self.prepared.fingerprint,
             "device": str(self.rows.device),
             "timings": self.timings,
-            "versions": {"python": platform.python_version()}
-            | {name: version(name) for name in ("spdtorch", "torch", "numpy", "scipy", "scikit-learn")},
+            "versions": dict(_versions()),
         }
 
     def write(self, folder: str | os.PathLike[str], extra: Mapping[str, Any] | None = None) -> None:
@@ -266,6 +265,12 @@ class Evaluation:
         write_table(Path(folder, "predictions.csv"), header, rows)
         text = json.dumps({**self.results(), **(extra or {})}, indent=1, ensure_ascii=False, default=_plain)
         write_text(Path(folder, "results.json"), text + "\n")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("spdtorch", "torch", "numpy", "scipy", "scikit-learn")
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
 
 
 def _plain(value: object) -> object:

@@ -33,7 +33,8 @@ def inner_groups(classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray) -
     >>> inner_groups(np.array([0, 0, 0, 1]), np.zeros(4, int), takes=np.array([7, 7, 8, 9])).tolist()
     [0, 0, 1, 2]
     """
-    classes_of_cells = np.unique(np.stack([classes, subjects]), axis=1)[0]
+    kinds = classes.max() + 1
+    classes_of_cells = np.unique(subjects * kinds + classes) % kinds
     if np.bincount(classes_of_cells).max() > 1:
         return np.unique(subjects, return_inverse=True)[1]
     _, first_clips, take_of_clip = np.unique(takes, return_index=True, return_inverse=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
 from spdtorch.linalg import gram
@@ -148,8 +149,6 @@ def blend(solution: Solution, task: Task) -> tuple[Tensor, Tensor]:
 
 def _shares(held_out: Tensor, task: Task) -> Tensor:
     """Return ``(kernels, penalties)`` shares that sum to 1: stacking, by non-negative least squares."""
-    from scipy.optimize import nnls  # slow to import, and other models do without
-
     columns = torch.cat([held_out.flatten(0, 1), task.targets[None]]) * task.weights.sqrt()[:, None]
     table = columns.flatten(1).numpy(force=True).T
     scores, targets = table[:, :-1], table[:, -1]

@@ -16,7 +16,7 @@ import shutil
 import threading
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -177,12 +177,7 @@ class Cache:
         """Drop old entries to free a sixteenth of the cache, or ``size``; return bytes free and wanted."""
         folder = Path(self.folder)
         folder.mkdir(parents=True, exist_ok=True)
-        entries = []
-        for path in folder.glob(f"[0-9a-f][0-9a-f]/*{_SUFFIX}"):
-            if _OURS.fullmatch(path.name):
-                with suppress(FileNotFoundError):  # another job is making room too
-                    status = path.stat()
-                    entries.append((status.st_mtime_ns, status.st_size, path))
+        entries = list(_entries(folder))
         taken, disk = sum(length for _, length, _ in entries), shutil.disk_usage(folder)
         # Some of the disk is left alone, since the run's results may be bound for it too.
         limit = min(self.max_bytes, taken + disk.free - min(disk.total // 8, 2**31))
@@ -190,9 +185,20 @@ class Cache:
         for used, length, path in sorted(entries):
             if free >= wanted or used >= self._opened:
                 break
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)
             free += length
         return free, wanted
+
+
+def _entries(folder: Path) -> Iterator[tuple[int, int, str]]:
+    """Yield each entry's time of last use, size and path. There may be many, for which ``Path`` is too slow."""
+    for part in folder.glob("[0-9a-f][0-9a-f]"):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(part) as files:
+            for file in files:
+                if _OURS.fullmatch(file.name):
+                    with suppress(FileNotFoundError):  # another job is making room too
+                        status = file.stat()
+                        yield status.st_mtime_ns, status.st_size, file.path
 
 
 def _touch(path: Path) -> bool:
