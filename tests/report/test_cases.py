@@ -144,11 +144,9 @@ def test_without_effort_one_fold_is_fitted_once_and_the_rest_keep_their_neighbou
 
 
 def test_the_models_work_decides_what_is_explained(run, monkeypatch):
-    monkeypatch.setattr(
-        Counting, "work", lambda *_: Work(fit=occlusion._WORK / 2, score=occlusion._WORK / 16)
-    )
+    monkeypatch.setattr(Counting, "work", lambda *_: Work(fit=occlusion._WORK, score=occlusion._WORK / 16))
     clips = np.arange(24).reshape(4, 6).T.ravel()  # a clip of each fold in turn
-    assert sorted(occlusion.pushes(run, clips, [[0]], 1)) == [0, 1, 2, 3, 6, 7, 8, 9]
+    assert sorted(occlusion.pushes(run, clips, [[0]], 1)) == [0, 1, 2, 3, 4, 6, 7, 8, 9]
     assert len(occlusion.pushes(run, clips, [[0]], 3)) == 24
 
 

@@ -95,8 +95,8 @@ def _affordable(run: Evaluation, clips: np.ndarray, variants: int, limit: float)
 
 
 def _leading(items: ArrayLike, costs: Sequence[float], limit: float) -> np.ndarray:
-    """Return the first item, and as many more as keep the sum of the costs within ``limit``."""
-    return np.asarray(items)[: max(1, np.count_nonzero(np.cumsum(costs) <= limit))]
+    """Return the first item, and as many more as together cost at most ``limit``."""
+    return np.asarray(items)[: 1 + np.count_nonzero(np.cumsum(costs[1:]) <= limit)]
 
 
 def pushes(
