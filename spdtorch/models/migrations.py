@@ -5,7 +5,7 @@ When a default changes, a migration writes the old value into the settings, so t
 
 from typing import Any
 
-FORMAT = 2
+FORMAT = 3
 
 # In format 1 the default model read unsmoothed frames of every marker, and was always fitted exactly.
 _MULTIVIEW_1 = {
@@ -31,4 +31,8 @@ def upgrade(about: dict[str, Any]) -> dict[str, Any]:
         }
         if about["model"] == "multiview":
             about["arguments"] = about["arguments"] | _MULTIVIEW_1
+    if about["format"] == 2:
+        about = about | {"format": 3}
+        if about["model"] == "multiview":
+            about["arguments"] = about["arguments"] | {"blend_gaps": True}
     return about

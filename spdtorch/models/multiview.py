@@ -35,6 +35,7 @@ class Multiview(Ridge, MultiviewOptions):
         unit_phases: Scale the phases to unit length, so that they show the kind of movement, not its extent.
         path_clock: Space the path's six moments by the ``distance`` moved, or by ``time``.
         whole_clip: Include the whole clip's descriptor.
+        blend_gaps: Let an averaged frame span a long gap, as in models saved in format 1 or 2.
         matrix_markers: The most markers in the phases and the whole clip. The other views have them all.
     """
 

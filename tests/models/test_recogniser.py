@@ -152,7 +152,9 @@ def test_models_of_format_1_still_predict_the_same(as_dataset, name):
     assert np.isnan(prediction.probabilities).all() and prediction.table()[0][-1].startswith("score_")
 
 
-@pytest.mark.parametrize("name", sorted(set(np.load(FROZEN / "clips_v2.npz")) - {"positions", "markers"}))
+@pytest.mark.parametrize(
+    "name", sorted(set(np.load(FROZEN / "clips_v2.npz")) - {"positions", "markers", "gapped"})
+)
 def test_models_of_format_2_still_predict_the_same(name):
     recogniser, stored = Recogniser.load(FROZEN / f"{name}_v2.npz"), np.load(FROZEN / "clips_v2.npz")
     markers = tuple(stored["markers"].tolist())
@@ -163,6 +165,16 @@ def test_models_of_format_2_still_predict_the_same(name):
     assert all(prediction.predicted)
     frozen = replace(takes[0], positions=takes[0].positions[[0] * 32])
     assert recogniser.predict([frozen], reference=reference).reasons == ["hardly moves"]
+
+
+@pytest.mark.parametrize(("name", "row"), [("multiview_v2", 0), ("multiview_v3", 1)])
+def test_a_saved_model_keeps_its_way_with_a_long_gap(name, row):
+    stored = np.load(FROZEN / "clips_v2.npz")
+    positions = stored["positions"][0].repeat(8, 0).astype(float)
+    positions[102:150] = np.nan
+    take = Recording(positions, tuple(stored["markers"].tolist()), 120.0)
+    scores = Recogniser.load(FROZEN / f"{name}.npz").predict(take).scores
+    np.testing.assert_allclose(scores[0], stored["gapped"][row], atol=1e-6)
 
 
 @pytest.mark.parametrize("metric", ["logeuclid", "kullback_sym"])

@@ -110,8 +110,12 @@ def test_thinning_averages_runs_and_keeps_stretches_apart(clips):
     gapped = clips[0][:163].copy()
     gapped[62:122, 7] = np.nan
     prepared = prepare(Dataset.from_recordings([Recording(gapped, MARKERS, 120)]))
-    thinned = thin(Motion.gather(prepared, np.arange(1), torch.float64), 1 / 30)
-    np.testing.assert_allclose(thinned.positions[0], prepared.frames(0)[:100].reshape(25, 4, 9, 3).mean(1))
+    motion = Motion.gather(prepared, np.arange(1), torch.float64)
+    expected = prepared.frames(0)[:100].reshape(25, 4, 9, 3).mean(1)
+    np.testing.assert_allclose(thin(motion, 1 / 30, blend_gaps=True).positions[0], expected)
+    expected[15] = gapped[60]  # the run that the gap cuts
+    thinned = thin(motion, 1 / 30)
+    np.testing.assert_allclose(thinned.positions[0], expected)
     assert np.flatnonzero(~thinned.moved[0]).tolist() == [0, 15, 16]
 
 
@@ -270,3 +274,14 @@ def test_short_clips_have_the_same_views_by_either_logarithm(frames, options, mo
         Views(**options).fit_transform([clip])
     monkeypatch.setattr(low_rank, "suits", lambda *_: False)
     np.testing.assert_allclose(quick, Views(**options).fit_transform([clip]), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("shift", [0, 2, 4])
+def test_a_turn_that_is_hidden_in_a_gap_adds_no_effort(shift):
+    walk = prepare(Walkers(1))
+    whole = walk.frames(0)
+    gapped = whole.copy()
+    gapped[320 + shift : 560 + shift] = np.nan
+    vectors = Views().fit_transform([Recording(clip, walk.layout.markers, 120) for clip in (whole, gapped)])
+    efforts = vectors[:, Views().columns(vectors.shape[1])["effort about the torso"]]
+    assert np.linalg.norm(efforts[0] - efforts[1]) < 0.5  # another emotion is about 4 away

@@ -14,8 +14,12 @@ _REACH = 3.2
 _MOST_OF_CLIP = 1 / 20
 
 
-def thin(motion: Motion, step: float, least: int = 3) -> Motion:
-    """Downsample by averaging runs of frames, to leave about one every ``step`` seconds and ``least`` a clip."""
+def thin(motion: Motion, step: float, least: int = 3, blend_gaps: bool = False) -> Motion:
+    """Downsample by averaging runs of frames, to leave about one every ``step`` seconds and ``least`` a clip.
+
+    A run with a long gap in it gives its first frame, unless ``blend_gaps``: the average of the poses on both
+    sides, such as before and after a turn, is no pose that the body took.
+    """
     runs = (motion.rates * step).round().long().minimum(motion.lengths // least).clamp_min(1)
     shortest, longest = torch.stack(runs.aminmax()).tolist()
     if longest == 1:
@@ -37,15 +41,14 @@ def thin(motion: Motion, step: float, least: int = 3) -> Motion:
             total.addcmul_(later, inside[..., None, None].to(total.dtype))
     # Two averaged frames are consecutive if no gap lies between the start of the first and the end of the second.
     stretch = (~motion.moved).cumsum(1)
-    moved = stretch[clip, starts.roll(1, 1)] == stretch[clip, starts + runs[:, None] - 1]
+    first, last = stretch[clip, starts], stretch[clip, starts + runs[:, None] - 1]
+    moved = first.roll(1, 1) == last
     moved &= (block > 0) & (block < lengths[:, None])
-    return Motion(
-        total.div_(runs[:, None, None, None].to(total.dtype)),
-        lengths,
-        motion.rates / runs,
-        moved,
-        motion.layout,
-    )
+    positions = total.div_(runs[:, None, None, None].to(total.dtype))
+    if not blend_gaps:
+        broken = (first != last).nonzero(as_tuple=True)
+        positions[broken] = motion.positions[broken[0], starts[broken]]
+    return Motion(positions, lengths, motion.rates / runs, moved, motion.layout)
 
 
 def smooth(motion: Motion, seconds: float) -> Motion:

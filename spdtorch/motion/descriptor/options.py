@@ -31,4 +31,5 @@ class ViewOptions:
     unit_phases: Annotated[bool, Flag("scale the phases to unit length")] = True
     path_clock: Annotated[str, Choice("what spaces the path's moments", ("distance", "time"))] = "distance"
     whole_clip: Annotated[bool, Flag("add the whole clip's descriptor as a view")] = True
+    blend_gaps: Annotated[bool, Flag("average frames across a long gap")] = False
     matrix_markers: Annotated[int | None, Count("the most markers in a matrix; null is all", least=2)] = 20

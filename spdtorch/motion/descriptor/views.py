@@ -128,8 +128,11 @@ class Views(Descriptor, ViewOptions):
     def describe(self, motion: Motion) -> Tensor:
         if not motion.layout.torso:
             raise DataError("the multiview model needs a torso: name its markers, or use model=tangent")
-        motion = smooth(motion if self.step is None else thin(motion, self.step), self.smoothing)
-        fixed, heading, torso = self._frames(thin(motion, _SPACING * self.smoothing, _LEAST_FRAMES))
+        if self.step is not None:
+            motion = thin(motion, self.step, blend_gaps=self.blend_gaps)
+        motion = smooth(motion, self.smoothing)
+        motion = thin(motion, _SPACING * self.smoothing, _LEAST_FRAMES, self.blend_gaps)
+        fixed, heading, torso = self._frames(motion)
         displacement, velocity, _ = series = self._series(fixed)
         ticks = fixed.present.cumsum(1) - 1
         clock = _arc_length(velocity.values, fixed) if self.path_clock == "distance" else ticks
