@@ -24,9 +24,13 @@ from spdtorch.motion.storage.rows import Rows
 from spdtorch.runtime.devices import room
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.limit import get_limit
+from spdtorch.runtime.memory import chosen_budget
 from spdtorch.runtime.options import check_options
 
 State = dict[str, Tensor]
+
+# Any machine has this many bytes, and reading its limit would take longer than so small a fit.
+_ALWAYS_FITS = 2**20
 
 _models: dict[str, type["Model"]] = {}
 
@@ -151,6 +155,8 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
     def require(self, count: int, width: int, device: torch.device) -> None:
         """Refuse a job that does not fit, before any work is spent on it."""
         need = self.memory(count, width) * torch.float64.itemsize
+        if device.type == "cpu" and need <= (chosen_budget() or _ALWAYS_FITS):
+            return
         limit = get_limit() if device.type == "cpu" else room(device)
         if need > limit:
             raise ResourceError(

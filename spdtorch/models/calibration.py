@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
 from torch import Tensor
 
 from spdtorch.models.fold import Fold, evenly, inner_groups
@@ -61,13 +62,14 @@ def fit_temperature(held_out: np.ndarray, classes: np.ndarray) -> float:
     # Laplace's rule of succession: a few clips that are all labelled right must not lead to certainty.
     right = (scores.argmax(1) == classes[usable]).sum()
     accuracy = (right + 1) / (len(usable) + scores.shape[1])
-    # Bisection: the confidence falls as the temperature rises.
+
+    def excess(log_temperature: float) -> float:
+        """The winners' mean probability, which falls as the temperature rises, less the accuracy."""
+        return float(np.mean(1 / np.exp(behind / np.exp(log_temperature)).sum(1)) - accuracy)
+
     low, high = np.log(gaps.mean() * np.array([_COLDEST, _HOTTEST]))
-    for _ in range(36):
-        middle = (low + high) / 2
-        confidence = _softmax(behind / np.exp(middle)).max(1).mean()
-        low, high = (middle, high) if confidence > accuracy else (low, middle)
-    return float(np.exp(high))
+    found = low if excess(low) <= 0 else high if excess(high) >= 0 else brentq(excess, low, high, xtol=1e-10)
+    return float(np.exp(found))
 
 
 class Temperature:

@@ -15,6 +15,7 @@ from spdtorch.runtime.errors import DataError
 
 # More distinct numbers than this may be ratings, if some are fractions or each has under this many clips.
 _MOST_RATINGS, _LEAST_CLIPS = 12, 3
+_FLOATS = (np.float64, np.float32)
 
 
 def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[int] = (3,)) -> Tensor:
@@ -32,13 +33,19 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
                 raise DataError("Complex data not supported")
             x = X.detach() if X.dtype == torch.float32 else X.detach().double()
         else:
-            array = check_array(X, dtype=[np.float64, np.float32], allow_nd=True, ensure_all_finite=False)
+            # Scikit-learn's checks take longer than a small fit, so plain batches of matrices go without.
+            plain = type(X) is np.ndarray and X.ndim == 3 and X.size and X.dtype in _FLOATS
+            array = X if plain else check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
             x = torch.from_numpy(np.array(array, order="C"))
     except ValueError as error:
         raise DataError(f"expected one matrix or one vector for each sample: {error}") from None
     if x.ndim not in ranks or not x.numel():
         kinds = "one SPD matrix or one vector" if 2 in ranks else "one matrix"
         raise DataError(f"expected {kinds} for each sample, not shape {tuple(x.shape)}")
+    named = hasattr(X, "columns") or hasattr(estimator, "feature_names_in_")
+    if not named and (fitting or getattr(estimator, "n_features_in_", None) == x.shape[1]):
+        estimator.n_features_in_ = x.shape[1]
+        return x
     try:
         validate_data(estimator, X if hasattr(X, "columns") else x, reset=fitting, skip_check_array=True)
     except ValueError as error:

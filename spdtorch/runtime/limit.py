@@ -44,9 +44,10 @@ def available_memory(root: Path = Path("/")) -> int:
 
 
 def _slurm_limits() -> Iterator[int]:
-    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", slurm_cores() or core_count())):
-        if (mebibytes := os.environ.get(name, "")).isdecimal():
-            yield int(mebibytes) * count * 2**20
+    if (mebibytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdecimal():
+        yield int(mebibytes) * 2**20
+    if (mebibytes := os.environ.get("SLURM_MEM_PER_CPU", "")).isdecimal():
+        yield int(mebibytes) * (slurm_cores() or core_count()) * 2**20
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:
