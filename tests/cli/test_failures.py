@@ -112,7 +112,7 @@ def test_an_edited_recording_is_read_again(spdtorch, takes, stored):
     assert path.stat().st_size == status.st_size
 
     after = spdtorch("evaluate", "takes", *QUICK)
-    assert 0 < len(stored) <= 3  # its positions, survey and descriptor, and no other file's
+    assert len(stored) == 4  # its positions, survey and descriptor, and the set's one entry of profiles
     assert after.results["fingerprint"] != before["fingerprint"]
     assert after.predictions == spdtorch("evaluate", "takes", *QUICK, "runtime.cache=null").predictions
 
