@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from spdtorch.geometry.operand import Operand
-from spdtorch.linalg.batching import map_tiles, split, work
+from spdtorch.linalg.batching import map_tiles, split
 from spdtorch.linalg.differences import distances_by_differences, prefers_differences
 from spdtorch.linalg.products import gram, symmetrise
 from spdtorch.linalg.sliced import fingerprints, sliced_squared_distances, slices
@@ -56,7 +56,7 @@ def over_pairs(function: Formula, a: Operand, b: Operand) -> Tensor:
             return torch.cat([checkpoint(some, piece, *inputs, use_reentrant=False) for piece in pieces])
         return torch.cat([some(piece) for piece in pieces])
     if inputs[0].is_cpu:
-        return torch.cat(thread_map(some, split(count, 8 * size, work(count, math.isqrt(size)))))
+        return torch.cat(thread_map(some, split(count, 8 * size)))
     return torch.cat(list(run_chunked(some, count, 128 * size, inputs[0].device)))
 
 

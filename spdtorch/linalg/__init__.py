@@ -2,7 +2,7 @@
 
 from spdtorch.linalg.congruences import congruence, whiten
 from spdtorch.linalg.covariances import covariance
-from spdtorch.linalg.cpu.numba_backend import load_kernels
+from spdtorch.linalg.cpu.loading import load_kernels
 from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectified_log, rectify, sqrtm
 from spdtorch.linalg.packing import pack, unpack
 from spdtorch.linalg.products import gram

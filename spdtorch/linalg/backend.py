@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import eigensolver
+from spdtorch.linalg.batching import Tensors, map_batch, map_lapack
 from spdtorch.linalg.eigensolver import Eigen, compose, evaluate
 from spdtorch.linalg.torch_products import symmetrise, torch_matmul
 from spdtorch.linalg.validation import SKEW, clear_pivots, well_formed
@@ -31,7 +32,9 @@ class Evaluation(NamedTuple):
 
 class Factorisation(NamedTuple):
     factor: Tensor  # lower triangular, or NaN
-    valid: Tensor  # (...): whether a matrix is clearly symmetric and positive definite; may be True unchecked
+    valid: (
+        Tensor | None
+    )  # (...): which are clearly symmetric and positive definite; None if all, or unchecked
 
 
 def torch_cholesky(x: Tensor) -> Tensor:
@@ -50,6 +53,9 @@ class Backend:
 
     def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         """`decompose` by torch's own solver, as ``method="eigh"`` asks."""
+        return Eigen(*map_lapack(lambda part: self._eigh(part, check, vectors), x))
+
+    def _eigh(self, x: Tensor, check: bool, vectors: bool) -> Eigen:
         if 0 < x.shape[0] <= 256:  # a small batch gets one cheap test for all, relative to the first entries
             skew = x - x.mT
             worst = skew.max().item()
@@ -82,11 +88,13 @@ class Backend:
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""
-        factor = torch_cholesky(x.to(dtype))
-        valid = (
-            well_formed(x) & clear_pivots(x, factor) if check else x.new_ones(x.shape[:-2], dtype=torch.bool)
-        )
-        return Factorisation(factor, valid)
+
+        def run(x: Tensor) -> Tensors:
+            factor = torch_cholesky(x.to(dtype))
+            return (factor, well_formed(x) & clear_pivots(x, factor)) if check else (factor,)
+
+        factor, *valid = map_batch(run, x.shape[:-2], x, least=1)
+        return Factorisation(factor, valid[0] if check else None)
 
     def spread(self, spectrum: Tensor) -> Spread:
         """Summarise a ``spectrum`` ``(B, k)`` that is not empty."""
@@ -95,7 +103,7 @@ class Backend:
 
     def gram_eigen(self, factor: Tensor) -> Eigen:
         """Decompose ``factor @ factor.mT`` by an SVD of ``factor`` ``(B, n, n)``; NaN values if it is not finite."""
-        u, values, _ = torch.linalg.svd(factor.nan_to_num(0, 0, 0))
+        u, values = map_lapack(lambda part: torch.linalg.svd(part.nan_to_num(0, 0, 0))[:2], factor)
         return Eigen(values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan), u.mT)
 
     # These four are differentiable here, and take any batches that broadcast.

@@ -19,6 +19,7 @@ MIN_CHUNK = 16  # the CPU eigensolver needs this many matrices to fill its SIMD 
 _CHUNK_BYTES = 2**21  # of input: temporaries stay in the processor's cache
 LEAST_TILE, _TILE = 32, 384  # the side of a tile of a table
 _THREAD_WORK = 2**21  # below this much work, waking a thread costs more than it saves
+_WHOLE_CHUNKS = 2  # up to this many chunks a thread, a batch runs whole, and each kernel shares it out
 
 
 def work(count: int, n: int) -> int:
@@ -36,10 +37,14 @@ def is_small(x: Tensor) -> bool:
 
 
 def split(
-    count: int, item_bytes: int, cost: int, copies: int = COPIES, least: int = MIN_CHUNK
+    count: int, item_bytes: int, cost: int = 0, copies: int = COPIES, least: int = MIN_CHUNK
 ) -> list[slice]:
     """Split a batch into equal chunks, as many for each thread, that fit the memory budget when run at once."""
-    threads = min(torch.get_num_threads(), 1 + cost // _THREAD_WORK)
+    threads = torch.get_num_threads()
+    if count * item_bytes <= _WHOLE_CHUNKS * threads * _CHUNK_BYTES:
+        if cost < _THREAD_WORK:
+            return chunks(count, copies * item_bytes)
+        threads = min(threads, 1 + cost // _THREAD_WORK)
     rounds = math.ceil(count / (threads * max(least, _CHUNK_BYTES // item_bytes)))
     return chunks(count, threads * copies * item_bytes, math.ceil(count / max(1, threads * rounds)))
 
@@ -54,16 +59,18 @@ def map_chunks(
 ) -> Tensors:
     """Apply ``function``, which maps tensors ``(B, ...)`` to tensors ``(B, ...)``, chunk by chunk.
 
-    An item takes ``copies`` times ``item_bytes`` of memory, the whole call costs ``cost`` (see `work`), and a chunk
-    should hold at ``least`` so many items. The defaults are those of decomposing the largest input.
+    An item takes ``copies`` times ``item_bytes`` of memory, by default those of decomposing the largest input, and a
+    chunk should hold at ``least`` so many. ``cost`` is the `work` that ``function`` would leave to one thread, as torch
+    does when it decomposes a batch. Without any, only a large batch is split.
     """
     first = tensors[0]
     count = first.shape[0]
     if count < 2:
         return tuple(function(*tensors))
-    size = max(1, *[x.numel() // count for x in tensors])
-    item_bytes, cost = item_bytes or size * first.element_size(), cost or work(count, math.isqrt(size))
-    if cost < _THREAD_WORK and count * item_bytes * copies < get_budget():
+    item_bytes = item_bytes or max(1, *[x.nbytes // count for x in tensors])
+    if cost < _THREAD_WORK and count * item_bytes <= min(
+        _WHOLE_CHUNKS * _CHUNK_BYTES, get_budget() // copies
+    ):
         return tuple(function(*tensors))
 
     results: list[Tensor] = []
@@ -85,6 +92,11 @@ def map_chunks(
     else:
         list(run_chunked(fill, count, item_bytes * copies, first.device))
     return tuple(results)
+
+
+def map_lapack(function: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Tensors:
+    """`map_chunks` for one of torch's decompositions, which on the CPU take ``(B, n, n)`` one matrix at a time."""
+    return map_chunks(function, x, cost=work(*x.shape[:2]), least=1)
 
 
 def map_batch(

@@ -1,13 +1,9 @@
 """Cholesky factors, and what follows from them."""
 
-import math
-from collections.abc import Callable, Sequence
-
 import torch
 from torch import Tensor
 
 from spdtorch.linalg.backend import Factorisation, torch_cholesky
-from spdtorch.linalg.batching import Tensors, is_small, map_batch, work
 from spdtorch.linalg.products import gram, row_sums
 from spdtorch.linalg.routes import TORCH, backend_for
 from spdtorch.linalg.tracing import tracked
@@ -18,18 +14,9 @@ def identity(like: Tensor) -> Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
-def _in_chunks(function: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Tensors:
-    batch, n = x.shape[:-2], x.shape[-1]
-    cost = work(math.prod(batch), n) // 20
-    return map_batch(function, batch, x, cost=cost, least=1)
-
-
-def try_factorise(x: Tensor, check: bool, dtype: torch.dtype) -> Factorisation:
-    """Return the factors of ordinary tensors and, with ``check``, which are clearly symmetric and definite."""
-    backend = backend_for(x)
-    if is_small(x):
-        return backend.cholesky(x, dtype, check)
-    return Factorisation(*_in_chunks(lambda part: backend.cholesky(part, dtype, check), x))
+def try_factorise(x: Tensor) -> Factorisation:
+    """Return the float64 factors of ordinary tensors, and which are clearly symmetric and definite."""
+    return backend_for(x).cholesky(x, torch.float64, True)
 
 
 def factorise(x: Tensor, check: bool = False, dtype: torch.dtype | None = None) -> Tensor:
@@ -37,8 +24,8 @@ def factorise(x: Tensor, check: bool = False, dtype: torch.dtype | None = None) 
     if tracked(x):
         factor = torch_cholesky(x.to(dtype or x.dtype))
         return validated(factor, x, factor) if check else factor
-    factor, valid = try_factorise(x, check, dtype or x.dtype)
-    if check:
+    factor, valid = backend_for(x).cholesky(x, dtype or x.dtype, check)
+    if check and valid is not None:
         examine_rest(x, valid, positive=True)
     return factor
 
@@ -49,10 +36,7 @@ def cholesky(x: Tensor, check: bool) -> Tensor:
 
 
 def invert_lower(factor: Tensor) -> Tensor:
-    if tracked(factor):
-        return TORCH.invert_lower(factor)
-    invert = backend_for(factor).invert_lower
-    return invert(factor) if is_small(factor) else _in_chunks(lambda part: [invert(part)], factor)[0]
+    return (TORCH if tracked(factor) else backend_for(factor)).invert_lower(factor)
 
 
 def inverse(x: Tensor, check: bool) -> Tensor:

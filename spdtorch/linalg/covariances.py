@@ -134,9 +134,9 @@ def _of_tensor(
         def of_ranges(starts: Tensor, sizes: Tensor) -> list[Tensor]:
             return [_shrink(fused(table, starts, sizes), sizes, shrinkage)]
 
-        total = starts.numel() * (window or frames) if lengths is None else int(sizes.sum())
-        cost, size = _cost(total, n), n * n * x.element_size()
-        return map_batch(of_ranges, starts.shape, starts, sizes, item_bytes=size, cost=cost, least=1)[0]
+        return map_batch(
+            of_ranges, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), least=1
+        )[0]
 
     if window is not None:
         x, mask = x.unfold(-2, window, step).mT, None if mask is None else mask.unfold(-1, window, step)

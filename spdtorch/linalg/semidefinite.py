@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import map_batch
+from spdtorch.linalg.batching import map_lapack
 from spdtorch.linalg.cholesky import cholesky, identity, try_factorise
 from spdtorch.linalg.functions import sqrtm
 from spdtorch.linalg.products import matmul
@@ -22,16 +22,17 @@ class Root(NamedTuple):
 
 @operator("(Tensor x) -> Tensor", lambda x: x.new_empty(x.shape[:-2], dtype=torch.bool))
 def _is_singular(x: Tensor) -> Tensor:
-    doubtful = ~try_factorise(x, True, torch.float64).valid
-    return doubtful.masked_scatter(doubtful, singular(x[doubtful]))
+    if (valid := try_factorise(x).valid) is None:
+        return x.new_zeros(x.shape[:-2], dtype=torch.bool)
+    return (~valid).masked_scatter(~valid, singular(x[~valid]))
 
 
 def semidefinite_root(x: Tensor, check: bool) -> Root:
     """Factorise positive semi-definite matrices."""
     can_read = readable(check, x)
     if can_read:
-        factor, valid = try_factorise(x.detach(), True, torch.float64)
-        if valid.all():
+        factor, valid = try_factorise(x.detach())
+        if valid is None or valid.all():
             return Root(cholesky(x, False) if tracked(x) else factor, None)
     x, eye = validated(x, x) if check else x, identity(x)
     flags = _is_singular(x.detach())[..., None, None]
@@ -49,7 +50,7 @@ def _svd(m: Tensor, needed: Tensor) -> tuple[Tensor, ...]:
     """Decompose the ``needed`` matrices; the others give zeros."""
     results = m.new_zeros(m.shape), m.new_zeros(m.shape[:-1]), m.new_zeros(m.shape)
     chosen = m[needed].nan_to_num_(0, 0, 0)
-    for result, part in zip(results, map_batch(torch.linalg.svd, [len(chosen)], chosen), strict=True):
+    for result, part in zip(results, map_lapack(torch.linalg.svd, chosen), strict=True):
         result[needed] = part
     return results
 

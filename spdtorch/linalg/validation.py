@@ -8,7 +8,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import map_batch
+from spdtorch.linalg.batching import map_batch, map_lapack
 from spdtorch.linalg.torch_private import autocast_enabled
 from spdtorch.linalg.torch_products import symmetrise
 from spdtorch.linalg.tracing import opaque, operator
@@ -135,7 +135,7 @@ def singular(x: Tensor) -> Tensor:
     precise = symmetrise(x.double())
     scale = precise.diagonal(0, -2, -1).rsqrt()
     unit = (precise * scale[:, None] * scale[..., None]).nan_to_num_(0, 0, 0).clamp_(-2, 2)
-    (values,) = map_batch(lambda part: [torch.linalg.eigvalsh(part)], [len(x)], unit)
+    (values,) = map_lapack(lambda part: [torch.linalg.eigvalsh(part)], unit)
     return values[:, 0] <= 2 * (EPS[x.dtype] + EPS[torch.float64] * values[:, -1])
 
 
@@ -167,7 +167,7 @@ def examine_rest(x: Tensor, valid: Tensor, positive: bool, scale: float = 0.0) -
 def _validate(x: Tensor, factor: Tensor | None, beside: Tensor | None) -> Tensor:
     batch = x.shape[:-2]
     if factor is not None or not x.numel() or (x - x.mT).max() != 0:
-        (valid,) = map_batch(lambda part: [well_formed(part)], batch, x, cost=4 * x.numel())
+        (valid,) = map_batch(lambda part: [well_formed(part)], batch, x)
         if factor is not None:
             valid &= clear_pivots(x, factor)
         scale = 0.0 if beside is None or not beside.numel() else float(beside.abs().nan_to_num_(0, 0).max())

@@ -11,7 +11,7 @@ import torch
 
 import spdtorch
 from spdtorch.linalg.autograd import differential
-from spdtorch.linalg.cpu import build, numba_backend
+from spdtorch.linalg.cpu import build, loading, numba_backend
 from spdtorch.linalg.products import matmul
 from spdtorch.linalg.routes import Call
 from tests.matrices import relative, spd, tensor
@@ -56,8 +56,8 @@ print(torch.equal(spdtorch.logm(x), spdtorch.logm(x, method="eigh")), spdtorch.p
 
 def test_results_come_without_kernels_that_cannot_be_built(monkeypatch):
     monkeypatch.setattr(build, "build", lambda name, dtype: 1 / 0)
-    for name in ("_kernel", "_load"):
-        monkeypatch.setattr(numba_backend, name, cache(getattr(numba_backend, name).__wrapped__))
+    for module, name in ((numba_backend, "get_kernel"), (loading, "_load")):
+        monkeypatch.setattr(module, name, cache(getattr(module, name).__wrapped__))
     x = tensor(spd(20, 3))
     with pytest.warns(RuntimeWarning, match="without its fast CPU kernels"):
         assert torch.equal(spdtorch.logm(x), spdtorch.logm(x, method="eigh"))
@@ -73,7 +73,9 @@ def compiles(monkeypatch, tmp_path, caplog):
     def attempt():
         caplog.clear()
         table = np.empty((1, 1))
-        build.build("distances", "float64")(np.array([[3.0, 4.0]]), np.zeros((2, 1)), table, True)
+        build.build("distances", "float64")(
+            0, 0, 1, 1, (np.array([[3.0, 4.0]]), np.zeros((2, 1)), table, True)
+        )
         assert table[0, 0] == 5
         return "compiling" in caplog.text
 

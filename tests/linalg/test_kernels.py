@@ -38,6 +38,7 @@ def test_factors_and_inverses_beside_an_invalid_matrix(n):
     frames = random(19, n, 2 * n + 2)
     x = frames @ frames.mT
     expected = np.linalg.cholesky(x.numpy())
+    assert CPU.cholesky(x, torch.float64, True).valid is None
     x[9] *= -1
     factor, valid = CPU.cholesky(x, torch.float64, True)
     assert (~valid).nonzero().tolist() == [[9]]

@@ -27,37 +27,47 @@ from spdtorch.linalg.cpu import (
     entry_kernels,
     factor_kernels,
     product_kernels,
+    small_eigen_kernels,
     small_kernels,
     small_product_kernels,
     spectral_kernels,
 )
+from spdtorch.linalg.cpu.splitting import entry_point
 
-_SUMS = "{f}[:, :, ::1], i8[::1], {f}[:, :, ::1], i8[::1], {f}[:, ::1]"
-_PRODUCT = "{f}[:, :, :], {f}[:, :, :], {f}[:, ::1], {f}[:, :, ::1], b1"
-_CHOLESKY = "{f}[:, :, ::1], {f}[:, :, ::1], b1[::1], f8"
-_ARGUMENTS: dict[Callable[..., Any], str] = {  # {f} is the dtype
-    spectral_kernels.decompose: "{f}[:, :, ::1], {f}[:, ::1], {f}[:, :, ::1], f8",
-    spectral_kernels.tridiagonal_function: "{f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8[:, ::1], f8, f8",
+# {f} is the dtype, and * marks the arrays whose first dimension is the batch, which threads share.
+_STACK, _ROWS, _STRIDED = "*{f}[:, :, ::1]", "*{f}[:, ::1]", "*{f}[:, :, :]"
+_DECOMPOSE = _STACK, _ROWS, _STACK, "f8"
+_PRODUCT = _STRIDED, _STRIDED, _ROWS, _STACK, "b1"
+_CHOLESKY = _STACK, _STACK, "*b1[::1]", "f8"
+_SUMS = "{f}[:, :, ::1]", "*i8[::1]", "{f}[:, :, ::1]", "*i8[::1]", _ROWS
+_ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
+    spectral_kernels.decompose: _DECOMPOSE,
+    spectral_kernels.tridiagonal_function: (_STACK, _STACK, _ROWS, "f8[:, ::1]", "f8", "f8"),
+    small_eigen_kernels.small_decompose: _DECOMPOSE,
     product_kernels.multiply: _PRODUCT,
-    product_kernels.covariance: "{f}[:, ::1], i8[::1], i8[::1], {f}[:, :, ::1]",
+    product_kernels.covariance: ("{f}[:, ::1]", "*i8[::1]", "*i8[::1]", _STACK),
     product_kernels.cholesky: _CHOLESKY,
-    product_kernels.inverse: "{f}[:, :, ::1], {f}[:, :, ::1]",
+    product_kernels.inverse: (_STACK, _STACK),
     product_kernels.log_determinants: _SUMS,
-    product_kernels.distances: "{f}[:, ::1], {f}[:, ::1], {f}[:, ::1], b1",
-    small_kernels.small_exponential: "{f}[:, :, ::1], {f}[:, :, ::1], {f}[:, ::1], f8",
+    product_kernels.distances: (_ROWS, "{f}[:, ::1]", _ROWS, "b1"),
+    small_kernels.small_exponential: (_STACK, _STACK, _ROWS, "f8"),
     small_kernels.small_log_determinants: _SUMS,
     factor_kernels.small_cholesky: _CHOLESKY,
-    factor_kernels.small_inverse: "{f}[:, :, ::1], {f}[:, :, ::1]",
-    factor_kernels.small_gram_eigen: "{f}[:, :, ::1], {f}[:, ::1], {f}[:, :, ::1]",
-    entry_kernels.exactly_symmetric: "{f}[:, :, ::1]",
-    entry_kernels.symmetric_part: "{f}[:, :, ::1], {f}[:, :, ::1], f8",
-    entry_kernels.row_products: "{f}[:, ::1], {f}[:, ::1], f8[::1], b1",
-    entry_kernels.spread: "{f}[:, ::1]",
-    entry_kernels.row_sums: "{f}[:, :], {f}[::1]",
+    factor_kernels.small_inverse: (_STACK, _STACK),
+    factor_kernels.small_gram_eigen: (_STACK, _ROWS, _STACK),
+    entry_kernels.exactly_symmetric: (_STACK,),
+    entry_kernels.symmetric_part: (_STACK, _STACK, "f8"),
+    entry_kernels.row_products: (_ROWS, _ROWS, "*f8[::1]", "b1"),
+    entry_kernels.spread: ("{f}[:, ::1]",),
+    entry_kernels.row_sums: ("{f}[:, :]", "{f}[::1]"),
     small_product_kernels.small_multiply: _PRODUCT,
-    small_product_kernels.small_congruence: "{f}[:, :, :], {f}[:, :, :], {f}[:, :, ::1]",
+    small_product_kernels.small_congruence: (_STRIDED, _STRIDED, _STACK),
 }
 KERNELS = {function.__name__: function for function in _ARGUMENTS}
+
+
+def batched_arguments(name: str) -> list[int]:
+    return [i for i, kind in enumerate(_ARGUMENTS[KERNELS[name]]) if kind.startswith("*")]
 
 
 def cache_folders() -> list[Path]:
@@ -70,7 +80,9 @@ def cache_folders() -> list[Path]:
 def _version(module: str) -> str:
     """Return a hash of what a module's machine code depends on: the sources, the compiler and the processor."""
     folder = Path(__file__).parent  # no module of kernels imports another
-    shared = sorted(path for path in folder.glob("*.py") if not path.stem.endswith(("_kernels", "_backend")))
+    shared = sorted(
+        path for path in folder.glob("*.py") if not path.stem.endswith(("_kernels", "_backend", "loading"))
+    )
     paths = [*shared, folder / f"{module.rpartition('.')[2]}.py"]
     processor = cpu_target.target_context.codegen().magic_tuple()
     tools = repr((numba.__version__, sys.implementation.cache_tag, processor))
@@ -102,18 +114,24 @@ def _write(name: str, code: bytes) -> None:
 
 @global_compiler_lock
 def build(name: str, dtype: str) -> Any:
-    """Return a kernel for ``"float32"`` or ``"float64"``, or None if Numba's compiler is switched off."""
+    """Return a kernel for ``"float32"`` or ``"float64"``, or None if Numba's compiler is switched off.
+
+    One with a batch is called through its `splitting.entry_point`.
+    """
     if numba.config.DISABLE_JIT:
         return None
     function = KERNELS[name]
     file = f"{name}-{dtype}-{_version(function.__module__)}.kernel"
+    signature = ", ".join(_ARGUMENTS[function]).replace("*", "").format(f=dtype) + ","
+    if batched := batched_arguments(name):
+        function, signature = entry_point(function, batched), f"i8, i8, i8, i8, Tuple(({signature}))"
     kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if code := _read(file):
         rtsys.initialize(kernel.targetctx)  # the allocator that kernels call
         kernel.add_overload(CompileResult._rebuild(kernel.targetctx, *pickle.loads(code)))
     else:
         logging.getLogger(__name__).warning("spdtorch is compiling its %s kernel for %s, once", name, dtype)
-        kernel.compile(f"({_ARGUMENTS[function].format(f=dtype)},)")
+        kernel.compile(f"({signature})")
         (compiled,) = kernel.overloads.values()
         _write(file, dumps(compiled._reduce()))
     kernel.disable_compile()

@@ -3,46 +3,40 @@
 import numpy as np
 from numba import njit
 
-from spdtorch.linalg.cpu.simd import Pointer, address, at
-from spdtorch.linalg.cpu.workspace import Array
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import Pointer, address, at, load_square, width
+from spdtorch.linalg.cpu.transposing import mirror, too_small_for_squares
+from spdtorch.linalg.cpu.workspace import Array, symmetrise
 
 
 def exactly_symmetric(x: Array) -> bool:
     """Whether all of ``x`` is finite and equal to its transpose."""
-    count, n, bits = len(x), x.shape[1], np.int64(0)
-    block = max(1, 2048 // (n * n))  # matrices that stay in the first-level cache
-    for start in range(0, count, block):
-        first, group = at(address(x), start * n * n), min(block, count - start)
-        for i in range(n):
-            if group > n:  # the longer loop goes inside
+    count, n, lanes, a = len(x), x.shape[1], width(address(x)), address(x)
+    if too_small_for_squares(n, n, a):
+        bits, block = np.int64(0), 2048 // (n * n)  # matrices that stay in the first-level cache
+        for start in range(0, count, block):
+            for i in range(n):
                 for j in range(i + 1):
-                    for k in range(0, group * n * n, n * n):
-                        bits |= np.float64(first[k + i * n + j] - first[k + j * n + i]).view(np.int64)
-            else:
-                for k in range(0, group * n * n, n * n):
-                    for j in range(i + 1):
-                        bits |= np.float64(first[k + i * n + j] - first[k + j * n + i]).view(np.int64)
-        if bits:
-            return False
-    return True
+                    for k in range(start * n * n, min(start + block, count) * n * n, n * n):
+                        bits |= np.float64(a[k + i * n + j] - a[k + j * n + i]).view(np.int64)
+        return bits == 0
+    total = zero = simd.zeros_like(simd.load(a, 0, 0))
+    for k in range(0, count * n * n, n * n):
+        for i in range(0, n, lanes):
+            for j in range(0, i + 1, lanes):
+                upper = simd.transposed(load_square(a, k + j * n + i, n, n - j, n - i))
+                total += simd.sum_registers(zero, abs(load_square(a, k + i * n + j, n, n - i, n - j) - upper))
+    return simd.first_lanes(simd.sum_lanes(total))[0] == 0
 
 
 def symmetric_part(x: Array, y: Array, limit: float) -> bool:
     """Set ``y = (x + x.T) / 2``. Say whether every matrix is finite, and symmetric to ``limit`` of its size."""
-    n, half, passed = x.shape[1], x.dtype.type(0.5), True
-    for index in range(len(x)):
-        a, b = at(address(x), index * n * n), at(address(y), index * n * n)
-        skew = largest = x.dtype.type(0)
-        for i in range(n):
-            for j in range(i + 1):
-                lower, upper = a[i * n + j], a[j * n + i]
-                b[i * n + j] = b[j * n + i] = half * lower + half * upper
-                if limit < np.inf:
-                    gap = abs(lower - upper)
-                    skew = gap if gap > skew else skew
-                    largest = abs(lower) if abs(lower) > largest else largest
-                    passed &= gap < np.inf
-        passed &= not skew > limit * largest
+    n, passed = x.shape[1], True
+    for k in range(0, len(x) * n * n, n * n):
+        largest, skew = symmetrise(at(address(x), k), n, at(address(y), k), n)
+        passed &= skew <= limit * largest
+        if n > width(address(x)):
+            mirror(at(address(y), k), n, n)
     return passed
 
 

@@ -6,24 +6,10 @@ import numpy as np
 
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load, store, where, width
+from spdtorch.linalg.cpu.transposing import into_lanes, out_of_lanes
 from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive
 
 _SWEEPS = 30  # Jacobi's method converges quadratically, and needs about a third of these
-
-
-@simd.inlined
-def _into_lanes(x: Pointer, size: int, group: int, m: Pointer) -> None:
-    """Interleave ``group`` matrices of ``size`` entries. Spare lanes of ``m`` keep what they held."""
-    for i in range(size):
-        for lane in range(group):
-            m[i * width(m) + lane] = x[lane * size + i]
-
-
-@simd.inlined
-def _out_of_lanes(m: Pointer, size: int, group: int, y: Pointer) -> None:
-    for lane in range(group):
-        for i in range(size):
-            y[lane * size + i] = m[i * width(m) + lane]
 
 
 @simd.inlined
@@ -34,7 +20,7 @@ def _minus_products(total: Any, m: Pointer, first: int, second: int, count: int)
     return total
 
 
-def small_cholesky(x: Array, factor: Array, valid: Array, limit: float) -> None:
+def small_cholesky(x: Array, factor: Array, valid: Array, limit: float) -> bool:
     """`product_kernels.cholesky` for small matrices."""
     n, lanes = x.shape[1], width(address(x))
     memory = np.zeros((n * n + 3) * lanes, x.dtype)
@@ -42,7 +28,7 @@ def small_cholesky(x: Array, factor: Array, valid: Array, limit: float) -> None:
     verdicts = at(m, n * n * lanes)
     for start in range(0, len(x), lanes):
         group = min(lanes, len(x) - start)
-        _into_lanes(at(address(x), start * n * n), n * n, group, m)
+        into_lanes(at(address(x), start * n * n), n * n, group, m, lanes)
         zero = simd.zeros_like(load(m, 0, 0))
         skew, largest, clear, failed = zero, zero, zero + 1, zero
         for j in range(n):
@@ -59,13 +45,14 @@ def small_cholesky(x: Array, factor: Array, valid: Array, limit: float) -> None:
                 store(m, (i * n + j) * lanes, 0, entry / root)
                 store(m, (j * n + i) * lanes, 0, zero)
         store(verdicts, 0, 0, where(skew <= largest * limit, clear, 0) + failed)
-        _out_of_lanes(m, n * n, group, at(address(factor), start * n * n))
+        out_of_lanes(m, lanes, n * n, group, at(address(factor), start * n * n))
         for lane in range(group):
             valid[start + lane] = verdicts[lane] == 1
             if verdicts[lane] != verdicts[lane]:
                 for i in range(n * n):
                     address(factor)[(start + lane) * n * n + i] = np.nan
     keep_alive(memory)
+    return valid.all()
 
 
 def small_inverse(factor: Array, inverse: Array) -> None:
@@ -75,7 +62,7 @@ def small_inverse(factor: Array, inverse: Array) -> None:
     m = aligned(memory)
     for start in range(0, len(factor), lanes):
         group = min(lanes, len(factor) - start)
-        _into_lanes(at(address(factor), start * n * n), n * n, group, m)
+        into_lanes(at(address(factor), start * n * n), n * n, group, m, lanes)
         zero = simd.zeros_like(load(m, 0, 0))
         for i in range(n):  # the inverse's transpose grows in the upper triangle
             pivot = load(m, (i * n + i) * lanes, 0)
@@ -88,7 +75,7 @@ def small_inverse(factor: Array, inverse: Array) -> None:
             for j in range(i):
                 store(m, (i * n + j) * lanes, 0, load(m, (j * n + i) * lanes, 0))
                 store(m, (j * n + i) * lanes, 0, zero)
-        _out_of_lanes(m, n * n, group, at(address(inverse), start * n * n))
+        out_of_lanes(m, lanes, n * n, group, at(address(inverse), start * n * n))
     keep_alive(memory)
 
 
@@ -111,12 +98,13 @@ def _orthogonalise(p: Pointer, q: Pointer, n: int, tolerance: float) -> Any:
     return abs(tangent)
 
 
-def small_gram_eigen(factor: Array, w: Array, v: Array) -> None:
+def small_gram_eigen(factor: Array, w: Array, v: Array) -> bool:
     """Decompose ``factor @ factor.T`` by one-sided Jacobi rotations of the factor's columns (Hestenes 1958).
 
-    That is an SVD without its right vectors. An eigenvalue is NaN if it is lost in rounding, or out of range.
+    That is an SVD without its right vectors. An eigenvalue is NaN if it is lost in rounding, or out of range,
+    and the kernel then returns False.
     """
-    n, lanes = factor.shape[1], width(address(factor))
+    n, lanes, complete = factor.shape[1], width(address(factor)), True
     memory = np.zeros((n * n + n + 3) * lanes, factor.dtype)
     m = aligned(memory)
     squares, floors = at(m, n * n * lanes), at(m, (n * n + n) * lanes)
@@ -147,9 +135,11 @@ def small_gram_eigen(factor: Array, w: Array, v: Array) -> None:
                 store(m, k * lanes, 0, load(m, k * lanes, 0) / length)
         usable = (turned == 0) & (largest < safe**2) & (largest > safe**-1)
         store(floors, 0, 0, where(usable, largest * (16 * n * eps) ** 2, np.inf))
-        _out_of_lanes(m, n * n, group, at(address(v), start * n * n))
+        out_of_lanes(m, lanes, n * n, group, at(address(v), start * n * n))
         for lane in range(group):
             for j in range(n):
                 square_j = squares[j * lanes + lane]
                 w[start + lane, j] = square_j if square_j > floors[lane] else np.nan
+                complete &= square_j > floors[lane]
     keep_alive(memory)
+    return complete

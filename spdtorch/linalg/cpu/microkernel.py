@@ -7,6 +7,7 @@ from typing import Any
 
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, at, load, load_first, store, width
+from spdtorch.linalg.cpu.transposing import transpose
 
 ROWS = simd.REGISTER_BYTES // 8  # the sums fill half the registers
 DEPTH = 128  # two strips stay in the first-level cache
@@ -45,6 +46,8 @@ def read_strips(x: Pointer, depth: int, columns: int, down: int, right: int, str
         if right == 1:
             for k in range(depth):
                 store(strip, k * lanes, 0, load_first(x, k * down + j, columns - j))
+        elif down == 1:
+            transpose(at(x, j * right), right, min(lanes, columns - j), depth, strip, lanes)
         else:
             for lane in range(min(lanes, columns - j)):
                 for k in range(depth):

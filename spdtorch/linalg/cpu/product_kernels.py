@@ -7,6 +7,7 @@ import numpy as np
 from spdtorch.linalg.cpu import simd, triangular, workspace
 from spdtorch.linalg.cpu.microkernel import DEPTH, STRIP, add_product, read_strips
 from spdtorch.linalg.cpu.simd import address, at, load, load_first, store, width
+from spdtorch.linalg.cpu.transposing import transpose
 from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded
 
 
@@ -80,32 +81,28 @@ def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
     keep_alive(memory)
 
 
-def cholesky(x: Array, factor: Array, valid: Array, limit: float) -> None:
+def cholesky(x: Array, factor: Array, valid: Array, limit: float) -> bool:
     """Set ``factor`` to the lower Cholesky factors of the symmetric parts of ``x``, or to NaN.
 
-    A matrix is ``valid`` if, relative to its diagonal, its asymmetry is below ``limit`` and every pivot above.
+    A matrix is ``valid`` if its asymmetry is below ``limit`` of its size, and every pivot above ``limit`` of its
+    diagonal entry. Say whether all are.
     """
     n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
     memory = np.zeros((rows + 1) * stride, x.dtype)
     r = aligned(memory)
     for index in range(len(x)):
-        a, skew, largest = at(address(x), index * n * n), 0.0, 0.0
-        for i in range(n):
-            largest = max(largest, a[i * n + i])
-            for j in range(i, n):
-                upper, lower = a[i * n + j], a[j * n + i]
-                r[i * stride + j], gap = -0.5 * upper - 0.5 * lower, abs(upper - lower)
-                skew = gap if gap > skew else skew
+        a, result = at(address(x), index * n * n), at(address(factor), index * n * n)
+        largest, skew = workspace.symmetrise(a, n, result, n)
+        triangular.read_lower(result, n, r, stride)
         worked = triangular.factorise(r, n, stride)
-        passed = worked and skew <= limit * largest
-        lower_part = at(address(factor), index * n * n)
-        workspace.clear(lower_part, n * n)
+        valid[index] = worked and skew <= limit * largest
         for i in range(n):
-            passed &= r[i * stride + i] ** 2 > limit * a[i * n + i]
-            for j in range(i + 1 if worked else n):
-                lower_part[i * n + j] = r[j * stride + i] if worked else np.nan
-        valid[index] = passed
+            valid[index] &= r[i * stride + i] ** 2 > limit * a[i * n + i]
+        transpose(r, stride, n, n, result, n)
+        for i in range(0 if worked else n * n):
+            result[i] = np.nan
     keep_alive(memory)
+    return valid.all()
 
 
 def inverse(factor: Array, result: Array) -> None:
@@ -115,9 +112,7 @@ def inverse(factor: Array, result: Array) -> None:
     r = aligned(memory)
     x = at(r, rows * stride)
     for index in range(len(factor)):
-        for j in range(n):
-            for i in range(j, n):
-                r[j * stride + i] = -factor[index, i, j]
+        triangular.read_lower(at(address(factor), index * n * n), n, r, stride)
         workspace.clear(x, rows * stride)
         triangular.invert(r, x, n, stride)
         workspace.write(x, stride, n, n, 1.0, at(address(result), index * n * n), False)

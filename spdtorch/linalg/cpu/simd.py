@@ -7,6 +7,7 @@ typed pointer and an offset, and nothing is bounds-checked.
 
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -214,16 +215,27 @@ def _first(builder: Any, tile: Tile, count: Any) -> Any:
     return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, _I32), tile.width))
 
 
+def _masked_load(builder: Any, tile: Tile, cell: Any, mask: Any) -> Any:
+    operands = cell, _I32(1), mask, tile.register(None)
+    return _call(builder, "masked.load", tile, tile.register, *operands, suffix=".p0")
+
+
+def _masked_store(builder: Any, tile: Tile, cell: Any, mask: Any, register: Any) -> None:
+    _call(builder, "masked.store", tile, ir.VoidType(), register, cell, _I32(1), mask, suffix=".p0")
+
+
+def _registers(builder: Any, tile: Tile, value: Any) -> list[Any]:
+    return [builder.extract_value(value, index) for index in range(len(tile.cells))]
+
+
 @intrinsic
 def load_first(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
     """One register, of which only the first ``count`` numbers are read; the rest are zero."""
     tile = Tile(pointer.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        source, mask = _address(builder, tile, *args[:2]), _first(builder, tile, args[2])
-        operands = source, _I32(1), mask, tile.register(None)
-        register = _call(builder, "masked.load", tile, tile.register, *operands, suffix=".p0")
-        return cgutils.pack_array(builder, [register])
+        cell, mask = _address(builder, tile, *args[:2]), _first(builder, tile, args[2])
+        return cgutils.pack_array(builder, [_masked_load(builder, tile, cell, mask)])
 
     return tile(pointer, types.intp, types.intp), emit
 
@@ -233,19 +245,82 @@ def store_first(typing: Any, pointer: Any, offset: Any, stride: Any, count: Any,
     """Write only the first ``count`` numbers of each row."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        mask = _first(builder, tile, args[3])
-        for index, cell in enumerate(_cell_addresses(builder, tile, *args[:3])):
-            row = builder.extract_value(args[4], index)
-            _call(builder, "masked.store", tile, ir.VoidType(), row, cell, _I32(1), mask, suffix=".p0")
+        cells, mask = _cell_addresses(builder, tile, *args[:3]), _first(builder, tile, args[3])
+        for cell, row in zip(cells, _registers(builder, tile, args[4]), strict=True):
+            _masked_store(builder, tile, cell, mask, row)
 
     return types.void(pointer, types.intp, types.intp, types.intp, tile), emit
 
 
+# Squares: as many registers as each has numbers
+
+
+def _corner(builder: Any, tile: Tile, *args: Any) -> list[tuple[Any, Any]]:
+    """Return each row's address and mask, from ``(pointer, offset, stride, rows, columns)``."""
+    rows, mask = args[3], _first(builder, tile, args[4])
+    return [
+        (cell, builder.select(builder.icmp_signed(">", rows, rows.type(r)), mask, mask.type(None)))
+        for r, cell in enumerate(_cell_addresses(builder, tile, *args[:3]))
+    ]
+
+
+@intrinsic
+def load_square(typing: Any, pointer: Any, offset: Any, stride: Any, rows: Any, columns: Any) -> Any:
+    """A square, of which only the first ``rows`` and ``columns`` are read; the rest are zero."""
+    tile = Tile(pointer.dtype, (Tile(pointer.dtype).width, 1))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        registers = [_masked_load(builder, tile, *row) for row in _corner(builder, tile, *args)]
+        return cgutils.pack_array(builder, registers)
+
+    return tile(pointer, *[types.intp] * 4), emit
+
+
+@intrinsic
+def store_square(
+    typing: Any, pointer: Any, offset: Any, stride: Any, rows: Any, columns: Any, tile: Any
+) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        places = _corner(builder, tile, *args[:5])
+        for (cell, mask), row in zip(places, _registers(builder, tile, args[5]), strict=True):
+            _masked_store(builder, tile, cell, mask, row)
+
+    return types.void(pointer, *[types.intp] * 4, tile), emit
+
+
+def _mix(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    """Pick numbers by their position in two registers side by side."""
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(picks))(picks))
+
+
+@intrinsic
+def transposed(typing: Any, square: Any) -> Any:
+    """Swap the off-diagonal quarters of every block of 2 x 2, then of 4 x 4, and so on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rows, n = _registers(builder, square, args[0]), square.width
+        for half in (1 << level for level in range(n.bit_length() - 1)):
+            upper = [j + (n - half if j & half else 0) for j in range(n)]
+            picks = upper, [j + half for j in upper]
+            rows = [_mix(builder, rows[r & ~half], rows[r | half], picks[r & half > 0]) for r in range(n)]
+        return cgutils.pack_array(builder, rows)
+
+    return square(square), emit
+
+
+@intrinsic
+def triangles(typing: Any, lower: Any, upper: Any) -> Any:
+    """One square's lower triangle and diagonal, with another's upper triangle."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs, n = zip(*(_registers(builder, lower, arg) for arg in args), strict=True), lower.width
+        rows = [_mix(builder, a, b, [j + n * (j > r) for j in range(n)]) for r, (a, b) in enumerate(pairs)]
+        return cgutils.pack_array(builder, rows)
+
+    return lower(lower, upper), emit
+
+
 # Reductions
-
-
-def _registers(builder: Any, tile: Tile, value: Any) -> list[Any]:
-    return [builder.extract_value(value, index) for index in range(len(tile.cells))]
 
 
 @intrinsic
@@ -267,17 +342,34 @@ def sum_lanes(typing: Any, tile: Any) -> Any:
     return tile(tile), emit
 
 
+def _fold(combine: Callable[..., Any]) -> Any:
+    """Return ``f(start, tile)``, which combines the one register ``start`` with all the tile's registers."""
+
+    def fold(typing: Any, start: Any, tile: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            cells = _registers(builder, tile, args[1])
+            return cgutils.pack_array(
+                builder, [reduce(partial(combine, builder, tile), cells, builder.extract_value(args[0], 0))]
+            )
+
+        return start(start, tile), emit
+
+    return intrinsic(fold)
+
+
+sum_registers = _fold(_arithmetic("fadd"))
+max_registers = _fold(lambda builder, tile, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
+
+
 @intrinsic
-def sum_registers(typing: Any, start: Any, tile: Any) -> Any:
-    """Add all the tile's registers to the one register ``start``."""
+def largest_lane(typing: Any, tile: Any) -> Any:
+    """The largest number in a register."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total = builder.extract_value(args[0], 0)
-        for cell in _registers(builder, tile, args[1]):
-            total = builder.fadd(total, cell, flags=("contract",))
-        return cgutils.pack_array(builder, [total])
+        register = builder.extract_value(args[0], 0)
+        return _call(builder, "vector.reduce.fmax", tile, tile.register.element, register)
 
-    return start(start, tile), emit
+    return tile.dtype(tile), emit
 
 
 @intrinsic

@@ -8,6 +8,7 @@ import numpy as np
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.chebyshev import MAX_RADIUS
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load_pair, store, where, width
+from spdtorch.linalg.cpu.transposing import out_of_lanes
 from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive
 
 
@@ -21,9 +22,9 @@ def _entry(a: Pointer, b: Pointer, n: int, i: int, j: int) -> Any:
     return total
 
 
-def small_exponential(x: Array, y: Array, bounds: Array, skew_limit: float) -> None:
+def small_exponential(x: Array, y: Array, bounds: Array, skew_limit: float) -> bool:
     """`spectral_kernels.tridiagonal_function` for exp, by scaling and squaring with a Taylor series."""
-    n, lanes = x.shape[1], 2 * width(address(x))
+    n, lanes, complete = x.shape[1], 2 * width(address(x)), True
     size = n * n * lanes
     memory = np.zeros(3 * size + 2 * lanes, x.dtype)
     a = aligned(memory)
@@ -43,7 +44,7 @@ def small_exponential(x: Array, y: Array, bounds: Array, skew_limit: float) -> N
             taken, scale = total < np.inf and norm <= MAX_RADIUS and not skew > skew_limit * largest, 1.0
             while taken and norm * scale > 0.5:
                 scale *= 0.5
-            scales[lane], least = scale, min(least, scale)
+            scales[lane], least, complete = scale, min(least, scale), complete and taken
             bounds[start + lane, 0], bounds[start + lane, 1] = (-norm, norm) if taken else (np.nan, np.nan)
         scale_each = load_pair(scales, 0, 0)
         for i in range(n * n):
@@ -60,10 +61,9 @@ def small_exponential(x: Array, y: Array, bounds: Array, skew_limit: float) -> N
                     store(spare, (i * n + j) * lanes, 0, entry)
                     store(spare, (j * n + i) * lanes, 0, entry)
             power, spare, scale_each = spare, power, scale_each * (2.0 if squaring else 1.0)
-        for lane in range(group):
-            for i in range(n * n):
-                address(y)[(start + lane) * n * n + i] = power[i * lanes + lane]
+        out_of_lanes(power, lanes, n * n, group, at(address(y), start * n * n))
     keep_alive(memory)
+    return complete
 
 
 def small_log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:

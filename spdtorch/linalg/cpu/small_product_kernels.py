@@ -6,6 +6,7 @@ import numpy as np
 
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load_first, splat_rows, store_first, width
+from spdtorch.linalg.cpu.transposing import mirror, transpose
 from spdtorch.linalg.cpu.workspace import Array, keep_alive
 
 
@@ -54,9 +55,8 @@ def _product(
             store_first(c, top * n + j, n, end - j, left)
             if end - j > lanes:
                 store_first(c, top * n + j + lanes, n, end - j - lanes, right)
-    for i in range(1, m if symmetric else 0):
-        for j in range(i):
-            c[j * n + i] = c[i * n + j]
+    if symmetric:
+        mirror(c, m, n)
 
 
 @simd.inlined
@@ -78,21 +78,38 @@ def _steps(x: Array) -> tuple[int, int, int]:
     return x.strides[0] // x.itemsize * (len(x) > 1), x.strides[1] // x.itemsize, x.strides[2] // x.itemsize
 
 
+@simd.routine
+def _copy_rows(b: Pointer, down: int, across: int, rows: int, columns: int, c: Pointer) -> None:
+    """Make a matrix with these strides contiguous."""
+    if down == 1:
+        transpose(b, across, columns, rows, c, columns)
+        return
+    for i in range(rows):
+        for j in range(columns):
+            c[i * columns + j] = b[i * down + j * across]
+
+
 def small_multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> None:
     """`product_kernels.multiply` without packing."""
     m, depth, n = a.shape[1], a.shape[2], b.shape[2]
     (a0, a1, a2), (b0, b1, b2) = _steps(a), _steps(b)
     tiny = m == depth == n == 3
-    copies = (b2 != 1 and not tiny) or weights.size > 0  # rows of b must be contiguous
-    memory = np.empty(depth * n + 1, c.dtype)
+    memory = np.empty(2 * depth * n + 1, c.dtype)
+    copy, weighted = address(memory), at(address(memory), depth * n)
     for index in range(len(c)):
         x, y, z = at(address(a), index * a0), at(address(b), index * b0), at(address(c), index * m * n)
-        if copies and (index == 0 or b0 != 0 or weights.size):
+        down, across = b1, b2
+        if b2 != 1 and (weights.size or not tiny):  # rows of b must be contiguous
+            if index == 0 or b0:
+                _copy_rows(y, b1, b2, depth, n, copy)
+            y, down, across = copy, n, 1
+        if weights.size:
             for k in range(depth):
-                weight = weights[index, k] if weights.size else c.dtype.type(1)
-                for j in range(n):
-                    address(memory)[k * n + j] = y[k * b1 + j * b2] * weight
-        y, down, across = (address(memory), n, 1) if copies else (y, b1, b2)
+                for j in range(0, n, width(y)):
+                    store_first(
+                        weighted, k * n + j, 0, n - j, load_first(y, k * down + j, n - j) * weights[index, k]
+                    )
+            y, down = weighted, n
         if tiny:
             _three_by_three(x, a1, a2, y, down, across, z, symmetric)
         else:
@@ -112,9 +129,8 @@ def small_congruence(x: Array, w: Array, c: Array) -> None:
             _three_by_three(a, x1, x2, b, w2, w1, half, False)
             _three_by_three(b, w1, w2, half, 3, 1, result, True)
             continue
-        for k in range(n if index == 0 or w0 else 0):
-            for j in range(m):
-                transposed[k * m + j] = b[j * w1 + k * w2]
+        if index == 0 or w0:
+            _copy_rows(b, w2, w1, n, m, transposed)
         _product(a, x1, x2, transposed, m, half, n, n, m, False)
         _product(b, w1, w2, half, m, result, m, n, m, True)
     keep_alive(memory)

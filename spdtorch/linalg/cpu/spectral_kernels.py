@@ -102,11 +102,12 @@ def _by_series(
 
 def tridiagonal_function(
     x: Array, y: Array, bounds: Array, rules: Array, power: float, skew_limit: float
-) -> None:
+) -> bool:
     """Set ``y = Q f(T) Q^T`` for ``x = Q T Q^T`` with T tridiagonal, and ``bounds`` around the eigenvalues.
 
     f is the function that the quadrature ``rules`` approximate, or exp if there are none. Where this would be
-    inaccurate the bounds are NaN and ``y`` is untouched: that matrix needs an eigendecomposition.
+    inaccurate the bounds are NaN and ``y`` is untouched: that matrix needs an eigendecomposition, and the
+    kernel returns False.
     """
     n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
     size = rows * stride
@@ -117,6 +118,7 @@ def tridiagonal_function(
     a = aligned(memory)
     reflectors, tau, work = at(a, size), at(a, 2 * size), at(a, 2 * size + stride)
     d, e, spare = at(work, 3 * stride), at(work, 4 * stride), at(work, 5 * stride)
+    complete = True
     for index in range(len(x)):
         scale = workspace.read_symmetric(at(address(x), index * n * n), n, a, stride, skew_limit)
         householder.tridiagonalise(a, n, stride, reflectors, tau, d, e, 1, work)
@@ -125,7 +127,9 @@ def tridiagonal_function(
         else:
             factor, low, high = _by_series(d, e, n, scale, a, stride, spare)
         bounds[index, 0], bounds[index, 1] = low * scale, high * scale
+        complete &= low * scale == low * scale
         if low == low:
             householder.transform_back(a, n, stride, reflectors, tau, work)
             workspace.write(a, stride, n, n, factor, at(address(y), index * n * n), True)
     keep_alive(memory)
+    return complete

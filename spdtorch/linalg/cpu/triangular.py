@@ -8,6 +8,15 @@ from spdtorch.linalg.cpu.simd import Pointer, at, load, store, where, width
 
 
 @simd.routine
+def read_lower(x: Pointer, n: int, r: Pointer, stride: int) -> None:
+    """Set the upper triangle of ``r`` to ``-x^T``, as the routines below take it, from the lower triangle of ``x``."""
+    for i in range(0, n, width(r)):
+        for j in range(0, i + 1, width(r)):
+            square = simd.transposed(-simd.load_square(x, i * n + j, n, n - i, n - j))
+            simd.store_square(r, j * stride + i, stride, n - j, width(r), square)
+
+
+@simd.routine
 def factorise(r: Pointer, n: int, stride: int) -> bool:
     """Replace the upper triangle of ``-A`` by ``R``, where ``A = R^T R``, and say whether that worked."""
     lanes = width(r)

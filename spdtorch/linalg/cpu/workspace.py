@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdtorch.linalg.cpu import simd
-from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_first, store, where, width
+from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_first, load_square, store, where, width
+from spdtorch.linalg.cpu.transposing import mirror, too_small_for_squares
 
 Array = NDArray[Any]
 
@@ -40,9 +41,43 @@ def clear(p: Pointer, count: int) -> None:
 
 @simd.routine
 def mirror_blocks(a: Pointer, n: int, stride: int) -> None:
-    for i in range(n):
-        for j in range(i & -width(a), i):
-            a[j * stride + i] = a[i * stride + j]
+    for i in range(0, n, width(a)):
+        mirror(at(a, i * stride + i), min(width(a), n - i), stride)
+
+
+@simd.routine
+def power_of_two(size: float, like: Pointer) -> float:
+    """Return the largest power of two up to ``size``, or a larger one if its reciprocal would overflow."""
+    power: Any = np.int64(np.float64(size).view(np.int64) & 0x7FF << 52).view(np.float64)
+    return max(power, 2.0**-1000 if simd.epsilon(like) < 1e-10 else 2.0**-120)
+
+
+@simd.routine
+def symmetrise(x: Pointer, n: int, a: Pointer, stride: int) -> tuple[float, float]:
+    """Set the stored part of ``a`` to ``(x + x^T) / 2``.
+
+    Return its largest entry in size, and that of ``x - x^T``, which is NaN if ``x`` is not finite.
+    """
+    lanes = width(x)
+    if too_small_for_squares(n, n, x):
+        largest = skew = unsound = 0.0
+        for i in range(n):
+            for j in range(i + 1):
+                below, above = np.float64(x[i * n + j]), np.float64(x[j * n + i])
+                a[i * stride + j] = a[j * stride + i] = entry = 0.5 * below + 0.5 * above
+                largest, skew = max(largest, abs(entry)), max(skew, abs(below - above))
+                unsound += entry * 0
+        return largest, skew + unsound
+    sizes = gaps = zeros = simd.zeros_like(load(x, 0, 0))
+    for i in range(0, n, lanes):
+        for j in range(0, i + 1, lanes):
+            upper = simd.transposed(load_square(x, j * n + i, n, n - j, n - i))
+            lower = load_square(x, i * n + j, n, n - i, n - j)
+            middle = lower * 0.5 + upper * 0.5
+            simd.store_square(a, i * stride + j, stride, n - i, n - j, middle)
+            sizes, gaps = simd.max_registers(sizes, abs(middle)), simd.max_registers(gaps, abs(lower - upper))
+            zeros += simd.sum_registers(simd.zeros_like(zeros), middle * 0)
+    return simd.largest_lane(sizes), simd.largest_lane(gaps) + simd.first_lanes(simd.sum_lanes(zeros))[0]
 
 
 @simd.routine
@@ -51,19 +86,8 @@ def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: floa
 
     A matrix that is not finite or not symmetric gives zeros and NaN.
     """
-    largest = skew = total_skew = 0.0
-    for i in range(n):
-        for j in range(i + 1):
-            lower, upper = np.float64(x[i * n + j]), np.float64(x[j * n + i])
-            middle, gap = 0.5 * lower + 0.5 * upper, abs(lower - upper)
-            a[i * stride + j] = middle
-            largest = abs(middle) if abs(middle) > largest else largest
-            skew = gap if gap > skew else skew
-            total_skew += gap
-    mirror_blocks(a, n, stride)
-    valid = total_skew < np.inf and not skew > skew_limit * largest
-    power: Any = np.int64(np.float64(largest).view(np.int64) & 0x7FF << 52).view(np.float64)
-    power = max(power, 2.0**-1000 if simd.epsilon(a) < 1e-10 else 2.0**-120)
+    largest, skew = symmetrise(x, n, a, stride)
+    valid, power = skew < np.inf and not skew > skew_limit * largest, power_of_two(largest, a)
     inverse = 1 / power if valid else np.nan
     for i in range(n):
         for j in range(0, i + 1, width(a)):
@@ -81,7 +105,4 @@ def write(
         for j in range(0, i + 1 if symmetric else columns, width(a)):
             simd.store_first(y, i * columns + j, 0, columns - j, load(a, i * stride + j, 0) * scale)
     if symmetric:
-        rounded_scale = simd.first_lanes(simd.zeros_like(load(a, 0, 0)) + scale)[0]  # rounded as above
-        for j in range(rows):
-            for i in range(j + 1, rows):
-                y[j * columns + i] = a[i * stride + j] * rounded_scale
+        mirror(y, rows, columns)
