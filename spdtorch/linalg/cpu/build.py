@@ -81,7 +81,7 @@ def _version(module: str) -> str:
     """Return a hash of what a module's machine code depends on: the sources, the compiler and the processor."""
     folder = Path(__file__).parent  # no module of kernels imports another
     shared = sorted(
-        path for path in folder.glob("*.py") if not path.stem.endswith(("_kernels", "_backend", "loading"))
+        path for path in folder.glob("*.py") if not path.stem.endswith(("_kernels", "_backend", "loading", "team"))
     )
     paths = [*shared, folder / f"{module.rpartition('.')[2]}.py"]
     processor = cpu_target.target_context.codegen().magic_tuple()

@@ -14,7 +14,8 @@ from torch import Tensor
 from spdtorch.linalg.backend import Backend, Evaluation, Factorisation, Spread
 from spdtorch.linalg.batching import MIN_CHUNK, broadcast_matrices
 from spdtorch.linalg.cpu import quadrature
-from spdtorch.linalg.cpu.loading import get_kernel, product_cost
+from spdtorch.linalg.cpu.loading import get_kernel
+from spdtorch.linalg.cpu.team import product_cost
 from spdtorch.linalg.eigensolver import Eigen
 from spdtorch.linalg.validation import EPS, SKEW, cast
 from spdtorch.runtime.devices import allocate

@@ -1,0 +1,60 @@
+"""Running a kernel on as many threads as its work repays. The result does not depend on how many.
+
+Torch's team of OpenMP threads starts in a microsecond, where the Python pool takes a hundred, and would compete with
+that team for the cores. But the team waits for every member, which takes milliseconds if another process holds a
+core. So after a stall it is left alone for a while, and the pool serves the kernels that are long enough.
+"""
+
+import ctypes
+import math
+import os
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from spdtorch.linalg.torch_private import NATIVE_LIBRARY
+from spdtorch.runtime.threads import thread_map
+
+_SECONDS = 2e-11  # of one thread, for a unit of `product_cost`
+_WORTH_THE_TEAM, _WORTH_THE_POOL, _STALL = 15e-6, 4e-4, 1e-3  # seconds
+_PAUSE = 50  # times the length of a stall, so that stalls take a fiftieth of the time at most
+_LANES = 32  # the most matrices that a kernel takes at once
+
+
+def product_cost(rows: int, depth: int, columns: int) -> int:
+    """The cost of one matrix product, which is the unit in which a kernel's caller states its work."""
+    return rows * depth * (columns + 20)
+
+
+class Team:
+    def __init__(self) -> None:
+        start = getattr(ctypes.CDLL(NATIVE_LIBRARY), "GOMP_parallel", None)  # which Windows lacks
+        self.address = ctypes.cast(start, ctypes.c_void_p).value if start else 0
+        self.paused_until = -math.inf if start else math.inf
+
+    def disband(self) -> None:
+        self.paused_until = math.inf
+
+    def run(self, entry: Callable[..., bool], count: int, cost: int, *arguments: Any) -> bool:
+        """Run a `splitting.entry_point` on a batch of ``count`` items of this ``cost`` each."""
+        expected = count * cost * _SECONDS
+        if expected < _WORTH_THE_TEAM or count < 2 or (threads := torch.get_num_threads()) < 2:
+            return entry(0, 0, count, count, arguments)
+        length = -(-count // threads)
+        length += -length % _LANES if length > 4 * _LANES else 0
+        if (began := perf_counter()) > self.paused_until:
+            passed = entry(self.address, 0, count, length, arguments)
+            if (taken := perf_counter() - began) > _STALL + 2 * expected:
+                self.paused_until = began + _PAUSE * min(taken, 20 * _STALL)
+            return passed
+        if expected < _WORTH_THE_POOL:
+            return entry(0, 0, count, count, arguments)
+        parts = [(start, min(start + length, count)) for start in range(0, count, length)]
+        return all(thread_map(lambda part: entry(0, *part, length, arguments), parts))
+
+
+TEAM = Team()
+if hasattr(os, "register_at_fork"):  # a child has none of the team's threads, and would wait for them for ever
+    os.register_at_fork(after_in_child=TEAM.disband)
