@@ -157,7 +157,7 @@ def distance(
     result = _finish(
         geometry, formula(first, second) if in_place else over_pairs(formula, first, second), squared
     )
-    return cast(result if len(batch) == 1 else result.view(batch), a.dtype)
+    return cast(result if len(batch) == 1 else result.view(*batch) if batch else result[0], a.dtype)
 
 
 @public
@@ -190,4 +190,6 @@ def pairwise_distance(
         return _batched_tables(geometry, sets, squared, check)
     formula = _formula(geometry, check, sets[0], sets[-1])
     left, *right = (_terms(geometry, x, check) for x in sets)
-    return _finish(geometry, all_pairs(formula, left, right[0] if right else None), squared).to(sets[0].dtype)
+    return cast(
+        _finish(geometry, all_pairs(formula, left, right[0] if right else None), squared), sets[0].dtype
+    )

@@ -17,7 +17,7 @@ from spdtorch.linalg.symmetric import squared_gap
 
 
 class FlatMetric(Metric):
-    """A point is a symmetric matrix whose Frobenius distance to another is the metric's distance."""
+    """A point is a matrix whose Frobenius distance to another is the metric's. It is symmetric by default."""
 
     @abstractmethod
     def to_point(self, x: Tensor, check: bool) -> Tensor:
@@ -39,14 +39,22 @@ class FlatMetric(Metric):
         """Return ``step(a), step(b)``, for the chart or its differential."""
         return on_each(step, a, b)
 
+    def to_symmetric(self, point: Tensor) -> Tensor:
+        """Return a matrix whose upper triangle is that of a symmetric matrix with the point's norm."""
+        return point
+
+    def from_symmetric(self, x: Tensor) -> Tensor:
+        """Invert `to_symmetric`."""
+        return x
+
     def embed(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean geometry is this metric's."""
         point = self.to_point(x, check)
-        return pack(point.float() if x.dtype == torch.float32 else point)
+        return pack(self.to_symmetric(point.float() if x.dtype is torch.float32 else point))
 
     def restore(self, v: Tensor) -> Tensor:
         """Invert `embed`."""
-        return self.to_matrix(unpack(v))
+        return self.to_matrix(self.from_symmetric(unpack(v)))
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
         return Terms(point=self.to_point(x, check))
@@ -90,4 +98,4 @@ class FlatMetric(Metric):
         return point - origin
 
     def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        return self.to_matrix(v + self.to_point(base, check))
+        return self.to_matrix(self.from_symmetric(v) + self.to_point(base, check))

@@ -20,6 +20,8 @@ def on_both(step: Callable[[Tensor], R], a: Tensor, b: Tensor) -> R | None:
     few = a.is_cpu and b.is_cpu and a.numel() + b.numel() <= _FEW_ENTRIES
     if few and a.ndim <= 3 and b.ndim <= 3 and not tracked(a, b):
         with suppress(MatrixError):  # the caller's own steps then name the matrix by its own position
+            if a.ndim == b.ndim:
+                return step(torch.cat((a, b)) if a.ndim == 3 else torch.stack((a, b)))
             return step(torch.cat([x if x.ndim == 3 else x.unsqueeze(0) for x in (a, b)]))
     return None
 

@@ -37,6 +37,7 @@ class Descent(NamedTuple):
 
 
 Average = Callable[[Tensor], Tensor]
+Hessian = Callable[[Tensor], Tensor]
 QuickFormula = Callable[[Operand, Operand], Estimate]
 
 
@@ -49,6 +50,7 @@ class Metric(ABC):
     is_divergence = False  # if so, `squared_distance` is what `distance` returns, with no root taken
     is_smooth = True  # if not, the squared distance has corners, and `descent` is no gradient of it
     takes_singular = False  # if so, an iterative mean may be singular too
+    newton_order = 0  # up to this order, a mean on the CPU takes Newton steps by `hessian`
     has_median = True  # it needs the length of `descent`'s direction to be the distance
 
     @property
@@ -112,6 +114,14 @@ class Metric(ABC):
     def quick_descent(self, centre: Terms, point: Tensor) -> Descent:
         """`descent`, but it may give NaN where accuracy would take a wait for the device. It has no derivative."""
         return self.descent(centre, point)
+
+    def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
+        """Return `descent`'s two results, and whatever else `hessian` needs. It has no derivative."""
+        return self.descent(centre, point)
+
+    def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
+        """Return the map from a step of the centre to the fall of each ``direction``, to first order."""
+        self.undefined("Hessian")
 
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
         """Return ``point`` moved by ``step``."""

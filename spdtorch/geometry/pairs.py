@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from spdtorch.geometry.operand import Operand
-from spdtorch.linalg.batching import map_tiles, split
+from spdtorch.linalg.batching import Tensors, map_tiles, split
+from spdtorch.linalg.constants import constant
 from spdtorch.linalg.differences import distances_by_differences, prefers_differences
 from spdtorch.linalg.products import gram, symmetrise
 from spdtorch.linalg.sliced import fingerprints, sliced_squared_distances, slices
@@ -23,6 +24,7 @@ Formula = Callable[[Operand, Operand], Tensor]
 TermsOfSet = dict[str, Tensor]
 
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # the relative error allowed in a squared distance
+_FEW_PAIRS = 2**12
 
 
 def root(squared: Tensor) -> Tensor:
@@ -60,19 +62,34 @@ def over_pairs(function: Formula, a: Operand, b: Operand) -> Tensor:
     return torch.cat(list(run_chunked(some, count, 128 * size, inputs[0].device)))
 
 
+def _list_pairs(
+    _: torch.dtype, device: torch.device, top: int, height: int, width: int, alone: bool
+) -> Tensors:
+    """Return the row and column of each pair in a band of a table, and its position in the flattened band."""
+    i, j = torch.triu_indices(height, width, top + 1 if alone else -height, device=device)
+    return i + top, j, i * width + j
+
+
+_kept_pairs = constant(_list_pairs)
+
+
 def all_pairs(function: Formula, a: TermsOfSet, b: TermsOfSet | None) -> Tensor:
     """Return the table of ``function``; without ``b``, symmetric with a zero diagonal."""
-    count, width, device = a["matrix"].shape[0], (b or a)["matrix"].shape[0], a["matrix"].device
+    x, width = a["matrix"], (b or a)["matrix"].shape[0]
 
-    def block(rows: slice) -> Tensor:
+    def band(rows: slice) -> Tensor:
         height = rows.stop - rows.start
-        i, j = torch.triu_indices(height, width, -height if b else rows.start + 1, device=device)
-        values = over_pairs(function, Operand(a, i + rows.start), Operand(b or a, j))
-        if not b:
-            values = values.new_zeros(height * width).index_copy(0, i * width + j, values)
-        return values.view(height, width)
+        sizes = rows.start, height, width, not b
+        i, j, places = (
+            _kept_pairs(x, *sizes) if height * width <= _FEW_PAIRS else _list_pairs(x.dtype, x.device, *sizes)
+        )
+        values = over_pairs(function, Operand(a, i), Operand(b or a, j))
+        return (values if b else values.new_zeros(height * width).index_copy(0, places, values)).view(
+            height, width
+        )
 
-    table = torch.cat([block(rows) for rows in chunks(count, 256 * width) or [slice(0, 0)]])
+    bands = [band(rows) for rows in chunks(x.shape[0], 256 * width) or [slice(0, 0)]]
+    table = torch.cat(bands) if len(bands) > 1 else bands[0]
     return table if b else table + table.mT
 
 

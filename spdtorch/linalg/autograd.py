@@ -16,21 +16,15 @@ from torch.autograd import Function
 from spdtorch.linalg.batching import broadcast_matrices, map_batch
 from spdtorch.linalg.derivatives import divided_differences, higher_derivative
 from spdtorch.linalg.dispatch import compute, spectral
-from spdtorch.linalg.products import sandwich, symmetrise
-from spdtorch.linalg.routes import Call
-from spdtorch.linalg.symmetric import symmetric_part
+from spdtorch.linalg.products import gram, sandwich, symmetrise
+from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.tracing import differentiated, operator, tracked
-
-
-def _first_derivative(h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
-    """The Daleckii-Krein formula, from eigenvectors in the rows of ``v`` and `divided_differences`."""
-    return sandwich(v.mT, sandwich(v, h).mul_(slopes))
 
 
 def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
     """The derivative in directions ``(..., k, n, n)``, from eigenvectors in the rows of ``v``. It broadcasts."""
     if h.shape[-3] == 1:
-        return [_first_derivative(symmetrise(h.squeeze(-3)), v, divided_differences(name, w, p))]
+        return [backend_for(v).differential(h.squeeze(-3), v, divided_differences(name, w, p))]
     directions = [sandwich(v, direction) for direction in symmetrise(h).unbind(-3)]
     return [sandwich(v.mT, higher_derivative(name, w, p, directions))]
 
@@ -145,14 +139,22 @@ def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None 
     return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, False)[0]
 
 
+def lyapunov(x: Tensor, v: Tensor) -> Tensor:
+    """Solve ``s x + x s = v`` for an SPD ``x``: the square root's `differential` at ``x^2``."""
+    if x.ndim != 2 or tracked(x, v):
+        return differential(Call("sqrt"), gram(x), v, x.detach())
+    _, w, vectors = compute(Call("sqrt"), x, None, None, True)  # the square need not be formed
+    assert vectors is not None
+    return backend_for(x).differential(v, vectors, divided_differences("sqrt", w * w, None))
+
+
 def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None = None) -> Tensor:
     """Return ``Df(x)[direction]``, broadcasting the two."""
     recorded = tracked(x, direction)
     if x.ndim == 2 and not recorded:  # one point serves every direction
         _, w, v = compute(call, x, None, factor, True)
         assert v is not None
-        slopes = divided_differences(call.name, w, None)
-        return _first_derivative(symmetric_part(direction, False), v, slopes)
+        return backend_for(v).differential(direction, v, divided_differences(call.name, w, None))
     _, w, v = spectral(x.detach(), None, factor, call.name, call.method, call.check, None, True)
     w, v, x, direction = broadcast_matrices(w.unsqueeze(-2), v, x, direction)
     return (_Derivative.apply if recorded else _Derivative.forward)(

@@ -86,6 +86,13 @@ class Backend:
         """Return ``w @ x @ w.mT`` for a symmetric ``x``, exactly symmetric and broadcasting."""
         return self.multiply(self.multiply(w, x, False), w.mT, True)
 
+    def differential(self, h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
+        """Return ``v^T (slopes * (v h v^T)) v`` for the symmetric part of ``h``: the Daleckii-Krein formula.
+
+        ``v`` has eigenvectors in its rows, ``slopes`` is symmetric and has its shape, and ``h`` broadcasts.
+        """
+        return self.congruence(self.congruence(self.symmetrise(h), v).mul_(slopes), v.mT)
+
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""
 
@@ -106,10 +113,15 @@ class Backend:
         u, values = map_lapack(lambda part: torch.linalg.svd(part.nan_to_num(0, 0, 0))[:2], factor)
         return Eigen(values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan), u.mT)
 
-    # These four are differentiable here, and take any batches that broadcast.
+    # These five are differentiable here, and take any batches that broadcast.
 
-    def row_sums(self, x: Tensor) -> Tensor:
-        return x.sum(-1)
+    def reduce_rows(self, x: Tensor, largest: bool) -> Tensor:
+        """Return each row's sum, or its ``largest`` entry."""
+        return x.amax(-1) if largest else x.sum(-1)
+
+    def gather(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
+        """Return ``x[..., positions] * weights``."""
+        return x.gather(-1, positions.expand(*x.shape[:-1], -1)) * weights
 
     def symmetrise(self, x: Tensor) -> Tensor:
         return symmetrise(x)
@@ -133,6 +145,10 @@ class Backend:
         """
         return None
 
+    def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
+        """Return `derivatives.divided_differences`."""
+        return None
+
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
         """Return ``f(frames, starts, lengths)``: the covariance of each range of the rows of ``frames``."""
         return None
@@ -141,8 +157,8 @@ class Backend:
         """Return ``f(a, rows, b, columns)``: the results of `cholesky.log_determinants_of_sums`, as two columns."""
         return None
 
-    def fused_distances(self, u: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
-        """Return ``f(u, v, squared)``: all distances between rows, if that beats a matrix product for ``u``."""
+    def fused_distances(self, u: Tensor, v: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
+        """Return ``f(u, v, squared)``: all distances between rows, if that beats a matrix product for these."""
         return None
 
 

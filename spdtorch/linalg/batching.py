@@ -17,7 +17,7 @@ Tensors = tuple[Tensor, ...]
 COPIES = 12  # temporaries that a computation may hold, in units of its largest input
 MIN_CHUNK = 16  # the CPU eigensolver needs this many matrices to fill its SIMD lanes
 _CHUNK_BYTES = 2**21  # of input: temporaries stay in the processor's cache
-LEAST_TILE, _TILE = 32, 384  # the side of a tile of a table
+_LEAST_TILE, _TILE = 32, 384  # the side of a tile of a table
 _THREAD_WORK = 2**21  # below this much work, waking a thread costs more than it saves
 _WHOLE_CHUNKS = 2  # up to this many chunks a thread, a batch runs whole, and each kernel shares it out
 
@@ -125,7 +125,7 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
     side = int(math.sqrt(get_budget() / (COPIES * u.element_size())))
     if u.is_cpu:  # small enough for the cache, and enough of them for every thread
         many = worth_threads(height * width, height * width * (depth + 40) // 4)
-        side = min(side, _TILE, max(LEAST_TILE, max(height, width) // 2 + 1) if many else _TILE)
+        side = min(side, _TILE, max(_LEAST_TILE, max(height, width) // 2 + 1) if many else _TILE)
     if max(height, width) <= side:
         return function(slice(0, height), slice(0, width))
     table = allocate((height, width), u.dtype, u.device)

@@ -134,9 +134,8 @@ def _of_tensor(
         def of_ranges(starts: Tensor, sizes: Tensor) -> list[Tensor]:
             return [_shrink(fused(table, starts, sizes), sizes, shrinkage)]
 
-        return map_batch(
-            of_ranges, starts.shape, starts, sizes, item_bytes=n * n * x.element_size(), least=1
-        )[0]
+        temporary = 1 if shrinkage is None else n * n * x.element_size()  # the kernel itself needs no chunks
+        return map_batch(of_ranges, starts.shape, starts, sizes, item_bytes=temporary, least=1)[0]
 
     if window is not None:
         x, mask = x.unfold(-2, window, step).mT, None if mask is None else mask.unfold(-1, window, step)

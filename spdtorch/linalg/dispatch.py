@@ -12,7 +12,7 @@ from spdtorch.linalg import newton_schulz
 from spdtorch.linalg.backend import Evaluation
 from spdtorch.linalg.batching import COPIES, Tensors, map_batch, map_chunks
 from spdtorch.linalg.eigensolver import compose, evaluate
-from spdtorch.linalg.products import gram
+from spdtorch.linalg.products import gram, row_maxima
 from spdtorch.linalg.refinement import (
     GRADED,
     Solver,
@@ -192,15 +192,11 @@ def spectral(
     return tuple(part.contiguous().detach() for part in (result.value, *eigen))
 
 
-def _eigenvalues(x: Tensor) -> Tensor:
-    """Return the eigenvalues, in any order, of symmetric matrices ``(..., n, n)``; NaN if not finite."""
-    return map_batch(lambda part: [backend_for(x).decompose(part, False, False).values], x.shape[:-2], x)[0]
-
-
 @operator("(Tensor x) -> Tensor", lambda x: x.new_empty(x.shape[:-1]))
 def eigenvalues(x: Tensor) -> Tensor:
-    """`_eigenvalues` as a torch operator, with no derivative."""
-    return _eigenvalues(x).contiguous()
+    """Return the eigenvalues, in any order and with no derivative, of symmetric ``(..., n, n)``; NaN if not finite."""
+    (w,) = map_batch(lambda part: [backend_for(x).decompose(part, False, False).values], x.shape[:-2], x)
+    return w.contiguous()
 
 
 def eigenvectors(x: Tensor) -> Tensor:
@@ -220,18 +216,23 @@ def of_gram_or_nan(name: str, factor: Tensor) -> Tensor:
     return value.where((low > _GRAM_LIMIT * high)[:, None, None], torch.nan).view(factor.shape)
 
 
+def _largest(w: Tensor) -> Tensor:
+    return row_maxima(w).unsqueeze(-1)
+
+
 def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
-    """Return the eigenvalues of ``factor @ factor.mT``.
+    """Return the eigenvalues of ``factor @ factor.mT``, for a chunk of factors ``(B, n, n)``.
 
     A solver is accurate relative to the largest eigenvalue. So the factor's ``inverse``, if given, supplies the
     small ones.
     """
     if inverse is None and by_svd(factor):  # its error is relative to the largest singular value
-        (w,) = map_batch(lambda part: backend_for(part).gram_eigen(part)[:1], factor.shape[:-2], factor)
-        return Eigenvalues(w, w.amax(-1, keepdim=True).div(w).sqrt_().mul_(4))
-    w = _eigenvalues(gram(factor))
+        w = backend_for(factor).gram_eigen(factor).values
+        return Eigenvalues(w, (16 * _largest(w)).div(w).sqrt_())
+    decompose = partial(backend_for(factor).decompose, check=False, vectors=False)
+    w = decompose(gram(factor)).values
     if inverse is None:
-        return Eigenvalues(w, (w.amax(-1, keepdim=True) / w).abs_())
-    w, reciprocals = w.sort().values, _eigenvalues(gram(inverse)).sort(descending=True).values
+        return Eigenvalues(w, (_largest(w) / w).abs_())
+    w, reciprocals = w.sort().values, decompose(gram(inverse)).values.sort(descending=True).values
     errors, other_errors = (w[..., -1:] / w).abs_(), (reciprocals[..., :1] / reciprocals).abs_()
     return Eigenvalues(w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors))

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
 from spdtorch.linalg.dispatch import eigenvalues
+from spdtorch.linalg.products import row_maxima
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.tracing import differentiated
 from spdtorch.linalg.validation import EPS
@@ -11,8 +12,6 @@ from spdtorch.linalg.validation import EPS
 
 def _largest(x: Tensor, w: Tensor) -> Tensor:
     top = w.amax(-1, keepdim=True)
-    if not differentiated(x):
-        return top[..., None]
     # With a floor between the top eigenvalues and the rest, only they move the trace of the rectified matrix.
     size = w.abs().amax(-1, keepdim=True)
     tied = w >= top - 64 * EPS[x.dtype] * size
@@ -25,4 +24,6 @@ def _largest(x: Tensor, w: Tensor) -> Tensor:
 def extreme_eigenvalues(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the smallest and largest eigenvalues ``(..., 1, 1)``. At a tie, the derivative is their mean's."""
     w = eigenvalues(x.detach())
+    if not differentiated(x):
+        return -row_maxima(-w)[..., None, None], row_maxima(w)[..., None, None]
     return -_largest(-x, -w), _largest(x, w)

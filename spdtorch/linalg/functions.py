@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
+from spdtorch.linalg.backend import Evaluation
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.dispatch import by_svd, compute
 from spdtorch.linalg.products import gram, matmul
@@ -199,8 +200,14 @@ def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None
     return matmul(result, apply(Call("exp"), shift), symmetric=True)
 
 
+def gram_evaluation(name: str, factor: Tensor, vectors: bool) -> Evaluation:
+    """`of_gram` for an ordinary tensor, with the eigenvalues and eigenvectors on request."""
+    product = factor if by_svd(factor) else gram(factor)  # the SVD needs only its shape
+    return compute(Call(name), product, None, factor, vectors)
+
+
 def of_gram(name: str, factor: Tensor) -> Tensor:
     """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose."""
-    if not tracked(factor) and by_svd(factor):  # the product is not needed, only its shape
-        return compute(Call(name), factor, None, factor, False).value
-    return apply(Call(name), gram(factor), factor=factor.detach())
+    if tracked(factor):
+        return apply(Call(name), gram(factor), factor=factor.detach())
+    return gram_evaluation(name, factor, False).value

@@ -5,33 +5,31 @@ import math
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.tracing import opaque, public
+from spdtorch.linalg.backend import Backend
+from spdtorch.linalg.constants import constant
+from spdtorch.linalg.routes import CPU, TORCH
+from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_floats, as_matrices
 from spdtorch.runtime.errors import OptionError
 
-_layouts: dict[tuple[int, torch.dtype, torch.device], tuple[Tensor, Tensor, Tensor]] = {}
+
+@constant
+def _packing(dtype: torch.dtype, device: torch.device, n: int) -> tuple[Tensor, Tensor]:
+    """Return each packed entry's position in the flattened matrix, and its weight."""
+    rows, columns = torch.triu_indices(n, n, device=device)
+    return rows * n + columns, ((rows != columns) + 1).to(dtype).sqrt()
 
 
-def _layout(n: int, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each packed entry's flat position, its weight, and each flat position's packed entry."""
-    keep = not opaque(like)
-    if keep and (n, like.dtype, like.device) in _layouts:
-        return _layouts[n, like.dtype, like.device]
-    with torch.inference_mode(False):  # a later call may be differentiated
-        rows, columns = torch.triu_indices(n, n, device=like.device)
-        index = torch.arange(n, device=like.device)
-        low, high = torch.minimum(index, index[:, None]), torch.maximum(index, index[:, None])
-        entries = low * (2 * n - low - 1) // 2 + high
-        layout = rows * n + columns, ((rows != columns) + 1).to(like.dtype).sqrt(), entries.flatten()
-    if keep:
-        if len(_layouts) > 16:
-            _layouts.clear()
-        _layouts[n, like.dtype, like.device] = layout
-    return layout
+@constant
+def _unpacking(dtype: torch.dtype, device: torch.device, n: int) -> tuple[Tensor, Tensor]:
+    """Return each flattened entry's position in the packed vector, and its weight."""
+    index = torch.arange(n, device=device)
+    low, high = torch.minimum(index, index[:, None]).flatten(), torch.maximum(index, index[:, None]).flatten()
+    return low * (2 * n - low - 1) // 2 + high, (1 / ((low != high) + 1).to(dtype)).sqrt()
 
 
-def _gather(x: Tensor, index: Tensor) -> Tensor:
-    return x.gather(-1, index.expand(*x.shape[:-1], -1))
+def _backend(x: Tensor) -> Backend:
+    return CPU if x.is_cpu and not tracked(x) else TORCH  # for matrices of any order
 
 
 @public
@@ -44,8 +42,7 @@ def pack(x: Tensor) -> Tensor:
     tensor([1.0000, 2.8284, 3.0000])
     """
     (x,) = as_matrices(x)
-    positions, weights, _ = _layout(x.shape[-1], x)
-    return _gather(x.flatten(-2), positions) * weights
+    return _backend(x).gather(x.flatten(-2), *_packing(x, x.shape[-1]))
 
 
 @public
@@ -62,5 +59,4 @@ def unpack(v: Tensor) -> Tensor:
         raise OptionError(
             f"vectors of length {v.shape[-1]} are no packed triangle, which has n(n+1)/2 entries"
         )
-    _, weights, entries = _layout(n, v)
-    return _gather(v / weights, entries).unflatten(-1, (n, n))
+    return _backend(v).gather(v, *_unpacking(v, n)).view(*v.shape[:-1], n, n)

@@ -2,14 +2,16 @@
 
 from torch import Tensor
 
-from spdtorch.linalg.batching import LEAST_TILE, map_tiles
+from spdtorch.linalg.batching import map_tiles
 from spdtorch.linalg.routes import TORCH, backend_for
 from spdtorch.linalg.torch_products import torch_matmul
 from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 
-__all__ = ["gram", "matmul", "row_sums", "sandwich", "symmetrise", "torch_matmul"]
+__all__ = ["gram", "matmul", "row_maxima", "row_sums", "sandwich", "symmetrise", "torch_matmul"]
+
+_WORTH_TILES = 2**25  # multiplications; a smaller product is done before the pool's threads wake
 
 
 def symmetrise(x: Tensor) -> Tensor:
@@ -19,7 +21,12 @@ def symmetrise(x: Tensor) -> Tensor:
 
 def row_sums(x: Tensor) -> Tensor:
     """Return ``x.sum(-1)``, which torch is slow to take over short rows."""
-    return (TORCH if tracked(x) else backend_for(x)).row_sums(x)
+    return (TORCH if tracked(x) else backend_for(x)).reduce_rows(x, False)
+
+
+def row_maxima(x: Tensor) -> Tensor:
+    """Return ``x.amax(-1)`` likewise."""
+    return (TORCH if tracked(x) else backend_for(x)).reduce_rows(x, True)
 
 
 def _multiply(a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
@@ -48,16 +55,18 @@ def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
     tensor([[5., 2.],
             [2., 1.]])
     """
-    u, v = as_floats(u), None if v is None else as_floats(v)
-    other = u if v is None else v
+    u = as_floats(u)
+    other = u if v is None else as_floats(v)
     first, second = u.shape, other.shape
     if len(first) < 2 or len(second) < 2 or first[-1] != second[-1] or u.dtype is not other.dtype:
         raise OptionError(f"expected rows of one length and dtype, not {tuple(first)} and {tuple(second)}")
-    one_large_table = len(first) == len(second) == 2 and max(first[0], second[0]) > LEAST_TILE
+    one_large_table = (
+        len(first) == len(second) == 2 and first[0] * second[0] * (first[1] + 100) > _WORTH_TILES
+    )
     if not one_large_table or not u.is_cpu or tracked(u, other):
         return _multiply(u, other.mT, known_symmetric=v is None)
 
     def tile(rows: slice, columns: slice) -> Tensor:
         return _multiply(u[rows], other[columns].mT, known_symmetric=v is None and rows == columns)
 
-    return map_tiles(tile, u, v)
+    return map_tiles(tile, u, None if v is None else other)

@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import spdtorch
 from spdtorch import covariance, mean, median
-from spdtorch.geometry.means import states
-from spdtorch.geometry.means.secants import LBFGS, Anderson
+from spdtorch.geometry.means import solver
+from spdtorch.geometry.means.moves import LBFGS, Anderson, newton_move
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.dispatch import of_gram_or_nan
 from spdtorch.reference.spd import riemann_residual
@@ -82,11 +82,40 @@ def test_the_median_between_two_tight_clusters(device):
     assert torch.linalg.matrix_norm(units.mean(0)).max() < 1e-7
 
 
-def test_few_passes_suffice_whatever_the_matrices_sizes(monkeypatch, device):
-    x, passes, descents = spd(8, 50, 100) * np.geomspace(1e-9, 1e9, 50)[:, None, None], [], states.descents
-    monkeypatch.setattr(states, "descents", lambda *args: passes.append(1) or descents(*args))
+@pytest.fixture
+def passes(monkeypatch):
+    """A list that grows by one with each pass over the items."""
+    made, state = [], solver.mean_state
+    monkeypatch.setattr(solver, "mean_state", lambda *args: made.append(1) or state(*args))
+    return made
+
+
+def test_few_passes_suffice_whatever_the_matrices_sizes(passes, device):
+    x = spd(8, 50, 100) * np.geomspace(1e-9, 1e9, 50)[:, None, None]
     assert riemann_residual(array(mean(tensor(x, device), "riemann")), x) < 1e-8
-    assert len(passes) <= 9
+    assert 2 <= len(passes) <= (4 if device.type == "cpu" else 9)
+
+
+@pytest.mark.parametrize("name", ["riemann", "logdet"])
+def test_the_hessian_is_the_fall_of_the_descent(name):
+    metric, step = get_metric(name), tensor(symmetric(5, 1))
+    point, *items = torch.linalg.cholesky(tensor(spd(5, 4, 1e3))).split([1, 3])
+    ahead, behind = (
+        metric.descent(metric.precompute_centre(metric.retract(point, h * step)), *items).direction
+        for h in (1e-5, -1e-5)
+    )
+    direction, _, *curvature = metric.descent_with_curvature(metric.precompute_centre(point), *items)
+    assert relative(metric.hessian(direction, *curvature)(step), (behind - ahead) / 2e-5) < 1e-7
+
+
+def test_a_newton_move_solves_each_problem_of_a_batch():
+    hessian, step = (
+        spd(6, 3, 10),
+        np.random.default_rng(0).normal(size=(3, 1, 6)) * [[[1e-9]], [[0]], [[1e-6]]],
+    )
+    with np.errstate(invalid="ignore"):
+        move = newton_move(lambda x: x @ hessian, step, 1e-16)
+    np.testing.assert_allclose(move, step @ np.linalg.inv(hessian), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("count", "n", "rank"), [(6, 8, 3), (20, 5, 1)])

@@ -14,7 +14,7 @@ from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.tracing import opaque, public
-from spdtorch.linalg.validation import as_matrices, require
+from spdtorch.linalg.validation import as_matrices, cast, require
 from spdtorch.runtime.errors import OptionError
 
 _TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-5}
@@ -118,7 +118,7 @@ def _average(
 
     is_closed = not is_median and geometry.defines("closed_mean")
     if is_closed and weights is None and groups is None and init is None:
-        return geometry.closed_mean(x, lambda terms: terms.mean(axis), check).to(x.dtype)
+        return cast(geometry.closed_mean(x, lambda terms: terms.mean(axis), check), x.dtype)
     if init is not None:
         x, init = one_dtype(geometry, check, [x, *as_matrices(init)])
     labels, count = (None, 1) if groups is None else _groups(x, axis, groups, init, check)
@@ -141,7 +141,7 @@ def _average(
         else:
             point = take_steps(geometry, points, shares, start, is_median, steps)
         result = geometry.to_matrix(point)
-    result = result.to(x.dtype)
+    result = cast(result, x.dtype)
     if init is not None and empty is not None:  # exactly, or a running mean would drift
         kept = _like_centres(symmetrise(init), x, axis, None if labels is None else count)
         result = kept.where(empty[..., None, None], result)

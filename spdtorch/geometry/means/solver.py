@@ -1,4 +1,4 @@
-"""Finding means and medians: a quasi-Newton search on the steps that a metric proposes. Nothing is differentiated.
+"""Finding means and medians: a Newton or quasi-Newton search on a metric's steps. Nothing is differentiated.
 
 The items and centres stay on their device. Each pass sends one step a centre to the host, where the next move is
 chosen in NumPy: that takes many tiny operations, which would each be a launch, and which cost torch several times more.
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.means.secants import LBFGS, Anderson, Array
+from spdtorch.geometry.means.moves import LBFGS, Anderson, Array, newton_move
 from spdtorch.geometry.means.states import Problem, State, mean_state, median_state
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.weights import Weights
@@ -39,9 +39,9 @@ class _Search:
         """Advance until every residual is within ``tol``, or is NaN, or the search has to stop."""
         best = self.state
         while self.passes < max_passes and not self.stopped and (active := self.state.residual > tol).any():
-            self._advance(active)
+            self._advance(active, tol)
             if self.passes % _PATIENCE == 0:
-                _, loss, residual, _ = self.state
+                loss, residual = self.state.loss, self.state.residual
                 lower = (residual < best.residual) | (loss < best.loss * (1 - 1e-9)) & self.metric.is_smooth
                 self.stopped |= not (active & lower).any()
                 best = self.state._replace(residual=np.minimum(residual, best.residual))
@@ -63,9 +63,11 @@ class _Search:
             return self.metric.retract(self.point, step)
         return self.metric.quick_retract(self.point, step, (move @ move.swapaxes(1, 2)).max(initial=0) ** 0.5)
 
-    def _advance(self, active: Array) -> None:
+    def _advance(self, active: Array, tol: float) -> None:
         state = self.state
-        move = self.memory.move(state.step)
+        move = (
+            newton_move(state.hessian(), state.step, tol) if state.hessian else self.memory.move(state.step)
+        )
         if self.damping is not None:
             move *= self.damping
         if state.pinned is not None:  # a step onto an item is exact as it is
@@ -84,7 +86,8 @@ class _Search:
         if not better.all():
             point, trial = self._take_back(active & ~better, ~better, point, trial)
             move, fall = np.where(better, move, 0), np.where(better, fall, 0)
-        self.memory.add(move, fall)
+        if not trial.hessian:
+            self.memory.add(move, fall)
         self.point, self.state = point, trial
 
     def _improves(self, trial: State) -> Array:
@@ -92,7 +95,7 @@ class _Search:
         if not self.metric.is_smooth:  # its mean minimises no loss
             return finite
         # Near the end the loss changes by less than its rounding, and the residual decides.
-        _, loss, residual, _ = self.state
+        loss, residual = self.state.loss, self.state.residual
         level = trial.loss <= loss * (1 + 1e-6) + 1e-12 * self.problem.unit
         return (finite & (trial.loss < loss)) | (level & (trial.residual < 2 * residual))
 
@@ -136,7 +139,7 @@ def solve(
         if search.stopped:
             passes, search = search.passes, _Search(problem, search.point, is_median, quick=False)
             search.run(aim, max_iter - passes)
-        _, _, residual, pinned = search.state
+        residual, pinned = search.state.residual, search.state.pinned
         if (residual > tol).any():
             raise ConvergenceError(
                 f"the {metric.name} {'median' if is_median else 'mean'} did not converge: its residual is "

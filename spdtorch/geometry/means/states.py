@@ -1,6 +1,7 @@
 """One pass over the items: how far each centre is from being their mean or median, and which way to go."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.means.secants import Array
+from spdtorch.geometry.means.moves import Array
 from spdtorch.geometry.metric import Descent, Metric, Terms
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import is_small, map_matrices
@@ -50,20 +51,33 @@ class State(NamedTuple):
     loss: Array
     residual: Array
     pinned: Pinned | None = None
+    hessian: Callable[[], Callable[[Array], Array]] | None = None  # prepares products with the loss's Hessian
+
+
+def _for_each_item(
+    function: Callable[[Terms, Tensor], Sequence[Tensor]],
+    metric: Metric,
+    point: Tensor,
+    items: Tensor,
+    weights: Weights,
+) -> Sequence[Tensor]:
+    """Return ``function`` of each item's own centre, and the item."""
+    centre = metric.precompute_centre(point)
+    # Chunks pay only where there are many temporaries to keep in the cache.
+    if weights.groups is None and (isinstance(metric, FlatMetric) or tracked(items) or is_small(items)):
+        return function(centre, items)
+
+    def some(items: Tensor, *terms: Tensor) -> Sequence[Tensor]:
+        return function(Terms(**dict(zip(vars(centre), terms, strict=True))), items)
+
+    return map_matrices(some, items, *map(weights.spread, vars(centre).values()))
 
 
 def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights, quick: bool = False) -> Descent:
     """Return the descent from each item's own centre towards it."""
-    centre = metric.precompute_centre(point)
-    descent = metric.quick_descent if quick else metric.descent
-    # Chunks pay only where there are many temporaries to keep in the cache.
-    if weights.groups is None and (isinstance(metric, FlatMetric) or tracked(items) or is_small(items)):
-        return descent(centre, items)
-
-    def some(items: Tensor, *terms: Tensor) -> Descent:
-        return descent(Terms(**dict(zip(vars(centre), terms, strict=True))), items)
-
-    return Descent(*map_matrices(some, items, *map(weights.spread, vars(centre).values())))
+    return Descent(
+        *_for_each_item(metric.quick_descent if quick else metric.descent, metric, point, items, weights)
+    )
 
 
 def _length(row: Array) -> Array:
@@ -72,10 +86,24 @@ def _length(row: Array) -> Array:
 
 def mean_state(problem: Problem, point: Tensor, quick: bool) -> State:
     """The weighted sum of the descents."""
-    weights = problem.weights
-    directions, squared = descents(problem.metric, point, problem.items, weights, quick)
+    metric, items, weights = problem.metric, problem.items, problem.weights
+    newton = (
+        quick and point.is_cpu and point.shape[-1] <= metric.newton_order
+    )  # a GPU would wait for each product
+    function = metric.descent_with_curvature if newton else metric.quick_descent if quick else metric.descent
+    directions, squared, *curvature = _for_each_item(function, metric, point, items, weights)
     step, loss = _read(weights.sum(directions), weights.average(squared), centres=problem.centres)
-    return State(step, loss, _length(step) / problem.unit)
+
+    def hessian() -> Callable[[Array], Array]:
+        falls = metric.hessian(directions, *curvature)
+
+        def product(move: Array) -> Array:
+            spread = weights.spread(torch.from_numpy(move.reshape(point.shape)))
+            return weights.sum(falls(spread)).numpy().reshape(move.shape)
+
+        return product
+
+    return State(step, loss, _length(step) / problem.unit, None, hessian if newton else None)
 
 
 def median_state(problem: Problem, point: Tensor, quick: bool) -> State:

@@ -6,55 +6,51 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.metric import Average, Terms
-from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
-from spdtorch.linalg.products import gram, matmul, sandwich, symmetrise
+from spdtorch.linalg.cholesky import cholesky, invert_lower
+from spdtorch.linalg.constants import constant
+from spdtorch.linalg.products import gram, matmul, sandwich
 
 
-def diagonal(x: Tensor) -> Tensor:
-    return x.diagonal(0, -2, -1)
+@constant
+def _lower_weights(dtype: torch.dtype, device: torch.device, n: int, below: float, on: float) -> Tensor:
+    """Return a lower triangle that holds one number ``below`` its diagonal and another ``on`` it."""
+    eye = torch.eye(n, dtype=dtype, device=device)
+    return torch.full_like(eye, below).tril_(-1).add_(eye, alpha=on)
 
 
-def mirror(lower: Tensor, pivots: Tensor) -> Tensor:
-    """Store a strict lower triangle and a diagonal as a symmetric matrix of the same Frobenius norm."""
-    mirrored = symmetrise(lower).mul_(math.sqrt(2))
-    diagonal(mirrored).copy_(pivots)
-    return mirrored
-
-
-def triangle(mirrored: Tensor, pivots: Tensor) -> Tensor:
-    """Invert `mirror`, with a new diagonal."""
-    return torch.diag_embed(pivots).add(mirrored.tril(-1), alpha=math.sqrt(2))
+def _weigh_lower(x: Tensor, below: float, on: float) -> Tensor:
+    return x * _lower_weights(x, x.shape[-1], below, on)
 
 
 def relative_change(factor: Tensor, v: Tensor) -> Tensor:
     """Return ``A^-1 dA``, where the Cholesky factor ``A`` changes by ``dA`` as its matrix does by ``v``."""
-    whitened = sandwich(invert_lower(factor), v.double())
-    return whitened * torch.ones_like(eye := identity(whitened)).tril_().sub_(eye, alpha=0.5)
+    return _weigh_lower(sandwich(invert_lower(factor), v.double()), 1, 0.5)
 
 
 class Cholesky(FlatMetric):
-    def to_point(self, x: Tensor, check: bool) -> Tensor:
-        factor = cholesky(x, check).to(x.dtype)
-        return mirror(factor, diagonal(factor))
+    """A point is lower triangular, and float64."""
 
-    def precompute(self, x: Tensor, check: bool) -> Terms:
-        return Terms(point=cholesky(x, check))  # a distance needs no mirror image
+    def to_point(self, x: Tensor, check: bool) -> Tensor:
+        return cholesky(x, check)
 
     def to_matrix(self, point: Tensor) -> Tensor:
-        return gram(triangle(point, diagonal(point)))
+        return gram(point)
 
-    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
-        return gram(average(cholesky(x, check)))
+    def to_symmetric(self, point: Tensor) -> Tensor:
+        return _weigh_lower(point, math.sqrt(0.5), 1).mT
+
+    def from_symmetric(self, x: Tensor) -> Tensor:
+        return _weigh_lower(x, math.sqrt(2), 1)
+
+    def project(self, point: Tensor, step: Tensor) -> Tensor:
+        return step.tril()
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)
-        change = matmul(factor, relative_change(factor, v))
-        return mirror(change, diagonal(change)).to(v.dtype)
+        return matmul(factor, relative_change(factor, v))
 
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
-        half = gram(triangle(step, diagonal(step)), triangle(point, diagonal(point)))
-        return half + half.mT
+        return matmul(step, 2 * point.mT, symmetric=True)
 
 
 METRIC = Cholesky()

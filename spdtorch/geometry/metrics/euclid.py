@@ -5,7 +5,6 @@ from collections.abc import Callable
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.symmetric import symmetric_part
 from spdtorch.linalg.tracing import tracked
 
@@ -18,7 +17,7 @@ class Euclid(FlatMetric):
         return step(a), step(b)  # joining them would cost more than these steps
 
     def to_matrix(self, point: Tensor) -> Tensor:
-        return symmetrise(point)
+        return symmetric_part(point, False)
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.lift(v, self.to_point(base, check))

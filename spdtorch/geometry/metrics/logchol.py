@@ -1,40 +1,42 @@
 """The log-Cholesky metric (Lin 2019): Euclidean on Cholesky factors with the log of their diagonals."""
 
+import torch
 from torch import Tensor
 
-from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.metric import Average, Terms
-from spdtorch.geometry.metrics.chol import diagonal, mirror, relative_change, triangle
+from spdtorch.geometry.metrics.chol import Cholesky, relative_change
 from spdtorch.linalg.cholesky import cholesky
-from spdtorch.linalg.products import gram, matmul
+from spdtorch.linalg.products import matmul
 
 
-class LogCholesky(FlatMetric):
+def _diagonal(x: Tensor) -> Tensor:
+    return x.diagonal(0, -2, -1)
+
+
+def _set_diagonal(x: Tensor, values: Tensor) -> Tensor:
+    _diagonal(x).copy_(values)
+    return x
+
+
+def _factor(point: Tensor) -> Tensor:
+    return _set_diagonal(point.clone(), _diagonal(point).contiguous().exp())
+
+
+class LogCholesky(Cholesky):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
-        factor = cholesky(x, check).to(x.dtype)
-        return mirror(factor, diagonal(factor).log())
-
-    def precompute(self, x: Tensor, check: bool) -> Terms:
-        factor = cholesky(x, check)  # a distance needs no mirror image
-        return Terms(point=factor.diagonal_scatter(diagonal(factor).log(), 0, -2, -1))
+        factor = cholesky(x, check)
+        return _set_diagonal(factor, _diagonal(factor).clone().log())  # torch is slow on a strided diagonal
 
     def to_matrix(self, point: Tensor) -> Tensor:
-        return gram(triangle(point, diagonal(point).exp()))
-
-    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
-        factor = cholesky(x, check)
-        pivots = average(diagonal(factor).unsqueeze(-1).log()).exp()
-        return gram(average(factor).diagonal_scatter(pivots.squeeze(-1), 0, -2, -1))
+        return super().to_matrix(_factor(point))
 
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)
         relative = relative_change(factor, v)
-        return mirror(matmul(factor, relative), diagonal(relative)).to(v.dtype)
+        return _set_diagonal(matmul(factor, relative), _diagonal(relative))
 
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
-        pivots = diagonal(point).exp()
-        half = gram(triangle(step, diagonal(step) * pivots), triangle(point, pivots))
-        return half + half.mT
+        factor = _factor(point)
+        return super().lift(step * _set_diagonal(torch.ones_like(factor), _diagonal(factor)), factor)
 
 
 METRIC = LogCholesky()

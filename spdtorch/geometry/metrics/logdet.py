@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Estimate, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.metric import Descent, Estimate, Hessian, QuickFormula, Terms, squared_norm
 from spdtorch.geometry.metrics.riemann import AffineInvariant
 from spdtorch.geometry.operand import Operand
 from spdtorch.linalg.cholesky import (
@@ -21,6 +21,7 @@ from spdtorch.linalg.symmetric import symmetric_part
 
 class LogDet(AffineInvariant):
     has_median = False
+    newton_order = 2**31  # any: a product with its Hessian is a quarter of a pass
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
         log_det = log_determinant(cholesky(x, check))
@@ -61,6 +62,10 @@ class LogDet(AffineInvariant):
         )
         direction = 2 * (eye - gram(invert_lower(midpoint_factor).mT))
         return Descent(direction, 8 * ratios.log().sum(-1))
+
+    def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
+        half = direction * 0.5
+        return lambda step: step - sandwich(half, step)
 
 
 METRIC = LogDet()

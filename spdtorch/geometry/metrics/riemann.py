@@ -6,18 +6,29 @@ the eigenvalues of ``a^-1/2 b a^-1/2``, and is the Gram matrix of ``A^-1 B``.
 
 import math
 from functools import partial
+from typing import cast
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, frobenius, squared_norm
+from spdtorch.geometry.metric import (
+    Descent,
+    Estimate,
+    Hessian,
+    Metric,
+    QuickFormula,
+    Terms,
+    frobenius,
+    squared_norm,
+)
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
+from spdtorch.linalg.derivatives import divided_differences
 from spdtorch.linalg.dispatch import gram_eigenvalues, of_gram_or_nan
-from spdtorch.linalg.functions import expm, of_gram, power
+from spdtorch.linalg.functions import expm, gram_evaluation, of_gram, power
 from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import gram, matmul, row_sums, sandwich, torch_matmul
-from spdtorch.linalg.routes import Call
+from spdtorch.linalg.products import gram, matmul, row_maxima, row_sums, sandwich, torch_matmul
+from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.square import invert
 
 
@@ -82,6 +93,8 @@ class AffineInvariant(Metric):
 
 
 class Riemann(AffineInvariant):
+    newton_order = 32  # above it, a logarithm is much quicker without its eigenvectors
+
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_norm(whitened_log(a.inverse_factor, b.factor))
 
@@ -90,7 +103,7 @@ class Riemann(AffineInvariant):
             inverse = matmul(b.inverse_factor, a.factor) if with_inverse else None
             eigenvalues, errors = gram_eigenvalues(matmul(a.inverse_factor, b.factor), inverse)
             logs = eigenvalues.log()
-            return Estimate(row_sums(logs * logs), (logs.abs_() * errors).amax(-1))
+            return Estimate(row_sums(logs * logs), row_maxima(logs.abs_().mul_(errors)))
 
         return [] if differentiable else [partial(from_eigenvalues, False), partial(from_eigenvalues, True)]
 
@@ -103,6 +116,16 @@ class Riemann(AffineInvariant):
             return self.descent(centre, point)
         log = of_gram_or_nan("log", matmul(centre.inverse_factor, point))
         return Descent(log, squared_norm(log))
+
+    def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
+        log, eigenvalues, vectors = gram_evaluation("log", matmul(centre.inverse_factor, point), vectors=True)
+        return log, squared_norm(log), eigenvalues.unsqueeze(-2), cast(Tensor, vectors)
+
+    def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
+        """In each item's eigenbasis it scales by ``z coth z``: the mean of two eigenvalues times the slope of log."""
+        w, vectors = curvature
+        scales = divided_differences("log", w.squeeze(-2), None).mul_((w + w.mT).mul_(0.5))
+        return lambda step: backend_for(vectors).differential(step, vectors, scales)
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
         return karcher_step_size(loss, n)

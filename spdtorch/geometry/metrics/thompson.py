@@ -15,11 +15,15 @@ from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.extremes import extreme_eigenvalues
 from spdtorch.linalg.functions import per_matrix
-from spdtorch.linalg.products import gram, matmul, sandwich, symmetrise
+from spdtorch.linalg.products import gram, matmul, row_maxima, sandwich
+from spdtorch.linalg.symmetric import symmetric_part
+from spdtorch.linalg.tracing import differentiated
 
 
 def _exprel(x: Tensor) -> Tensor:
     """Return ``(exp x - 1) / x``, with its derivatives at zero."""
+    if not differentiated(x):
+        return (x.expm1() / x).masked_fill_(x == 0, 1)
     small = x.abs() < 1e-3
     safe = x.masked_fill(small, 1)
     return torch.where(small, 1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5))), safe.expm1() / safe)
@@ -39,6 +43,10 @@ def _log_extremes(x: Tensor, base: Tensor, check: bool) -> tuple[Tensor, Tensor]
     return extreme_eigenvalues(whitened_log(invert_lower(cholesky(base, check)), cholesky(x, check)))
 
 
+def _wide(x: Tensor) -> Tensor:
+    return symmetric_part(x, False, wide=True)
+
+
 def _whitened(v: Tensor, base: Tensor, check: bool) -> Tensor:
     return sandwich(invert_lower(cholesky(base, check)), v.double())
 
@@ -53,8 +61,8 @@ class Thompson(AffineInvariant):
     def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
         def from_eigenvalues(a: Operand, b: Operand) -> Estimate:
             eigenvalues, errors = gram_eigenvalues(matmul(a.inverse_factor, b.factor), None)
-            largest = eigenvalues.log().abs_().amax(-1)
-            return Estimate(largest.square(), largest * errors.amax(-1))
+            largest = row_maxima(eigenvalues.log().abs_())
+            return Estimate(largest.square(), largest * row_maxima(errors))
 
         return [] if differentiable else [from_eigenvalues]
 
@@ -69,17 +77,18 @@ class Thompson(AffineInvariant):
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         low, high = _log_extremes(b, a, check)
-        a, b = symmetrise(a.double()), symmetrise(b.double())
+        a, b = _wide(a), _wide(b)
         t = per_matrix(t, a, b)
-        share = t * _exprel(t * (high - low)) / _exprel(high - low)
-        return (t * low).exp() * ((1 - share) * a + share * (-low).exp() * b)
+        span = high - low
+        share, size = t * _exprel(t * span) / _exprel(span), (t * low).exp()
+        return (size * (1 - share)) * a + (size * share / low.exp()) * b
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        return _velocity(symmetrise(x.double()), symmetrise(base.double()), *_log_extremes(x, base, check))
+        return _velocity(_wide(x), _wide(base), *_log_extremes(x, base, check))
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         low, high = extreme_eigenvalues(_whitened(v, base, check))
-        base = symmetrise(base.double())
+        base = _wide(base)
         return low.exp() * (base + _exprel(high - low) * (v - low * base))
 
     def norm(self, v: Tensor, base: Tensor, check: bool) -> Tensor:

@@ -11,22 +11,16 @@ from torch import Tensor
 from spdtorch.geometry.metric import Descent, Estimate, Metric, QuickFormula, Terms, frobenius, squared_norm
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.autograd import differential
+from spdtorch.linalg.autograd import lyapunov
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import of_gram, per_matrix
-from spdtorch.linalg.products import gram, matmul, row_sums, symmetrise
-from spdtorch.linalg.routes import Call
+from spdtorch.linalg.products import gram, matmul, row_maxima, row_sums, symmetrise
 from spdtorch.linalg.semidefinite import polar_rotation, semidefinite_root
 from spdtorch.linalg.square import invert
 from spdtorch.linalg.tracing import readable
 
 _SINGULAR_FACTOR = 1e7  # a centre whose factor has a larger condition is treated as singular
-
-
-def _lyapunov(base: Tensor, v: Tensor) -> Tensor:
-    """Solve ``s base + base s = symmetrise(v)``: the square root's differential at ``base^2``."""
-    return differential(Call("sqrt"), gram(base), v, base.detach())
 
 
 def _invertible(factor: Tensor, singular: Tensor | None) -> Tensor:
@@ -72,7 +66,7 @@ class Wasserstein(Metric):
             eigenvalues, errors = gram_eigenvalues(matmul(a.factor.mT, b.factor), inverse)
             roots, traces = eigenvalues.sqrt(), a.trace + b.trace
             return Estimate(
-                traces.sub(row_sums(roots), alpha=2), (roots * errors).amax(-1).add_(traces, alpha=2)
+                traces.sub(row_sums(roots), alpha=2), row_maxima(roots * errors).add_(traces, alpha=2)
             )
 
         return [] if differentiable else [partial(from_eigenvalues, False), partial(from_eigenvalues, True)]
@@ -93,7 +87,7 @@ class Wasserstein(Metric):
         return Descent(gap, squared_norm(gap))
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
-        return matmul(_lyapunov(gram(point), 2 * gram(step, point)), point)
+        return matmul(lyapunov(gram(point), 2 * gram(step, point)), point)
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """The straight line from ``A`` to ``B Q``."""
@@ -104,19 +98,17 @@ class Wasserstein(Metric):
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``gap A^T + A gap^T``, for ``base = A A^T``."""
         factor = cholesky(base, check)
-        half = gram(
-            _procrustes_gap(_terms(factor, invert_lower(factor), None), self.to_point(x, check)), factor
-        )
-        return half + half.mT
+        gap = _procrustes_gap(_terms(factor, invert_lower(factor), None), self.to_point(x, check))
+        return matmul(gap, 2 * factor.mT, symmetric=True)
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``(I + s) base (I + s)``, where ``s base + base s = v``."""
         factor = cholesky(base, check)
-        return gram(factor + matmul(_lyapunov(symmetrise(base.double()), v.double()), factor))
+        return gram(factor + matmul(lyapunov(symmetrise(base.double()), v.double()), factor))
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``tr(s v) / 2``, where ``s base + base s = u``."""
-        return frobenius(_lyapunov(gram(cholesky(base, check)), u.double()), v) / 2
+        return frobenius(lyapunov(gram(cholesky(base, check)), u.double()), v) / 2
 
 
 METRIC = Wasserstein()

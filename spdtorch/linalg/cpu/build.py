@@ -27,6 +27,7 @@ from spdtorch.linalg.cpu import (
     entry_kernels,
     factor_kernels,
     product_kernels,
+    slope_kernels,
     small_eigen_kernels,
     small_kernels,
     small_product_kernels,
@@ -57,11 +58,14 @@ _ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
     factor_kernels.small_gram_eigen: (_STACK, _ROWS, _STACK),
     entry_kernels.exactly_symmetric: (_STACK,),
     entry_kernels.symmetric_part: (_STACK, _STACK, "f8"),
-    entry_kernels.row_products: (_ROWS, _ROWS, "*f8[::1]", "b1"),
+    entry_kernels.frobenius: (_STACK, _STACK, "*f8[::1]", "b1"),
     entry_kernels.spread: ("{f}[:, ::1]",),
-    entry_kernels.row_sums: ("{f}[:, :]", "{f}[::1]"),
+    entry_kernels.reduce_rows: ("{f}[:, :]", "{f}[::1]", "b1"),
+    entry_kernels.gather: (_ROWS, "i8[::1]", "{f}[::1]", _ROWS),
     small_product_kernels.small_multiply: _PRODUCT,
     small_product_kernels.small_congruence: (_STRIDED, _STRIDED, _STACK),
+    small_product_kernels.small_differential: (_STACK, _STACK, _STACK, _STACK),
+    slope_kernels.divided_differences: (_ROWS, "*{f}[::1]", _STACK, "b1", "b1"),
 }
 KERNELS = {function.__name__: function for function in _ARGUMENTS}
 
@@ -81,7 +85,9 @@ def _version(module: str) -> str:
     """Return a hash of what a module's machine code depends on: the sources, the compiler and the processor."""
     folder = Path(__file__).parent  # no module of kernels imports another
     shared = sorted(
-        path for path in folder.glob("*.py") if not path.stem.endswith(("_kernels", "_backend", "loading", "team"))
+        path
+        for path in folder.glob("*.py")
+        if not path.stem.endswith(("_kernels", "_backend", "loading", "team"))
     )
     paths = [*shared, folder / f"{module.rpartition('.')[2]}.py"]
     processor = cpu_target.target_context.codegen().magic_tuple()

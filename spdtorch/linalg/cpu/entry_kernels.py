@@ -3,10 +3,10 @@
 import numpy as np
 from numba import njit
 
-from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu import simd, workspace
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load_square, width
-from spdtorch.linalg.cpu.transposing import mirror, too_small_for_squares
-from spdtorch.linalg.cpu.workspace import Array, symmetrise
+from spdtorch.linalg.cpu.transposing import too_small_for_squares
+from spdtorch.linalg.cpu.workspace import Array
 
 
 def exactly_symmetric(x: Array) -> bool:
@@ -33,10 +33,8 @@ def symmetric_part(x: Array, y: Array, limit: float) -> bool:
     """Set ``y = (x + x.T) / 2``. Say whether every matrix is finite, and symmetric to ``limit`` of its size."""
     n, passed = x.shape[1], True
     for k in range(0, len(x) * n * n, n * n):
-        largest, skew = symmetrise(at(address(x), k), n, at(address(y), k), n)
+        largest, skew = workspace.symmetric_part(at(address(x), k), n, at(address(y), k))
         passed &= skew <= limit * largest
-        if n > width(address(x)):
-            mirror(at(address(y), k), n, n)
     return passed
 
 
@@ -48,9 +46,9 @@ def _sum_products(u: Pointer, v: Pointer, count: int, of_gaps: bool) -> float:
     return total
 
 
-def row_products(u: Array, v: Array, sums: Array, of_gaps: bool) -> None:
-    """Set ``sums`` to ``u . v`` or ``|u - v|^2`` for each pair of rows, in float64. A single row serves for all."""
-    depth = u.shape[1]
+def frobenius(u: Array, v: Array, sums: Array, of_gaps: bool) -> None:
+    """Set ``sums`` to ``u . v`` or ``|u - v|^2`` for each pair of matrices, in float64. A single one serves for all."""
+    depth = u.shape[1] * u.shape[2]
     u_step, v_step = depth * (len(u) > 1), depth * (len(v) > 1)
     for i in range(len(sums)):
         sums[i] = _sum_products(at(address(u), i * u_step), at(address(v), i * v_step), depth, of_gaps)
@@ -72,9 +70,18 @@ def spread(w: Array) -> tuple[float, float, float]:
     return (low, high, ratio) if sound else (np.nan, np.nan, np.nan)
 
 
-def row_sums(x: Array, sums: Array) -> None:
+def reduce_rows(x: Array, results: Array, largest: bool) -> None:
+    """Set ``results`` to the sum of each row or, with ``largest``, to its largest entry; NaN if it has one."""
     for i in range(len(x)):
-        total = 0.0
+        total, top = 0.0, x[i, 0]
         for j in range(x.shape[1]):
-            total += x[i, j]
-        sums[i] = total
+            total, top = total + x[i, j], x[i, j] if x[i, j] > top or x[i, j] != x[i, j] else top
+        results[i] = top if largest else total
+
+
+def gather(x: Array, positions: Array, weights: Array, y: Array) -> None:
+    """Set ``y = x[:, positions] * weights``."""
+    for i in range(len(x)):
+        row, result = at(address(x), i * x.shape[1]), at(address(y), i * len(positions))
+        for k in range(len(positions)):
+            result[k] = row[positions[k]] * weights[k]

@@ -23,10 +23,14 @@ from spdtorch.runtime.devices import allocate
 _SMALL = 16  # below this order, each SIMD lane takes a matrix of its own
 _LANE_EIGEN = 32  # for the eigensolver that pays up to this order
 _TAYLOR, _TRIDIAGONAL = 8, 25  # up to and from these orders, a function is quicker without eigenvectors
-_IN_CACHE = 40  # up to this order, a product or a group of factors stays near the first-level cache
+_IN_CACHE = 40  # up to this order, a group of factors stays near the first-level cache
+_UNPACKED, _UNPACKED_CHAIN = (
+    64,
+    128,
+)  # up to these orders, packing does not pay for a product, and for several
 _JACOBI_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
 _HUGE_PAGES = 2**19  # numbers in a result from which `allocate` is quicker than torch
-_SHORT = 100  # for vectors this short, taking every difference beats a matrix product
+_SHORT, _FEW_GAPS = 100, 2**20  # for vectors this short, or this few differences, they beat a matrix product
 _MOST_ROWS = 512  # a taller product is left to BLAS
 _ENTRY, _EIGEN, _JACOBI = 16, 10, 30  # the cost of reading an entry; of decompositions, in products
 _NO_WEIGHTS = {torch.float32: np.empty((0, 0), np.float32), torch.float64: np.empty((0, 0))}
@@ -48,10 +52,15 @@ def _stack(x: Tensor) -> Any:
     return _as_stack(x.contiguous().numpy(force=True))
 
 
+def _new(like: Tensor, *shape: int) -> Tensor:
+    return (
+        like.new_empty(*shape) if math.prod(shape) < _HUGE_PAGES else allocate(shape, like.dtype, like.device)
+    )
+
+
 def _empty(like: Tensor, *shape: int) -> tuple[Tensor, Any]:
     """Return a new tensor of matrices, and its memory as a stack for a kernel to fill."""
-    large = math.prod(shape) >= _HUGE_PAGES
-    result = allocate(shape, like.dtype, like.device) if large else like.new_empty(*shape)
+    result = _new(like, *shape)
     return result, _as_stack(result.numpy())
 
 
@@ -66,14 +75,13 @@ def _flat_batches(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], Any, Any]:
     return first or second, _as_stack(left), _as_stack(right)
 
 
-def _rows(stack: Any) -> Any:
-    """Flatten each matrix to a contiguous row. Of a matrix that was only expanded, one is kept."""
-    distinct = stack if stack.strides[0] else stack[:1]
-    return np.ascontiguousarray(distinct).reshape(len(distinct), -1)
+def _distinct(stack: Any) -> Any:
+    """Make a stack contiguous. Of a matrix that was only expanded, one is kept."""
+    return np.ascontiguousarray(stack if stack.strides[0] else stack[:1])
 
 
 def _product_kernel(dtype: torch.dtype, largest_side: int) -> Any:
-    return get_kernel("small_multiply" if largest_side <= _IN_CACHE else "multiply", dtype)
+    return get_kernel("small_multiply" if largest_side <= _UNPACKED else "multiply", dtype)
 
 
 def _skew_limit(x: Tensor, check: bool) -> float:
@@ -135,12 +143,31 @@ class NumbaBackend(Backend):
 
     def congruence(self, x: Tensor, w: Tensor) -> Tensor:
         (*_, m, n), dtype = w.shape, x.dtype
-        fits = 0 < m <= _IN_CACHE and 0 < n <= _IN_CACHE and x.shape[-2:] == (n, n)
+        fits = 0 < m <= _UNPACKED_CHAIN and 0 < n <= _UNPACKED_CHAIN and x.shape[-2:] == (n, n)
         if not (fits and dtype is w.dtype and w.is_cpu and (kernel := get_kernel("small_congruence", dtype))):
             return super().congruence(x, w)
         batch, left, right = _flat_batches(x, w)
         result, out = _empty(x, *batch, m, m)
         kernel(len(out), 2 * product_cost(m, n, n), left, right, out)
+        return result
+
+    def differential(self, h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
+        n, dtype = v.shape[-1], v.dtype
+        fits = n <= _UNPACKED_CHAIN and h.dtype is dtype and h.is_cpu
+        if not (fits and (kernel := get_kernel("small_differential", dtype))):
+            return super().differential(h, v, slopes)
+        batch, directions, vectors = _flat_batches(h, v)
+        if len(vectors) * n * n != slopes.numel():  # they were broadcast
+            return super().differential(h, v, slopes)
+        result, out = _empty(v, *batch, n, n)
+        kernel(
+            len(out),
+            4 * product_cost(n, n, n),
+            _distinct(directions),
+            _distinct(vectors),
+            _stack(slopes),
+            out,
+        )
         return result
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
@@ -173,17 +200,23 @@ class NumbaBackend(Backend):
             w[skipped], v[skipped] = super().gram_eigen(factor[skipped])
         return Eigen(w, v)
 
-    def row_sums(self, x: Tensor) -> Tensor:
-        shape = x.shape  # for a few rows, torch's one call is quicker
-        if (
-            len(shape) != 2
-            or shape[0] < 64
-            or shape[1] >= _SMALL
-            or not (kernel := get_kernel("row_sums", x.dtype))
-        ):
-            return super().row_sums(x)
-        kernel(x.numpy(force=True), (sums := x.new_empty(shape[0])).numpy())
-        return sums
+    def reduce_rows(self, x: Tensor, largest: bool) -> Tensor:
+        shape = x.shape  # for few rows, torch's one call is quicker
+        fits = len(shape) == 2 and shape[0] >= 64 and 0 < shape[1] <= 2 * _SMALL
+        if not (fits and (kernel := get_kernel("reduce_rows", x.dtype))):
+            return super().reduce_rows(x, largest)
+        kernel(x.numpy(force=True), (results := x.new_empty(shape[0])).numpy(), largest)
+        return results
+
+    def gather(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
+        *batch, size = x.shape
+        if not (size and (kernel := get_kernel("gather", x.dtype))):
+            return super().gather(x, positions, weights)
+        rows, length = _array(x).reshape(-1, size), positions.shape[0]
+        result = _new(x, *batch, length)
+        out = result.numpy().reshape(-1, length)
+        kernel(len(rows), _ENTRY * length, rows, positions.numpy(), weights.numpy(), out)
+        return result
 
     def symmetrise(self, x: Tensor) -> Tensor:
         shape = x.shape
@@ -204,13 +237,13 @@ class NumbaBackend(Backend):
 
     def frobenius(self, u: Tensor, v: Tensor, of_gap: bool) -> Tensor:
         alike = u.dtype is v.dtype and v.is_cpu and u.numel() and v.numel()
-        if not (alike and (kernel := get_kernel("row_products", u.dtype))):
+        if not (alike and (kernel := get_kernel("frobenius", u.dtype))):
             return super().frobenius(u, v, of_gap)
         batch, left, right = _flat_batches(u, v)
         if left.shape[1:] != right.shape[1:]:
             return super().frobenius(u, v, of_gap)
-        sums, left, right = np.empty(batch), _rows(left), _rows(right)
-        kernel(sums.size, _ENTRY * left.shape[1], left, right, sums.reshape(-1), of_gap)
+        sums, cost = np.empty(batch), _ENTRY * left.shape[1] * left.shape[2]
+        kernel(sums.size, cost, _distinct(left), _distinct(right), sums.reshape(-1), of_gap)
         return torch.from_numpy(sums)
 
     def if_well_formed(self, x: Tensor, wide: bool) -> Tensor | None:
@@ -222,6 +255,16 @@ class NumbaBackend(Backend):
             return precise
         kernel, (part, out) = get_kernel("symmetric_part", precise.dtype), _empty(precise, *x.shape)
         return part if kernel and kernel(count, _ENTRY * n * n, _stack(precise), out, SKEW[x.dtype]) else None
+
+    def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
+        known = name in ("log", "exp", "rectify", "rectified_log") and (p is None or p.shape == w.shape[:-1])
+        if not (known and (kernel := get_kernel("divided_differences", w.dtype))):
+            return None
+        n = w.shape[-1]
+        (slopes, out), values = _empty(w, *w.shape, n), _array(w).reshape(-1, n)
+        floors = values[:0, 0].copy() if p is None else _array(p).reshape(-1)
+        kernel(len(out), 2 * _ENTRY * n * (n + 20), values, floors, out, name.endswith("log"), name == "exp")
+        return slopes
 
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
         def run(frames: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
@@ -244,12 +287,13 @@ class NumbaBackend(Backend):
         kernel = get_kernel("small_log_determinants" if n < _SMALL else "log_determinants", a.dtype)
         return run if kernel else None
 
-    def fused_distances(self, u: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
+    def fused_distances(self, u: Tensor, v: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
         def run(u: Tensor, v: Tensor, squared: bool) -> Tensor:
             (count, depth), others = u.shape, v.shape[0]
             table, (out,) = _empty(u, count, others)
             kernel(count, 4 * others * (depth + 10), _array(u), _array(v.mT), out, not squared)
             return table
 
-        kernel: Any = u.shape[1] <= _SHORT and get_kernel("distances", u.dtype)
+        few = u.numel() * (v.shape[0] + 8) <= _FEW_GAPS
+        kernel: Any = (few or u.shape[1] <= _SHORT) and get_kernel("distances", u.dtype)
         return run if kernel else None

@@ -149,9 +149,12 @@ def distances(u: Array, v: Array, table: Array, root: bool) -> None:
         for row in range(top, top + 1 if step else count):
             for j in range(0, others, lanes):
                 squares = simd.zeros_like(simd.splat_rows(address(u), 0, 0))
-                for k in range(depth):
-                    gap = simd.splat_rows(address(u), row * depth + k, step * depth)
-                    gap -= load_first(address(v), k * others + j, others - j)
-                    squares += gap * gap
+                for block in range(0, depth, DEPTH):  # summing in blocks keeps a long sum accurate
+                    some = simd.zeros_like(squares)
+                    for k in range(block, min(block + DEPTH, depth)):
+                        gap = simd.splat_rows(address(u), row * depth + k, step * depth)
+                        gap -= load_first(address(v), k * others + j, others - j)
+                        some += gap * gap
+                    squares += some
                 result = simd.sqrt(squares) if root else squares
                 simd.store_first(address(table), row * others + j, step * others, others - j, result)

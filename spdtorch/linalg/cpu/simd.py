@@ -215,6 +215,11 @@ def _first(builder: Any, tile: Tile, count: Any) -> Any:
     return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, _I32), tile.width))
 
 
+def _last_mask(builder: Any, tile: Tile, count: Any) -> Any:
+    """Which numbers of a row's last register are among the row's first ``count``."""
+    return _first(builder, tile, builder.sub(count, count.type((tile.shape[1] - 1) * tile.width)))
+
+
 def _masked_load(builder: Any, tile: Tile, cell: Any, mask: Any) -> Any:
     operands = cell, _I32(1), mask, tile.register(None)
     return _call(builder, "masked.load", tile, tile.register, *operands, suffix=".p0")
@@ -228,26 +233,37 @@ def _registers(builder: Any, tile: Tile, value: Any) -> list[Any]:
     return [builder.extract_value(value, index) for index in range(len(tile.cells))]
 
 
-@intrinsic
-def load_first(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
-    """One register, of which only the first ``count`` numbers are read; the rest are zero."""
-    tile = Tile(pointer.dtype)
+def first_loader(columns: int) -> Any:
+    """``first_loader(columns)(pointer, offset, count)`` reads a row of registers.
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cell, mask = _address(builder, tile, *args[:2]), _first(builder, tile, args[2])
-        return cgutils.pack_array(builder, [_masked_load(builder, tile, cell, mask)])
+    It reads ``count`` numbers, which must reach into the last register. The rest of that one is zero.
+    """
 
-    return tile(pointer, types.intp, types.intp), emit
+    def load_row(typing: Any, pointer: Any, offset: Any, count: Any) -> Any:
+        tile = Tile(pointer.dtype, (1, columns))
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            *whole, last = _cell_addresses(builder, tile, *args[:2], args[1].type(0))
+            registers = [builder.load(cell, align=1, typ=tile.register) for cell in whole]
+            mask = _last_mask(builder, tile, args[2])
+            return cgutils.pack_array(builder, [*registers, _masked_load(builder, tile, last, mask)])
+
+        return tile(pointer, types.intp, types.intp), emit
+
+    return intrinsic(load_row)
 
 
 @intrinsic
 def store_first(typing: Any, pointer: Any, offset: Any, stride: Any, count: Any, tile: Any) -> Any:
-    """Write only the first ``count`` numbers of each row."""
+    """Write only the first ``count`` numbers of each row, which must reach into its last register."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cells, mask = _cell_addresses(builder, tile, *args[:3]), _first(builder, tile, args[3])
-        for cell, row in zip(cells, _registers(builder, tile, args[4]), strict=True):
-            _masked_store(builder, tile, cell, mask, row)
+        cells, mask = _cell_addresses(builder, tile, *args[:3]), _last_mask(builder, tile, args[3])
+        for (_, c), cell, register in zip(tile.cells, cells, _registers(builder, tile, args[4]), strict=True):
+            if c < tile.shape[1] - 1:
+                builder.store(register, cell, align=1)
+            else:
+                _masked_store(builder, tile, cell, mask, register)
 
     return types.void(pointer, types.intp, types.intp, types.intp, tile), emit
 
@@ -390,6 +406,6 @@ def epsilon(typing: Any, pointer: Any) -> Any:
     return types.float64(pointer), lambda *_: ir.DoubleType()(value)
 
 
-load, load_pair, load_rows = loader(1, 1), loader(1, 2), loader(4, 1)
+load, load_pair, load_rows, load_first = loader(1, 1), loader(1, 2), loader(4, 1), first_loader(1)
 splat, splat_rows, iota = splatter(1, 1), splatter(4, 1), ramp(1, 1)
 Pointer = Any

@@ -1,4 +1,4 @@
-"""Kernels for products of matrices that stay in the first-level cache. Each fills an array that it is given."""
+"""Kernels for products of matrices that stay in cache, and so need no packing. Each fills an array that it is given."""
 
 from typing import Any
 
@@ -7,22 +7,36 @@ import numpy as np
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load_first, splat_rows, store_first, width
 from spdtorch.linalg.cpu.transposing import mirror, transpose
-from spdtorch.linalg.cpu.workspace import Array, keep_alive
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, symmetric_part
+
+_WIDEST = simd.REGISTER_BYTES // 16  # registers in a row of a tile, whose four rows then fill half of them
 
 
-@simd.inlined
-def _four_rows(a: Pointer, down: int, across: int, b: Pointer, step: int, columns: int, depth: int) -> Any:
-    """Return up to two registers' width of four rows of ``a @ b``."""
-    left = right = simd.zeros_like(splat_rows(a, 0, 0))
-    if columns > width(a):
-        for k in range(depth):
-            factors = splat_rows(a, k * across, down)
-            left += factors * simd.load(b, k * step, 0)
-            right += factors * load_first(b, k * step + width(a), columns - width(a))
-    else:
-        for k in range(depth):
-            left += splat_rows(a, k * across, down) * load_first(b, k * step, columns)
-    return left, right
+def _tile(registers: int) -> Any:
+    load_row = simd.first_loader(registers)
+
+    @simd.inlined
+    def tile(
+        a: Pointer,
+        down: int,
+        across: int,
+        b: Pointer,
+        step: int,
+        c: Pointer,
+        n: int,
+        depth: int,
+        columns: int,
+    ) -> None:
+        """Set four rows of ``c`` to those of ``a @ b``, in as many of the ``columns`` as the registers hold."""
+        sums = splat_rows(a, 0, down) * load_row(b, 0, columns)
+        for k in range(1, depth):
+            sums += splat_rows(a, k * across, down) * load_row(b, k * step, columns)
+        store_first(c, 0, n, columns, sums)
+
+    return tile
+
+
+_tile_1, _tile_2, _tile_3, _tile_4 = map(_tile, (1, 2, 3, 4))
 
 
 @simd.routine
@@ -50,11 +64,17 @@ def _product(
     for i in range(0, m if m >= 4 else 0, 4):
         top = min(i, m - 4)  # the last four rows may overlap earlier ones
         end = top + 4 if symmetric else n
-        for j in range(0, end, 2 * lanes):
-            left, right = _four_rows(at(a, top * down), down, across, at(b, j), step, end - j, depth)
-            store_first(c, top * n + j, n, end - j, left)
-            if end - j > lanes:
-                store_first(c, top * n + j + lanes, n, end - j - lanes, right)
+        for j in range(0, end, _WIDEST * lanes):
+            left, right, result = at(a, top * down), at(b, j), at(c, top * n + j)
+            columns = min(end - j, _WIDEST * lanes)
+            if columns > 3 * lanes:
+                _tile_4(left, down, across, right, step, result, n, depth, columns)
+            elif columns > 2 * lanes:
+                _tile_3(left, down, across, right, step, result, n, depth, columns)
+            elif columns > lanes:
+                _tile_2(left, down, across, right, step, result, n, depth, columns)
+            else:
+                _tile_1(left, down, across, right, step, result, n, depth, columns)
     if symmetric:
         mirror(c, m, n)
 
@@ -117,20 +137,78 @@ def small_multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool
     keep_alive(memory)
 
 
+@simd.inlined
+def _congruence(
+    x: Pointer,
+    down: int,
+    across: int,
+    w: Pointer,
+    transposed: Pointer,
+    half: Pointer,
+    c: Pointer,
+    m: int,
+    n: int,
+) -> None:
+    """Set ``c`` to ``w @ x @ w.T``, from contiguous copies of ``w`` ``(m, n)`` and its transpose."""
+    if m == n == 3:
+        _three_by_three(x, down, across, transposed, 3, 1, half, False)
+        _three_by_three(w, 3, 1, half, 3, 1, c, True)
+    else:
+        _product(x, down, across, transposed, m, half, n, n, m, False)
+        _product(w, n, 1, half, m, c, m, n, m, True)
+
+
+@simd.inlined
+def _both_ways(w: Pointer, down: int, across: int, m: int, n: int, spare: Pointer) -> tuple[Pointer, Pointer]:
+    """Return ``w`` ``(m, n)`` and its transpose, both contiguous. Copies go to ``spare``."""
+    rows, columns = w, w
+    if (down, across) != (n, 1):
+        rows = spare
+        _copy_rows(w, down, across, m, n, rows)
+    if (down, across) != (1, m):
+        columns = at(spare, m * n)
+        _copy_rows(w, across, down, n, m, columns)
+    return rows, columns
+
+
 def small_congruence(x: Array, w: Array, c: Array) -> None:
     """Set ``c`` to ``w @ x @ w.T``, exactly symmetric, with no intermediate batch."""
     m, n = w.shape[1], w.shape[2]
     (x0, x1, x2), (w0, w1, w2) = _steps(x), _steps(w)
-    memory = np.empty(2 * m * n + 1, c.dtype)
-    transposed, half = address(memory), at(address(memory), m * n)
+    memory = np.empty(3 * m * n + width(address(c)), c.dtype)
+    rows = columns = half = aligned(memory)
     for index in range(len(c)):
-        a, b, result = at(address(x), index * x0), at(address(w), index * w0), at(address(c), index * m * m)
-        if m == n == 3:
-            _three_by_three(a, x1, x2, b, w2, w1, half, False)
-            _three_by_three(b, w1, w2, half, 3, 1, result, True)
+        if m == n == 3:  # which takes any strides
+            _three_by_three(
+                at(address(x), index * x0), x1, x2, at(address(w), index * w0), w2, w1, half, False
+            )
+            _three_by_three(at(address(w), index * w0), w1, w2, half, 3, 1, at(address(c), index * 9), True)
             continue
         if index == 0 or w0:
-            _copy_rows(b, w2, w1, n, m, transposed)
-        _product(a, x1, x2, transposed, m, half, n, n, m, False)
-        _product(b, w1, w2, half, m, result, m, n, m, True)
+            rows, columns = _both_ways(at(address(w), index * w0), w1, w2, m, n, at(half, m * n))
+        _congruence(
+            at(address(x), index * x0), x1, x2, rows, columns, half, at(address(c), index * m * m), m, n
+        )
+    keep_alive(memory)
+
+
+def small_differential(h: Array, v: Array, slopes: Array, c: Array) -> None:
+    """`Backend.differential`, with no intermediate batch."""
+    n, size = c.shape[1], c.shape[1] ** 2
+    h0, v0, slopes0 = size * (len(h) > 1), size * (len(v) > 1), size * (len(slopes) > 1)
+    memory = np.empty(4 * size + width(address(c)), c.dtype)
+    half = aligned(memory)
+    transposed, direction, rotated = at(half, size), at(half, 2 * size), at(half, 3 * size)
+    for index in range(len(c)):
+        vectors, factors = at(address(v), index * v0), at(address(slopes), index * slopes0)
+        if index == 0 or v0:
+            transpose(vectors, n, n, n, transposed, n)
+        if index == 0 or h0:
+            symmetric_part(at(address(h), index * h0), n, direction)
+        _congruence(direction, n, 1, vectors, transposed, half, rotated, n, n)
+        for i in range(0, size, width(half)):
+            store_first(
+                rotated, i, 0, size - i, load_first(rotated, i, size - i) * load_first(factors, i, size - i)
+            )
+        _congruence(rotated, n, 1, transposed, vectors, half, at(address(c), index * size), n, n)
     keep_alive(memory)

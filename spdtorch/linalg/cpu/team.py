@@ -56,5 +56,7 @@ class Team:
 
 
 TEAM = Team()
-if hasattr(os, "register_at_fork"):  # a child has none of the team's threads, and would wait for them for ever
+if hasattr(
+    os, "register_at_fork"
+):  # a child has none of the team's threads, and would wait for them for ever
     os.register_at_fork(after_in_child=TEAM.disband)

@@ -80,6 +80,15 @@ def symmetrise(x: Pointer, n: int, a: Pointer, stride: int) -> tuple[float, floa
     return simd.largest_lane(sizes), simd.largest_lane(gaps) + simd.first_lanes(simd.sum_lanes(zeros))[0]
 
 
+@simd.inlined
+def symmetric_part(x: Pointer, n: int, y: Pointer) -> tuple[float, float]:
+    """`symmetrise` for a whole, contiguous ``y``."""
+    largest, skew = symmetrise(x, n, y, n)
+    if n > width(x):
+        mirror(y, n, n)
+    return largest, skew
+
+
 @simd.routine
 def read_symmetric(x: Pointer, n: int, a: Pointer, stride: int, skew_limit: float) -> float:
     """Copy the symmetric part of ``x`` to ``a``, divided by a power of two near its largest entry; return that.

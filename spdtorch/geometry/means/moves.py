@@ -1,15 +1,32 @@
-"""Better moves from earlier ones, for a batch of problems, in a few products however many are remembered.
+"""Better moves than the plain step, for a batch of problems: from the Hessian, or from earlier moves.
 
 A *pair* is a move and the fall of the plain step over it. A vector is a row ``(B, 1, D)``, and a number ``(B, 1, 1)``.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 Array = np.ndarray[Any, Any]
 
-_LENGTH = 12
+_LENGTH = 12  # pairs that are remembered, and the most products in a Newton step
+
+
+def newton_move(hessian: Callable[[Array], Array], step: Array, tol: float) -> Array:
+    """Solve ``hessian(move) = step`` by conjugate gradients, only as closely as quadratic convergence needs."""
+    size = step @ step.swapaxes(1, 2)
+    goal = np.maximum(np.minimum(1e-2, size / 400) * size, (tol / 2) ** 2)
+    move, rest, direction = np.zeros_like(step), step, step
+    for _ in range(_LENGTH):
+        if not (active := size > goal).any():
+            break
+        fall = hessian(direction)
+        amount = np.where(active, size / (direction @ fall.swapaxes(1, 2)), 0)
+        move, rest = move + amount * direction, rest - amount * fall
+        size, previous = rest @ rest.swapaxes(1, 2), size
+        direction = np.where(active, rest + size / previous * direction, 0)
+    return move
 
 
 def _appended(rows: Array, row: Array) -> Array:
