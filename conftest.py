@@ -4,7 +4,11 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-collect_ignore = [] if find_spec("triton") else ["spdtorch/linalg/cuda/jacobi_kernel.py"]
+collect_ignore = (
+    []
+    if find_spec("triton")
+    else ["spdtorch/linalg/cuda/jacobi_kernel.py", "tests/linalg/compile_kernels.py"]
+)
 
 
 def pytest_addoption(parser):

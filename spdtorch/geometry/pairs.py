@@ -50,7 +50,7 @@ def over_pairs(function: Formula, a: Operand, b: Operand) -> Tensor:
 
     inputs, count = (*a.terms.values(), *b.terms.values()), len(a)
     size = math.prod(a.terms["matrix"].shape[1:])
-    if count < 2 or (count * size < 2**13 and count * size * 256 < get_budget()):
+    if count < 2 or count * size * 256 < min(2**25, get_budget()):
         return function(a, b)
     if tracked(*inputs):
         pieces = chunks(count, 256 * size)

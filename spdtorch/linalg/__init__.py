@@ -3,9 +3,10 @@
 from spdtorch.linalg.congruences import congruence, whiten
 from spdtorch.linalg.covariances import covariance
 from spdtorch.linalg.cpu.loading import load_kernels
-from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectified_log, rectify, sqrtm
+from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, sqrtm
 from spdtorch.linalg.packing import pack, unpack
 from spdtorch.linalg.products import gram
+from spdtorch.linalg.rectifying import rectified_log, rectify
 
 __all__ = [
     "congruence",

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.batching import broadcast_matrices, map_batch
+from spdtorch.linalg.batching import broadcast_matrices, is_small, map_batch
 from spdtorch.linalg.derivatives import divided_differences, higher_derivative
 from spdtorch.linalg.dispatch import compute, spectral
 from spdtorch.linalg.products import gram, sandwich, symmetrise
@@ -33,6 +33,8 @@ def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None
     "(Tensor h, Tensor w, Tensor v, Tensor? p, str name) -> Tensor", lambda h, w, v, *_: v.new_empty(v.shape)
 )
 def _derivative(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None, name: str) -> Tensor:
+    if is_small(h):
+        return _daleckii_krein(name, h, w, v, p)[0].contiguous()
     inputs = [h, w, v] if p is None else [h, w, v, p]
     return map_batch(partial(_daleckii_krein, name), w.shape[:-1], *inputs, least=1)[0].contiguous()
 
@@ -106,7 +108,10 @@ class _Value(Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor) -> tuple[Tensor, ...]:
+    def forward(
+        *inputs: Any,
+    ) -> tuple[Tensor, ...]:  # binding named arguments would cost a small call a tenth
+        call, p, factor, x = inputs
         return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, True)
 
     @staticmethod

@@ -32,8 +32,8 @@ def worth_threads(count: int, cost: int) -> bool:
 
 
 def is_small(x: Tensor) -> bool:
-    """Whether these matrices are too few to be worth chunks or threads in any step but a decomposition."""
-    return x.numel() <= 2**16 and x.nbytes * 2 * COPIES < get_budget()
+    """Whether these matrices are too few to be worth chunks, whatever is done with them."""
+    return x.nbytes <= min(_CHUNK_BYTES, get_budget() // (4 * COPIES))
 
 
 def split(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from spdtorch.linalg import newton_schulz
 from spdtorch.linalg.backend import Evaluation
-from spdtorch.linalg.batching import COPIES, Tensors, map_batch, map_chunks
+from spdtorch.linalg.batching import COPIES, Tensors, is_small, map_batch, map_chunks
 from spdtorch.linalg.eigensolver import compose, evaluate
 from spdtorch.linalg.products import gram, row_maxima
 from spdtorch.linalg.refinement import (
@@ -117,7 +117,7 @@ def _run(algorithm: Algorithm, call: Call, x: Tensor, p: Tensor | None, vectors:
     def run(x: Tensor, p: Tensor | None = None) -> Any:
         return algorithm(call, x, p, vectors)[: 3 if vectors else 2]
 
-    if x.shape[0] == 1:
+    if is_small(x):
         return Evaluation(*run(x, p))
     copies = newton_schulz.COPIES if algorithm is _by_products else COPIES
     least = backend_for(x).least_chunk if call.method == "auto" and algorithm is not _by_products else 1
@@ -216,8 +216,9 @@ def of_gram_or_nan(name: str, factor: Tensor) -> Tensor:
     return value.where((low > _GRAM_LIMIT * high)[:, None, None], torch.nan).view(factor.shape)
 
 
-def _largest(w: Tensor) -> Tensor:
-    return row_maxima(w).unsqueeze(-1)
+def _conditions(w: Tensor) -> Tensor:
+    """Return each row's largest eigenvalue over each of its eigenvalues."""
+    return row_maxima(w).unsqueeze(-1) / w
 
 
 def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
@@ -228,11 +229,11 @@ def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
     """
     if inverse is None and by_svd(factor):  # its error is relative to the largest singular value
         w = backend_for(factor).gram_eigen(factor).values
-        return Eigenvalues(w, (16 * _largest(w)).div(w).sqrt_())
+        return Eigenvalues(w, _conditions(w).sqrt_().mul_(4))
     decompose = partial(backend_for(factor).decompose, check=False, vectors=False)
     w = decompose(gram(factor)).values
     if inverse is None:
-        return Eigenvalues(w, (_largest(w) / w).abs_())
+        return Eigenvalues(w, _conditions(w).abs_())
     w, reciprocals = w.sort().values, decompose(gram(inverse)).values.sort(descending=True).values
-    errors, other_errors = (w[..., -1:] / w).abs_(), (reciprocals[..., :1] / reciprocals).abs_()
+    errors, other_errors = _conditions(w).abs_(), _conditions(reciprocals).abs_()
     return Eigenvalues(w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors))

@@ -13,7 +13,7 @@ from spdtorch.linalg.dispatch import by_svd, compute
 from spdtorch.linalg.products import gram, matmul
 from spdtorch.linalg.routes import Bounds, Call
 from spdtorch.linalg.tracing import public, readable, tracked
-from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, require
+from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast, require
 from spdtorch.runtime.errors import OptionError
 
 METHODS = ("auto", "eigh", "matmul")
@@ -111,53 +111,10 @@ def powm(
     return power(_call("power", method, check, bounds), as_matrices(x)[0], p)
 
 
-@public
-def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
-    """Return ``V diag(max(w, floor)) V^T`` for symmetric matrices ``(..., n, n)``.
-
-    ``floor`` is a number, or a tensor that broadcasts against the batch and gets a gradient. A positive floor
-    rises to at least ``8 eps |x|_F``, which rounding cannot undo, so the result always has a logarithm.
-    Derivatives are as for `logm`, except at an eigenvalue equal to the floor, where there is a corner.
-
-    >>> rectify(torch.diag(torch.tensor([-1.0, 2.0])), 0.5)
-    tensor([[0.5000, 0.0000],
-            [0.0000, 2.0000]])
-    """
-    (x,) = as_matrices(x)
-    call, floors = Call("rectify", check=check), _floors(x, floor, check)
-    if not tracked(floors) or not isinstance(floor, Tensor):
-        return apply(call, x, floors[..., 0, 0])
-    # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
-    shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
-    return apply(call, x - shift, floors.detach()[..., 0, 0]) + shift
-
-
-@public
-def rectified_log(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
-    """Return ``logm(rectify(x, floor))``; for a positive number ``floor``, from one decomposition.
-
-    >>> rectified_log(torch.diag(torch.tensor([-1.0, 2.0])), 1.0)
-    tensor([[0.0000, 0.0000],
-            [0.0000, 0.6931]])
-    """
-    if isinstance(floor, Tensor) or not floor > 0:
-        return logm(rectify(x, floor, check), check=check)
-    (x,) = as_matrices(x)
-    return apply(Call("rectified_log", check=check), x, _floors(x, floor, check)[..., 0, 0])
-
-
-def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
-    """Return each matrix's floor ``(..., 1, 1)``. A positive one rises to where rounding cannot undo it."""
-    asked = per_matrix(floor, x)
+def rounding_level(x: Tensor) -> Tensor:
+    """Return ``(..., 1, 1)``, a positive number that is more than rounding can move each matrix's eigenvalues."""
     size = torch.linalg.vector_norm(x.detach(), dim=(-2, -1), keepdim=True, dtype=torch.float64)
-    least = (size * (8 * EPS[x.dtype]) + torch.finfo(x.dtype).tiny).to(x.dtype)
-    if not isinstance(floor, Tensor):
-        return asked.maximum(least) if floor > 0 else asked.expand_as(least)
-    if check:
-        asked = (
-            asked * require(asked.detach()[..., 0, 0].isfinite(), "a floor must be finite")[..., None, None]
-        )
-    return least.where((asked > 0) & (asked < least), asked)
+    return cast(size * (8 * EPS[x.dtype]) + torch.finfo(x.dtype).tiny, x.dtype)
 
 
 def _finite_number(value: float) -> float:
@@ -195,7 +152,7 @@ def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None
     if not readable(call.check, log) or not log.isfinite().all():  # x**p log x tends to 0 with x
         singular = ~log.detach().isfinite().all((-2, -1), keepdim=True)
         log = apply(Call("log", call.method), identity(x).where(singular, x), factor=factor)
-        log = rectified_log(x, torch.finfo(x.dtype).tiny, False).where(singular, log)
+        log = apply(Call("rectified_log"), x, rounding_level(x)[..., 0, 0]).where(singular, log)
     shift = (exponent - exponent.detach()) * log
     return matmul(result, apply(Call("exp"), shift), symmetric=True)
 

@@ -9,7 +9,16 @@ from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 
-__all__ = ["gram", "matmul", "row_maxima", "row_sums", "sandwich", "symmetrise", "torch_matmul"]
+__all__ = [
+    "gram",
+    "matmul",
+    "row_maxima",
+    "row_sums",
+    "sandwich",
+    "symmetric_product",
+    "symmetrise",
+    "torch_matmul",
+]
 
 _WORTH_TILES = 2**25  # multiplications; a smaller product is done before the pool's threads wake
 
@@ -38,6 +47,11 @@ def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
     """Return ``a @ b`` or, with ``symmetric``, its symmetric part ``(a @ b + (a @ b).mT) / 2``."""
     product = _multiply(a, b, False)
     return symmetrise(product) if symmetric else product
+
+
+def symmetric_product(a: Tensor, b: Tensor) -> Tensor:
+    """Return ``a @ b``, which must be symmetric but for rounding, exactly so. A kernel computes one triangle."""
+    return _multiply(a, b, True)
 
 
 def sandwich(a: Tensor, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.backend import Evaluation
-from spdtorch.linalg.batching import Tensors, map_chunks
+from spdtorch.linalg.batching import Tensors, is_small, map_chunks
 from spdtorch.linalg.cholesky import factorise, log_determinant
 from spdtorch.linalg.eigensolver import compose, evaluate
 from spdtorch.linalg.routes import Call, backend_for
@@ -115,7 +115,9 @@ def by_singular_values(name: str, factor: Tensor, p: Tensor | None, rounding: fl
             w = w.masked_fill(w < rounding**2 * w.amax(-1, keepdim=True), 0)
         return backend.compose(evaluate(name, w, p), v), w, v
 
-    return Evaluation(*map_chunks(run, factor, *([] if p is None else [p])))
+    return Evaluation(
+        *(run(factor, p) if is_small(factor) else map_chunks(run, factor, *([] if p is None else [p])))
+    )
 
 
 def natural_scale(call: Call) -> float:

@@ -25,29 +25,30 @@ _library = torch.library.Library("spdtorch", "DEF")
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def opaque(*tensors: Tensor) -> bool:
-    """Whether the values cannot be read: under vmap or another transform, while compiling, on meta."""
+def _watched(tensors: tuple[Tensor, ...], by_autograd: bool) -> bool:
     if transforms_active() or dispatch_mode_count():
         return True
-    for x in tensors:  # noqa: SIM110 - a generator would double the cost, which every step of a call pays
-        if type(x) not in _PLAIN or x.is_meta or is_legacy_batched(x):
+    for x in tensors:
+        if type(x) not in _PLAIN or (by_autograd and x.requires_grad) or x.is_meta or is_legacy_batched(x):
             return True
     return False
+
+
+def opaque(*tensors: Tensor) -> bool:
+    """Whether the values cannot be read: under vmap or another transform, while compiling, on meta."""
+    return _watched(tensors, False)
 
 
 def differentiated(*tensors: Tensor) -> bool:
     """Whether a derivative may be asked for. ``requires_grad`` is False in forward mode and under vmap."""
     if forward_mode_active() or transforms_active():
         return True
-    for x in tensors:
-        if x.requires_grad:
-            return torch.is_grad_enabled()
-    return False
+    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
 
 
 def tracked(*tensors: Tensor) -> bool:
-    """Whether autograd, vmap or compile is watching these tensors, so that only torch operations may touch them."""
-    return differentiated(*tensors) or opaque(*tensors)
+    """Whether these tensors are `opaque` or `differentiated`, so that only torch operations may touch them."""
+    return forward_mode_active() or _watched(tensors, torch.is_grad_enabled())
 
 
 def readable(check: bool, *tensors: Tensor) -> bool:

@@ -6,11 +6,15 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.products import matmul
+from spdtorch.linalg.products import matmul, sandwich, symmetric_product, torch_matmul
+from spdtorch.linalg.symmetric import symmetric_part
 from spdtorch.linalg.torch_private import forward_mode_active
 from spdtorch.linalg.tracing import differentiated, opaque, public
+from spdtorch.linalg.validation import cast
 
-_LEAST_WORK = 10**6  # multiplications; with fewer, a backward pass in Python costs more than it saves
+
+def _half(x: Tensor, weight: Tensor) -> Tensor:
+    return matmul(weight.mT, symmetric_part(x, False))
 
 
 class _Projection(Function):
@@ -18,26 +22,29 @@ class _Projection(Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        half = matmul(x, weight)
+        half = _half(x, weight)
         ctx.save_for_backward(x, weight, half)
-        return matmul(half.mT, weight, symmetric=True)
+        return symmetric_product(half, weight)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (x, weight, half), grad = ctx.saved_tensors, grads[0] + grads[0].mT
+        (x, weight, half), grad = ctx.saved_tensors, symmetric_part(grads[0], False)
+        by_x = sandwich(weight, grad) if ctx.needs_input_grad[0] else None
+        if not ctx.needs_input_grad[1]:
+            return by_x, None
         if torch.is_grad_enabled():  # a second derivative has to see where this came from
-            half = matmul(x, weight)
-        by_x = project(grad, weight.mT).mul_(0.5) if ctx.needs_input_grad[0] else None
-        return by_x, matmul(half, grad) if ctx.needs_input_grad[1] else None
+            half = _half(x, weight)
+        if weight.ndim == 2:  # one tall product sums over the batch too
+            return by_x, 2 * torch_matmul(half.flatten(0, -2).mT, grad.flatten(0, -2))
+        return by_x, 2 * matmul(half.mT, grad)
 
 
 @public
 def project(x: Tensor, weight: Tensor) -> Tensor:
     """Return ``weight.mT @ x @ weight`` for symmetric ``x``, exactly symmetric and in the dtype of ``x``."""
-    weight = weight.to(x.dtype).view_as(
-        weight
-    )  # a plain tensor: the kernels take no subclass, such as geoopt's
-    large = x.numel() * x.shape[-1] >= _LEAST_WORK
-    if large and differentiated(x, weight) and not (opaque(x, weight) or forward_mode_active()):
+    weight = cast(weight, x.dtype)
+    if type(weight) is not Tensor:  # the kernels take no subclass, such as geoopt's
+        weight = weight.view_as(weight)
+    if differentiated(x, weight) and not (opaque(x, weight) or forward_mode_active()):
         return _Projection.apply(x, weight)
-    return matmul(matmul(x, weight).mT, weight, symmetric=True)
+    return sandwich(weight.mT, symmetric_part(x, False))

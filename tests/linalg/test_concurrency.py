@@ -1,5 +1,7 @@
 """Threads and forks."""
 
+import math
+import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import current_thread, main_thread
@@ -9,6 +11,8 @@ import torch
 from threadpoolctl import threadpool_info
 
 import spdtorch
+from spdtorch.linalg.cpu import team
+from spdtorch.linalg.cpu.team import TEAM, Team
 from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.threads import thread_map
 from tests.matrices import relative, spd, tensor
@@ -65,3 +69,51 @@ def test_a_matrix_s_result_does_not_depend_on_its_batch(dtype):
     for n in (7, 30):
         x = tensor(spd(n, 40), dtype=dtype)
         assert torch.equal(spdtorch.sqrtm(x)[35], spdtorch.sqrtm(x[35]))
+
+
+@pytest.mark.parametrize(("count", "n"), [(9000, 3), (301, 22), (7, 150)])
+def test_results_are_the_same_alone_on_the_team_and_on_the_pool(count, n, threads, monkeypatch):
+    x = tensor(spd(n, count))
+    skewed = x.clone()
+    skewed[-1, 0, 1] += 1
+
+    def results():
+        with pytest.raises(spdtorch.MatrixError, match=f"matrix {count - 1} is not symmetric"):
+            spdtorch.congruence(skewed, x[0])
+        return [spdtorch.logm(x), spdtorch.log_map(x, x[0], "riemann"), spdtorch.norm(x, x[0], "logchol")]
+
+    threads(1)
+    alone = results()
+    threads(3)
+    monkeypatch.setattr(team, "_STALL", math.inf)
+    for pause in (-math.inf if TEAM.address else math.inf, math.inf):
+        monkeypatch.setattr(TEAM, "paused_until", pause)
+        assert all(map(torch.equal, results(), alone))
+
+
+def test_after_a_stall_the_team_is_left_alone_for_a_while(threads, monkeypatch):
+    threads(2)
+    now, starts, stalling = [0.0], [], Team()
+    stalling.address, stalling.paused_until = 1, -math.inf
+    monkeypatch.setattr(team, "perf_counter", lambda: now[0])
+
+    def entry(address, *_):
+        starts.append(address)
+        now[0] += 0.01 * address
+        return True
+
+    for wait in (0, 0.1, 1):
+        now[0] += wait
+        stalling.run(entry, 10, 10**5)
+    assert starts == [1, 0, 1]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_its_parent_s_team(threads, monkeypatch):
+    threads(2)
+    monkeypatch.setattr(TEAM, "paused_until", -math.inf if TEAM.address else math.inf)
+    x = tensor(spd(12, 150))
+    expected = spdtorch.logm(x).numpy()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert (pool.apply_async(spdtorch.logm, [x.numpy()]).get(20) == expected).all()

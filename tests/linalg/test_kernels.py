@@ -1,5 +1,8 @@
 """The small CPU kernels against NumPy, at sizes on both sides of each register and each threshold."""
 
+import itertools
+
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -94,3 +97,62 @@ def test_no_result_shares_memory_with_an_input():
         spdtorch.mean(x[None], "euclid", init=x, steps=0),
     ]
     assert all(result.data_ptr() != x.data_ptr() for result in results)
+
+
+@pytest.mark.parametrize("n", [*ORDERS[:-2], 24, 25, 32])
+def test_the_eigensolver_beside_an_invalid_matrix(n, dtype):
+    x = random(37, n, n, dtype=dtype) * torch.logspace(-15, 15, 37, dtype=dtype)[:, None, None]
+    x, tolerance = x + x.mT, 10 * n * torch.finfo(dtype).eps
+    x[5], x[6], x[7, 0, 0] = 0, torch.eye(n), torch.inf
+    w, v = CPU.decompose(x, True)
+    assert w[7].isnan().all()
+    assert not w[5].any()
+    for i in {*range(37)} - {5, 7}:
+        assert relative(w[i].sort().values, np.linalg.eigvalsh(x[i].double().numpy())) < tolerance
+        assert relative((v[i].mT * w[i] @ v[i]).double(), x[i].double()) < tolerance
+    assert torch.equal(CPU.decompose(x[20:21], True).vectors, v[20:21])
+    assert torch.equal(CPU.decompose(x[8:], True, vectors=False).values, w[8:])
+
+
+@pytest.mark.parametrize("name", ["log", "exp"])
+@pytest.mark.parametrize("unit", [1e-20, 1, 1e20])
+def test_divided_differences_at_every_gap_and_in_any_units(name, unit, dtype):
+    gaps = np.concatenate([[0], np.geomspace(1e-14, 30, 25), np.linspace(0.3, 0.6, 9)])
+    w = torch.as_tensor(1.3 * unit * np.exp(gaps) if name == "log" else np.log(unit) / 2 + gaps).to(dtype)
+    with mpmath.workdps(60):
+        values, f = [mpmath.mpf(value) for value in w.tolist()], getattr(mpmath, name)
+        slope = f if name == "exp" else lambda a: 1 / a
+        exact = [[float(slope(a) if a == b else (f(a) - f(b)) / (a - b)) for a in values] for b in values]
+    error = CPU.fused_slopes(name, w, None).double().numpy() / np.array(exact) - 1
+    assert np.abs(error).max() < 6 * torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("n", [*ORDERS, 130])
+def test_the_fused_differential_with_either_operand_shared(n):
+    h, v, slopes = random(3, 3, n, n)
+    slopes = slopes + slopes.mT
+    for one, other in itertools.product([0, slice(1), slice(None)], repeat=2):
+        a, q, s = h[one].numpy(), v[other].numpy(), slopes[other].numpy()
+        expected = q.mT @ (s * (q @ (a + a.mT) @ q.mT)) @ q / 2
+        result = CPU.differential(h[one], v[other], slopes[other])
+        assert result.shape == expected.shape
+        assert relative(result, expected) < 1e-13
+
+
+def test_rectify_passes_on_the_matrices_that_are_above_the_floor():
+    x = torch.as_tensor(spd(30, 4, 10))
+    x = x / torch.linalg.eigvalsh(x)[:, :1, None] * torch.tensor([3, 0.5, 5, 0.9])[:, None, None]
+    w, v = np.linalg.eigh(x.numpy())
+    result = spdtorch.linalg.rectify(x, 1.0)
+    assert relative(result, v * np.maximum(w, 1)[:, None] @ v.mT) < 1e-13
+    assert torch.equal(result[::2], (x / 2 + x.mT / 2)[::2])
+    assert torch.equal(result[::2], spdtorch.linalg.rectify(x[::2], 1.0))
+    assert torch.autograd.gradcheck(
+        lambda x: spdtorch.linalg.rectify((x + x.mT) / 2, 1.0),
+        x.clone().requires_grad_(),
+        fast_mode=True,
+        check_forward_ad=True,
+    )
+    x[3, 0, 1] = torch.nan
+    with pytest.raises(spdtorch.MatrixError, match="matrix 3 is not finite"):
+        spdtorch.linalg.rectify(x, 1.0)

@@ -52,7 +52,7 @@ def small_cholesky(x: Array, factor: Array, valid: Array, limit: float) -> bool:
                 for i in range(n * n):
                     address(factor)[(start + lane) * n * n + i] = np.nan
     keep_alive(memory)
-    return valid.all()
+    return bool(valid.all())
 
 
 def small_inverse(factor: Array, inverse: Array) -> None:

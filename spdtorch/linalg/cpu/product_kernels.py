@@ -102,7 +102,7 @@ def cholesky(x: Array, factor: Array, valid: Array, limit: float) -> bool:
         for i in range(0 if worked else n * n):
             result[i] = np.nan
     keep_alive(memory)
-    return valid.all()
+    return bool(valid.all())
 
 
 def inverse(factor: Array, result: Array) -> None:

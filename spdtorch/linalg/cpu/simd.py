@@ -243,7 +243,7 @@ def first_loader(columns: int) -> Any:
         tile = Tile(pointer.dtype, (1, columns))
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            *whole, last = _cell_addresses(builder, tile, *args[:2], args[1].type(0))
+            *whole, last = _cell_addresses(builder, tile, args[0], args[1], args[1].type(0))
             registers = [builder.load(cell, align=1, typ=tile.register) for cell in whole]
             mask = _last_mask(builder, tile, args[2])
             return cgutils.pack_array(builder, [*registers, _masked_load(builder, tile, last, mask)])

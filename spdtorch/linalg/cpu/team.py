@@ -33,9 +33,13 @@ class Team:
         start = getattr(ctypes.CDLL(NATIVE_LIBRARY), "GOMP_parallel", None)  # which Windows lacks
         self.address = ctypes.cast(start, ctypes.c_void_p).value if start else 0
         self.paused_until = -math.inf if start else math.inf
+        self.started = False
 
     def disband(self) -> None:
+        """A forked child has none of the team's threads. It would wait for them for ever, in torch's operations too."""
         self.paused_until = math.inf
+        if self.started:
+            torch.set_num_threads(1)
 
     def run(self, entry: Callable[..., bool], count: int, cost: int, *arguments: Any) -> bool:
         """Run a `splitting.entry_point` on a batch of ``count`` items of this ``cost`` each."""
@@ -45,6 +49,7 @@ class Team:
         length = -(-count // threads)
         length += -length % _LANES if length > 4 * _LANES else 0
         if (began := perf_counter()) > self.paused_until:
+            self.started = True
             passed = entry(self.address, 0, count, length, arguments)
             if (taken := perf_counter() - began) > _STALL + 2 * expected:
                 self.paused_until = began + _PAUSE * min(taken, 20 * _STALL)
@@ -56,7 +61,5 @@ class Team:
 
 
 TEAM = Team()
-if hasattr(
-    os, "register_at_fork"
-):  # a child has none of the team's threads, and would wait for them for ever
+if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=TEAM.disband)
