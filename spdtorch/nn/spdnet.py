@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from numbers import Integral
 from typing import cast
 
 import torch
@@ -52,8 +51,8 @@ class SPDNet(Module):
             raise OptionError(
                 f"sizes must list the input's and each block's, such as [22, 12], not {sizes!r}"
             )
-        if not (isinstance(classes, Integral) and classes >= 1):
-            raise OptionError(f"classes must be a whole number from 1, not {classes!r}")
+        if classes < 1:
+            raise OptionError(f"classes must be at least 1, not {classes!r}")
         normalised = sizes[1:] if batch_norm or domains is not None else []
         self.maps = ModuleList(BiMap(a, b, device, dtype) for a, b in pairwise(sizes))
         self.norms = ModuleList(
