@@ -16,7 +16,16 @@ import torch
 
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.peers import Case, Run, on_arrays
-from benchmarks.timing import RESULTS, duration, environment, interleaved, ratio, table, write_page
+from benchmarks.timing import (
+    RESULTS,
+    duration,
+    environment,
+    interleaved,
+    ratio,
+    table,
+    wait_until_idle,
+    write_page,
+)
 from spdtorch import SpdtorchError
 from spdtorch.linalg import load_kernels
 
@@ -75,6 +84,7 @@ def measure(
     rivals = [name for name in peers[:3] if first[name] < 2 * first[peers[0]]]
     repeats = {name: max(1, int(_TURN / first[name])) for name in (*ours, *rivals)}
     longest = max(first[name] for name in repeats)
+    wait_until_idle()  # the reference may have woken BLAS's threads
     times = interleaved(
         {name: runs[name] for name in repeats},
         1 if longest > _LONG else rounds,

@@ -17,7 +17,7 @@ _PACKAGES = ("torch", "numpy", "numba", "pyriemann", "geoopt", "spd_learn")
 _SETTLE = 0.12  # BLAS and OpenMP threads spin for a while after a call, and would slow the next contender
 
 
-def _wait_until_idle(most: float) -> None:
+def wait_until_idle(most: float = _SETTLE) -> None:
     """Wait for the process's other threads to stop spinning, but no longer than ``most`` seconds."""
     end = time.perf_counter() + most
     while time.perf_counter() < end:
@@ -46,7 +46,7 @@ def interleaved(
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, run in contenders.items():
-            _wait_until_idle(settle)
+            wait_until_idle(settle)
             start = time.perf_counter()
             for _ in range(repeats[name]):
                 run()

@@ -91,21 +91,26 @@ def test_results_are_the_same_alone_on_the_team_and_on_the_pool(count, n, thread
         assert all(map(torch.equal, results(), alone))
 
 
-def test_after_a_stall_the_team_is_left_alone_for_a_while(threads, monkeypatch):
+@pytest.mark.parametrize(
+    ("seconds", "waits", "expected"),
+    [(0, [0, 0, 0, 0, 1], [0, 0, 1, 1, 0]), (0.01, [0, 0, 0, 0, 1, 0, 0], [0, 0, 1, 0, 0, 0, 1])],
+    ids=["it wakes for a burst", "it is left alone after a stall"],
+)
+def test_when_short_kernels_use_the_team(seconds, waits, expected, threads, monkeypatch):
     threads(2)
-    now, starts, stalling = [0.0], [], Team()
-    stalling.address, stalling.paused_until = 1, -math.inf
+    now, used, fake = [0.0], [], Team()
+    fake.address, fake.paused_until = 1, -math.inf
     monkeypatch.setattr(team, "perf_counter", lambda: now[0])
 
     def entry(address, *_):
-        starts.append(address)
-        now[0] += 0.01 * address
+        used.append(address)
+        now[0] += seconds * address
         return True
 
-    for wait in (0, 0.1, 1):
+    for wait in waits:
         now[0] += wait
-        stalling.run(entry, 10, 10**5)
-    assert starts == [1, 0, 1]
+        fake.run(entry, 10, 6 * 10**5)  # 0.12 ms
+    assert used == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -113,7 +118,7 @@ def test_after_a_stall_the_team_is_left_alone_for_a_while(threads, monkeypatch):
 def test_a_forked_child_does_not_wait_for_its_parent_s_team(threads, monkeypatch):
     threads(2)
     monkeypatch.setattr(TEAM, "paused_until", -math.inf if TEAM.address else math.inf)
-    x = tensor(spd(12, 150))
+    x = tensor(spd(12, 600))
     expected = spdtorch.logm(x).numpy()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert (pool.apply_async(spdtorch.logm, [x.numpy()]).get(20) == expected).all()
