@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.tracing import tracked
+
 # Once torch.set_num_threads has been called, torch's batched LU on the CPU gives invalid pivots for large matrices.
 _LARGEST_FOR_LU = 128
 
 
 def _needs_qr(x: Tensor) -> bool:
-    return x.is_cpu and x.shape[-1] > _LARGEST_FOR_LU
+    return x.is_cpu and (n := x.shape[-1]) > _LARGEST_FOR_LU and (x.numel() > n * n or tracked(x))
 
 
 def invert(x: Tensor) -> Tensor:

@@ -192,7 +192,9 @@ def after(check: Tensor, result: Tensor) -> Tensor:
 
 def clearly_finite(x: Tensor) -> bool:
     """A quick test of semi-definite matrices, where any overflow shows on the diagonal. It makes a GPU wait."""
-    return not opaque(x) and math.isfinite((x if x.numel() < 2**12 else x.diagonal(0, -2, -1)).sum().item())
+    return not opaque(x) and math.isfinite(
+        (x if x.numel() < 2**12 or x.shape[-1] < 16 else x.diagonal(0, -2, -1)).sum().item()
+    )
 
 
 def without_overflow(result: Tensor) -> Tensor:

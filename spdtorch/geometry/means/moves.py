@@ -7,24 +7,38 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 Array = np.ndarray[Any, Any]
 
 _LENGTH = 12  # pairs that are remembered, and the most products in a Newton step
+_MOST_FOR_NUMPY = 2**13  # entries; for more, NumPy's BLAS wakes threads that then compete with torch's
+
+
+def product(a: Array, b: Array) -> Array:
+    """Return ``a @ b``."""
+    if max(a.size, b.size) <= _MOST_FOR_NUMPY:
+        return a @ b
+    return torch.bmm(torch.from_numpy(a), torch.from_numpy(b)).numpy()
+
+
+def dots(a: Array, b: Array) -> Array:
+    """Return the inner product of each row of ``a`` with each row of ``b``."""
+    return product(a, b.swapaxes(1, 2))
 
 
 def newton_move(hessian: Callable[[Array], Array], step: Array, tol: float) -> Array:
     """Solve ``hessian(move) = step`` by conjugate gradients, only as closely as quadratic convergence needs."""
-    size = step @ step.swapaxes(1, 2)
+    size = dots(step, step)
     goal = np.maximum(np.minimum(1e-2, size / 400) * size, (tol / 2) ** 2)
     move, rest, direction = np.zeros_like(step), step, step
     for _ in range(_LENGTH):
         if not (active := size > goal).any():
             break
         fall = hessian(direction)
-        amount = np.where(active, size / (direction @ fall.swapaxes(1, 2)), 0)
+        amount = np.where(active, size / dots(direction, fall), 0)
         move, rest = move + amount * direction, rest - amount * fall
-        size, previous = rest @ rest.swapaxes(1, 2), size
+        size, previous = dots(rest, rest), size
         direction = np.where(active, rest + size / previous * direction, 0)
     return move
 
@@ -45,14 +59,13 @@ class LBFGS:
 
     def add(self, move: Array, fall: Array) -> None:
         """Remember a pair, unless its curvature is not positive."""
-        column = fall.swapaxes(1, 2)
-        curvature = move @ column
-        dual, scale = move / curvature, curvature / (fall @ column)
+        curvature = dots(move, fall)
+        dual, scale = move / curvature, curvature / dots(fall, fall)
         if not scale.min() > 0:
             usable = scale > 0
             longer = np.where(scale < 0, 4 * self.scale, self.scale)  # the slope steepens, so go further
             dual, scale = np.where(usable, dual, 0), np.where(usable, scale, longer)
-        self.duals = _appended(self.duals - (self.duals @ column) * dual, dual)
+        self.duals = _appended(self.duals - dots(self.duals, fall) * dual, dual)
         self.falls, self.curvatures = _appended(self.falls, fall), _appended(self.curvatures, curvature)
         self.scale = scale
 
@@ -66,10 +79,10 @@ class LBFGS:
 
     def move(self, step: Array) -> Array:
         """Apply the estimate of the inverse Hessian."""
-        amounts = step @ self.duals.swapaxes(1, 2)
-        rest = (step - amounts @ self.falls) * self.scale
-        amounts = amounts * self.curvatures.swapaxes(1, 2) - rest @ self.falls.swapaxes(1, 2)
-        return rest + amounts @ self.duals
+        amounts = dots(step, self.duals)
+        rest = (step - product(amounts, self.falls)) * self.scale
+        amounts = amounts * self.curvatures.swapaxes(1, 2) - dots(rest, self.falls)
+        return rest + product(amounts, self.duals)
 
 
 class Anderson:
@@ -85,7 +98,7 @@ class Anderson:
 
     def move(self, step: Array) -> Array:
         """Return the mix of moves whose falls best cancel the step, plus ``scale`` times what they leave."""
-        products = self.falls @ self.falls.swapaxes(1, 2)
+        products = dots(self.falls, self.falls)
         products += np.eye(products.shape[1]) * (1e-12 * products + 1e-100)  # falls may be dependent, or zero
-        amounts = np.linalg.solve(products, self.falls @ step.swapaxes(1, 2)).swapaxes(1, 2)
-        return (step - amounts @ self.falls) * self.scale + amounts @ self.moves
+        amounts = np.linalg.solve(products, dots(self.falls, step)).swapaxes(1, 2)
+        return (step - product(amounts, self.falls)) * self.scale + product(amounts, self.moves)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.means.moves import LBFGS, Anderson, Array, newton_move
+from spdtorch.geometry.means.moves import LBFGS, Anderson, Array, dots, newton_move
 from spdtorch.geometry.means.states import Problem, State, mean_state, median_state
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.weights import Weights
@@ -61,7 +61,7 @@ class _Search:
         step = self._send(move, self.point.shape)
         if not self.quick:
             return self.metric.retract(self.point, step)
-        return self.metric.quick_retract(self.point, step, (move @ move.swapaxes(1, 2)).max(initial=0) ** 0.5)
+        return self.metric.quick_retract(self.point, step, dots(move, move).max(initial=0) ** 0.5)
 
     def _advance(self, active: Array, tol: float) -> None:
         state = self.state

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.means.moves import Array
+from spdtorch.geometry.means.moves import Array, dots
 from spdtorch.geometry.metric import Descent, Metric, Terms
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import is_small, map_matrices
@@ -81,7 +81,7 @@ def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights, qui
 
 
 def _length(row: Array) -> Array:
-    return np.sqrt(row @ row.swapaxes(1, 2))
+    return np.sqrt(dots(row, row))
 
 
 def mean_state(problem: Problem, point: Tensor, quick: bool) -> State:
