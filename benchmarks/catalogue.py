@@ -1,6 +1,7 @@
 """Every timed operation: the main ones of `peers`, and each other function and metric that a peer has too."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,13 +15,26 @@ from sklearn.pipeline import make_pipeline
 from spd_learn.functional import clamp_eigvals
 
 import spdtorch
-from benchmarks.peers import OPERATIONS, Case, MakeCase, Run, against, as_array, on_arrays, pyriemann, related
+from benchmarks.peers import (
+    OPERATIONS,
+    Case,
+    MakeCase,
+    Run,
+    against,
+    as_array,
+    find,
+    on_arrays,
+    pyriemann,
+    related,
+)
+from spdtorch import ConvergenceError
 from spdtorch.geometry import METRICS
 from spdtorch.linalg import rectify
 from spdtorch.models import NearestNeighbours, Prototype, Tangent
 from spdtorch.reference import spd as reference
 
 _CHECKED = 4  # leading results that are compared with the reference
+_MOST_ITERATIONS = 50  # pyRiemann's default
 
 
 class Inputs:
@@ -92,6 +106,20 @@ def _map(name: str, metric: str, count: int, n: int, dtype: torch.dtype, _: torc
     return replace(case, error=lambda result: error(result.reshape(-1)))
 
 
+def _distance_gradient(metric: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    def gradient(distance: Callable[..., Any], x: Any, y: Any) -> Any:
+        x = x.detach().requires_grad_()
+        (result,) = torch.autograd.grad(distance(x, y, metric=metric).sum(), x)
+        return result
+
+    inputs, theirs = Inputs(count, n, dtype), find("pyriemann.geometry.distance", "distance")
+    x, y = inputs.x.view(-1, n, n), inputs.y.view(-1, n, n)
+    expected = gradient(theirs, x[:_CHECKED].double(), y[:_CHECKED].double())
+    error = against(as_array(expected + expected.mT))
+    peers: dict[str, Run] = {"pyRiemann tensors": lambda: gradient(theirs, x, y)}
+    return Case(f"{count:,}", lambda: gradient(spdtorch.distance, x, y), peers, lambda g: error(g + g.mT))
+
+
 def _pairwise(metric: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
     vectorised = metric in ("euclid", "harmonic", "logchol")  # pyRiemann loops in Python over other pairs
     count = max(2, min(count, 1000 if vectorised else 16))
@@ -104,13 +132,26 @@ def _pairwise(metric: str, count: int, n: int, dtype: torch.dtype, _: torch.devi
     return Case(f"{count:,} x {count:,}", ours, peers, lambda table: error(table[:4, :4]))
 
 
+def _iterations_to(ours: Callable[..., Any], theirs: Callable[..., Any]) -> int:
+    """Return how many of the peer's iterations reach spdtorch's residual: its own ``tol`` measures something else."""
+    centre = None
+    for iterations in range(1, _MOST_ITERATIONS):
+        centre = theirs(tol=0, maxiter=1, init=centre)
+        with suppress(ConvergenceError):
+            ours(init=torch.as_tensor(centre), max_iter=1)  # which only tests the residual
+            return iterations
+    return _MOST_ITERATIONS
+
+
 def _average(name: str, metric: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
-    options = {}
-    if name == "median" or metric in ("logdet", "wasserstein"):  # iterative
-        count, options = min(count, 512), {"tol": 1e-6 if dtype == torch.float64 else 1e-3}
-    x = related(max(count, 3), n, dtype)
-    ours = partial(getattr(spdtorch, name), x, metric, **options)
-    return _case(len(x), ours, pyriemann(name, f"{name}_{metric}", x, **options), whole=True)
+    iterative = name == "median" or metric in ("logdet", "wasserstein")
+    x = related(max(min(count, 512) if iterative else count, 3), n, dtype)
+    ours, peers = partial(getattr(spdtorch, name), x, metric), pyriemann(name, f"{name}_{metric}", x)
+    if iterative:
+        ours = partial(ours, tol=1e-6 if dtype == torch.float64 else 1e-3)
+        iterations = _iterations_to(ours, peers["pyRiemann arrays"])
+        peers = {peer: partial(run, tol=0, maxiter=iterations) for peer, run in peers.items()}
+    return _case(len(x), ours, peers, whole=True)
 
 
 def _power(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
@@ -184,6 +225,9 @@ CATALOGUE: dict[str, MakeCase] = {
     **{f"covariance {name}": partial(_shrunk, name) for name in ("ledoit_wolf", "oas")},
     **{
         f"{name} {metric}": partial(_map, name, metric) for name in _MAPS for metric in sorted(_MAPS[name][3])
+    },
+    **{
+        f"backward of distance {name}": partial(_distance_gradient, name) for name in ("logeuclid", "riemann")
     },
     **{f"pairwise {metric}": partial(_pairwise, metric) for metric in METRICS},
     # pyRiemann's iteration stops short of the Thompson mean.

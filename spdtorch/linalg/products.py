@@ -1,11 +1,14 @@
 """Matrix products in full precision, differentiable, and on a backend's kernel when no gradient is needed."""
 
+from typing import Any
+
 from torch import Tensor
+from torch.autograd import Function
 
 from spdtorch.linalg.batching import map_tiles
 from spdtorch.linalg.routes import TORCH, backend_for
 from spdtorch.linalg.torch_products import torch_matmul
-from spdtorch.linalg.tracing import public, tracked
+from spdtorch.linalg.tracing import only_backward, public, tracked
 from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 
@@ -20,6 +23,7 @@ __all__ = [
     "torch_matmul",
 ]
 
+_WORTH_A_FUNCTION = 2**13  # entries; for fewer, a backward pass in Python costs more than the kernels save
 _WORTH_TILES = 2**25  # multiplications; a smaller product is done before the pool's threads wake
 
 
@@ -38,9 +42,30 @@ def row_maxima(x: Tensor) -> Tensor:
     return (TORCH if tracked(x) else backend_for(x)).reduce_rows(x, True)
 
 
+class _Multiply(Function):
+    """`_multiply` with both passes on the CPU's kernels."""
+
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
+        ctx.save_for_backward(a, b)
+        ctx.known_symmetric = known_symmetric
+        return _multiply(a, b, known_symmetric)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        (a, b), (needs_a, needs_b, _) = ctx.saved_tensors, ctx.needs_input_grad
+        grad = symmetrise(grads[0]) if ctx.known_symmetric else grads[0]
+        return matmul(grad, b.mT) if needs_a else None, matmul(a.mT, grad) if needs_b else None, None
+
+
 def _multiply(a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
     """Return ``a @ b``. Of a product that is ``known_symmetric``, a kernel computes only one triangle."""
-    return (torch_matmul if tracked(a, b) else backend_for(b).multiply)(a, b, known_symmetric)
+    if not tracked(a, b):
+        return backend_for(b).multiply(a, b, known_symmetric)
+    batched = max(a.ndim, b.ndim) > 2 and max(a.numel(), b.numel()) >= _WORTH_A_FUNCTION
+    if batched and b.is_cpu and only_backward(a, b):
+        return _Multiply.apply(a, b, known_symmetric)
+    return torch_matmul(a, b, known_symmetric)
 
 
 def matmul(a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
@@ -56,7 +81,9 @@ def symmetric_product(a: Tensor, b: Tensor) -> Tensor:
 
 def sandwich(a: Tensor, x: Tensor) -> Tensor:
     """Return ``a @ x @ a.mT`` for a symmetric ``x``, unchecked."""
-    return (TORCH if tracked(x, a) else backend_for(x)).congruence(x, a)
+    if tracked(x, a):
+        return symmetric_product(matmul(a, x), a.mT)
+    return backend_for(x).congruence(x, a)
 
 
 @public

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.routes import TORCH, backend_for
-from spdtorch.linalg.tracing import tracked
+from spdtorch.linalg.tracing import only_backward, tracked
 from spdtorch.linalg.validation import validated
 
 
@@ -14,8 +14,11 @@ def symmetric_part(x: Tensor, check: bool, beside: Tensor | None = None, wide: b
 
     ``check`` and ``beside`` are as for `validated`.
     """
-    if not tracked(x) and (part := backend_for(x).if_well_formed(x, wide)) is not None:
-        return part
+    if not tracked(x):
+        if (part := backend_for(x).if_well_formed(x, wide)) is not None:
+            return part
+    elif check and only_backward(x):
+        check = backend_for(x).if_well_formed(x.detach(), False) is None
     x = validated(x, x, beside=beside) if check else x
     return symmetrise(x.double() if wide else x)
 

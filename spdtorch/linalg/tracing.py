@@ -51,6 +51,11 @@ def tracked(*tensors: Tensor) -> bool:
     return forward_mode_active() or _watched(tensors, torch.is_grad_enabled())
 
 
+def only_backward(*tensors: Tensor) -> bool:
+    """Whether all that may watch these tensors is a plain backward pass, which a simple ``Function`` can serve."""
+    return not (forward_mode_active() or opaque(*tensors))
+
+
 def readable(check: bool, *tensors: Tensor) -> bool:
     """Whether code may branch on these values. On a GPU that waits, which only a check has leave to do."""
     return (check or tensors[0].is_cpu) and not opaque(*tensors)

@@ -8,8 +8,7 @@ from torch.autograd import Function
 
 from spdtorch.linalg.products import matmul, sandwich, symmetric_product, torch_matmul
 from spdtorch.linalg.symmetric import symmetric_part
-from spdtorch.linalg.torch_private import forward_mode_active
-from spdtorch.linalg.tracing import differentiated, opaque, public
+from spdtorch.linalg.tracing import differentiated, only_backward, public
 from spdtorch.linalg.validation import cast
 
 
@@ -45,6 +44,6 @@ def project(x: Tensor, weight: Tensor) -> Tensor:
     weight = cast(weight, x.dtype)
     if type(weight) is not Tensor:  # the kernels take no subclass, such as geoopt's
         weight = weight.view_as(weight)
-    if differentiated(x, weight) and not (opaque(x, weight) or forward_mode_active()):
+    if differentiated(x, weight) and only_backward(x, weight):
         return _Projection.apply(x, weight)
     return sandwich(weight.mT, symmetric_part(x, False))

@@ -9,6 +9,8 @@ from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
 import spdtorch
 from spdtorch.linalg import rectify
+from spdtorch.linalg.cholesky import factorise, invert_lower
+from spdtorch.linalg.products import matmul, sandwich
 from tests.matrices import (
     array,
     precise,
@@ -156,3 +158,24 @@ def test_results_may_be_changed_in_place():
     x = torch.eye(3, requires_grad=True)
     spdtorch.logm(x).mul_(2).sum().backward()
     torch.testing.assert_close(x.grad, torch.full((3, 3), 2.0))
+
+
+@pytest.mark.parametrize(("count", "n"), [(2, 3), (150, 8), (5, 45)])
+def test_the_kernels_backward_passes_agree_with_torch_s_to_second_order(count, n):
+    x, direction = (tensor(spd(n, count, 1e4)) * scale for scale in (1, 0.5))
+    weight = torch.randn(n, n, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+    def ours(x):
+        return sandwich(matmul(weight, invert_lower(factorise(x, check=True))), x @ x)
+
+    def theirs(x):
+        half = weight @ torch.linalg.inv(torch.linalg.cholesky((x + x.mT) / 2))
+        return half @ x @ x @ half.mT
+
+    def derivatives(function):
+        leaf = x.clone().requires_grad_()
+        (first,) = torch.autograd.grad(function((leaf + leaf.mT) / 2).square().sum(), leaf, create_graph=True)
+        return first.detach(), *torch.autograd.grad(first, leaf, direction.flip(0))
+
+    for found, expected in zip(derivatives(ours), derivatives(theirs), strict=True):
+        assert relative(found, expected) < 1e-9

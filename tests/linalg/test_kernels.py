@@ -10,6 +10,7 @@ import torch
 import spdtorch
 from spdtorch.geometry import METRICS
 from spdtorch.linalg.routes import CPU
+from spdtorch.linalg.validation import singular
 from tests.matrices import relative, spd
 
 ORDERS = [1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 40, 41, 70]
@@ -48,6 +49,19 @@ def test_factors_and_inverses_beside_an_invalid_matrix(n):
     assert factor[9].isnan().all()
     assert relative(factor[valid], expected[valid]) < 1e-14
     assert relative(CPU.invert_lower(factor)[valid], np.linalg.inv(expected[valid])) < 1e-13
+
+
+@pytest.mark.parametrize("n", [2, 9, 45])
+def test_the_factor_s_quick_test_passes_ill_conditioned_matrices_but_no_singular_one(n, dtype):
+    smallest = torch.finfo(dtype).eps * torch.logspace(-2, 6, 41, dtype=torch.float64)
+    x = (
+        torch.ones(41, n, n, dtype=torch.float64)
+        .lerp(torch.eye(n).double(), smallest[:, None, None])
+        .to(dtype)
+    )
+    valid = CPU.cholesky(x, torch.float64, True).valid
+    assert not (valid & singular(x)).any()
+    assert valid[smallest > 8 * torch.finfo(dtype).eps + 8 * n * n * 2.0**-52].all()
 
 
 @pytest.mark.parametrize("n", [2, 3, 8, 17, 40])

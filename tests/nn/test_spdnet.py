@@ -151,3 +151,8 @@ def test_adapting_removes_a_new_subjects_offset():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(spdtorch.SpdtorchError, match=message):
         call()
+
+
+def test_a_network_needs_a_class():
+    with pytest.raises(OptionError, match="classes must be at least 1"):
+        SPDNet([4, 2], 0)

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from spdtorch.geometry.means.solver import solve
-from spdtorch.geometry.means.states import descents
+from spdtorch.geometry.means.states import descents, descents_with_curvature, mean_hessian
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.weights import Weights
@@ -96,6 +96,26 @@ def _symmetric_system(
     return lambda step: second(first(step)), second(target)  # the normal equations
 
 
+def _conjugate_gradients(product: Callable[[Tensor], Tensor], target: Tensor) -> Tensor | None:
+    """Solve ``product(step) = target`` to rounding; None if the map is not positive definite."""
+    step = torch.zeros_like(target)
+    residual = direction = target
+    size = first = dot(residual, residual)
+    for _ in range(1000):
+        active = size > 1e-22 * first
+        if not active.any():
+            return step.where(first.isfinite(), torch.nan)
+        image = product(direction)
+        curvature = dot(direction, image)
+        if (active & ~(curvature > 0)).any():
+            break
+        amount = (size / curvature).where(active, 0)
+        step, residual = step + amount * direction, residual - amount * image.where(active, 0)
+        size, previous = dot(residual, residual), size
+        direction = (residual + size / previous * direction).where(active, 0)
+    return None
+
+
 @operator(
     f"(Tensor descent, Tensor point, {_PROBLEM}, bool transposed) -> Tensor",
     lambda descent, *_: descent.new_empty(descent.shape),
@@ -114,29 +134,21 @@ def _inverse_hessian(
     """Apply the inverse Hessian, or its transpose, by conjugate gradients."""
     if not descent.any():  # as in every forward pass
         return descent.new_zeros(descent.shape)
-    geometry, weights = get_metric(metric), _unbatched(values, groups, count)
+    geometry, weights = get_metric(metric), _unbatched(values.detach(), groups, count)
     with torch.inference_mode(False), torch.enable_grad():  # an operator may be called with autograd off
-        origin = point.new_zeros(point.shape, requires_grad=True)
-        field = _negative_gradient(
-            geometry, geometry.retract(point.detach(), origin), items.detach(), weights, is_median
-        )
-
-        hessian, target = _symmetric_system(geometry, point, -field, origin, descent.detach(), transposed)
-        step = torch.zeros_like(point)
-        residual = direction = target
-        size = first = dot(residual, residual)
-        for _ in range(1000):
-            active = size > 1e-22 * first
-            if not active.any():
-                return step.where(first.isfinite(), torch.nan).contiguous()
-            product = hessian(direction)
-            curvature = dot(direction, product)
-            if (active & ~(curvature > 0)).any():
-                break
-            amount = (size / curvature).where(active, 0)
-            step, residual = step + amount * direction, residual - amount * product.where(active, 0)
-            size, previous = dot(residual, residual), size
-            direction = (residual + size / previous * direction).where(active, 0)
+        point, items, descent = point.detach(), items.detach(), descent.detach()
+        if geometry.defines("hessian") and not is_median:
+            directions, _, *curvature = descents_with_curvature(geometry, point, items, weights)
+            hessian, target = (
+                mean_hessian(geometry, weights, directions, curvature),
+                geometry.project(point, descent),
+            )
+        else:
+            origin = point.new_zeros(point.shape, requires_grad=True)
+            field = _negative_gradient(geometry, geometry.retract(point, origin), items, weights, is_median)
+            hessian, target = _symmetric_system(geometry, point, -field, origin, descent, transposed)
+        if (step := _conjugate_gradients(hessian, target)) is not None:
+            return step.contiguous()
     cause = "median is not unique, or is" if is_median else "mean is"
     raise ConvergenceError(
         f"this {metric} {cause} too ill-conditioned to differentiate: rescale, add a ridge, lower tol, or give steps="

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.linalg import vector_norm
 
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.means.moves import Array, dots
-from spdtorch.geometry.metric import Descent, Metric, Terms
+from spdtorch.geometry.metric import Descent, Hessian, Metric, Terms
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.batching import is_small, map_matrices
 from spdtorch.linalg.tracing import tracked
@@ -80,6 +81,20 @@ def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights, qui
     )
 
 
+def descents_with_curvature(
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights
+) -> Sequence[Tensor]:
+    return _for_each_item(metric.descent_with_curvature, metric, point, items, weights)
+
+
+def mean_hessian(
+    metric: Metric, weights: Weights, directions: Tensor, curvature: Sequence[Tensor]
+) -> Hessian:
+    """Return the product with the Hessian of each centre's loss."""
+    falls = metric.hessian(directions, *curvature)
+    return lambda step: weights.sum(falls(weights.spread(step)))
+
+
 def _length(row: Array) -> Array:
     return np.sqrt(dots(row, row))
 
@@ -87,21 +102,15 @@ def _length(row: Array) -> Array:
 def mean_state(problem: Problem, point: Tensor, quick: bool) -> State:
     """The weighted sum of the descents."""
     metric, items, weights = problem.metric, problem.items, problem.weights
-    newton = (
-        quick and point.is_cpu and point.shape[-1] <= metric.newton_order
-    )  # a GPU would wait for each product
-    function = metric.descent_with_curvature if newton else metric.quick_descent if quick else metric.descent
-    directions, squared, *curvature = _for_each_item(function, metric, point, items, weights)
+    # A GPU would wait for each product with the Hessian.
+    newton = quick and point.is_cpu and point.shape[-1] <= metric.newton_order
+    evaluate = descents_with_curvature if newton else partial(descents, quick=quick)
+    directions, squared, *curvature = evaluate(metric, point, items, weights)
     step, loss = _read(weights.sum(directions), weights.average(squared), centres=problem.centres)
 
     def hessian() -> Callable[[Array], Array]:
-        falls = metric.hessian(directions, *curvature)
-
-        def product(move: Array) -> Array:
-            spread = weights.spread(torch.from_numpy(move.reshape(point.shape)))
-            return weights.sum(falls(spread)).numpy().reshape(move.shape)
-
-        return product
+        product = mean_hessian(metric, weights, directions, curvature)
+        return lambda move: product(torch.from_numpy(move.reshape(point.shape))).numpy().reshape(move.shape)
 
     return State(step, loss, _length(step) / problem.unit, None, hessian if newton else None)
 

@@ -2,29 +2,16 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.linalg.cholesky import cholesky, invert_lower
-from spdtorch.linalg.constants import constant
+from spdtorch.linalg.cholesky import cholesky, invert_lower, weigh_lower
 from spdtorch.linalg.products import gram, matmul, sandwich
-
-
-@constant
-def _lower_weights(dtype: torch.dtype, device: torch.device, n: int, below: float, on: float) -> Tensor:
-    """Return a lower triangle that holds one number ``below`` its diagonal and another ``on`` it."""
-    eye = torch.eye(n, dtype=dtype, device=device)
-    return torch.full_like(eye, below).tril_(-1).add_(eye, alpha=on)
-
-
-def _weigh_lower(x: Tensor, below: float, on: float) -> Tensor:
-    return x * _lower_weights(x, x.shape[-1], below, on)
 
 
 def relative_change(factor: Tensor, v: Tensor) -> Tensor:
     """Return ``A^-1 dA``, where the Cholesky factor ``A`` changes by ``dA`` as its matrix does by ``v``."""
-    return _weigh_lower(sandwich(invert_lower(factor), v.double()), 1, 0.5)
+    return weigh_lower(sandwich(invert_lower(factor), v.double()), 1, 0.5)
 
 
 class Cholesky(FlatMetric):
@@ -37,10 +24,10 @@ class Cholesky(FlatMetric):
         return gram(point)
 
     def to_symmetric(self, point: Tensor) -> Tensor:
-        return _weigh_lower(point, math.sqrt(0.5), 1).mT
+        return weigh_lower(point, math.sqrt(0.5), 1).mT
 
     def from_symmetric(self, x: Tensor) -> Tensor:
-        return _weigh_lower(x, math.sqrt(2), 1)
+        return weigh_lower(x, math.sqrt(2), 1)
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
         return step.tril()

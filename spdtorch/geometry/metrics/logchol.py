@@ -6,6 +6,7 @@ from torch import Tensor
 from spdtorch.geometry.metrics.chol import Cholesky, relative_change
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.products import matmul
+from spdtorch.linalg.tracing import tracked
 
 
 def _diagonal(x: Tensor) -> Tensor:
@@ -24,7 +25,8 @@ def _factor(point: Tensor) -> Tensor:
 class LogCholesky(Cholesky):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         factor = cholesky(x, check)
-        return _set_diagonal(factor, _diagonal(factor).clone().log())  # torch is slow on a strided diagonal
+        logs = _diagonal(factor).clone().log()  # torch is slow on a strided diagonal
+        return _set_diagonal(factor.clone() if tracked(factor) else factor, logs)
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return super().to_matrix(_factor(point))

@@ -39,7 +39,7 @@ from spdtorch.linalg.cpu.splitting import entry_point
 _STACK, _ROWS, _STRIDED = "*{f}[:, :, ::1]", "*{f}[:, ::1]", "*{f}[:, :, :]"
 _DECOMPOSE = _STACK, _ROWS, _STACK, "f8"
 _PRODUCT = _STRIDED, _STRIDED, _ROWS, _STACK, "b1"
-_CHOLESKY = _STACK, _STACK, "*b1[::1]", "f8"
+_CHOLESKY = _STACK, _STACK, "*b1[::1]", "f8", "f8"
 _SUMS = "{f}[:, :, ::1]", "*i8[::1]", "{f}[:, :, ::1]", "*i8[::1]", _ROWS
 _ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
     spectral_kernels.decompose: _DECOMPOSE,

@@ -20,37 +20,52 @@ def _minus_products(total: Any, m: Pointer, first: int, second: int, count: int)
     return total
 
 
-def small_cholesky(x: Array, factor: Array, valid: Array, limit: float) -> bool:
+@simd.routine
+def _factorise(m: Pointer, n: int, shrink: float, limit: float) -> tuple[Any, Any, Any]:
+    """Factorise in place, with the diagonal times ``shrink``.
+
+    Return where that worked, where the matrix was symmetric too, and where its pivots were clear too: 1, or else 0.
+    """
+    lanes, zero = width(m), simd.zeros_like(load(m, 0, 0))
+    skew, largest, clear, failed = zero, zero, zero + 1, zero
+    for j in range(n):
+        diagonal = load(m, (j * n + j) * lanes, 0)
+        pivot = _minus_products(diagonal * shrink, m, j * n, j * n, j)
+        root = simd.sqrt(where((pivot > 0) & (pivot < np.inf), pivot, np.nan))
+        store(m, (j * n + j) * lanes, 0, root)
+        largest = where(diagonal > largest, diagonal, largest)
+        clear, failed = where(pivot > diagonal * limit, clear, 0), failed + root * 0
+        for i in range(j + 1, n):
+            lower, upper = load(m, (i * n + j) * lanes, 0), load(m, (j * n + i) * lanes, 0)
+            skew = where(abs(lower - upper) > skew, abs(lower - upper), skew)
+            entry = _minus_products(lower * 0.5 + upper * 0.5, m, i * n, j * n, j)
+            store(m, (i * n + j) * lanes, 0, entry / root)
+            store(m, (j * n + i) * lanes, 0, zero)
+    worked = where(failed == 0, 1, zero)
+    symmetric = where(skew <= largest * limit, worked, 0)
+    return worked, symmetric, symmetric * clear
+
+
+def small_cholesky(x: Array, factor: Array, valid: Array, limit: float, margin: float) -> bool:
     """`product_kernels.cholesky` for small matrices."""
     n, lanes = x.shape[1], width(address(x))
     memory = np.zeros((n * n + 3) * lanes, x.dtype)
     m = aligned(memory)
-    verdicts = at(m, n * n * lanes)
+    verdicts, successes = at(m, n * n * lanes), at(m, (n * n + 1) * lanes)
     for start in range(0, len(x), lanes):
-        group = min(lanes, len(x) - start)
-        into_lanes(at(address(x), start * n * n), n * n, group, m, lanes)
-        zero = simd.zeros_like(load(m, 0, 0))
-        skew, largest, clear, failed = zero, zero, zero + 1, zero
-        for j in range(n):
-            diagonal = load(m, (j * n + j) * lanes, 0)
-            pivot = _minus_products(diagonal, m, j * n, j * n, j)
-            root = simd.sqrt(where((pivot > 0) & (pivot < np.inf), pivot, np.nan))
-            store(m, (j * n + j) * lanes, 0, root)
-            largest = where(diagonal > largest, diagonal, largest)
-            clear, failed = where(pivot > diagonal * limit, clear, 0), failed + root * 0
-            for i in range(j + 1, n):
-                lower, upper = load(m, (i * n + j) * lanes, 0), load(m, (j * n + i) * lanes, 0)
-                skew = where(abs(lower - upper) > skew, abs(lower - upper), skew)
-                entry = _minus_products(lower * 0.5 + upper * 0.5, m, i * n, j * n, j)
-                store(m, (i * n + j) * lanes, 0, entry / root)
-                store(m, (j * n + i) * lanes, 0, zero)
-        store(verdicts, 0, 0, where(skew <= largest * limit, clear, 0) + failed)
+        group, matrices = min(lanes, len(x) - start), at(address(x), start * n * n)
+        into_lanes(matrices, n * n, group, m, lanes)
+        worked, symmetric, clear = _factorise(m, n, 1.0, limit)
         out_of_lanes(m, lanes, n * n, group, at(address(factor), start * n * n))
+        if simd.largest_lane(where(simd.iota(m, 0, 1) < group, symmetric - clear, 0)):
+            into_lanes(matrices, n * n, group, m, lanes)
+            clear += symmetric * _factorise(m, n, 1 - margin, limit)[0]
+        store(verdicts, 0, 0, clear)
+        store(successes, 0, 0, worked)
         for lane in range(group):
-            valid[start + lane] = verdicts[lane] == 1
-            if verdicts[lane] != verdicts[lane]:
-                for i in range(n * n):
-                    address(factor)[(start + lane) * n * n + i] = np.nan
+            valid[start + lane] = verdicts[lane] > 0
+            for i in range(0 if successes[lane] else n * n):
+                address(factor)[(start + lane) * n * n + i] = np.nan
     keep_alive(memory)
     return bool(valid.all())
 

@@ -178,7 +178,10 @@ class NumbaBackend(Backend):
         precise = cast(x, dtype)
         factor, out = _empty(precise, *shape)
         valid = np.empty(len(out), bool)
-        if kernel(len(out), product_cost(n, n, n), _stack(precise), out, valid, SKEW[x.dtype]):
+        margin = 4 * (
+            EPS[x.dtype] + n * n * EPS[dtype]
+        )  # over `validation.singular`'s, by the factor's own error
+        if kernel(len(out), product_cost(n, n, n), _stack(precise), out, valid, SKEW[x.dtype], margin):
             return Factorisation(factor, None)
         return Factorisation(factor, torch.from_numpy(valid.reshape(shape[:-2])))
 

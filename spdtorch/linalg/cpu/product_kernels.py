@@ -81,26 +81,34 @@ def covariance(x: Array, starts: Array, lengths: Array, c: Array) -> None:
     keep_alive(memory)
 
 
-def cholesky(x: Array, factor: Array, valid: Array, limit: float) -> bool:
+def cholesky(x: Array, factor: Array, valid: Array, limit: float, margin: float) -> bool:
     """Set ``factor`` to the lower Cholesky factors of the symmetric parts of ``x``, or to NaN.
 
-    A matrix is ``valid`` if its asymmetry is below ``limit`` of its size, and every pivot above ``limit`` of its
-    diagonal entry. Say whether all are.
+    A matrix is ``valid`` if its asymmetry is below ``limit`` of its size, and either every pivot is above ``limit``
+    of its diagonal entry, or it still has a factor when its diagonal loses the share ``margin``. Say whether all are.
     """
     n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
-    memory = np.zeros((rows + 1) * stride, x.dtype)
+    memory = np.zeros((rows + 1) * stride + n * n, x.dtype)
     r = aligned(memory)
     for index in range(len(x)):
         a, result = at(address(x), index * n * n), at(address(factor), index * n * n)
         largest, skew = workspace.symmetrise(a, n, result, n)
         triangular.read_lower(result, n, r, stride)
         worked = triangular.factorise(r, n, stride)
-        valid[index] = worked and skew <= limit * largest
+        clear = True
         for i in range(n):
-            valid[index] &= r[i * stride + i] ** 2 > limit * a[i * n + i]
+            clear &= r[i * stride + i] ** 2 > limit * a[i * n + i]
         transpose(r, stride, n, n, result, n)
         for i in range(0 if worked else n * n):
             result[i] = np.nan
+        valid[index] = worked and skew <= limit * largest
+        if valid[index] and not clear:
+            spare = at(r, rows * stride)
+            workspace.symmetrise(a, n, spare, n)
+            for i in range(n):
+                spare[i * n + i] *= 1 - margin
+            triangular.read_lower(spare, n, r, stride)
+            valid[index] = triangular.factorise(r, n, stride)
     keep_alive(memory)
     return bool(valid.all())
 
