@@ -15,7 +15,7 @@ from torch import Tensor
 import spdtorch
 from spdtorch.reference import spd as reference
 
-Run = Callable[[], Any]
+Run = Callable[..., Any]  # it needs no arguments
 SCALARS: dict[str, Callable[[Tensor], Tensor]] = {
     "logm": torch.log,
     "sqrtm": torch.sqrt,

@@ -154,5 +154,5 @@ def test_bad_input_is_refused(call, message):
 
 
 def test_a_network_needs_a_class():
-    with pytest.raises(OptionError, match="classes must be at least 1"):
+    with pytest.raises(spdtorch.OptionError, match="classes must be at least 1"):
         SPDNet([4, 2], 0)
