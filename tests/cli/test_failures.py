@@ -118,7 +118,7 @@ def test_an_edited_recording_is_read_again(spdtorch, takes, stored):
 
 
 def test_two_jobs_racing_on_one_cache(takes, right):
-    command = [sys.executable, "-m", "spdtorch.cli", "evaluate", takes, *QUICK]
+    command = [sys.executable, "-m", "spdtorch", "evaluate", takes, *QUICK]
     jobs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     folders = {job.communicate()[0].rpartition("Written to ")[2].strip() for job in jobs}
     assert [Path(folder, "predictions.csv").read_text() for folder in folders] == [right, right]

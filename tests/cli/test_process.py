@@ -11,7 +11,7 @@ import pytest
 
 import spdtorch
 
-COMMAND = [sys.executable, "-m", "spdtorch.cli"]
+COMMAND = [sys.executable, "-m", "spdtorch"]
 CALLBACKS = """
 import time
 from hydra.experimental.callback import Callback
