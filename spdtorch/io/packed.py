@@ -165,20 +165,22 @@ def _stamp(archive: Archive) -> list[tuple[int, int]]:
 def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
     """Pack a data set into one ``.npz``, atomically, a clip at a time.
 
-    Clips must share their markers and, in a skeleton, their parents. All are stored in the first clip's order and
-    units. Positions are not compressed, because inflating them would slow every run. They are stored as float32
-    if that loses nothing, and are always read as float64.
+    Clips must share their markers, which are stored in the first clip's order and units. A skeleton's parents are
+    kept if all clips share them. Positions are not compressed, because inflating them would slow every run. They
+    are stored as float32 if that loses nothing, and are always read as float64.
     """
     if not len(dataset):
         raise DataError(f"{path}: there are no clips to pack")
-    lengths, rates, single = [], [], True
+    lengths, rates, skeletons, single = [], [], set(), True
     takes = {take: str(number) for number, take in enumerate(dict.fromkeys(c.take for c in dataset.clips))}
     with atomic_write(path) as partial, tempfile.TemporaryFile(dir=partial.parent) as frames:
         first = dataset.load(0)
         for index, clip in enumerate(dataset.clips):
             recording = dataset.load(index) if index else first
             with blamed_on(clip.name):
-                positions = _like(first, recording).astype("<f8")
+                positions, parents = _like(first, recording)
+            positions = positions.astype("<f8")
+            skeletons.add(parents)
             frames.write(positions.tobytes())
             with np.errstate(over="ignore"):
                 single = single and np.array_equal(positions.astype("<f4"), positions, equal_nan=True)
@@ -195,7 +197,7 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
             "clip": [clip.name for clip in dataset.clips],
             "take": [clip.take and takes[clip.take] for clip in dataset.clips],
             "synthetic": dataset.synthetic,
-        } | ({} if first.parents is None else {"parents": first.parents})
+        } | ({"parents": first.parents} if first.parents and len(skeletons) == 1 else {})
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, values in arrays.items():
                 with archive.open(f"{name}.npy", "w") as member:
@@ -210,8 +212,8 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
                     member.write(np.frombuffer(block, "<f8").astype(dtype).tobytes())
 
 
-def _like(first: Recording, recording: Recording) -> np.ndarray:
-    """Return a recording's positions in the marker order and units of ``first``."""
+def _like(first: Recording, recording: Recording) -> tuple[np.ndarray, tuple[int, ...] | None]:
+    """Return a recording's positions and parents in the marker order and units of ``first``."""
     positions = recording.positions
     if not recording.rate > 0:
         raise DataError("it states no frame rate, which a packed file needs")
@@ -224,12 +226,10 @@ def _like(first: Recording, recording: Recording) -> np.ndarray:
         order = [keys.index(key) for key in wanted]
         positions = positions[:, order]
         parents = parents and tuple(order.index(parents[i]) if parents[i] >= 0 else -1 for i in order)
-    if parents != first.parents:
-        raise DataError("its joints' parents differ from the first clip's: pack clips of one skeleton")
     if recording.units == first.units:
-        return positions
+        return positions, parents
     if recording.units not in METRES or first.units not in METRES:
         raise DataError(
             f"its units ({recording.units}) cannot be converted to the first clip's ({first.units})"
         )
-    return positions * (METRES[recording.units] / METRES[first.units])
+    return positions * (METRES[recording.units] / METRES[first.units]), parents

@@ -110,8 +110,8 @@ def test_packing_keeps_a_skeleton(tmp_path, make, positions):
     turned = Recording(positions[:, ::-1], make.names[::-1], 30, parents=(3, 2, 3, -1))
     write_packed(path := tmp_path / "a.npz", Dataset.from_recordings([first, turned]))
     assert open_dataset(path, labelled=False).load(1).parents == first.parents
-    with pytest.raises(DataError, match="clip 1: its joints' parents differ"):
-        write_packed(path, Dataset.from_recordings([first, Recording(positions, make.names, 30)]))
+    write_packed(path, Dataset.from_recordings([first, Recording(positions, make.names, 30)]))
+    assert open_dataset(path, labelled=False).load(0).parents is None  # the clips do not share them
 
 
 def test_the_first_format_still_opens():
