@@ -179,6 +179,9 @@ class Evaluation:
             f"Each clip was compared with the same subject's {self.baseline} clips, the test subject's too; "
             "those are not scored.": self.baseline,
             f"Clips of {unseen} count as wrong where no training clip had that label.": unseen,
+            "The interval has no width because the subjects scored alike, not because the score is certain.": (
+                self.interval and np.isclose(*self.interval)
+            ),
         }
         return [note for note, applies in notes.items() if applies]
 

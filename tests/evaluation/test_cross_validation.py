@@ -146,3 +146,11 @@ def test_a_sweep_of_format_1_is_still_ranked():
     assert [run.name for run in comparison.runs] == ["model.k=1", "model.k=3"]
     assert [run.balanced_accuracy for run in comparison.runs] == pytest.approx([0.9, 0.75])
     assert [name for name, _ in comparison.failures] == ["job 2 model.k=50"]
+
+
+def test_an_interval_without_width_has_a_caveat():
+    # Both subjects give nearly the same two walks, so each is labelled right.
+    walks = [Walkers(2).load(i) for i in (0, 1)]
+    walks += [replace(walk, positions=walk.positions[1:]) for walk in walks]
+    result = evaluate(prepare(Dataset.from_recordings(walks, "aabb", "xyxy"), FEW), Descriptor(), Prototype())
+    assert result.interval == (1, 1) and "The interval has no width" in str(result)
