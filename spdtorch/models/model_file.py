@@ -109,6 +109,10 @@ def _damaged(cause: str) -> DataError:
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     not_a_model = DataError("it is not a model, or is damaged: make one with `spdtorch fit`")
     most = max(_SMALL, _MOST_EXPANSION * Path(path).stat().st_size)
+    if Path(path).is_dir():
+        raise DataError(
+            "it is a folder, not a model: name the file from `spdtorch fit` first, then the takes"
+        )
     if not Path(path).is_file() or not is_zipfile(path):
         raise not_a_model
     with Archive(path) as archive:

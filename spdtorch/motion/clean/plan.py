@@ -116,7 +116,7 @@ def plan_clip(index: int, survey: Survey, indices: list[int], max_gap: float, wh
         worst = [plan.markers[c] for c in np.argsort(-lost, kind="stable") if lost[c] >= lost.max() / 2]
         raise DataError(
             f"only {plan.length} of its {survey.length} frames have every marker, for long gaps in "
-            f"{listed(worst)}: fill those, raise data.max_gap or set data.exclude"
+            f"{listed(worst)}: fill those, or train with a larger data.max_gap or with data.exclude"
         )
     if not len(glitches):
         return plan
