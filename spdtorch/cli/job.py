@@ -20,6 +20,7 @@ from spdtorch.cli.parallel.slots import Slot
 from spdtorch.io import Clip, Dataset, open_dataset
 from spdtorch.io.listing import with_labels
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
+from spdtorch.motion.clean.leaks import check_subjects
 from spdtorch.runtime.cache import Cache, default_folder, key
 from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError, ResourceError
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from spdtorch.motion.storage.store import Store
 
 # The options under ``data`` that choose clips. The rest say how to clean them.
-_LISTING = ("path", "pattern", "labels", "skip_bad", "synthetic")
+_LISTING = ("path", "pattern", "labels", "rename", "skip_bad", "synthetic")
 # Only torch's CUDA allocator has an error class for this. The driver, cuBLAS, cuSOLVER and the CPU's use words.
 _OUT_OF_MEMORY = re.compile("out of memory|_STATUS_ALLOC_FAILED|DefaultCPUAllocator")
 
@@ -68,9 +69,11 @@ class Job:
         return import_module(f"spdtorch.cli.commands.{self.command.module}").run(self)
 
     def check_data(self) -> None:
-        """List the data now, so that a wrong path need not wait for torch."""
+        """List the data now, so that a wrong path or subject need not wait for torch."""
         if self.config.get("data", {}).get("path"):
-            _ = self.dataset
+            clips = self.dataset.clips
+            if self.command.trains:
+                check_subjects(clips)
 
     def path(self, option: str) -> Path:
         """Return the path that an option names."""
@@ -101,6 +104,15 @@ class Job:
 
     @cached_property
     def dataset(self) -> Dataset:
+        names = {}
+        for pair in self.config["data"].get("rename") or ():
+            old, _, new = (part.strip() for part in pair.rpartition(":"))
+            if not old or not new or old in names:
+                raise OptionError(f"data.rename has {pair!r}: give each subject once, as in [01:1,Anna:Ann]")
+            names[old] = new
+        return self._list_clips().rename_subjects(names) if names else self._list_clips()
+
+    def _list_clips(self) -> Dataset:
         data = self.config["data"]
         if data.get("more"):
             return Dataset(Clip(name, path=self.start / name) for name in [data["path"], *data["more"]])

@@ -1,16 +1,16 @@
 """A data set: labelled clips whose recordings are loaded on demand."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from spdtorch.io.names import one_spelling
+from spdtorch.io.names import folded, listed, one_spelling
 from spdtorch.io.reading import blamed_on, decode
 from spdtorch.io.recording import Recording
-from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.errors import DataError, OptionError
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +97,18 @@ class Dataset:
     def subset(self, indices: Iterable[int]) -> "Dataset":
         """Return the clips at ``indices``, with the same keys."""
         return _Subset(self, list(indices))
+
+    def rename_subjects(self, names: Mapping[str, str]) -> "Dataset":
+        """Return the same clips with some subjects renamed. Subjects who get one name become one person."""
+        wanted = {folded(str(old)): str(new).strip() for old, new in names.items()}
+        known = {folded(clip.subject): clip.subject for clip in self.clips}
+        if unknown := [str(old) for old in names if folded(str(old)) not in known]:
+            found = listed(sorted(filter(None, known.values())), 30) or "none"
+            raise OptionError(f"cannot rename {listed(unknown)}: the data's subjects are {found}")
+        subjects = one_spelling([wanted.get(folded(clip.subject), clip.subject) for clip in self.clips])
+        renamed = self.subset(range(len(self)))
+        renamed.clips = tuple(replace(c, subject=s) for c, s in zip(self.clips, subjects, strict=True))
+        return renamed
 
     @staticmethod
     def from_recordings(

@@ -39,11 +39,11 @@ def one_spelling(names: Sequence[str], lower: bool = False) -> list[str]:
     return [chosen[name] for name in names]
 
 
-def lookalikes(names: Sequence[str]) -> str:
-    """List the names that differ only by leading zeros, accents, spaces or punctuation.
+def lookalikes(names: Sequence[str]) -> list[list[str]]:
+    """Group the names that differ only by leading zeros, accents, spaces or punctuation.
 
     >>> lookalikes(["01", "1", "Zoé", "Zoe.", "1-11", "11-1", "101"])
-    '01 and 1, Zoe. and Zoé'
+    [['01', '1'], ['Zoe.', 'Zoé']]
     """
     groups = defaultdict(list)
     for name in sorted(set(names)):
@@ -53,7 +53,7 @@ def lookalikes(names: Sequence[str]) -> str:
         )
         # A separator matters only between two numbers.
         groups[re.sub(r"(?<!\d)0+(?=\d)|(?<!\d) +| +(?![\d ])", "", plain)].append(name)
-    return listed([" and ".join(group) for group in groups.values() if len(group) > 1])
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:

@@ -61,8 +61,8 @@ class Centring:
         if bare := [clip.name for clip in clips if not clip.subject]:
             raise DataError(
                 f"the model compares each clip with the same person's others, but no subject is given for "
-                f"{listed(bare)}: name it in a manifest or with data.pattern={{subject}}_*, or give one "
-                "person's takes as reference"
+                f"{listed(bare, 3)}: name it in a manifest or with data.pattern={{subject}}_*; or, if they "
+                "are all of one person, give their folder as reference=PATH too"
             )
         is_reference = self.is_reference(clips)
         people = by_subject(clips).items()
@@ -111,6 +111,7 @@ class People:
     """
 
     def __init__(self, prepared: Prepared, centring: Centring, cache: Cache | None = None) -> None:
+        prepared.check_leaks()
         self.centring, self.scored, self._clips = centring, prepared, prepared.clips
         self.profiler = Profiler(prepared, cache)
         if not centring:

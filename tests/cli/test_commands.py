@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from spdtorch.evaluation import evaluate
-from spdtorch.io import open_dataset
+from spdtorch.io import open_dataset, write_packed
 from spdtorch.models import Prototype
 from spdtorch.motion import prepare
 from spdtorch.motion.descriptor import Descriptor
@@ -208,3 +208,22 @@ def test_a_report_without_motion_gives_the_command_that_plays_a_clip(spdtorch, t
     viewer = spdtorch(*shlex.split(case["command"])[1:]).folder
     shown = viewer.read_text(encoding="utf-8")
     assert f"<h1>{data['clips'][index]['name']}<" in shown and "LELB" in shown and "RKNE" not in shown
+
+
+def test_a_packed_set_with_lookalikes_and_a_copy_is_usable_as_it_is(spdtorch, takes):
+    whole = open_dataset(takes)
+    write_packed("set.npz", whole.subset([*range(20), 0]).rename_subjects({"02": "1"}))
+    quick = ("model=prototype", "data.skip_bad=true")
+    refused = spdtorch("fit", "set.npz", *quick)
+    assert refused.status == 1 and '"data.rename=[01:1]" if they are one' in refused.err
+
+    merged = spdtorch("evaluate", "set.npz", *quick, "report=false", "data.rename=[01:1]").results
+    assert len(merged["subjects"]) == 3 and len(merged["skipped"]) == 1
+    apart = spdtorch("evaluate", "set.npz", *quick, "report=false", "data.rename=[1:02]").results
+    assert apart["confusion"] == spdtorch("evaluate", takes, *quick, "report=false").results["confusion"]
+
+    assert spdtorch("fit", takes, *quick, "out=model.npz").status == 0
+    assert len(rows_of(spdtorch("predict", "model.npz", "set.npz").folder)) == 21
+    assert "it is a folder, not a model" in spdtorch("predict", takes, "model.npz").err
+    for wrong in ("01", "01:", "[01:a,01:b]", "05:1"):
+        assert spdtorch("fit", "set.npz", f"data.rename={wrong}").status == 2

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 from spdtorch.io import open_dataset
 from spdtorch.io.tables import read_table, write_table
-from spdtorch.motion import prepare
 from spdtorch.motion.clean.leaks import check_subjects
 from spdtorch.runtime.errors import DataError, OptionError
 
@@ -222,16 +221,18 @@ def test_a_stretch_may_be_given_as_annotation_tools_do(folder, save, header, cel
 )
 def test_subjects_that_look_like_one_person_are_refused(folder, save, one, other):
     with pytest.raises(DataError, match=f"{one} and {other} look like one person"):
-        prepare(open_dataset(save("list.csv", f"file,subject,label\nb.trc,{one},a\nc.trc,{other},a\n")))
+        check_subjects(
+            open_dataset(save("list.csv", f"file,subject,label\nb.trc,{one},a\nc.trc,{other},a\n")).clips
+        )
     save(f"named/{one}_a.c3d", "x")
     with pytest.raises(DataError, match="look like one person"):
-        prepare(open_dataset(save(f"named/{other}_a.c3d", "x").parent, "{subject}_{label}"))
+        check_subjects(open_dataset(save(f"named/{other}_a.c3d", "x").parent, "{subject}_{label}").clips)
 
 
 @pytest.mark.parametrize("subjects", [["101", "11"], ["1-11", "11-1"], ["A+", "A"]])
 def test_subjects_that_only_resemble_each_other_stay_apart(folder, save, subjects):
     dataset = open_dataset(save("list.csv", "file,subject,label\nb.trc,{},a\nc.trc,{},a\n".format(*subjects)))
-    check_subjects(dataset)
+    check_subjects(dataset.clips)
     assert [clip.subject for clip in dataset.clips] == subjects
 
 

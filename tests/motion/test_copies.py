@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+from spdtorch.evaluation import choose, evaluate
 from spdtorch.io import Dataset, open_dataset, write_c3d, write_packed
-from spdtorch.motion import prepare
+from spdtorch.models import Prototype, Recogniser
+from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.clean.inspection import inspect
+from spdtorch.motion.descriptor import Descriptor
 from spdtorch.runtime.cache import Cache
-from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers
 
 
@@ -45,11 +48,11 @@ def test_a_copy_is_a_bad_clip_but_one_that_only_starts_alike_is_not(source, walk
     assert list(prepare(dataset, skip_bad=True).skipped) == [copy]
 
 
-def test_subjects_that_look_alike_open_but_are_not_prepared(source, walk):
+def test_subjects_that_look_alike_open_but_are_not_trained_on(source, walk):
     dataset = source([walk, replace(walk, positions=walk.positions + 1)], ["01", "1"])
     assert [clip.subject for clip in dataset.clips] == ["01", "1"]
     with pytest.raises(DataError, match="01 and 1 look like one person"):
-        prepare(dataset, skip_bad=True)
+        evaluate(prepare(dataset, skip_bad=True), Descriptor(), Prototype())
     text, ok = inspect(dataset)
     assert not ok and "01 and 1 look like one person" in text
 
@@ -64,3 +67,37 @@ def test_a_generated_clip_that_is_taken_twice_is_a_copy():
 
 def test_unlabelled_clips_may_repeat(walk):
     assert len(prepare(Dataset.from_recordings([walk, walk], ["01", "1"]))) == 2
+
+
+@pytest.fixture(scope="module")
+def recogniser():
+    few = Cleaning(include=["?ASI", "?SHO", "?WRA"])
+    return Recogniser.fit(prepare(Walkers(6, subjects=2), few), Descriptor(), Prototype())
+
+
+def test_copies_and_lookalikes_are_labelled_and_described(source, walk, recogniser):
+    dataset = source([walk, walk], ["01", "1"])
+    first, second = recogniser.predict(dataset, force=True).predicted
+    assert first == second != ""
+    assert len(Descriptor().fit_transform(dataset)) == 2
+
+
+@pytest.mark.parametrize(
+    "train", [evaluate, Recogniser.fit, lambda *given: choose(*given, {"descriptor.floor": [1, 2]})]
+)
+def test_copies_that_were_kept_are_not_trained_on(recogniser, train):
+    clips = prepare(Walkers(6, subjects=2).subset([*range(6), 0]), recogniser.cleaning, recogniser.layout)
+    with pytest.raises(DataError, match="training needs each clip once, and walk00001"):
+        train(clips, Descriptor(), Prototype())
+    train(clips.subset(range(6)), Descriptor(), Prototype())
+
+
+def test_renaming_subjects_changes_nothing_else(source, walk):
+    dataset = source([walk, walk, walk], ["01", "1", "Ann"])
+    renamed = dataset.rename_subjects({"01": "1", "ann": "Bo"})
+    assert list(renamed.clips) == [
+        replace(c, subject=s) for c, s in zip(dataset.clips, ["1", "1", "Bo"], strict=True)
+    ]
+    assert renamed.key(2) == dataset.key(2) and dataset.clips[0].subject == "01"
+    with pytest.raises(OptionError, match="cannot rename 2: the data's subjects are 01, 1, Ann"):
+        dataset.rename_subjects({"2": "1"})

@@ -17,6 +17,7 @@ class Command:
     #: Options that it accepts, so that one set serves every command, but has no use for.
     idle: tuple[str, ...] = ()
     needs_labels: bool = True
+    trains: bool = False
 
     @property
     def module(self) -> str:
@@ -30,8 +31,9 @@ COMMANDS = {
             "evaluate",
             "Score a model on subjects that it was not trained on.",
             writes=("results.json", "predictions.csv", "report.html", "figures", "methods"),
+            trains=True,
         ),
-        Command("fit", "Train a model on every clip and save it.", writes=("model.npz",)),
+        Command("fit", "Train a model on every clip and save it.", writes=("model.npz",), trains=True),
         Command(
             "predict",
             "Label new recordings with a saved model.",

@@ -27,6 +27,7 @@ class Data:
         str | None, Text("where paths hold subject and label, as in {subject}_{label}_*.c3d")
     ] = None
     labels: Annotated[tuple[str, ...], Names("keep only these classes")] = ()
+    rename: Annotated[tuple[str, ...], Names("give subjects other names, as in [01:1,Anna:Ann]")] = ()
     skip_bad: Annotated[bool, Flag("leave out files that cannot be read, and record that")] = False
 
 

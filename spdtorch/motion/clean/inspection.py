@@ -31,12 +31,13 @@ def inspect(
     planner = Planner(dataset, results, cleaning)
     # With no torso anywhere, the files are still readable, and their names are what the user needs to see.
     try:
+        planner.refuse_copies()
         layout = planner.plan(None, need_torso=any(survey.person.layout.torso for survey in surveys))
         problems = [planner.faults[index] for index in sorted(planner.faults)]
     except DataError as error:
         layout, problems = Layout(()), [str(error)]
     try:
-        check_subjects(dataset)
+        check_subjects(dataset.clips)
     except DataError as error:
         problems.append(str(error))
     ok = not problems

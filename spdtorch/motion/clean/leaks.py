@@ -4,21 +4,23 @@ Only labelled clips count, since no other is trained on or scored.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from spdtorch.io import Dataset
+from spdtorch.io import Clip, Dataset
 from spdtorch.io.dataset import digest
-from spdtorch.io.names import lookalikes
+from spdtorch.io.names import listed, lookalikes
 from spdtorch.motion.clean.survey import Survey
 from spdtorch.runtime.errors import DataError
 
 
-def check_subjects(dataset: Dataset) -> None:
+def check_subjects(clips: Iterable[Clip]) -> None:
     """Refuse subjects such as 01 and 1, who are probably one person."""
-    if alike := lookalikes([clip.subject for clip in dataset.clips if clip.label]):
+    if groups := lookalikes([clip.subject for clip in clips if clip.label]):
+        first, second = groups[0][:2]
         raise DataError(
-            f"subjects {alike} look like one person: spell each person one way, "
-            "or give different people clearly different names"
+            f"subjects {listed([' and '.join(group) for group in groups])} look like one person, who would be "
+            f'both trained and tested on: add "data.rename=[{first}:{second}]" if they are one, or '
+            f'"data.rename=[{first}:NEW_NAME]" if they are two (in Python, Dataset.rename_subjects)'
         )
 
 

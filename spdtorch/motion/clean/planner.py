@@ -50,10 +50,13 @@ class Planner:
         self.notes = list(dataset.notes)
         self._common = CommonSkeleton(cleaning) if cleaning.skeleton else None
 
-    def plan(self, layout: Layout | None, need_torso: bool) -> Layout:
-        """Plan every clip for ``layout``, or for the markers that the clips share; return that layout."""
+    def refuse_copies(self) -> None:
+        """Count each labelled clip that repeats an earlier one as a fault. Call it before ``plan``."""
         for copy, original in find_copies(self._dataset, self._surveys).items():
             self._refuse(copy, f"it is the same clip as {self._clips[original].name}, listed twice: keep one")
+
+    def plan(self, layout: Layout | None, need_torso: bool) -> Layout:
+        """Plan every clip for ``layout``, or for the markers that the clips share; return that layout."""
         given, layout = layout, layout or self._choose_layout(need_torso)
         indices: dict[Person, list[int]] = {}
         for index, survey in list(self._surveys.items()):

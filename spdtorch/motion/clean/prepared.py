@@ -12,7 +12,7 @@ from spdtorch.io.names import listed
 from spdtorch.motion.clean.cleaning import Cleaning
 from spdtorch.motion.clean.decoding import Decoder
 from spdtorch.motion.clean.layout import Layout
-from spdtorch.motion.clean.leaks import check_subjects
+from spdtorch.motion.clean.leaks import check_subjects, find_copies
 from spdtorch.motion.clean.plan import Plan, Repair
 from spdtorch.motion.clean.planner import Planner
 from spdtorch.motion.clean.skeleton import BONES
@@ -28,16 +28,21 @@ def prepare(
     cache: Cache | None = None,
     skip_bad: bool = False,
     need_torso: bool = True,
+    keep_copies: bool = False,
 ) -> "Prepared":
     """Survey a data set, choose its markers (unless ``layout`` fixes them), and plan each clip's frames.
 
     Files are decoded by up to ``workers`` processes: by default as many as pay, one a core at most. A
     ``DataError`` lists every clip that cannot be used, unless ``skip_bad`` leaves those out.
+
+    A labelled clip that repeats another is a bad clip. Describing and labelling come to no harm by it, so it is
+    kept with ``keep_copies`` or a ``layout``, and only training then refuses it.
     """
-    cleaning = cleaning or Cleaning()
-    check_subjects(dataset)
+    cleaning, keep_copies = cleaning or Cleaning(), keep_copies or layout is not None
     decoder = Decoder(dataset, cleaning, cache, add_torso=bool(layout.undescribed) if layout else need_torso)
     planner = Planner(dataset, decoder.survey(workers, keep=True), cleaning)
+    if not keep_copies:
+        planner.refuse_copies()
     layout = planner.plan(layout, need_torso)
     if not planner.plans or (planner.faults and not skip_bad):
         faults = [planner.faults[index] for index in sorted(planner.faults)]
@@ -47,7 +52,7 @@ def prepare(
         raise DataError(
             "\n  ".join([f"{len(faults)} of {len(dataset)} clips cannot be used{cure}:", *faults])
         )
-    return Prepared(decoder, cleaning, layout, planner)
+    return Prepared(decoder, cleaning, layout, planner, keep_copies)
 
 
 class Prepared:
@@ -56,8 +61,10 @@ class Prepared:
     ``notes`` says what was done to the data, and ``skipped`` why each bad clip was left out.
     """
 
-    def __init__(self, decoder: Decoder, cleaning: Cleaning, layout: Layout, planner: Planner) -> None:
-        dataset = decoder.dataset
+    def __init__(
+        self, decoder: Decoder, cleaning: Cleaning, layout: Layout, planner: Planner, may_repeat: bool
+    ) -> None:
+        dataset, self._may_repeat = decoder.dataset, may_repeat
         self._decoder, self._plans = decoder, list(planner.plans.values())
         self.cleaning, self.layout, self.synthetic = cleaning, layout, dataset.synthetic
         self.clips = tuple(dataset.clips[plan.source] for plan in self._plans)
@@ -81,6 +88,17 @@ class Prepared:
         part._plans, part.clips = [self._plans[i] for i in index], tuple(self.clips[i] for i in index)
         part.lengths, part.rates = self.lengths[index], self.rates[index]
         return part
+
+    def check_leaks(self) -> None:
+        """Raise ``DataError`` if one clip, or one person under two names, could be both trained and tested on."""
+        check_subjects(self.clips)
+        dataset = self._decoder.dataset
+        surveys = {plan.source: plan.survey for plan in self._plans} if self._may_repeat else {}
+        if copies := find_copies(dataset, surveys):
+            raise DataError(
+                f"training needs each clip once, and {listed([dataset.clips[i].name for i in copies])} repeat(s) "
+                "an earlier one: prepare the clips with skip_bad=True, and without layout or keep_copies"
+            )
 
     def plan(self, index: int) -> Plan:
         """Return how a clip's recording becomes its frames."""

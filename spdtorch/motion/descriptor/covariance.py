@@ -131,7 +131,9 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
         self.check()
         if isinstance(clips, list):
             clips = [self._recording(clip) for clip in clips]
-        return prepare(as_dataset(clips), self.cleaning, layout, need_torso=self.needs_torso)
+        return prepare(
+            as_dataset(clips), self.cleaning, layout, need_torso=self.needs_torso, keep_copies=True
+        )
 
     def _recording(self, clip: Any) -> Recording | str | os.PathLike[str]:
         if isinstance(clip, Recording | str | os.PathLike):
