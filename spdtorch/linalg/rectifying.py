@@ -5,6 +5,7 @@ from contextlib import suppress
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
+from spdtorch.linalg.batching import broadcast_matrices
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.functions import logm, per_matrix, rounding_level
 from spdtorch.linalg.products import symmetrise
@@ -30,8 +31,10 @@ def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
     """
     (x,) = as_matrices(x)
     call, floors = Call("rectify", check=check), _floors(x, floor, check)
-    if not tracked(floors) or not isinstance(floor, Tensor):
+    if not isinstance(floor, Tensor):
         return _rectify_those_below(call, x, floors)
+    if not tracked(floors):  # they may be more than the matrices
+        return _rectify_those_below(call, *broadcast_matrices(x, floors))
     # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
     shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
     return apply(call, x - shift, floors.detach()[..., 0, 0]) + shift
@@ -66,9 +69,8 @@ def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
 def _rectify_those_below(call: Call, x: Tensor, floors: Tensor) -> Tensor:
     """A matrix that is above its floor, as most are in a network's later blocks, is its own result."""
     if x.is_cpu and x.shape[-1] >= _WORTH_A_TRIAL and not opaque(x, floors):
-        lowered = x.detach().addcmul(
-            floors + floors.abs(), identity(x), value=-1
-        )  # with a margin for rounding
+        # Twice a positive floor leaves a margin for rounding.
+        lowered = x.detach().addcmul(floors + floors.abs(), identity(x), value=-1)
         above = backend_for(x).cholesky(lowered, x.dtype, True).valid
         if above is None or above.all():
             return symmetrise(x)

@@ -220,3 +220,14 @@ def test_gram_at_any_shape(shape, backend, dtype):
     np.testing.assert_allclose(array(gram(u, v)), array(u) @ array(v).T, **tolerance)
     np.testing.assert_allclose(array(gram(u)), array(u) @ array(u).T, **tolerance)
     assert torch.equal(gram(u), gram(u).T)
+
+
+@pytest.mark.parametrize("n", [1, 4, 30])
+@pytest.mark.parametrize("batch", [(), (1,), (2, 1)])
+@pytest.mark.parametrize("floors", [[1e-3, 1e-2, 0.1], [0.1, 2.0, 5.0]])
+def test_one_matrix_is_rectified_by_each_of_many_floors(n, batch, floors, backend, device):
+    values = np.linspace(1, 3, n)
+    y = rectify(tensor(rotated(values)[0], device).expand(*batch, n, n), tensor(np.array(floors), device))
+    expected = np.concatenate([rotated(np.maximum(values, floor)) for floor in floors])
+    assert y.shape == (*batch[:-1], 3, n, n)
+    np.testing.assert_allclose(array(y), np.broadcast_to(expected, y.shape), atol=1e-13)
