@@ -22,19 +22,21 @@ class _Projection(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         half = _half(x, weight)
-        ctx.save_for_backward(x, weight, half)
+        ctx.save_for_backward(weight, *((x, half) if ctx.needs_input_grad[1] else ()))
         return symmetric_product(half, weight)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (x, weight, half), grad = ctx.saved_tensors, symmetric_part(grads[0], False)
+        (weight, *for_weight), grad = ctx.saved_tensors, symmetric_part(grads[0], False)
         by_x = sandwich(weight, grad) if ctx.needs_input_grad[0] else None
         if not ctx.needs_input_grad[1]:
             return by_x, None
+        x, half = for_weight
         if torch.is_grad_enabled():  # a second derivative has to see where this came from
             half = _half(x, weight)
         if weight.ndim == 2:  # one tall product sums over the batch too
-            return by_x, 2 * torch_matmul(half.flatten(0, -2).mT, grad.flatten(0, -2))
+            n, m = weight.shape
+            return by_x, 2 * torch_matmul(half.reshape(-1, n).mT, grad.reshape(-1, m))
         return by_x, 2 * matmul(half.mT, grad)
 
 

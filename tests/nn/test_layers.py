@@ -172,3 +172,11 @@ def test_the_modules_compile_whole():
     inputs = [x, *layers.parameters(), *metric.parameters()]
     results = [(y := run(x), torch.autograd.grad(y, inputs)) for run in (compiled, loss)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_bimap_takes_a_batch_of_output_gradients():
+    layer, x = BiMap(5, 3, dtype=torch.float64), random_spd(4, 5).requires_grad_()
+    y, inputs, directions = layer(x), (x, layer.weight), random_spd(8, 3).view(2, 4, 3, 3)
+    together = torch.autograd.grad(y, inputs, directions, retain_graph=True, is_grads_batched=True)
+    plain = torch.autograd.grad(layer.weight.mT @ x @ layer.weight, inputs, directions, is_grads_batched=True)
+    torch.testing.assert_close(together, plain)
