@@ -84,9 +84,8 @@ def all_pairs(function: Formula, a: TermsOfSet, b: TermsOfSet | None) -> Tensor:
             _kept_pairs(x, *sizes) if height * width <= _FEW_PAIRS else _list_pairs(x.dtype, x.device, *sizes)
         )
         values = over_pairs(function, Operand(a, i), Operand(b or a, j))
-        return (values if b else values.new_zeros(height * width).index_copy(0, places, values)).view(
-            height, width
-        )
+        filled = values if b else values.new_zeros(height * width).index_copy(0, places, values)
+        return filled.view(height, width)
 
     bands = [band(rows) for rows in chunks(x.shape[0], 256 * width) or [slice(0, 0)]]
     table = torch.cat(bands) if len(bands) > 1 else bands[0]

@@ -14,17 +14,17 @@ from torch import Tensor
 from torch.autograd import Function
 
 from spdtorch.linalg.batching import broadcast_matrices, is_small, map_batch
-from spdtorch.linalg.derivatives import divided_differences, higher_derivative
+from spdtorch.linalg.derivatives import divided_differences, higher_derivative, scale_in_eigenbasis
 from spdtorch.linalg.dispatch import compute, spectral
 from spdtorch.linalg.products import gram, sandwich, symmetrise
-from spdtorch.linalg.routes import Call, backend_for
+from spdtorch.linalg.routes import Call
 from spdtorch.linalg.tracing import differentiated, operator, tracked
 
 
 def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
     """The derivative in directions ``(..., k, n, n)``, from eigenvectors in the rows of ``v``. It broadcasts."""
     if h.shape[-3] == 1:
-        return [backend_for(v).differential(h.squeeze(-3), v, divided_differences(name, w, p))]
+        return [scale_in_eigenbasis(h.squeeze(-3), v, divided_differences(name, w, p))]
     directions = [sandwich(v, direction) for direction in symmetrise(h).unbind(-3)]
     return [sandwich(v.mT, higher_derivative(name, w, p, directions))]
 
@@ -108,10 +108,8 @@ class _Value(Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(
-        *inputs: Any,
-    ) -> tuple[Tensor, ...]:  # binding named arguments would cost a small call a tenth
-        call, p, factor, x = inputs
+    def forward(*inputs: Any) -> tuple[Tensor, ...]:
+        call, p, factor, x = inputs  # binding named arguments would cost a small call a tenth
         return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, True)
 
     @staticmethod
@@ -150,7 +148,7 @@ def lyapunov(x: Tensor, v: Tensor) -> Tensor:
         return differential(Call("sqrt"), gram(x), v, x.detach())
     _, w, vectors = compute(Call("sqrt"), x, None, None, True)  # the square need not be formed
     assert vectors is not None
-    return backend_for(x).differential(v, vectors, divided_differences("sqrt", w * w, None))
+    return scale_in_eigenbasis(v, vectors, divided_differences("sqrt", w * w, None))
 
 
 def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None = None) -> Tensor:
@@ -159,7 +157,7 @@ def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None
     if x.ndim == 2 and not recorded:  # one point serves every direction
         _, w, v = compute(call, x, None, factor, True)
         assert v is not None
-        return backend_for(v).differential(direction, v, divided_differences(call.name, w, None))
+        return scale_in_eigenbasis(direction, v, divided_differences(call.name, w, None))
     _, w, v = spectral(x.detach(), None, factor, call.name, call.method, call.check, None, True)
     w, v, x, direction = broadcast_matrices(w.unsqueeze(-2), v, x, direction)
     return (_Derivative.apply if recorded else _Derivative.forward)(

@@ -32,9 +32,7 @@ class Evaluation(NamedTuple):
 
 class Factorisation(NamedTuple):
     factor: Tensor  # lower triangular, or NaN
-    valid: (
-        Tensor | None
-    )  # (...): which are clearly symmetric and positive definite; None if all, or unchecked
+    valid: Tensor | None  # (...): which are clearly symmetric and definite; None if all, or unchecked
 
 
 def torch_cholesky(x: Tensor) -> Tensor:

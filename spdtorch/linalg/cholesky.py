@@ -84,9 +84,9 @@ def cholesky(x: Tensor, check: bool) -> Tensor:
 def invert_lower(factor: Tensor) -> Tensor:
     if not tracked(factor):
         return backend_for(factor).invert_lower(factor)
-    return (
-        _InvertLower.apply(factor) if factor.is_cpu and only_backward(factor) else TORCH.invert_lower(factor)
-    )
+    if factor.is_cpu and only_backward(factor):
+        return _InvertLower.apply(factor)
+    return TORCH.invert_lower(factor)
 
 
 def inverse(x: Tensor, check: bool) -> Tensor:

@@ -72,6 +72,11 @@ def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
     return from_zero.where(low == 0, slope)
 
 
+def scale_in_eigenbasis(h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
+    """Return ``v^T (slopes * (v h v^T)) v``, for ordinary tensors: the first derivative, given its slopes."""
+    return backend_for(v).differential(h, v, slopes)
+
+
 def _cross(jet: Jet, subset: int) -> Tensor | float:
     """The terms of the jet's square that pair two non-empty parts of ``subset``."""
     parts = [part for part in jet if part & subset == part and subset ^ part in jet and part < subset ^ part]

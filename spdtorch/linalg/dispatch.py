@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from spdtorch.linalg import newton_schulz
 from spdtorch.linalg.backend import Evaluation
 from spdtorch.linalg.batching import COPIES, Tensors, is_small, map_batch, map_chunks
 from spdtorch.linalg.eigensolver import compose, evaluate
-from spdtorch.linalg.products import gram, row_maxima
+from spdtorch.linalg.products import gram
 from spdtorch.linalg.refinement import (
     GRADED,
     Solver,
@@ -69,9 +69,7 @@ def by_svd(factor: Tensor) -> bool:
 
 def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors: bool) -> Evaluation:
     """Return ``f(x)`` for ``x = factor @ factor.mT``: from the factor, where ``x`` is too ill-conditioned."""
-    rounding = (
-        x.shape[-1] * EPS[x.dtype] if call.name == "sqrt" else 0.0
-    )  # only a root takes a singular factor
+    rounding = x.shape[-1] * EPS[x.dtype] if call.name == "sqrt" else 0.0  # only a root may be singular
     if call.method == "auto" and by_svd(factor):
         result = by_singular_values(call.name, factor, p, rounding)
         return result if vectors else Evaluation(result.value, result.spectrum)
@@ -204,36 +202,8 @@ def eigenvectors(x: Tensor) -> Tensor:
     return backend_for(x).decompose(x, False).vectors
 
 
-class Eigenvalues(NamedTuple):
-    values: Tensor
-    errors: Tensor  # relative, in units of eps
-
-
 def of_gram_or_nan(name: str, factor: Tensor) -> Tensor:
     """Return ``f(factor @ factor.mT)``, or NaN where `compute` would need the factor: it then reads no value."""
     value, spectrum, _ = compute(Call(name), gram(factor).flatten(0, -3), None, None, False)
     low, high = spectrum.aminmax(dim=-1)
     return value.where((low > _GRAM_LIMIT * high)[:, None, None], torch.nan).view(factor.shape)
-
-
-def _conditions(w: Tensor) -> Tensor:
-    """Return each row's largest eigenvalue over each of its eigenvalues."""
-    return row_maxima(w).unsqueeze(-1) / w
-
-
-def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
-    """Return the eigenvalues of ``factor @ factor.mT``, for a chunk of factors ``(B, n, n)``.
-
-    A solver is accurate relative to the largest eigenvalue. So the factor's ``inverse``, if given, supplies the
-    small ones.
-    """
-    if inverse is None and by_svd(factor):  # its error is relative to the largest singular value
-        w = backend_for(factor).gram_eigen(factor).values
-        return Eigenvalues(w, _conditions(w).sqrt_().mul_(4))
-    decompose = partial(backend_for(factor).decompose, check=False, vectors=False)
-    w = decompose(gram(factor)).values
-    if inverse is None:
-        return Eigenvalues(w, _conditions(w).abs_())
-    w, reciprocals = w.sort().values, decompose(gram(inverse)).values.sort(descending=True).values
-    errors, other_errors = _conditions(w).abs_(), _conditions(reciprocals).abs_()
-    return Eigenvalues(w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors))

@@ -1,4 +1,4 @@
-"""Matrix products in full precision, differentiable, and on a backend's kernel when no gradient is needed."""
+"""Matrix products in full precision, differentiable, and on a backend's kernel where that pays."""
 
 from typing import Any
 
@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 _WORTH_A_FUNCTION = 2**13  # entries; for fewer, a backward pass in Python costs more than the kernels save
+_LARGEST_SHARED = 4  # times the size of each matrix that it multiplies
 _WORTH_TILES = 2**25  # multiplications; a smaller product is done before the pool's threads wake
 
 
@@ -47,7 +48,8 @@ class _Multiply(Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
-        ctx.save_for_backward(a, b)
+        needs_a, needs_b, _ = ctx.needs_input_grad
+        ctx.save_for_backward(a if needs_b else None, b if needs_a else None)
         ctx.known_symmetric = known_symmetric
         return _multiply(a, b, known_symmetric)
 
@@ -58,12 +60,19 @@ class _Multiply(Function):
         return matmul(grad, b.mT) if needs_a else None, matmul(a.mT, grad) if needs_b else None, None
 
 
+def _worth_a_function(a: Tensor, b: Tensor) -> bool:
+    """`_Multiply` gives a shared matrix one gradient for each of the batch, so that matrix must not be large."""
+    if max(a.ndim, b.ndim) == 2 or max(a.numel(), b.numel()) < _WORTH_A_FUNCTION:
+        return False
+    shared, batch = (a, b) if a.ndim == 2 else (b, a)
+    return shared.ndim > 2 or shared.numel() <= _LARGEST_SHARED * batch.shape[-2] * batch.shape[-1]
+
+
 def _multiply(a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
     """Return ``a @ b``. Of a product that is ``known_symmetric``, a kernel computes only one triangle."""
     if not tracked(a, b):
         return backend_for(b).multiply(a, b, known_symmetric)
-    batched = max(a.ndim, b.ndim) > 2 and max(a.numel(), b.numel()) >= _WORTH_A_FUNCTION
-    if batched and b.is_cpu and only_backward(a, b):
+    if _worth_a_function(a, b) and b.is_cpu and only_backward(a, b):
         return _Multiply.apply(a, b, known_symmetric)
     return torch_matmul(a, b, known_symmetric)
 

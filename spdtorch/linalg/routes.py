@@ -12,9 +12,7 @@ Bounds = tuple[float, float]
 
 TORCH, GPU, TRITON = Backend(), GpuBackend(), TritonBackend()
 CPU: Backend = NumbaBackend()
-_LARGEST_ORDER = (
-    512  # a larger matrix does not fit the processor's cache, and LAPACK's blocked algorithms win
-)
+_LARGEST_ORDER = 512  # a larger matrix does not fit the cache, and LAPACK's blocked algorithms win
 
 
 @dataclass

@@ -14,9 +14,7 @@ from spdtorch.linalg.validation import EPS, singular, validated
 
 
 class Root(NamedTuple):
-    factor: (
-        Tensor  # float64, with factor @ factor.mT = x: Cholesky's, or the square root of a singular matrix
-    )
+    factor: Tensor  # float64, with factor @ factor.mT = x: Cholesky's, or a singular matrix's square root
     singular: Tensor | None  # (..., 1, 1); None if it is known that none is
 
 

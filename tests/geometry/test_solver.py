@@ -1,5 +1,7 @@
 """The search for means and medians: its parts against textbook formulas, and the sets that strain it."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -145,3 +147,18 @@ def test_groups_use_no_atomic_sum_off_the_cpu(average):
         average(x, "riemann", groups=groups, init=init, steps=1).sum().backward()
     assert "index_put" in operators
     assert not operators & {"index_add", "scatter_add"}
+
+
+def test_a_search_holds_the_eigenvectors_of_one_pass_at_a_time(monkeypatch):
+    hessians, alive, mean_state = [], [], solver.mean_state
+
+    def watched(*args):
+        alive.append(sum(hessian() is not None for hessian in hessians))
+        state = mean_state(*args)
+        hessians.append(weakref.ref(state.hessian))
+        return state
+
+    monkeypatch.setattr(solver, "mean_state", watched)
+    mean(tensor(spd(6, 20, 100)), "riemann")
+    assert len(alive) > 2
+    assert not any(alive)

@@ -46,9 +46,8 @@ def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
 def _shapes(
     items: Tensor, values: Tensor, groups: Tensor | None, count: int, *_: Any
 ) -> tuple[Tensor, Tensor]:
-    return items.new_empty(*items.shape[:-3], count, *items.shape[-2:]), values.new_empty(
-        values.shape, dtype=torch.bool
-    )
+    centres = items.new_empty(*items.shape[:-3], count, *items.shape[-2:])
+    return centres, values.new_empty(values.shape, dtype=torch.bool)
 
 
 @operator(f"({_PROBLEM}, Tensor? start, float tol, float aim, int max_iter) -> (Tensor, Tensor)", _shapes)
@@ -139,10 +138,8 @@ def _inverse_hessian(
         point, items, descent = point.detach(), items.detach(), descent.detach()
         if geometry.defines("hessian") and not is_median:
             directions, _, *curvature = descents_with_curvature(geometry, point, items, weights)
-            hessian, target = (
-                mean_hessian(geometry, weights, directions, curvature),
-                geometry.project(point, descent),
-            )
+            hessian = mean_hessian(geometry, weights, directions, curvature)
+            target = geometry.project(point, descent)
         else:
             origin = point.new_zeros(point.shape, requires_grad=True)
             field = _negative_gradient(geometry, geometry.retract(point, origin), items, weights, is_median)

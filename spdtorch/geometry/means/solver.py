@@ -30,21 +30,20 @@ class _Search:
         if not is_median:
             size = self.metric.initial_step_size(torch.from_numpy(loss), point.shape[-1]).numpy()
         self.memory = (LBFGS if self.metric.is_smooth else Anderson)(step, size)
-        self.damping: Array | None = (
-            None  # the share of its move that each centre tries, after any has missed
-        )
+        # The share of its move that each centre tries, after any has missed.
+        self.damping: Array | None = None
         self.stopped = quick and not np.isfinite(loss + self.state.residual).all()
 
     def run(self, tol: float, max_passes: int) -> None:
         """Advance until every residual is within ``tol``, or is NaN, or the search has to stop."""
-        best = self.state
+        best = self.state._replace(hessian=None)
         while self.passes < max_passes and not self.stopped and (active := self.state.residual > tol).any():
             self._advance(active, tol)
             if self.passes % _PATIENCE == 0:
                 loss, residual = self.state.loss, self.state.residual
                 lower = (residual < best.residual) | (loss < best.loss * (1 - 1e-9)) & self.metric.is_smooth
                 self.stopped |= not (active & lower).any()
-                best = self.state._replace(residual=np.minimum(residual, best.residual))
+                best = best._replace(loss=loss, residual=np.minimum(residual, best.residual))
 
     def result(self) -> Tensor:
         """One last step costs no pass. It also makes the result NaN where unchecked input was invalid."""
@@ -63,11 +62,15 @@ class _Search:
             return self.metric.retract(self.point, step)
         return self.metric.quick_retract(self.point, step, dots(move, move).max(initial=0) ** 0.5)
 
+    def _next_move(self, tol: float) -> Array:
+        step, hessian = self.state.step, self.state.hessian
+        if not hessian:
+            return self.memory.move(step)
+        self.state = self.state._replace(hessian=None)  # it holds matrices for every item
+        return newton_move(hessian(), step, tol)
+
     def _advance(self, active: Array, tol: float) -> None:
-        state = self.state
-        move = (
-            newton_move(state.hessian(), state.step, tol) if state.hessian else self.memory.move(state.step)
-        )
+        move, state = self._next_move(tol), self.state
         if self.damping is not None:
             move *= self.damping
         if state.pinned is not None:  # a step onto an item is exact as it is

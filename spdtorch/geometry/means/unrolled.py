@@ -6,9 +6,7 @@ from spdtorch.geometry.means.states import descents
 from spdtorch.geometry.metric import Metric, squared_norm
 from spdtorch.geometry.weights import Weights
 
-_BOLDNESS = (
-    1.25  # over the metric's cautious step size, so that all but widely spread matrices get whole steps
-)
+_BOLDNESS = 1.25  # over the cautious step size, so that all but widely spread matrices get whole steps
 
 
 def _karcher_step(metric: Metric, point: Tensor, items: Tensor, weights: Weights) -> Tensor:

@@ -23,12 +23,13 @@ from spdtorch.geometry.metric import (
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
-from spdtorch.linalg.derivatives import divided_differences
-from spdtorch.linalg.dispatch import gram_eigenvalues, of_gram_or_nan
+from spdtorch.linalg.derivatives import divided_differences, scale_in_eigenbasis
+from spdtorch.linalg.dispatch import of_gram_or_nan
 from spdtorch.linalg.functions import expm, gram_evaluation, of_gram, power
+from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import gram, matmul, row_maxima, row_sums, sandwich, torch_matmul
-from spdtorch.linalg.routes import Call, backend_for
+from spdtorch.linalg.routes import Call
 from spdtorch.linalg.square import invert
 
 
@@ -125,7 +126,7 @@ class Riemann(AffineInvariant):
         """In each item's eigenbasis it scales by ``z coth z``: the mean of two eigenvalues times the slope of log."""
         w, vectors = curvature
         scales = divided_differences("log", w.squeeze(-2), None).mul_((w + w.mT).mul_(0.5))
-        return lambda step: backend_for(vectors).differential(step, vectors, scales)
+        return lambda step: scale_in_eigenbasis(step, vectors, scales)
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
         return karcher_step_size(loss, n)

@@ -12,9 +12,9 @@ from spdtorch.geometry.metric import Descent, Estimate, QuickFormula, Terms, squ
 from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size, whitened_log
 from spdtorch.geometry.operand import Operand
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
-from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.extremes import extreme_eigenvalues
 from spdtorch.linalg.functions import per_matrix
+from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
 from spdtorch.linalg.products import gram, matmul, row_maxima, sandwich
 from spdtorch.linalg.symmetric import symmetric_part
 from spdtorch.linalg.tracing import differentiated

@@ -13,8 +13,8 @@ from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.autograd import lyapunov
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
-from spdtorch.linalg.dispatch import gram_eigenvalues
 from spdtorch.linalg.functions import of_gram, per_matrix
+from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
 from spdtorch.linalg.products import gram, matmul, row_maxima, row_sums, symmetrise
 from spdtorch.linalg.semidefinite import polar_rotation, semidefinite_root
 from spdtorch.linalg.square import invert

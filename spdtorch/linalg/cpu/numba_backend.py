@@ -24,10 +24,8 @@ _SMALL = 16  # below this order, each SIMD lane takes a matrix of its own
 _LANE_EIGEN = 32  # for the eigensolver that pays up to this order
 _TAYLOR, _TRIDIAGONAL = 8, 25  # up to and from these orders, a function is quicker without eigenvectors
 _IN_CACHE = 40  # up to this order, a group of factors stays near the first-level cache
-_UNPACKED, _UNPACKED_CHAIN = (
-    64,
-    128,
-)  # up to these orders, packing does not pay for a product, and for several
+_UNPACKED = 64  # up to this order, packing the factors does not pay for one product
+_UNPACKED_CHAIN = 128  # nor for several, whose intermediate results then stay in the cache
 _JACOBI_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
 _HUGE_PAGES = 2**19  # numbers in a result from which `allocate` is quicker than torch
 _SHORT, _FEW_GAPS = 100, 2**20  # for vectors this short, or this few differences, they beat a matrix product
@@ -53,9 +51,9 @@ def _stack(x: Tensor) -> Any:
 
 
 def _new(like: Tensor, *shape: int) -> Tensor:
-    return (
-        like.new_empty(*shape) if math.prod(shape) < _HUGE_PAGES else allocate(shape, like.dtype, like.device)
-    )
+    if math.prod(shape) < _HUGE_PAGES:
+        return like.new_empty(*shape)
+    return allocate(shape, like.dtype, like.device)
 
 
 def _empty(like: Tensor, *shape: int) -> tuple[Tensor, Any]:
@@ -160,14 +158,8 @@ class NumbaBackend(Backend):
         if len(vectors) * n * n != slopes.numel():  # they were broadcast
             return super().differential(h, v, slopes)
         result, out = _empty(v, *batch, n, n)
-        kernel(
-            len(out),
-            4 * product_cost(n, n, n),
-            _distinct(directions),
-            _distinct(vectors),
-            _stack(slopes),
-            out,
-        )
+        cost = 4 * product_cost(n, n, n)
+        kernel(len(out), cost, _distinct(directions), _distinct(vectors), _stack(slopes), out)
         return result
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
@@ -178,9 +170,8 @@ class NumbaBackend(Backend):
         precise = cast(x, dtype)
         factor, out = _empty(precise, *shape)
         valid = np.empty(len(out), bool)
-        margin = 4 * (
-            EPS[x.dtype] + n * n * EPS[dtype]
-        )  # over `validation.singular`'s, by the factor's own error
+        # Wider than that of `validation.singular`, by the factor's own error.
+        margin = 4 * (EPS[x.dtype] + n * n * EPS[dtype])
         if kernel(len(out), product_cost(n, n, n), _stack(precise), out, valid, SKEW[x.dtype], margin):
             return Factorisation(factor, None)
         return Factorisation(factor, torch.from_numpy(valid.reshape(shape[:-2])))
