@@ -19,7 +19,7 @@ from threading import Timer
 from benchmarks.timing import RESULTS, table, write_page
 from spdtorch.models.options import MODEL_OPTIONS
 
-SPDTORCH = (sys.executable, "-m", "spdtorch.cli")
+SPDTORCH = (sys.executable, "-m", "spdtorch")
 Table = Iterator[list[str]]
 _SCALING = ("multiview", "prototype")  # these must finish, however long they take
 

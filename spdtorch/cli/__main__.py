@@ -1,6 +1,0 @@
-"""``python -m spdtorch.cli``, for an environment whose scripts are not on the path."""
-
-from spdtorch.cli.main import console
-
-if __name__ == "__main__":
-    console()
