@@ -34,7 +34,7 @@ DTYPES = {"float64": torch.float64, "float32": torch.float32}
 Cell = dict[str, Any]
 
 _ALLOWANCE = 50e-6  # seconds by which a small call may trail
-_TURN = 2e-3  # a quicker call is repeated for this long
+_TURN = 4e-3  # a quicker call is repeated for this long
 _LONG = 0.05  # a slower call takes a single turn
 
 

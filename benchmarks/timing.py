@@ -47,6 +47,8 @@ def interleaved(
     for _ in range(rounds):
         for name, run in contenders.items():
             wait_until_idle(settle)
+            if repeats[name] > 1:
+                run()  # a quick call is timed as in a loop, with warm caches
             start = time.perf_counter()
             for _ in range(repeats[name]):
                 run()

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 import torch
 from torch.autograd import forward_ad
 
-NATIVE_LIBRARY = torch._C.__file__  # through which the libraries that torch links can be searched
 autocast_enabled = torch._C._is_any_autocast_enabled  # on any device
 transforms_active = torch._C._are_functorch_transforms_active  # inside torch.func.vmap, grad, jvp, ...
 dispatch_mode_count = torch._C._len_torch_dispatch_stack  # above 0 while compiling or exporting

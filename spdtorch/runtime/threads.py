@@ -1,12 +1,14 @@
 """Threads across a batch, one BLAS thread each, which beats threads inside each small matrix."""
 
+import ctypes
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache
+from pathlib import Path
 from threading import Barrier, Lock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -16,6 +18,12 @@ R = TypeVar("R")
 _starting = Lock()
 
 
+def native(name: str) -> Any:
+    """Return a C function of the OpenMP or MKL that torch is linked with, or None if it cannot be reached."""
+    libraries = Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*")
+    return next((getattr(ctypes.CDLL(str(path)), name, None) for path in libraries), None)
+
+
 def _in_new_thread(function: Callable[[], R]) -> R:
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(function).result()
@@ -23,19 +31,24 @@ def _in_new_thread(function: Callable[[], R]) -> R:
 
 @cache
 def _pool(size: int) -> ThreadPoolExecutor:
-    """Start ``size`` threads in which torch is single-threaded."""
-    everyone = Barrier(size)
+    """Start ``size`` threads in which torch is single-threaded.
+
+    ``torch.set_num_threads`` is the last resort, because it changes the whole process: what later threads start with,
+    which is put back, and a setting of MKL, after which torch's batched LU is wrong for large matrices.
+    """
+    everyone, openmp, mkl = Barrier(size), native("omp_set_num_threads"), native("MKL_Set_Num_Threads_Local")
 
     def settle() -> None:
-        torch.get_num_threads()  # torch sets a thread up at first use, which would undo the next line
-        torch.set_num_threads(1)
+        torch.get_num_threads()  # torch sets a thread up at first use, which would undo the next lines
+        for set_threads in filter(None, (openmp or torch.set_num_threads, mkl)):
+            set_threads(1)
         everyone.wait()
 
-    # set_num_threads also sets what later threads start with, so that is put back.
     inherited = _in_new_thread(torch.get_num_threads)
     pool = ThreadPoolExecutor(size, thread_name_prefix="spdtorch")
     wait([pool.submit(settle) for _ in range(size)])
-    _in_new_thread(lambda: torch.set_num_threads(inherited))
+    if not openmp:
+        _in_new_thread(lambda: torch.set_num_threads(inherited))
     return pool
 
 

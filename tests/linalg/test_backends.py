@@ -45,6 +45,17 @@ print(all(map(torch.equal, first, results())), [args for args in started if sys.
     assert run_python(code).stdout == "True []\n"
 
 
+def test_the_pool_leaves_torch_s_own_solvers_right():
+    """``torch.set_num_threads``, in any thread, would make the batched inverse of large matrices wrong."""
+    code = """
+from spdtorch.runtime.threads import thread_map
+x = torch.randn(4, 258, 258, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+print(thread_map(lambda _: torch.get_num_threads(), range(2)))
+print(bool((torch.linalg.inv(x) @ x - torch.eye(258)).abs().max() < 1e-6))
+"""
+    assert run_python(code, OMP_NUM_THREADS="2").stdout == "[1, 1]\nTrue\n"
+
+
 def test_without_numba_s_compiler_torch_does_the_work():
     code = """
 x = spdtorch.covariance(torch.randn(300, 50, 20))

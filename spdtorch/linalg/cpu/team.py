@@ -15,8 +15,7 @@ from typing import Any
 
 import torch
 
-from spdtorch.linalg.torch_private import NATIVE_LIBRARY
-from spdtorch.runtime.threads import thread_map
+from spdtorch.runtime.threads import native, thread_map
 
 _SECONDS = 2e-11  # of one thread, for a unit of `product_cost`
 _WORTH_SHARING, _WORTH_WAKING, _STALL, _AWAKE = 15e-6, 3e-4, 1e-3, 3e-3  # seconds
@@ -31,7 +30,7 @@ def product_cost(rows: int, depth: int, columns: int) -> int:
 
 class Team:
     def __init__(self) -> None:
-        start = getattr(ctypes.CDLL(NATIVE_LIBRARY), "GOMP_parallel", None)  # which Windows lacks
+        start = native("GOMP_parallel")  # which Windows lacks
         self.address = ctypes.cast(start, ctypes.c_void_p).value if start else 0
         self.paused_until = -math.inf if start else math.inf
         self.started, self.burst, self.burst_end = False, 0.0, -math.inf

@@ -217,9 +217,8 @@ class Views(Descriptor, ViewOptions):
     def _coordination(self, series: list[Series]) -> Tensor:
         blocks, noise = [], hypot(self._least_step, _PAIR_GAIN * self.jitter)
         for one in series:
-            paths = torch.cat(
-                one.values.unflatten(2, (-1, 3)).unbind(-1), 1
-            ).mT  # each marker's x, then y, then z
+            # Each marker's x, then its y, then its z.
+            paths = torch.cat(one.values.unflatten(2, (-1, 3)).unbind(-1), 1).mT
             inner = gram(paths) / one.count[..., None]
             i, j = torch.triu_indices(inner.shape[1], inner.shape[2], 1, device=inner.device)
             squares = (inner[:, i, i] + inner[:, j, j] - 2 * inner[:, i, j]).clamp_min(0)
