@@ -107,7 +107,15 @@ def _judge(operation: str, dtype: str, count: int, n: int, rounds: int) -> Cell:
     cell = measure(CATALOGUE[operation](count, n, DTYPES[dtype], torch.device("cpu")), rounds, arrays=small)
     behind = cell["seconds"]["spdtorch"] * (1 - cell["ratio"])
     met = cell["ratio"] >= goal or (small and behind <= _ALLOWANCE)
-    cell |= {"operation": operation, "dtype": dtype, "count": count, "n": n, "small": small}
+    rivalled = not cell["peer"].startswith("spdtorch")
+    cell |= {
+        "rivalled": rivalled,
+        "operation": operation,
+        "dtype": dtype,
+        "count": count,
+        "n": n,
+        "small": small,
+    }
     return cell | {"target": goal, "met": met, "behind": behind}
 
 
@@ -146,6 +154,8 @@ def _number(ratio: float) -> str:
 
 
 def _text(cell: Cell) -> str:
+    if not cell["rivalled"]:
+        return "no peer is right"
     text = _number(cell["ratio"])
     text += f", +{duration(cell['behind'])}" if cell["small"] and cell["behind"] > 0 else ""
     return text if cell["met"] else f"**{text}**"
@@ -246,6 +256,7 @@ def main(arguments: list[str] | None = None) -> None:
         except (WrongResultError, SpdtorchError) as error:  # the other cells are still worth having
             wrong.append(f"FAILED: {name}, {dtype}, {count}x{n}: {error}")
 
+    compared = [cell for cell in cells if cell["rivalled"]]
     sections = [
         "![Each function's speed over its fastest peer's](ops.png)",
         "Each figure is how many times faster spdtorch is than the fastest peer: see [the method](../speed.md#method). "
@@ -254,7 +265,7 @@ def main(arguments: list[str] | None = None) -> None:
         "means and covariances take fewer matrices than their column says where a peer would take too long. "
         "[The JSON](ops.json) has each cell's batch, times, range, peers and errors.",
         *wrong,
-        _summary(cells),
+        _summary(compared),
         *(
             f"## {dtype}\n\n{_grid(own, sizes)}"
             for dtype, own in _by(cells, lambda cell: cell["dtype"]).items()
@@ -264,7 +275,7 @@ def main(arguments: list[str] | None = None) -> None:
     record = {"environment": environment(), "cells": cells}
     rounded = json.loads(json.dumps(record), parse_float=lambda text: float(f"{float(text):.3g}"))
     (folder / "ops.json").write_text(json.dumps(rounded, separators=(",", ":")) + "\n")
-    _plot(cells, folder / "ops.png")
+    _plot(compared, folder / "ops.png")
     if wrong:
         raise SystemExit("\n".join(wrong))
 
