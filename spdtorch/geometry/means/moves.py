@@ -11,7 +11,8 @@ import torch
 
 Array = np.ndarray[Any, Any]
 
-_LENGTH = 12  # pairs that are remembered, and the most products in a Newton step
+_LENGTH = 12  # pairs that are remembered
+_MOST_PRODUCTS = 12  # with the Hessian, in one Newton step
 _MOST_FOR_NUMPY = 2**13  # entries; for more, NumPy's BLAS wakes threads that then compete with torch's
 
 
@@ -32,7 +33,7 @@ def newton_move(hessian: Callable[[Array], Array], step: Array, tol: float) -> A
     size = dots(step, step)
     goal = np.maximum(np.minimum(1e-2, size / 400) * size, (tol / 2) ** 2)
     move, rest, direction = np.zeros_like(step), step, step
-    for _ in range(_LENGTH):
+    for _ in range(_MOST_PRODUCTS):
         if not (active := size > goal).any():
             break
         fall = hessian(direction)

@@ -20,8 +20,8 @@ from spdtorch.linalg.eigensolver import Eigen
 from spdtorch.linalg.validation import EPS, SKEW, cast
 from spdtorch.runtime.devices import allocate
 
-_SMALL = 16  # below this order, each SIMD lane takes a matrix of its own
-_LANE_EIGEN = 32  # for the eigensolver that pays up to this order
+_SMALL = 16  # below this order, a row of a matrix fills too little of the SIMD registers
+_LANE_EIGEN = 32  # up to this order, the eigensolver is quicker with one matrix in each SIMD lane
 _TAYLOR, _TRIDIAGONAL = 8, 25  # up to and from these orders, a function is quicker without eigenvectors
 _IN_CACHE = 40  # up to this order, a group of factors stays near the first-level cache
 _UNPACKED = 64  # up to this order, packing the factors does not pay for one product
@@ -30,7 +30,8 @@ _JACOBI_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
 _HUGE_PAGES = 2**19  # numbers in a result from which `allocate` is quicker than torch
 _SHORT, _FEW_GAPS = 100, 2**20  # for vectors this short, or this few differences, they beat a matrix product
 _MOST_ROWS = 512  # a taller product is left to BLAS
-_ENTRY, _EIGEN, _JACOBI = 16, 10, 30  # the cost of reading an entry; of decompositions, in products
+_ENTRY = 16  # the cost of reading one entry, in the units of `product_cost`
+_EIGEN, _JACOBI = 10, 30  # an eigendecomposition, and Jacobi's SVD, cost as much as so many products
 _NO_WEIGHTS = {torch.float32: np.empty((0, 0), np.float32), torch.float64: np.empty((0, 0))}
 
 
@@ -47,7 +48,7 @@ def _as_stack(array: Any) -> Any:
 
 
 def _stack(x: Tensor) -> Any:
-    return _as_stack(x.contiguous().numpy(force=True))
+    return _as_stack(_array(x))
 
 
 def _new(like: Tensor, *shape: int) -> Tensor:
