@@ -19,7 +19,7 @@ from benchmarks.main_job import Job
 from benchmarks.ops import DTYPES, Cell, details, measure
 from benchmarks.peers import OPERATIONS, Case, Run, find, matrices
 from benchmarks.timing import duration, environment, interleaved, table, write_page
-from spdtorch.linalg.backend import Backend
+from spdtorch.linalg.backends.interface import Backend
 from spdtorch.linalg.routes import TRITON
 from spdtorch.runtime.devices import resolve_device
 

@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from threading import Timer
 
 from benchmarks.timing import RESULTS, table, write_page
-from spdtorch.models.options import MODEL_OPTIONS
+from spdtorch.recognition.options import MODEL_OPTIONS
 
 SPDTORCH = (sys.executable, "-m", "spdtorch")
 Table = Iterator[list[str]]

@@ -20,10 +20,10 @@ from sklearn.metrics import balanced_accuracy_score
 from spdtorch.evaluation import Evaluation, Holdout, evaluate
 from spdtorch.io import Dataset, Recording, open_dataset
 from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Tangent, find_model
-from spdtorch.models.base import targets
 from spdtorch.motion import Cleaning, Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.store import Store
 from spdtorch.runtime.progress import progress
 
 HERE = Path(__file__).parent

@@ -13,10 +13,11 @@ import pytest
 import torch
 
 from spdtorch.cli.main import main
+from spdtorch.estimators import base
 from spdtorch.io import Recording, write_c3d
-from spdtorch.models import base, find_model
-from spdtorch.models.options import MODEL_OPTIONS
+from spdtorch.models import find_model
 from spdtorch.motion import Cleaning, prepare
+from spdtorch.recognition.options import MODEL_OPTIONS
 from spdtorch.synthetic import Walkers
 
 ROOT = Path(__file__).parents[1]
@@ -109,7 +110,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     # An example defines a model. A model registers once, at import, so all must be in before the copy.
     for name in MODEL_OPTIONS:
         find_model(name)
-    monkeypatch.setattr(base, "_models", dict(base._models))
+    monkeypatch.setattr(base, "MODELS", dict(base.MODELS))
     names = {"__name__": "example"}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

@@ -20,7 +20,7 @@ from spdtorch.cli.parallel.slots import Slot
 from spdtorch.io import Clip, Dataset, open_dataset
 from spdtorch.io.listing import with_labels
 from spdtorch.motion import Cleaning, Layout, Prepared, prepare, survey_clips
-from spdtorch.motion.clean.leaks import check_subjects
+from spdtorch.motion.preparation.leaks import check_subjects
 from spdtorch.runtime.cache import Cache, default_folder, key
 from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError, ResourceError
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import torch
 
     from spdtorch.models import Model
-    from spdtorch.motion.storage.store import Store
+    from spdtorch.recognition.store import Store
 
 # The options under ``data`` that choose clips. The rest say how to clean them.
 _LISTING = ("path", "pattern", "labels", "rename", "skip_bad", "synthetic")

@@ -6,13 +6,13 @@ from typing import Any
 
 from sklearn.base import clone
 
+from spdtorch.estimators.base import Model
+from spdtorch.estimators.rows import Rows
 from spdtorch.evaluation.grid import Grid, combinations
-from spdtorch.models.base import Model
-from spdtorch.models.centres import views_of
-from spdtorch.models.people import People
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.rows import Rows
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.centres import views_of
+from spdtorch.recognition.people import People
+from spdtorch.recognition.store import Store
 from spdtorch.runtime.memory import chosen_budget, default_budget, get_budget, memory_budget
 
 

@@ -7,18 +7,19 @@ from time import perf_counter
 import numpy as np
 import torch
 
+from spdtorch.estimators.base import Model, number
+from spdtorch.estimators.fold import Fold
 from spdtorch.evaluation.candidates import Candidate, candidates
 from spdtorch.evaluation.grid import Grid
 from spdtorch.evaluation.permutation import PERMUTATIONS, shuffled_classes
 from spdtorch.evaluation.protocols import LeaveOneSubjectOut, Protocol
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.trial import Trial, inner_folds
-from spdtorch.models.base import Model, number, targets
-from spdtorch.models.fold import Fold
-from spdtorch.models.people import Centring, People
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.store import Store, number_takes
+from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.people import Centring, People
+from spdtorch.recognition.store import Store, number_takes
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.progress import progress

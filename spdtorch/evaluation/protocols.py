@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
-from spdtorch.models.fold import Fold
+from spdtorch.estimators.fold import Fold
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import Count, Names, check_options
 

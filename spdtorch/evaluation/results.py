@@ -15,24 +15,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
+from spdtorch.estimators import calibration
+from spdtorch.estimators.base import Model, number
+from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.rows import Rows
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.grid import format_options
 from spdtorch.evaluation.permutation import p_value
 from spdtorch.evaluation.protocols import Protocol
 from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, interval, per_class
-from spdtorch.io.names import listed
 from spdtorch.io.tables import write_table
-from spdtorch.models import calibration
-from spdtorch.models.base import Model, number, targets
-from spdtorch.models.fold import Fold
-from spdtorch.models.novelty import cross_reasons
-from spdtorch.models.profiles import Profiles
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.rows import Rows
-from spdtorch.motion.storage.store import number_takes
+from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.novelty import cross_reasons
+from spdtorch.recognition.profiles import Profiles
+from spdtorch.recognition.store import number_takes
 from spdtorch.runtime.files import write_text
+from spdtorch.runtime.wording import listed
 
 FORMAT = 1
 

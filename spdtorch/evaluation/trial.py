@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spdtorch.estimators.fold import Fold, inner_groups
+from spdtorch.estimators.ridge import Ridge
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.scores import balanced_accuracy_of
-from spdtorch.models.fold import Fold, inner_groups
-from spdtorch.models.ridge import Ridge
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.progress import progress
 

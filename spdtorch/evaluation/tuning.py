@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from spdtorch.estimators.base import Model, number
+from spdtorch.estimators.fold import Fold
 from spdtorch.evaluation.candidates import candidates
 from spdtorch.evaluation.grid import Grid
 from spdtorch.evaluation.trial import Trial, inner_folds
-from spdtorch.models.base import Model, number, targets
-from spdtorch.models.fold import Fold
-from spdtorch.models.people import Centring, People
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.store import Store, number_takes
+from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.people import Centring, People
+from spdtorch.recognition.store import Store, number_takes
 from spdtorch.runtime.cache import Cache
 
 

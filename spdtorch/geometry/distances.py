@@ -26,7 +26,7 @@ from spdtorch.geometry.pairs import (
     root,
     zero_where_equal,
 )
-from spdtorch.linalg.tracing import public, readable, tracked
+from spdtorch.linalg.interop.tracing import public, readable, tracked
 from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast
 from spdtorch.runtime.errors import OptionError
 

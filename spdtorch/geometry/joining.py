@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.tracing import tracked
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.runtime.errors import MatrixError
 
 R = TypeVar("R")

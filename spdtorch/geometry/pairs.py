@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from spdtorch.geometry.operand import Operand
-from spdtorch.linalg.batching import Tensors, map_tiles, split
+from spdtorch.linalg.backends.batching import Tensors, map_tiles, split
 from spdtorch.linalg.constants import constant
 from spdtorch.linalg.differences import distances_by_differences, prefers_differences
+from spdtorch.linalg.interop.tracing import opaque, public, readable, tracked
 from spdtorch.linalg.products import gram, symmetrise
 from spdtorch.linalg.sliced import fingerprints, sliced_squared_distances, slices
-from spdtorch.linalg.tracing import opaque, public, readable, tracked
 from spdtorch.linalg.validation import EPS, as_floats
 from spdtorch.runtime.devices import run_chunked
 from spdtorch.runtime.errors import OptionError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.torch_products import torch_matmul
+from spdtorch.linalg.backends.torch_products import torch_matmul
 
 
 @dataclass(slots=True)

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from spdtorch.io.names import folded, listed, one_spelling
+from spdtorch.io.names import folded, one_spelling
 from spdtorch.io.reading import blamed_on, decode
 from spdtorch.io.recording import Recording
 from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.wording import listed
 
 
 @dataclass(frozen=True, slots=True)

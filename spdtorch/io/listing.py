@@ -8,11 +8,12 @@ from pathlib import Path
 from spdtorch.io import tables
 from spdtorch.io.dataset import Clip, Dataset
 from spdtorch.io.manifest import read_manifest
-from spdtorch.io.names import folded, listed, one_spelling
+from spdtorch.io.names import folded, one_spelling
 from spdtorch.io.packed import Packed, is_packed
 from spdtorch.io.reading import blamed_on, extensions, format_of, originals
 from spdtorch.io.recording import Recording
 from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.wording import listed
 
 _MANIFESTS = {f"labels{extension}" for extension in tables.EXTENSIONS}
 _EXAMPLE = "data.pattern={subject}_{label}_*"

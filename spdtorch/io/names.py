@@ -1,4 +1,4 @@
-"""Comparing and listing names that people typed."""
+"""Comparing names that people typed."""
 
 import re
 import unicodedata
@@ -54,8 +54,3 @@ def lookalikes(names: Sequence[str]) -> list[list[str]]:
         # A separator matters only between two numbers.
         groups[re.sub(r"(?<!\d)0+(?=\d)|(?<!\d) +| +(?![\d ])", "", plain)].append(name)
     return [group for group in groups.values() if len(group) > 1]
-
-
-def listed(names: Sequence[str], most: int = 8) -> str:
-    """Join names for a message, counting those past the first ``most``."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -10,11 +10,12 @@ from itertools import islice
 from pathlib import Path
 
 from spdtorch.io import workbooks
-from spdtorch.io.names import folded, listed
+from spdtorch.io.names import folded
 from spdtorch.io.reading import blamed_on, first_bytes
 from spdtorch.io.text import decoded
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import atomic_write
+from spdtorch.runtime.wording import listed
 
 EXTENSIONS = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_TABLE_BYTES = 2**27

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.batching import broadcast_matrices, is_small, map_batch
-from spdtorch.linalg.derivatives import divided_differences, higher_derivative, scale_in_eigenbasis
-from spdtorch.linalg.dispatch import compute, spectral
+from spdtorch.linalg.backends.batching import broadcast_matrices, is_small, map_batch
+from spdtorch.linalg.interop.tracing import differentiated, operator, tracked
 from spdtorch.linalg.products import gram, sandwich, symmetrise
 from spdtorch.linalg.routes import Call
-from spdtorch.linalg.tracing import differentiated, operator, tracked
+from spdtorch.linalg.spectral.derivatives import divided_differences, higher_derivative, scale_in_eigenbasis
+from spdtorch.linalg.spectral.dispatch import compute, spectral
 
 
 def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.backend import Factorisation, torch_cholesky
+from spdtorch.linalg.backends.interface import Factorisation, torch_cholesky
 from spdtorch.linalg.constants import constant
+from spdtorch.linalg.interop.tracing import only_backward, tracked
 from spdtorch.linalg.products import gram, matmul, row_sums, sandwich, symmetrise
 from spdtorch.linalg.routes import TORCH, backend_for
-from spdtorch.linalg.tracing import only_backward, tracked
 from spdtorch.linalg.validation import examine_rest, validated
 
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from spdtorch.linalg import products
 from spdtorch.linalg.cholesky import cholesky
 from spdtorch.linalg.functions import of_gram
+from spdtorch.linalg.interop.tracing import public
 from spdtorch.linalg.symmetric import symmetric_part
-from spdtorch.linalg.tracing import public
 from spdtorch.linalg.validation import as_floats, as_matrices, broadcasts, cast
 from spdtorch.runtime.errors import OptionError
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.tracing import opaque
+from spdtorch.linalg.interop.tracing import opaque
 from spdtorch.runtime.devices import capturing
 
 R = TypeVar("R")

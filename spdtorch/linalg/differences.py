@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.linalg.routes import backend_for
-from spdtorch.linalg.tracing import tracked
 
 
 def prefers_differences(u: Tensor, v: Tensor) -> bool:

@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.dispatch import eigenvalues
+from spdtorch.linalg.interop.tracing import differentiated
 from spdtorch.linalg.products import row_maxima
 from spdtorch.linalg.routes import Call
-from spdtorch.linalg.tracing import differentiated
+from spdtorch.linalg.spectral.dispatch import eigenvalues
 from spdtorch.linalg.validation import EPS
 
 

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.backend import Evaluation
+from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.cholesky import identity
-from spdtorch.linalg.dispatch import by_svd, compute
+from spdtorch.linalg.interop.tracing import public, readable, tracked
 from spdtorch.linalg.products import gram, matmul
 from spdtorch.linalg.routes import Bounds, Call
-from spdtorch.linalg.tracing import public, readable, tracked
+from spdtorch.linalg.spectral.dispatch import by_svd, compute
 from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast, require
 from spdtorch.runtime.errors import OptionError
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from spdtorch.linalg.dispatch import by_svd
 from spdtorch.linalg.products import gram, row_maxima
 from spdtorch.linalg.routes import backend_for
+from spdtorch.linalg.spectral.dispatch import by_svd
 
 
 class Eigenvalues(NamedTuple):

@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backend import Backend
+from spdtorch.linalg.backends.interface import Backend
 from spdtorch.linalg.constants import constant
+from spdtorch.linalg.interop.tracing import public, tracked
 from spdtorch.linalg.routes import CPU, TORCH
-from spdtorch.linalg.tracing import public, tracked
 from spdtorch.linalg.validation import as_floats, as_matrices
 from spdtorch.runtime.errors import OptionError
 

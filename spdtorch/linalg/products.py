@@ -5,10 +5,10 @@ from typing import Any
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.batching import map_tiles
+from spdtorch.linalg.backends.batching import map_tiles
+from spdtorch.linalg.backends.torch_products import torch_matmul
+from spdtorch.linalg.interop.tracing import only_backward, public, tracked
 from spdtorch.linalg.routes import TORCH, backend_for
-from spdtorch.linalg.torch_products import torch_matmul
-from spdtorch.linalg.tracing import only_backward, public, tracked
 from spdtorch.linalg.validation import as_floats
 from spdtorch.runtime.errors import OptionError
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.batching import broadcast_matrices
+from spdtorch.linalg.backends.batching import broadcast_matrices
 from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.functions import logm, per_matrix, rounding_level
+from spdtorch.linalg.interop.tracing import opaque, public, tracked
 from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.routes import Call, backend_for
-from spdtorch.linalg.tracing import opaque, public, tracked
 from spdtorch.linalg.validation import as_matrices, require
 from spdtorch.runtime.errors import MatrixError
 

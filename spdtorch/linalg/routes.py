@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from spdtorch.linalg.backend import Backend, GpuBackend
+from spdtorch.linalg.backends.interface import Backend, GpuBackend
 from spdtorch.linalg.cpu.numba_backend import NumbaBackend
 from spdtorch.linalg.cuda.triton_backend import TritonBackend
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import map_lapack
+from spdtorch.linalg.backends.batching import map_lapack
 from spdtorch.linalg.cholesky import cholesky, identity, try_factorise
 from spdtorch.linalg.functions import sqrtm
+from spdtorch.linalg.interop.tracing import differentiated, operator, readable, tracked
 from spdtorch.linalg.products import matmul
-from spdtorch.linalg.tracing import differentiated, operator, readable, tracked
 from spdtorch.linalg.validation import EPS, singular, validated
 
 

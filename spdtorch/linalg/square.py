@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.tracing import tracked
+from spdtorch.linalg.interop.tracing import tracked
 
 # Once torch.set_num_threads has been called, torch's batched LU on the CPU gives invalid pivots for large matrices.
 _LARGEST_FOR_LU = 128

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.interop.tracing import only_backward, tracked
 from spdtorch.linalg.products import symmetrise
 from spdtorch.linalg.routes import TORCH, backend_for
-from spdtorch.linalg.tracing import only_backward, tracked
 from spdtorch.linalg.validation import validated
 
 

@@ -8,10 +8,10 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.batching import map_batch, map_lapack
-from spdtorch.linalg.torch_private import autocast_enabled
-from spdtorch.linalg.torch_products import symmetrise
-from spdtorch.linalg.tracing import opaque, operator
+from spdtorch.linalg.backends.batching import map_batch, map_lapack
+from spdtorch.linalg.backends.torch_products import symmetrise
+from spdtorch.linalg.interop.torch_private import autocast_enabled
+from spdtorch.linalg.interop.tracing import opaque, operator
 from spdtorch.runtime.errors import MatrixError, OptionError
 
 EPS = {torch.float32: 2.0**-23, torch.float64: 2.0**-52}

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING
 from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from spdtorch.models.base import Model, find_model
-    from spdtorch.models.clustering import KMeans, Potato
-    from spdtorch.models.exporting import export
-    from spdtorch.models.kapur import Kapur
-    from spdtorch.models.knn import NearestNeighbours
-    from spdtorch.models.learned import Learned
-    from spdtorch.models.multiview import Multiview
-    from spdtorch.models.prediction import Prediction
-    from spdtorch.models.prototype import Prototype
-    from spdtorch.models.recogniser import Recogniser
-    from spdtorch.models.tangent import Tangent
-    from spdtorch.models.transformers import Covariances, Recentre, TangentSpace
+    from spdtorch.estimators.base import Model
+    from spdtorch.estimators.clustering import KMeans, Potato
+    from spdtorch.estimators.knn import NearestNeighbours
+    from spdtorch.estimators.learned import Learned
+    from spdtorch.estimators.prototype import Prototype
+    from spdtorch.estimators.tangent import Tangent
+    from spdtorch.estimators.transformers import Covariances, Recentre, TangentSpace
+    from spdtorch.recognition.catalogue import find_model
+    from spdtorch.recognition.exporting import export
+    from spdtorch.recognition.kapur import Kapur
+    from spdtorch.recognition.multiview import Multiview
+    from spdtorch.recognition.prediction import Prediction
+    from spdtorch.recognition.recogniser import Recogniser
 
 __all__ = [
     "Covariances",

@@ -12,8 +12,8 @@ from torch.types import Device
 from spdtorch.geometry import get_metric
 from spdtorch.linalg import expm
 from spdtorch.linalg.cholesky import factorise, identity
+from spdtorch.linalg.interop.tracing import opaque, public
 from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.tracing import opaque, public
 from spdtorch.linalg.validation import SKEW, after, as_matrices, require, validated
 from spdtorch.nn.covariances import mean_eigenvalue
 from spdtorch.nn.statistics import Domains, Statistics, chart_for, observe, with_pooled

@@ -9,8 +9,8 @@ from torch.types import Device
 
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram, logm, pack
+from spdtorch.linalg.interop.tracing import public
 from spdtorch.linalg.products import matmul, sandwich
-from spdtorch.linalg.tracing import public
 from spdtorch.linalg.validation import as_matrices
 from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule
 from spdtorch.runtime.errors import OptionError

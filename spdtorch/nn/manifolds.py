@@ -10,8 +10,8 @@ from torch.nn import Module, Parameter
 
 from spdtorch.geometry import distance, exp_map, log_map, transport
 from spdtorch.linalg import expm, rectify
+from spdtorch.linalg.interop.torch_private import jit_script_for_import
 from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.torch_private import jit_script_for_import
 from spdtorch.linalg.validation import as_matrices
 from spdtorch.runtime.errors import OptionError
 

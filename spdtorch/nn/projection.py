@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from spdtorch.linalg.interop.tracing import differentiated, only_backward, public
 from spdtorch.linalg.products import matmul, sandwich, symmetric_product, torch_matmul
 from spdtorch.linalg.symmetric import symmetric_part
-from spdtorch.linalg.tracing import differentiated, only_backward, public
 from spdtorch.linalg.validation import cast
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from spdtorch.cli.commands import extract
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.store import Store
 
 
 @pytest.fixture

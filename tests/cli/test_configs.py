@@ -17,11 +17,11 @@ from spdtorch.cli.config.compose import Composer, job_config
 from spdtorch.cli.config.options import CONFIGS, GROUPS, OPTIONS, kind_of
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol
+from spdtorch.estimators.options import NearestNeighboursOptions
 from spdtorch.geometry import METRICS
-from spdtorch.models.kapur import CLASSIFIERS
-from spdtorch.models.options import NearestNeighboursOptions
 from spdtorch.motion import Cleaning
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.recognition.kapur import CLASSIFIERS
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import Number, check_options, declared, flatten
 from spdtorch.synthetic import Walkers

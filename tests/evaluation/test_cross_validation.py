@@ -13,7 +13,7 @@ from spdtorch.io import Dataset, open_dataset
 from spdtorch.models import Multiview, Prototype
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.store import Store
 from spdtorch.reference import pipeline as reference
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers

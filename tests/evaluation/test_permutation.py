@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spdtorch.estimators.base import number
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, evaluate
 from spdtorch.evaluation.permutation import shuffled_classes
 from spdtorch.models import NearestNeighbours, Prototype
-from spdtorch.models.base import number, targets
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.store import Store
 from spdtorch.runtime.errors import DataError, OptionError
 
 

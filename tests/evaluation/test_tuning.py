@@ -8,8 +8,8 @@ from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut, cross_val_pr
 
 from spdtorch.evaluation import choose, evaluate
 from spdtorch.models import Multiview, NearestNeighbours, Prototype
-from spdtorch.models.base import targets
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.recognition.annotations import targets
 from spdtorch.runtime.errors import OptionError
 
 FLOORS, NEIGHBOURS = [3.0, 0.3, 0.003], [7, 1]

@@ -12,7 +12,7 @@ from spdtorch import covariance, mean, median
 from spdtorch.geometry.means import solver
 from spdtorch.geometry.means.moves import LBFGS, Anderson, newton_move
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.linalg.dispatch import of_gram_or_nan
+from spdtorch.linalg.spectral.dispatch import of_gram_or_nan
 from spdtorch.reference.spd import riemann_residual
 from tests.matrices import array, relative, spd, symmetric, tensor
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from spdtorch.io import open_dataset
 from spdtorch.io.tables import read_table, write_table
-from spdtorch.motion.clean.leaks import check_subjects
+from spdtorch.motion.preparation.leaks import check_subjects
 from spdtorch.runtime.errors import DataError, OptionError
 
 CLEAN = "file,subject,label\nday 1/é [a].trc,01,anger\nb.trc,02,anger\nc.trc,02,joy\n"

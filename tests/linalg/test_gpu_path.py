@@ -8,7 +8,9 @@ import pytest
 import torch
 
 import spdtorch
-from spdtorch.linalg import dispatch, eigensolver, routes, tuning
+from spdtorch.linalg import routes
+from spdtorch.linalg.backends import eigensolver, tuning
+from spdtorch.linalg.spectral import dispatch
 from spdtorch.runtime.devices import run_chunked
 from tests.matrices import array, relative, rotated, spd, symmetric, tensor
 

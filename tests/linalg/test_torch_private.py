@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from spdtorch.linalg.torch_private import jit_script_for_import
+from spdtorch.linalg.interop.torch_private import jit_script_for_import
 
 
 def test_a_missing_jit_script_is_supplied_only_inside_the_block(monkeypatch):

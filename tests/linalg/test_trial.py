@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from spdtorch.linalg import routes
-from spdtorch.linalg.backend import Backend, GpuBackend
+from spdtorch.linalg.backends.eigensolver import Eigen
+from spdtorch.linalg.backends.interface import Backend, GpuBackend
 from spdtorch.linalg.cuda import trial, triton_backend
-from spdtorch.linalg.eigensolver import Eigen
 from tests.matrices import relative, spd, tensor
 
 

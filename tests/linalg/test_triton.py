@@ -13,9 +13,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import spdtorch
-from spdtorch.linalg import dispatch, rectify, routes
+from spdtorch.linalg import rectify, routes
 from spdtorch.linalg.cuda import trial
 from spdtorch.linalg.cuda.triton_backend import KernelBackend, TritonBackend
+from spdtorch.linalg.spectral import dispatch
 from tests.linalg.test_values import log_bound, structured
 from tests.matrices import (
     EPS,

@@ -11,11 +11,11 @@ from scipy.spatial.transform import Rotation
 from spdtorch.io import Dataset, Recording
 from spdtorch.models import Prototype, Recogniser
 from spdtorch.motion import Cleaning, Layout, prepare
-from spdtorch.motion.clean.inspection import inspect
-from spdtorch.motion.clean.live import LiveTake
-from spdtorch.motion.clean.rigs import map_joints
-from spdtorch.motion.clean.skeleton import BONES, JOINTS
+from spdtorch.motion.body.rigs import map_joints
+from spdtorch.motion.body.skeleton import BONES, JOINTS
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.preparation.inspection import inspect
+from spdtorch.motion.preparation.live import LiveTake
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers
 from spdtorch.synthetic.body import MARKERS, SEGMENTS

@@ -8,8 +8,8 @@ from spdtorch.evaluation import choose, evaluate
 from spdtorch.io import Dataset, open_dataset, write_c3d, write_packed
 from spdtorch.models import Prototype, Recogniser
 from spdtorch.motion import Cleaning, prepare
-from spdtorch.motion.clean.inspection import inspect
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.preparation.inspection import inspect
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers

@@ -9,9 +9,10 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
 import spdtorch
+from spdtorch.estimators.charts import embed
 from spdtorch.io import Dataset, Recording
 from spdtorch.motion import Cleaning, prepare
-from spdtorch.motion.descriptor import Descriptor, Moments, embed, low_rank
+from spdtorch.motion.descriptor import Descriptor, Moments, low_rank
 from spdtorch.motion.descriptor.filtering import smooth, thin
 from spdtorch.motion.descriptor.kinematics import Motion, pca_axes
 from spdtorch.motion.descriptor.views import Views

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from spdtorch.io import Dataset, Recording, open_dataset, write_c3d
 from spdtorch.motion import Cleaning, Layout, prepare, survey_clips
-from spdtorch.motion.clean import decoding
-from spdtorch.motion.clean.inspection import inspect
+from spdtorch.motion.preparation import decoding
+from spdtorch.motion.preparation.inspection import inspect
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.synthetic import Walkers

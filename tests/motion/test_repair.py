@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from spdtorch.io import Dataset, Recording, open_dataset, write_c3d, write_packed
 from spdtorch.motion import Cleaning, prepare
-from spdtorch.motion.clean import gaps, repair
-from spdtorch.motion.clean.inspection import inspect
-from spdtorch.motion.clean.repair import LONGEST, body_size, find_glitches
+from spdtorch.motion.mend import gaps, repair
+from spdtorch.motion.mend.repair import LONGEST, body_size, find_glitches
+from spdtorch.motion.preparation.inspection import inspect
 from spdtorch.runtime.cache import Cache
 from spdtorch.synthetic import Walkers
 from spdtorch.synthetic.body import MARKERS

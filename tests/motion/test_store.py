@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from spdtorch.estimators.rows import Rows
 from spdtorch.io import open_dataset, write_packed
 from spdtorch.models import NearestNeighbours, Prototype, Tangent
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.batches import by_length, read_ahead, stream_to
 from spdtorch.motion.descriptor.kinematics import Motion
-from spdtorch.motion.storage.rows import Rows
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.store import Store
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, ResourceError
 from spdtorch.runtime.memory import memory_budget
@@ -139,7 +139,7 @@ def test_cached_rows_go_to_a_gpu_in_blocks(prepared, tmp_path, device, monkeypat
 def test_a_packed_file_is_surveyed_once(tmp_path, monkeypatch):
     write_packed(tmp_path / "walks.npz", Walkers(3))
     first = prepare(open_dataset(tmp_path / "walks.npz"), cache=Cache(tmp_path))
-    monkeypatch.delattr("spdtorch.motion.clean.survey.Surveyor.recording")
+    monkeypatch.delattr("spdtorch.motion.preparation.survey.Surveyor.recording")
     again = prepare(open_dataset(tmp_path / "walks.npz").subset([2, 0]), cache=Cache(tmp_path))
     np.testing.assert_array_equal(again.frames(0), first.frames(2))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from spdtorch.motion.clean.torso import with_torso
+from spdtorch.motion.body.torso import with_torso
 
 
 @pytest.mark.parametrize(

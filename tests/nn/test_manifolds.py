@@ -116,7 +116,7 @@ def test_the_spd_manifold_is_the_affine_invariant_one():
 
 def test_no_warning_reaches_the_user_and_the_models_do_not_wait_for_geoopt():
     script = """
-import sys, torch, spdtorch.models.learned
+import sys, torch, spdtorch.estimators.learned
 assert "geoopt" not in sys.modules
 from spdtorch.nn import LearnedMetric, RiemannianAdam
 metric = LearnedMetric(3, 2)

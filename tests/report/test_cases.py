@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from spdtorch import report
+from spdtorch.estimators.base import Work
+from spdtorch.estimators.rows import Rows
 from spdtorch.evaluation import Holdout, evaluate
 from spdtorch.io import Dataset
 from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Tangent
-from spdtorch.models.base import Work
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments
-from spdtorch.motion.storage.rows import Rows
 from spdtorch.report import write_report
 from spdtorch.report.run import cases, neighbours, occlusion
 from spdtorch.report.run.body_parts import body_parts

@@ -5,7 +5,7 @@ from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol, needs_torso
 from spdtorch.evaluation import Evaluation, evaluate, format_comparison
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.store import Store
 
 
 def run(job: Job) -> float:

@@ -10,7 +10,7 @@ from spdtorch.cli.parallel.shards import run_shards
 from spdtorch.models import export
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.storage.store import Store
+from spdtorch.recognition.store import Store
 from spdtorch.runtime.errors import OptionError, ResourceError
 
 

@@ -1,7 +1,7 @@
 """``spdtorch inspect``"""
 
 from spdtorch.cli.job import Job
-from spdtorch.motion.clean.inspection import inspect
+from spdtorch.motion.preparation.inspection import inspect
 from spdtorch.runtime.errors import DataError
 
 

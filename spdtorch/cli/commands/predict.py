@@ -7,11 +7,12 @@ import numpy as np
 from spdtorch.cli.job import Job
 from spdtorch.evaluation.scores import accuracy, balanced_accuracy
 from spdtorch.io import open_dataset
-from spdtorch.io.names import folded, listed
+from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table
 from spdtorch.models import Prediction, Recogniser
-from spdtorch.models.people import Centring
+from spdtorch.recognition.people import Centring
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.wording import listed
 
 _MOST_SHOWN = 200
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
+from spdtorch.estimators.options import METRICS
 from spdtorch.evaluation.permutation import PERMUTATIONS
-from spdtorch.models.options import EXPORT_PARTS, METRICS
+from spdtorch.recognition.options import EXPORT_PARTS
 from spdtorch.runtime.options import Choice, Count, Device, Flag, Names, Number, Place, Source, Text
 
 Seed = Annotated[int | None, Count("seeds every random choice; null draws one", least=0, most=2**32 - 1)]

@@ -13,9 +13,9 @@ from omegaconf import OmegaConf
 from spdtorch.cli.config import declarations as cli
 from spdtorch.evaluation.grid import Grid, combinations
 from spdtorch.evaluation.protocols import PROTOCOLS
-from spdtorch.models.options import MODEL_OPTIONS
 from spdtorch.motion import Cleaning
 from spdtorch.motion.descriptor.options import DescriptorOptions
+from spdtorch.recognition.options import MODEL_OPTIONS
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import (
     REQUIRED,

@@ -12,8 +12,8 @@ from spdtorch.geometry.means.implicit import centre
 from spdtorch.geometry.means.unrolled import take_steps
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.weights import Weights
+from spdtorch.linalg.interop.tracing import opaque, public
 from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.tracing import opaque, public
 from spdtorch.linalg.validation import as_matrices, cast, require
 from spdtorch.runtime.errors import OptionError
 

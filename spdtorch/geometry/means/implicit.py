@@ -18,7 +18,7 @@ from spdtorch.geometry.means.states import descents, descents_with_curvature, me
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.tracing import differentiated, operator, tracked
+from spdtorch.linalg.interop.tracing import differentiated, operator, tracked
 from spdtorch.runtime.errors import ConvergenceError, OptionError
 
 _ORDER = 2

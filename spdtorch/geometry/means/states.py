@@ -14,8 +14,8 @@ from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.means.moves import Array, dots
 from spdtorch.geometry.metric import Descent, Hessian, Metric, Terms
 from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.batching import is_small, map_matrices
-from spdtorch.linalg.tracing import tracked
+from spdtorch.linalg.backends.batching import is_small, map_matrices
+from spdtorch.linalg.interop.tracing import tracked
 
 _COINCIDENT = 1e-11  # points this close, relative to the metric's length scale, are one point
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.linalg.symmetric import symmetric_part
-from spdtorch.linalg.tracing import tracked
 
 
 class Euclid(FlatMetric):

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from spdtorch.geometry.metrics.chol import Cholesky, relative_change
 from spdtorch.linalg.cholesky import cholesky
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.linalg.products import matmul
-from spdtorch.linalg.tracing import tracked
 
 
 def _diagonal(x: Tensor) -> Tensor:

@@ -23,13 +23,13 @@ from spdtorch.geometry.metric import (
 from spdtorch.geometry.operand import Operand
 from spdtorch.geometry.weights import Weights
 from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
-from spdtorch.linalg.derivatives import divided_differences, scale_in_eigenbasis
-from spdtorch.linalg.dispatch import of_gram_or_nan
 from spdtorch.linalg.functions import expm, gram_evaluation, of_gram, power
 from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
 from spdtorch.linalg.packing import pack
 from spdtorch.linalg.products import gram, matmul, row_maxima, row_sums, sandwich, torch_matmul
 from spdtorch.linalg.routes import Call
+from spdtorch.linalg.spectral.derivatives import divided_differences, scale_in_eigenbasis
+from spdtorch.linalg.spectral.dispatch import of_gram_or_nan
 from spdtorch.linalg.square import invert
 
 

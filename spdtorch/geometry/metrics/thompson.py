@@ -15,9 +15,9 @@ from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.extremes import extreme_eigenvalues
 from spdtorch.linalg.functions import per_matrix
 from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
+from spdtorch.linalg.interop.tracing import differentiated
 from spdtorch.linalg.products import gram, matmul, row_maxima, sandwich
 from spdtorch.linalg.symmetric import symmetric_part
-from spdtorch.linalg.tracing import differentiated
 
 
 def _exprel(x: Tensor) -> Tensor:

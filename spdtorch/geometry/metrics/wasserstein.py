@@ -15,10 +15,10 @@ from spdtorch.linalg.autograd import lyapunov
 from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
 from spdtorch.linalg.functions import of_gram, per_matrix
 from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
+from spdtorch.linalg.interop.tracing import readable
 from spdtorch.linalg.products import gram, matmul, row_maxima, row_sums, symmetrise
 from spdtorch.linalg.semidefinite import polar_rotation, semidefinite_root
 from spdtorch.linalg.square import invert
-from spdtorch.linalg.tracing import readable
 
 _SINGULAR_FACTOR = 1e7  # a centre whose factor has a larger condition is treated as singular
 

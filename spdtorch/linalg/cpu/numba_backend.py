@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backend import Backend, Evaluation, Factorisation, Spread
-from spdtorch.linalg.batching import MIN_CHUNK, broadcast_matrices
+from spdtorch.linalg.backends.batching import MIN_CHUNK, broadcast_matrices
+from spdtorch.linalg.backends.eigensolver import Eigen
+from spdtorch.linalg.backends.interface import Backend, Evaluation, Factorisation, Spread
 from spdtorch.linalg.cpu import quadrature
 from spdtorch.linalg.cpu.loading import get_kernel
 from spdtorch.linalg.cpu.team import product_cost
-from spdtorch.linalg.eigensolver import Eigen
 from spdtorch.linalg.validation import EPS, SKEW, cast
 from spdtorch.runtime.devices import allocate
 

@@ -8,9 +8,9 @@ from threading import Lock
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backend import Evaluation, GpuBackend
+from spdtorch.linalg.backends.eigensolver import Eigen
+from spdtorch.linalg.backends.interface import Evaluation, GpuBackend
 from spdtorch.linalg.cuda import trial
-from spdtorch.linalg.eigensolver import Eigen
 from spdtorch.runtime.devices import capturing
 
 # A short batch is bound by launches and a long one by arithmetic, so each has a trial of its own.

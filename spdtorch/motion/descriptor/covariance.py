@@ -10,11 +10,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from spdtorch.geometry import FlatMetric, get_metric
 from spdtorch.io import Recording
 from spdtorch.io.listing import as_dataset
 from spdtorch.linalg import covariance
-from spdtorch.linalg.tracing import differentiated
+from spdtorch.linalg.interop.tracing import differentiated
 from spdtorch.motion import Layout, Prepared, prepare
 from spdtorch.motion.descriptor.batches import describe_checked, for_each_batch
 from spdtorch.motion.descriptor.kinematics import Motion, normalise, with_velocity
@@ -23,19 +22,6 @@ from spdtorch.motion.descriptor.tensors import describe_tensors
 from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import check_options
-
-
-def flat_metric(name: str) -> FlatMetric:
-    """Return the flat metric called ``name``."""
-    metric = get_metric(name)
-    if not isinstance(metric, FlatMetric):
-        raise OptionError(f"{name} is not a flat metric: use logeuclid, logchol or euclid")
-    return metric
-
-
-def embed(described: Tensor, chart: str) -> Tensor:
-    """Turn ``(clips, n, n)`` matrices into the packed vectors of a flat metric. Vectors stay as they are."""
-    return flat_metric(chart).embed(described) if described.ndim == 3 else described
 
 
 def marker_count(layout: Layout | int) -> int:

@@ -12,9 +12,9 @@ from torch.nn.functional import pad
 
 from spdtorch.geometry.pairs import root
 from spdtorch.io import Clip
-from spdtorch.linalg.dispatch import eigenvectors
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.linalg.products import matmul, torch_matmul
-from spdtorch.linalg.tracing import tracked
+from spdtorch.linalg.spectral.dispatch import eigenvectors
 from spdtorch.motion import Layout
 from spdtorch.runtime.devices import allocate, upload
 from spdtorch.runtime.threads import thread_map

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram
-from spdtorch.linalg.dispatch import eigenvectors
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.linalg.products import matmul
-from spdtorch.linalg.tracing import tracked
+from spdtorch.linalg.spectral.dispatch import eigenvectors
 
 # With more rows than this share of the columns, the full matrix's logarithm is as quick.
 _MOST_ROWS = 0.65

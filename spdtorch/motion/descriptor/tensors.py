@@ -13,10 +13,10 @@ from torch.linalg import vector_norm
 
 from spdtorch.linalg.products import torch_matmul
 from spdtorch.motion import Prepared
-from spdtorch.motion.clean.plan import Plan
-from spdtorch.motion.clean.skeleton import SAMPLES, Rig
+from spdtorch.motion.body.skeleton import SAMPLES, Rig
 from spdtorch.motion.descriptor.batches import by_length, describe_checked
 from spdtorch.motion.descriptor.kinematics import Motion
+from spdtorch.motion.preparation.plan import Plan
 from spdtorch.runtime.devices import room, upload, use_device
 
 

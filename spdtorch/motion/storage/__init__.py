@@ -1,1 +1,1 @@
-"""The table of one feature vector a clip, and its cache."""
+"""The type in which a model gets the clips."""

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.cluster.hierarchy import cut_tree, linkage
 
-from spdtorch.io.names import listed, marker_key
+from spdtorch.io.names import marker_key
 from spdtorch.motion import Layout
-from spdtorch.motion.clean.anatomy import landmarks
+from spdtorch.motion.body.anatomy import landmarks
 from spdtorch.report.viewer.bones import looseness
+from spdtorch.runtime.wording import listed
 
 # The landmarks of ``anatomy``, without their side.
 _CENTRAL = {

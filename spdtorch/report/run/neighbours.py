@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from spdtorch.estimators.base import number
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.linalg import gram
-from spdtorch.models.base import number, targets
+from spdtorch.recognition.annotations import targets
 from spdtorch.report.run import feature_space
 
 # The search reads at most this many numbers: clips times the width of their vectors.

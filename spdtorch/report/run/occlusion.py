@@ -8,13 +8,15 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from spdtorch.estimators.base import number
+from spdtorch.estimators.charts import flat_metric
+from spdtorch.estimators.fold import evenly
+from spdtorch.estimators.rows import Rows
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.results import Evaluation
-from spdtorch.models.base import number, targets
-from spdtorch.models.fold import evenly
 from spdtorch.motion import Layout
-from spdtorch.motion.descriptor.covariance import Descriptor, flat_metric
-from spdtorch.motion.storage.rows import Rows
+from spdtorch.motion.descriptor.covariance import Descriptor
+from spdtorch.recognition.annotations import targets
 from spdtorch.runtime.errors import MatrixError
 
 _BATCH_NUMBERS = 2**22

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from spdtorch.estimators.calibration import reliability
 from spdtorch.evaluation.grid import format_options
 from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.results import Evaluation
-from spdtorch.models.calibration import reliability
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Moments
 from spdtorch.motion.descriptor.views import Views

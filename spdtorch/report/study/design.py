@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from spdtorch.io import Clip
-from spdtorch.io.names import listed
 from spdtorch.motion import Prepared
 from spdtorch.report.rendering import counted, render
 from spdtorch.report.viewer.scene import encode, excerpt, stage
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.files import write_text
+from spdtorch.runtime.wording import listed
 
 FORMAT = 1
 _RATE = 60  # the same for every clip, because a capture rate can identify a session

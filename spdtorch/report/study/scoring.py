@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from spdtorch.evaluation.scores import accuracy, recall
-from spdtorch.io.names import folded, listed
+from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table, read_table, write_table
 from spdtorch.report import charts
 from spdtorch.report.rendering import counted, render
@@ -16,6 +16,7 @@ from spdtorch.report.study.design import FORMAT
 from spdtorch.report.study.responses import Answer, Key, read_key, read_responses
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.files import write_text
+from spdtorch.runtime.wording import listed
 
 
 @dataclass(frozen=True, eq=False)

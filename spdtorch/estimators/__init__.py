@@ -1,0 +1,1 @@
+"""Scikit-learn estimators on SPD matrices. Users import them from `spdtorch.models`."""

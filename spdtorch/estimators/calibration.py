@@ -1,0 +1,160 @@
+"""From scores to probabilities, by temperature scaling (Guo et al., 2017) on left-out training subjects.
+
+The probabilities are ``softmax(scores / temperature)``. One number is all that a few subjects can support, and it
+never changes which label wins.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from spdtorch.estimators.fold import Fold, evenly, inner_groups
+from spdtorch.estimators.rows import Rows
+
+CrossScores = Callable[[Rows, np.ndarray, np.ndarray, Sequence[Fold]], Iterator[Tensor]]
+
+# A model that must be refitted leaves out this many parts of its training clips in turn.
+_PARTS = 3
+# One number needs few clips: at most this many are scored in a part, and this many in all are used.
+_SCORED, _USED = 128, 1024
+# The range of the temperature, in units of the scores' spread.
+_COLDEST, _HOTTEST = 1e-3, 1e2
+_BINS = 10
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)
+
+
+def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
+    """Return the probabilities of ``(clips, classes)`` scores. A score of minus infinity gets 0.
+
+    Under an infinite temperature the classes are all but equally likely, and still in the scores' order.
+
+    >>> probabilities(np.log([[1.0, 9.0]]), temperature=2).round(2).tolist()
+    [[0.25, 0.75]]
+    """
+    behind = scores - scores.max(1, keepdims=True).astype(np.float64)
+    if np.isfinite(temperature):
+        return _softmax(behind / temperature)
+    spread = -behind.min(1, keepdims=True, where=np.isfinite(behind), initial=0)
+    return _softmax(behind / (_HOTTEST * np.where(spread > 0, spread, 1)))
+
+
+def fit_temperature(held_out: np.ndarray, classes: np.ndarray) -> float:
+    """Return the temperature at which the winners of held-out scores are as probable as they are often right.
+
+    Unlike maximum likelihood, this is not swayed by a few clips that are badly wrong. Clips without a finite
+    score for their true class are ignored. If none is left, the temperature is infinite.
+    """
+    usable = np.flatnonzero(np.isfinite(held_out[np.arange(len(classes)), classes]))
+    usable = usable[evenly(len(usable), _USED)]
+    scores = np.where(np.isfinite(held_out[usable]), held_out[usable], -np.inf).astype(np.float64)
+    behind = scores - scores.max(1, keepdims=True)
+    gaps = -behind[np.isfinite(behind) & (behind < 0)]
+    if not len(gaps):
+        return np.inf
+    # Laplace's rule of succession: a few clips that are all labelled right must not lead to certainty.
+    right = (scores.argmax(1) == classes[usable]).sum()
+    accuracy = (right + 1) / (len(usable) + scores.shape[1])
+
+    def excess(log_temperature: float) -> float:
+        """The winners' mean probability, which falls as the temperature rises, less the accuracy."""
+        return float(np.mean(1 / np.exp(behind / np.exp(log_temperature)).sum(1)) - accuracy)
+
+    low, high = np.log(gaps.mean() * np.array([_COLDEST, _HOTTEST]))
+    found = low if excess(low) <= 0 else high if excess(high) >= 0 else brentq(excess, low, high, xtol=1e-10)
+    return float(np.exp(found))
+
+
+class Temperature:
+    """A temperature, or the work that will find it when first asked, so that only who wants probabilities waits.
+
+    Until then the work holds the training rows. Pickling does it, so a pickle never carries them.
+    """
+
+    def __init__(self, source: float | Callable[[], float] | None) -> None:
+        self._source = source
+
+    def get(self) -> float | None:
+        source = self._source
+        self._source = value = source() if callable(source) else source
+        return value
+
+    def __reduce__(self) -> tuple[type, tuple[float | None]]:
+        return Temperature, (self.get(),)
+
+
+def reliability(probabilities: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort clips into equal bins of their top probability. Return each used bin's clips, mean of it and accuracy."""
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == classes
+    bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+    _, bins, clips = np.unique(bins, return_inverse=True, return_counts=True)
+    return clips, np.bincount(bins, confidence) / clips, np.bincount(bins, right) / clips
+
+
+def calibration_error(probabilities: np.ndarray, classes: np.ndarray) -> float:
+    """Return the expected calibration error: the mean gap between confidence and accuracy in those bins.
+
+    >>> round(calibration_error(np.array([[0.9, 0.1], [0.9, 0.1]]), np.array([0, 1])), 2)
+    0.4
+    """
+    clips, confidence, accuracy = reliability(probabilities, classes)
+    return float(np.average(np.abs(accuracy - confidence), weights=clips))
+
+
+def _inner_splits(
+    fold: Fold, classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray, shared: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the clips to refit on and the clips to score, all from the fold's training clips."""
+    train = fold.train
+    groups = inner_groups(classes[train], subjects[train], takes[train])
+    parts, teams = groups % _PARTS, subjects % (_PARTS + 1)
+    by_subject = np.array_equal(groups, np.unique(subjects[train], return_inverse=True)[1])
+    if shared and by_subject and len(tested := np.unique(teams[fold.test])) == 1:
+        # With the test subject's whole team set aside, every refit is on two teams of four. So six refits
+        # serve a leave-one-subject-out run of any size.
+        others = train[teams[train] != tested]
+        if len(np.unique(teams[others])) > 1:
+            train, parts = others, teams[others]
+    for part in np.unique(parts):
+        rest, own = train[parts != part], train[parts == part]
+        if len(np.unique(classes[rest])) > 1:
+            yield rest, own[evenly(len(own), _SCORED)]
+
+
+def held_out_scores(
+    cross_scores: CrossScores, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+) -> Iterator[Tensor]:
+    """Yield each fold's ``(training clips, classes)`` scores from refits that left the clips' subjects out.
+
+    No refit that a fold uses sees its test clips. Clips that are not scored, and classes that a refit lacks,
+    get NaN.
+    """
+    refits: dict[bytes, Fold] = {}
+    needs: list[list[tuple[bytes, np.ndarray]]] = [[] for _ in folds]
+    for fold, needed in zip(folds, needs, strict=True):
+        for train, scored in _inner_splits(fold, classes, subjects, rows.takes, shared=len(folds) > 2):
+            key = train.tobytes()
+            refits[key] = Fold(
+                "inner", train, np.union1d(scored, refits[key].test if key in refits else scored)
+            )
+            needed.append((key, scored))
+    results: dict[bytes, np.ndarray] = {}
+    # A model may refuse part of its training set as too small. It is then left with fewer scores, or none.
+    with suppress(ValueError):
+        scores = cross_scores(rows, classes, subjects, list(refits.values())) if refits else ()
+        for key, result in zip(refits, scores, strict=True):
+            results[key] = result.numpy(force=True)
+    for fold, needed in zip(folds, needs, strict=True):
+        table = np.full((len(rows), classes.max() + 1), np.nan)
+        for key, scored in needed:
+            if key in results:
+                _, train, test = refits[key]
+                table[np.ix_(scored, np.unique(classes[train]))] = results[key][test.searchsorted(scored)]
+        yield torch.from_numpy(table[np.ix_(fold.train, np.unique(classes[fold.train]))])

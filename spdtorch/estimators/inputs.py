@@ -1,0 +1,98 @@
+"""What the estimators accept as samples and labels, by scikit-learn's contract."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from torch import Tensor
+
+from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.wording import listed
+
+# More distinct numbers than this may be ratings, if some are fractions or each has under this many clips.
+_MOST_RATINGS, _LEAST_CLIPS = 12, 3
+_FLOATS = (np.float64, np.float32)
+
+
+def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[int] = (3,)) -> Tensor:
+    """Return the samples as a float32 or float64 tensor, and record or check their features.
+
+    As in scikit-learn, ``n_features_in_`` is the length of the second axis.
+    """
+    if not fitting:
+        check_is_fitted(estimator)
+    if isinstance(X, Sequence) and len(X) and isinstance(X[0], Tensor):
+        X = torch.stack(list(X))
+    try:
+        if isinstance(X, Tensor):
+            if X.is_complex():
+                raise DataError("Complex data not supported")
+            x = X.detach() if X.dtype == torch.float32 else X.detach().double()
+        else:
+            # Scikit-learn's checks take longer than a small fit, so plain batches of matrices go without.
+            plain = type(X) is np.ndarray and X.ndim == 3 and X.size and X.dtype in _FLOATS
+            array = X if plain else check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
+            x = torch.from_numpy(np.array(array, order="C"))
+    except ValueError as error:
+        raise DataError(f"expected one matrix or one vector for each sample: {error}") from None
+    if x.ndim not in ranks or not x.numel():
+        kinds = "one SPD matrix or one vector" if 2 in ranks else "one matrix"
+        raise DataError(f"expected {kinds} for each sample, not shape {tuple(x.shape)}")
+    named = hasattr(X, "columns") or hasattr(estimator, "feature_names_in_")
+    if not named and (fitting or getattr(estimator, "n_features_in_", None) == x.shape[1]):
+        estimator.n_features_in_ = x.shape[1]
+        return x
+    try:
+        validate_data(estimator, X if hasattr(X, "columns") else x, reset=fitting, skip_check_array=True)
+    except ValueError as error:
+        raise DataError(f"{error} Use the same markers and descriptor, or channels, as in fitting") from None
+    return x
+
+
+def like(given: Any, result: Tensor) -> Any:
+    """Return the result as a tensor if the samples were tensors, or else as an array."""
+    first = given[0] if isinstance(given, Sequence) else given
+    return result if isinstance(first, Tensor) else result.numpy(force=True)
+
+
+def as_names(values: ArrayLike | Tensor, what: str) -> np.ndarray:
+    """Return labels or subjects as an array, of which none is missing."""
+    names = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    # NumPy turns a NaN in a list of text into the text "nan".
+    given = np.asarray(values, object) if isinstance(values, list | tuple) else names
+    if given.dtype.kind in "fO" and any(
+        name is None or (isinstance(name, float | np.floating) and not np.isfinite(name))
+        for name in given.flat
+    ):
+        raise DataError(f"the {what} contain NaN, infinity or None: drop those samples, or name them")
+    return names
+
+
+def as_labels(values: ArrayLike | Tensor | None) -> np.ndarray:
+    """Return class labels as an array. A column is taken with scikit-learn's warning."""
+    if values is None:
+        raise DataError("a classifier requires y to be passed, but the target y is None")
+    labels = as_names(values, "labels")
+    if labels.dtype.kind == "f" and (labels % 1).any():
+        raise DataError("Unknown label type: continuous. Group the values into a few classes")
+    return column_or_1d(labels, warn=True) if labels.shape[1:] == (1,) else labels
+
+
+def refuse_ratings(labels: np.ndarray) -> None:
+    """Raise ``DataError`` if text labels are plainly measurements on a scale, not classes."""
+    names = np.unique(labels)
+    try:
+        numbers = np.char.replace(names, ",", ".").astype(float)
+    except ValueError:
+        return
+    if len(names) > _MOST_RATINGS and (
+        (numbers != numbers.round()).any() or len(labels) < _LEAST_CLIPS * len(names)
+    ):
+        raise DataError(
+            f"the labels look like continuous ratings ({len(names)} distinct numbers, such as "
+            f"{listed(names[:3].tolist())}): group them into a few classes"
+        )

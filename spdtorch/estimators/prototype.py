@@ -1,0 +1,92 @@
+"""Daoudi et al.'s classifier: the nearest of the classes' Karcher means."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.estimators.base import State, Work, number
+from spdtorch.estimators.charts import flat_metric
+from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.metric_model import MetricModel
+from spdtorch.estimators.rows import Rows
+from spdtorch.geometry import mean
+from spdtorch.linalg import pack, unpack
+from spdtorch.linalg.products import torch_matmul
+from spdtorch.runtime.devices import room
+
+
+def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iterator[Tensor]:
+    """Yield the class means of each fold's training rows, without reading them all for each fold."""
+    # A cell holds the clips of one class that train in the same folds, so a fold's sums are sums of cells.
+    cells = classes
+    for fold in folds:
+        cells = 2 * cells
+        cells[fold.train] += 1
+        cells = number(cells)
+    first_clips = np.unique(cells, return_index=True)[1]
+    if 2 * len(first_clips) <= len(rows) and rows[first_clips].nbytes <= room(rows.device) // 16:
+        sums = rows.sums(cells, len(first_clips))
+        for _, train, _ in folds:
+            own, trained = number(classes[train]), np.zeros((classes.max() + 1, len(sums)))
+            trained[own, cells[train]] = 1 / np.bincount(own)[own]
+            yield torch_matmul(sums.new_tensor(trained[: own.max() + 1]), sums)
+        return
+    count = classes.max() + 1
+    totals = rows.sums(classes, count)
+    for _, train, _ in folds:
+        rest = np.delete(np.arange(len(rows)), train)
+        if len(rest) < len(train):
+            sums = totals - rows[rest].sums(classes[rest], count)
+            present, sizes = np.unique(classes[train], return_counts=True)
+            yield sums[present.tolist()] / torch.as_tensor(sizes[:, None], device=rows.device)
+        else:
+            yield rows[train].means(number(classes[train]))
+
+
+class Prototype(MetricModel):
+    """Give each clip the label of the nearest class mean. The scores are minus the distances.
+
+    A prototype is the class's Riemannian centre of mass (Daoudi et al., eq. 5). Under ``metric="logeuclid"``,
+    their log-Euclidean Riemannian metric (LERM), it is ``exp(mean(log C))`` (eq. 6) and the distance is
+    ``|log C1 - log C2|`` (eq. 2). Flat metrics stream, so the data set may be larger than memory.
+
+    >>> x = torch.tensor([1.0, 2.0, 50.0, 90.0])[:, None, None] * torch.eye(3)
+    >>> Prototype().fit(x, ["sad", "sad", "joy", "joy"]).predict(40 * x[:1]).tolist()
+    ['joy']
+    """
+
+    name = "prototype"
+
+    def memory(self, count: int, width: int) -> int:
+        # Iterative means hold the full matrices, and their eigenvectors.
+        return 0 if self.flat else 6 * count * width
+
+    def work(self, count: int, width: int) -> Work:
+        if self.flat:
+            return Work(count * width, 3 * width)
+        return Work(40 * count * self.pair_work(width), 5 * self.pair_work(width))
+
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        if self.flat:
+            return {"prototypes": rows.means(classes)}  # eq. 6: the rows are the logs
+        groups = torch.as_tensor(classes, device=rows.device)
+        return {"prototypes": pack(mean(unpack(rows.tensor()), self.metric, groups=groups))}  # eq. 5
+
+    def score_rows(self, state: State, rows: Rows) -> Tensor:
+        return -self.distances(rows, Rows.of(state["prototypes"]))
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        if not self.flat:
+            yield from super().cross_scores(rows, classes, subjects, folds)
+            return
+        for fold, means in zip(folds, _cross_means(rows, classes, folds), strict=True):
+            yield self.score_rows({"prototypes": means}, rows[fold.test])
+
+    @property
+    def prototypes_(self) -> Tensor:
+        """The ``(classes, n, n)`` class means of a fitted model."""
+        return flat_metric(self.chart).restore(self.state_["prototypes"])

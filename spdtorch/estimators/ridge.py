@@ -1,0 +1,193 @@
+"""Class-balanced kernel ridge classifiers, blended by how well they do on left-out training subjects."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.estimators.base import Model, State, number
+from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.kernels import BLOCK, Kernels, Tables, View, similarity
+from spdtorch.estimators.landmarks import choose_landmarks, landmark_count
+from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.solvers import blend, solve_dual, solve_on_landmarks
+from spdtorch.estimators.task import Task
+from spdtorch.linalg import gram
+from spdtorch.runtime.devices import upload
+
+# Folds share one set of tables while their landmarks together are at most this many times the model's limit.
+_SHARED = 2
+# For this few rows, such as a live window, plain differences beat a product, which first centres the landmarks.
+_FEW_ROWS = 2
+
+
+class Split(NamedTuple):
+    """A fold's clips, and the places of its landmarks among those that it trains on."""
+
+    train: np.ndarray
+    test: np.ndarray
+    landmarks: np.ndarray
+
+
+class Fit(NamedTuple):
+    """The blended fit of one split. ``duals`` is ``(kernels, landmarks, classes)``."""
+
+    task: Task
+    kernels: Kernels
+    duals: Tensor
+    held_out: Tensor
+
+
+class Ridge(Model):
+    """One ridge regression to the labels for each kernel and penalty, and a blend of their scores.
+
+    A kernel is a weighted sum over views, and a penalty is in units of its variance over the training clips.
+    Folds share the views' tables of distances. A score is near 1 for a sure class and near 0 for a sure miss.
+    """
+
+    penalty: float | None
+    penalties: tuple[float, ...] = (0.3, 1.0, 3.0, 10.0)
+
+    @abstractmethod
+    def views(self, width: int) -> list[View]:
+        """Return the views of rows of ``width`` numbers."""
+
+    @property
+    def most_landmarks(self) -> int | None:
+        """The most training clips that a large fit rests on; with None, every fit is exact."""
+        return None
+
+    def tried(self, count: int) -> Sequence[float]:
+        """Return the penalties to blend in a fit to ``count`` clips."""
+        return self.penalties if self.penalty is None else [self.penalty]
+
+    def memory(self, count: int, width: int) -> int:
+        views, most = self.views(width), self.most_landmarks
+        tables, kernels = len(views), len(views[0].weights)
+        kept = sum(len(range(width)[view.columns]) for view in views if not view.linear)
+        # A fold may have just few enough clips for the exact fit.
+        exact = min(count, _SHARED * (most or count))
+        need = (tables + 3 * kernels) * exact**2 + exact * max(2 * BLOCK, kept)
+        return max(need, (tables + kernels + 3) * count * landmark_count(count, most) * (count > exact))
+
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        return self.learn_with_held_out(rows, classes, subjects)[0]
+
+    def cross_scores(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[Tensor]:
+        return (scores for scores, _ in self.cross_scores_with_held_out(rows, classes, subjects, folds))
+
+    def learn_with_held_out(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
+    ) -> tuple[State, Tensor]:
+        """Return the state, and each training clip's scores in a fit without its inner group."""
+        split = self._split(Fold("all", np.arange(len(rows)), np.arange(0)), classes, subjects)
+        task, kernels, duals, held_out = self._fit(
+            self._tables(rows, [split]), split, rows, classes, subjects
+        )
+        by_view = torch.tensordot(kernels.gains, duals, 1)
+        landmarks = upload(split.landmarks, rows.device)
+        used = by_view.flatten(1).any(1).tolist()
+        state = {"bias": torch.full_like(task.targets[0], 1 / task.targets.shape[1])}
+        for i, (view, duals) in enumerate(zip(self.views(rows.width), by_view, strict=True)):
+            own, variance = rows.columns(view.columns), kernels.variances[i]
+            if view.linear:
+                # One pass over the rows gives both the primal weights and the weighted mean.
+                spread = torch.zeros_like(task.targets).index_copy_(0, landmarks, duals / variance)
+                mix = torch.cat([spread, task.weights[:, None]], 1)
+                sums = reduce(add, (mix[part].T @ block.double() for part, block in own.blocks()))
+                primal, centre = sums[:-1], sums[-1]
+                state[f"weights{i}"] = primal
+                state["bias"] -= primal @ centre
+            elif used[i]:
+                kept = own[split.landmarks].tensor().clone()
+                state |= {f"rows{i}": kept, f"duals{i}": duals, f"variance{i}": variance}
+                state["bias"] -= kernels.means[i] @ duals
+        return state, held_out
+
+    def score_rows(self, state: State, rows: Rows) -> Tensor:
+        scores = state["bias"].repeat(len(rows), 1)
+        for i, view in enumerate(self.views(rows.width)):
+            for part, block in rows.columns(view.columns).blocks():
+                if view.linear:
+                    scores[part] += gram(block, state[f"weights{i}"])
+                elif f"rows{i}" in state:
+                    squares = _squares(block, state[f"rows{i}"])
+                    scores[part] += gram(
+                        similarity(squares, state[f"variance{i}"], False), state[f"duals{i}"].T
+                    )
+        return scores
+
+    def cross_scores_with_held_out(
+        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield each fold's test scores, and its training clips' scores as in ``learn_with_held_out``."""
+
+        def score(tables: Tables, split: Split) -> tuple[Tensor, Tensor]:
+            _, kernels, duals, held_out = self._fit(tables, split, rows, classes, subjects)
+            centred = kernels.values[:, len(split.train) :] - (kernels.gains.T @ kernels.means)[:, None]
+            return (centred @ duals).sum(0) + 1 / duals.shape[2], held_out
+
+        for splits in self._sharing([self._split(fold, classes, subjects) for fold in folds]):
+            tables = self._tables(rows, splits)
+            for split in splits:
+                yield score(tables, split)
+            del tables
+
+    def _split(self, fold: Fold, classes: np.ndarray, subjects: np.ndarray) -> Split:
+        _, train, test = fold
+        return Split(train, test, choose_landmarks(classes[train], subjects[train], self.most_landmarks))
+
+    def _sharing(self, splits: Sequence[Split]) -> Iterator[list[Split]]:
+        """Yield runs of splits that are all exact or all not, and whose landmarks fit in one table."""
+        run: list[Split] = []
+        shared: set[int] = set()
+        for split in splits:
+            own = set(split.train[split.landmarks].tolist())
+            is_full = len(shared | own) > _SHARED * (self.most_landmarks or np.inf)
+            if run and (is_full or _is_exact(split) != _is_exact(run[0])):
+                yield run
+                run, shared = [], set()
+            run.append(split)
+            shared |= own
+        if run:
+            yield run
+
+    def _tables(self, rows: Rows, splits: Sequence[Split]) -> Tables:
+        clips = np.unique(np.concatenate([np.r_[split.train, split.test] for split in splits]))
+        landmarks = np.unique(np.concatenate([split.train[split.landmarks] for split in splits]))
+        return Tables(rows, self.views(rows.width), clips, landmarks, _is_exact(splits[0]))
+
+    def _fit(
+        self, tables: Tables, split: Split, rows: Rows, classes: np.ndarray, subjects: np.ndarray
+    ) -> Fit:
+        train, test, landmarks = split
+        task = Task(number(classes[train]), number(subjects[train]), rows.device, rows.takes[train])
+        places = upload(landmarks, rows.device)
+        shares = task.weights[places] / task.weights[places].sum()
+        kernels = tables.kernels(np.r_[train, test], train[landmarks], task.weights, shares)
+        own = kernels.values[:, : len(train)]
+        if _is_exact(split):
+            solution = solve_dual(own, task, self.tried(len(train)))
+        else:
+            solution = solve_on_landmarks(own, places, task, self.tried(len(train)))
+        return Fit(task, kernels, *blend(solution, task))
+
+
+def _squares(block: Tensor, landmarks: Tensor) -> Tensor:
+    if len(block) <= _FEW_ROWS:
+        return torch.cdist(block, landmarks, compute_mode="donot_use_mm_for_euclid_dist").square_()
+    # A Gaussian needs accuracy only beside the variance, so close pairs need no second look, which would stall a GPU.
+    centre = landmarks.mean(0)
+    u, v = block - centre, landmarks - centre
+    return (u.square().sum(1, keepdim=True) + v.square().sum(1) - 2 * gram(u, v)).clamp_min_(0)
+
+
+def _is_exact(split: Split) -> bool:
+    return len(split.landmarks) == len(split.train)

@@ -1,0 +1,160 @@
+"""Weighted ridge regression, with each training clip's scores in a fit without its group, and their blend.
+
+Every result has a first axis of kernels and a second of penalties. A penalty is per training clip.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from torch import Tensor
+
+from spdtorch.estimators.task import Task
+from spdtorch.linalg import gram
+from spdtorch.runtime.devices import upload
+from spdtorch.runtime.errors import OptionError
+
+# Shrinks the blend towards equal shares, because a few subjects rank the candidates only roughly.
+_BLEND_PENALTY = 0.03
+# Keeps the system positive definite when landmarks coincide. The kernels have unit variance.
+_LANDMARK_RIDGE = 1e-3
+# With landmarks each group costs a factorisation, so subjects are left out in this many sets at most.
+_LANDMARK_GROUPS = 8
+
+
+class Solution(NamedTuple):
+    """A clip scores its centred kernel values, or features, times ``coefficients``.
+
+    ``held_out`` has each training clip's scores from coefficients fitted without its group. They keep the
+    intercept of all clips, and so lean towards a group's own labels if each subject has few, as patients and
+    controls do. They only rank the candidates of a blend. For ``unseen`` the intercept too is fitted without the
+    group, so they show the true accuracy, and serve calibration and tuning.
+    """
+
+    coefficients: Tensor
+    held_out: Tensor
+    unseen: Tensor
+
+
+def _check(failures: Tensor, penalties: Sequence[float]) -> None:
+    if failures.any():
+        raise OptionError(f"a penalty of {min(penalties)} is lost in rounding: raise model.penalty")
+
+
+def _stack(solutions: Sequence[Solution], axis: int) -> Solution:
+    return Solution(*(torch.stack(parts, axis) for parts in zip(*solutions, strict=True)))
+
+
+def solve_dual(kernels: Tensor, task: Task, penalties: Sequence[float]) -> Solution:
+    """Fit ``(kernels, clips, clips)`` exactly. They are overwritten."""
+    weights, groups = task.weights, task.padded()
+    means = kernels @ weights  # centring the kernel matrix fits the intercept
+    kernels.sub_(means[:, None]).sub_((means - (means @ weights)[:, None])[..., None])
+    diagonal = kernels.diagonal(0, 1, 2).clone()
+    solutions = []
+    for penalty in penalties:
+        kernels.diagonal(0, 1, 2).copy_(diagonal + penalty / (len(weights) * weights))
+        factor, failed = torch.linalg.cholesky_ex(kernels)
+        _check(failed, [penalty])
+        inverse = torch.cholesky_inverse(factor)
+        del factor
+        duals = inverse @ task.targets
+        residuals = _residuals(inverse, duals, weights, penalty / len(weights), groups)
+        solutions.append(Solution(duals, *(task.targets - residuals)))
+    return _stack(solutions, 1)
+
+
+def _residuals(
+    inverse: Tensor, duals: Tensor, weights: Tensor, ridge: float, groups: Sequence[Tensor]
+) -> Tensor:
+    """Leave-one-group-out in closed form: in a fit without group g, its residuals are inv(G[g, g]) duals[g].
+
+    G is the ``inverse`` of the regularised kernel matrix. The second of the two results refits the intercept,
+    which takes ``outer(weights, weights) / ridge`` from G: a rank-one update (Sherman and Morrison).
+    """
+    # The padding's index of -1 writes to a spare last row.
+    residuals = duals.new_empty(2, len(duals), duals.shape[1] + 1, duals.shape[2])
+    sides = torch.cat([duals, weights[:, None].expand(len(duals), -1, 1)], 2)
+    for clips in groups:
+        real, identity = clips >= 0, torch.eye(clips.shape[1], dtype=duals.dtype, device=duals.device)
+        blocks = inverse[:, clips[..., None], clips[:, None]].where(real[..., None] & real[:, None], identity)
+        solved = torch.cholesky_solve(sides[:, clips], torch.linalg.cholesky_ex(blocks).L)
+        sums = (weights[clips] * real)[:, None] @ solved
+        plain, shift = solved[..., :-1], sums[..., :-1] / (ridge - sums[..., -1:])
+        residuals[:, :, clips] = torch.stack([plain, plain + solved[..., -1:] * shift])
+    return residuals[:, :, :-1]
+
+
+def solve_primal(
+    features: Tensor, prior: Tensor, task: Task, groups: Sequence[Tensor], penalties: Sequence[float]
+) -> Solution:
+    """Fit centred ``(clips, n)`` features, penalising the coefficients' square in the ``(n, n)`` prior.
+
+    The result has no axis of kernels, and the features are overwritten.
+    """
+    root = task.weights.sqrt()[:, None]
+    x, y = features.mul_(root), task.targets * root
+    scatter, products = gram(x.T), x.T @ y
+    ridges = torch.stack([prior * (penalty / len(x)) for penalty in penalties])
+    failures = []
+
+    def fit(scatter: Tensor, products: Tensor) -> Tensor:
+        factor, failed = torch.linalg.cholesky_ex(scatter + ridges)
+        failures.append(failed)
+        return torch.cholesky_solve(products, factor)
+
+    held_out, unseen = y.new_empty(2, len(penalties), *y.shape)
+    for own in groups:
+        part, roots = x[own], root[own]
+        # Without the group the other clips are off centre. The last column gives the intercept that mends it.
+        sides = torch.cat([products - part.T @ y[own], part.T @ roots], 1)
+        scores, lever = (part @ fit(scatter - gram(part.T), sides)).split([y.shape[1], 1], -1)
+        intercept = roots.T @ (scores - y[own]) / (1 - roots.T @ (lever + roots))
+        held_out[:, own], unseen[:, own] = scores, scores + (lever + roots) * intercept
+    coefficients = fit(scatter, products)
+    _check(torch.stack(failures), penalties)
+    return Solution(coefficients, held_out / root, unseen / root)
+
+
+def solve_on_landmarks(
+    kernels: Tensor, landmarks: Tensor, task: Task, penalties: Sequence[float]
+) -> Solution:
+    """Fit ``(kernels, clips, landmarks)`` by Nyström's method: all clips count, but only landmarks get a dual.
+
+    The kernels are overwritten.
+    """
+    groups, solutions = task.merged(_LANDMARK_GROUPS), []
+    for kernel in kernels:
+        # The duals sum to zero, as in the exact fit, which makes a negated distance a valid kernel.
+        kernel -= kernel.mean(1, keepdim=True)
+        prior = kernel[landmarks]
+        prior -= prior.mean(0)
+        prior.diagonal().add_(_LANDMARK_RIDGE)
+        duals, *scores = solve_primal(kernel.sub_(task.weights @ kernel), prior, task, groups, penalties)
+        solutions.append(Solution(duals - duals.mean(1, keepdim=True), *scores))
+    return _stack(solutions, 0)
+
+
+def blend(solution: Solution, task: Task) -> tuple[Tensor, Tensor]:
+    """Return each kernel's coefficients in the blend, and the blend's scores for clips of unseen groups.
+
+    With only one group, nothing is left to fit on, and those scores are NaN.
+    """
+    shares = _shares(solution.held_out, task)[..., None, None]
+    scores = (shares * solution.unseen).sum((0, 1)) + 1 / task.targets.shape[1]
+    return (shares * solution.coefficients).sum(1), scores if task.groups.any() else scores.fill_(torch.nan)
+
+
+def _shares(held_out: Tensor, task: Task) -> Tensor:
+    """Return ``(kernels, penalties)`` shares that sum to 1: stacking, by non-negative least squares."""
+    columns = torch.cat([held_out.flatten(0, 1), task.targets[None]]) * task.weights.sqrt()[:, None]
+    table = columns.flatten(1).numpy(force=True).T
+    scores, targets = table[:, :-1], table[:, -1]
+    norms, count = np.linalg.norm(scores, axis=0), scores.shape[1]
+    norms[norms < 1e-9] = np.inf
+    system = np.vstack([scores / norms, _BLEND_PENALTY**0.5 * np.eye(count)])
+    shares = nnls(system, np.r_[targets, np.zeros(count)])[0] / norms
+    shares = shares / shares.sum() if shares.any() else np.full(count, 1 / count)
+    return upload(shares, held_out.device, held_out.dtype).view(held_out.shape[:2])

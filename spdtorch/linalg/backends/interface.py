@@ -1,0 +1,179 @@
+"""The interface to all kernels, and its implementation in plain torch. `routes.backend_for` picks one.
+
+A subclass overrides what it does faster, and leaves to ``super()`` the shapes that it cannot take. Methods get
+ordinary tensors that autograd does not record, and do not raise for an invalid matrix: they mark it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from spdtorch.linalg.backends import eigensolver
+from spdtorch.linalg.backends.batching import Tensors, map_batch, map_lapack
+from spdtorch.linalg.backends.eigensolver import Eigen, compose, evaluate
+from spdtorch.linalg.backends.torch_products import symmetrise, torch_matmul
+from spdtorch.linalg.validation import SKEW, clear_pivots, well_formed
+from spdtorch.runtime.devices import capturing
+
+# The least and greatest of a batch's eigenvalues, and a lower bound on each matrix's least over its greatest,
+# which is 0 unless all are positive. The first two are NaN if any eigenvalue is.
+Spread = tuple[float, float, float]
+
+
+class Evaluation(NamedTuple):
+    """A function of symmetric matrices ``(B, n, n)``."""
+
+    value: Tensor
+    spectrum: Tensor  # (B, k): the eigenvalues or, without `vectors`, any numbers whose extremes bound them
+    vectors: Tensor | None = None  # eigenvectors in rows
+
+
+class Factorisation(NamedTuple):
+    factor: Tensor  # lower triangular, or NaN
+    valid: Tensor | None  # (...): which are clearly symmetric and definite; None if all, or unchecked
+
+
+def torch_cholesky(x: Tensor) -> Tensor:
+    """Return the lower Cholesky factor of the symmetric part, differentiably; NaN where there is none."""
+    factor, failed = torch.linalg.cholesky_ex(symmetrise(x))
+    return factor.masked_fill((failed > 0)[..., None, None], torch.nan)
+
+
+class Backend:
+    """Plain torch on the CPU."""
+
+    tries_products = False  # whether method="auto" times `newton_schulz` against `function`
+    largest_first = True  # the order of rows in which `function` resolves a graded matrix; else largest last
+    svd_order = 0  # up to this order `gram_eigen`, which is more accurate, is as quick as `decompose`
+    least_chunk = 1  # how many matrices `function` needs at once to run at full speed
+
+    def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        """`decompose` by torch's own solver, as ``method="eigh"`` asks."""
+        return Eigen(*map_lapack(lambda part: self._eigh(part, check, vectors), x))
+
+    def _eigh(self, x: Tensor, check: bool, vectors: bool) -> Eigen:
+        if 0 < x.shape[0] <= 256:  # a small batch gets one cheap test for all, relative to the first entries
+            skew = x - x.mT
+            worst = skew.max().item()
+            if worst == 0:
+                return eigensolver.eigh(x, vectors)
+            if worst < SKEW[x.dtype] * min(map(abs, x[:, 0, 0].tolist())):
+                return eigensolver.eigh(x.sub(skew, alpha=0.5), vectors)
+        return eigensolver.guarded(eigensolver.eigh, x, check, vectors)
+
+    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        """Decompose ``(B, n, n)``. Eigenvalues are NaN if a matrix is not finite or, with ``check``, not symmetric."""
+        return self.eigh(x, check, vectors)
+
+    def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
+        """Apply a function (see `evaluate`) to ``(B, n, n)``. The spectrum is NaN as for `decompose`."""
+        w, v = self.decompose(x, check)
+        return Evaluation(self.compose(evaluate(name, w, p), v), w, v)
+
+    def compose(self, values: Tensor, v: Tensor) -> Tensor:
+        """Return the symmetric matrices with these eigenvalues ``(B, n)`` and eigenvectors in rows."""
+        return compose(values, v)
+
+    def multiply(self, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
+        """Return ``a @ b``, broadcasting. If it is ``known_symmetric``, make it exactly so; one triangle will do."""
+        return torch_matmul(a, b, known_symmetric)
+
+    def congruence(self, x: Tensor, w: Tensor) -> Tensor:
+        """Return ``w @ x @ w.mT`` for a symmetric ``x``, exactly symmetric and broadcasting."""
+        return self.multiply(self.multiply(w, x, False), w.mT, True)
+
+    def differential(self, h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
+        """Return ``v^T (slopes * (v h v^T)) v`` for the symmetric part of ``h``: the Daleckii-Krein formula.
+
+        ``v`` has eigenvectors in its rows, ``slopes`` is symmetric and has its shape, and ``h`` broadcasts.
+        """
+        return self.congruence(self.congruence(self.symmetrise(h), v).mul_(slopes), v.mT)
+
+    def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
+        """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""
+
+        def run(x: Tensor) -> Tensors:
+            factor = torch_cholesky(x.to(dtype))
+            return (factor, well_formed(x) & clear_pivots(x, factor)) if check else (factor,)
+
+        factor, *valid = map_batch(run, x.shape[:-2], x, least=1)
+        return Factorisation(factor, valid[0] if check else None)
+
+    def spread(self, spectrum: Tensor) -> Spread:
+        """Summarise a ``spectrum`` ``(B, k)`` that is not empty."""
+        low, high = map(float, spectrum.aminmax())
+        return low, high, low / high if low > 0 else 0.0
+
+    def gram_eigen(self, factor: Tensor) -> Eigen:
+        """Decompose ``factor @ factor.mT`` by an SVD of ``factor`` ``(B, n, n)``; NaN values if it is not finite."""
+        u, values = map_lapack(lambda part: torch.linalg.svd(part.nan_to_num(0, 0, 0))[:2], factor)
+        return Eigen(values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan), u.mT)
+
+    # These five are differentiable here, and take any batches that broadcast.
+
+    def reduce_rows(self, x: Tensor, largest: bool) -> Tensor:
+        """Return each row's sum, or its ``largest`` entry."""
+        return x.amax(-1) if largest else x.sum(-1)
+
+    def gather(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
+        """Return ``x[..., positions] * weights``."""
+        return x.gather(-1, positions.expand(*x.shape[:-1], -1)) * weights
+
+    def symmetrise(self, x: Tensor) -> Tensor:
+        return symmetrise(x)
+
+    def invert_lower(self, factor: Tensor) -> Tensor:
+        eye = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+        return torch.linalg.solve_triangular(factor, eye, upper=False)
+
+    def frobenius(self, u: Tensor, v: Tensor, of_gap: bool) -> Tensor:
+        """Return ``tr(u^T v)`` or, ``of_gap``, ``|u - v|_F^2``, in float64."""
+        if of_gap:
+            u = v = u - v
+        return (u.double().square() if u is v else u.double() * v.double()).sum((-2, -1))
+
+    # Fused operations. Where a backend has none, the caller's differentiable formula runs.
+
+    def if_well_formed(self, x: Tensor, wide: bool) -> Tensor | None:
+        """Return the symmetric part, in float64 if ``wide``, if one quick pass finds all of ``x`` `well_formed`.
+
+        It may be ``x`` itself.
+        """
+        return None
+
+    def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
+        """Return `derivatives.divided_differences`."""
+        return None
+
+    def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+        """Return ``f(frames, starts, lengths)``: the covariance of each range of the rows of ``frames``."""
+        return None
+
+    def fused_log_determinants(self, a: Tensor) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None:
+        """Return ``f(a, rows, b, columns)``: the results of `cholesky.log_determinants_of_sums`, as two columns."""
+        return None
+
+    def fused_distances(self, u: Tensor, v: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
+        """Return ``f(u, v, squared)``: all distances between rows, if that beats a matrix product for these."""
+        return None
+
+
+class GpuBackend(Backend):
+    """Plain torch on an accelerator: within cuSOLVER's limits, and with few waits for the device."""
+
+    tries_products = True
+    largest_solver_batch = 4096  # of tiny matrices
+
+    def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        return eigensolver.guarded(eigensolver.eigh_in_chunks, x, check, vectors)
+
+    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        # Elementwise sweeps take hundreds of launches. They pay only where cuSOLVER would need gigabytes of
+        # workspace, or would synchronise while a graph is captured.
+        if x.shape[-1] <= eigensolver.JACOBI_ORDER and (
+            len(x) > self.largest_solver_batch or capturing(x.device)
+        ):
+            return eigensolver.guarded(eigensolver.jacobi, x, check, vectors)
+        return self.eigh(x, check, vectors)

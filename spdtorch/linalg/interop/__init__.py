@@ -1,0 +1,1 @@
+"""Working under autograd, vmap, compile and export, and on NumPy arrays."""

@@ -1,0 +1,1 @@
+"""A function of a matrix: its routing, refinement and derivatives."""

@@ -1,0 +1,1 @@
+"""What is known of the human body: marker names, the torso, rigs and units."""

@@ -1,1 +1,0 @@
-"""From recordings to one person's usable frames. NumPy only, so that worker processes start fast."""

@@ -1,0 +1,162 @@
+"""Deciding, from the surveys alone, which markers and frames of each clip are used, with notes for the user."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from spdtorch.io import Dataset
+from spdtorch.io.names import marker_key
+from spdtorch.io.recording import METRES
+from spdtorch.motion.body.layout import Layout
+from spdtorch.motion.body.torso import degenerate, described_first
+from spdtorch.motion.body.units import scale_to, sizes_of, typical_size
+from spdtorch.motion.preparation.cleaning import Cleaning
+from spdtorch.motion.preparation.common import CommonSkeleton
+from spdtorch.motion.preparation.leaks import find_copies
+from spdtorch.motion.preparation.notes import cleaning_notes
+from spdtorch.motion.preparation.person import Person
+from spdtorch.motion.preparation.plan import Plan, plan_clip
+from spdtorch.motion.preparation.shared_markers import shared_markers
+from spdtorch.motion.preparation.survey import Survey
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.wording import listed
+
+_ONE_BODY = "to mix marker sets or skeletons, train with data.skeleton=common"
+# Bytes that are not text: as they are read today, and as they stand in models of the first format.
+_UNDECODED = re.compile(r"(\\x[0-9a-f]{2}|[\ufffd?])+")
+_NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
+
+
+def no_torso(markers: Sequence[str], cleaning: Cleaning) -> str:
+    """Say why there is no torso among ``markers``."""
+    if cleaning.torso:
+        keys = set(map(marker_key, markers))
+        absent = sorted({n for names in cleaning.torso.values() for n in names if marker_key(n) not in keys})
+        return f"data.torso names {listed(absent)}, not among the usable markers ({listed(markers, 60)})"
+    return f"no torso is recognised among the usable markers ({listed(markers, 60)}): {_NAME_ROLES}"
+
+
+class Planner:
+    """Sorts a data set's clips into ``plans`` and ``faults``, by index, and keeps ``notes`` for the user."""
+
+    def __init__(self, dataset: Dataset, surveys: Sequence[Survey | str], cleaning: Cleaning) -> None:
+        self._dataset, self._clips, self._cleaning = dataset, dataset.clips, cleaning
+        self._surveys = {i: survey for i, survey in enumerate(surveys) if isinstance(survey, Survey)}
+        self.faults = {i: fault for i, fault in enumerate(surveys) if isinstance(fault, str)}
+        self.plans: dict[int, Plan] = {}
+        self.notes = list(dataset.notes)
+        self._common = CommonSkeleton(cleaning) if cleaning.skeleton else None
+
+    def refuse_copies(self) -> None:
+        """Count each labelled clip that repeats an earlier one as a fault. Call it before ``plan``."""
+        for copy, original in find_copies(self._dataset, self._surveys).items():
+            self._refuse(copy, f"it is the same clip as {self._clips[original].name}, listed twice: keep one")
+
+    def plan(self, layout: Layout | None, need_torso: bool) -> Layout:
+        """Plan every clip for ``layout``, or for the markers that the clips share; return that layout."""
+        given, layout = layout, layout or self._choose_layout(need_torso)
+        indices: dict[Person, list[int]] = {}
+        for index, survey in list(self._surveys.items()):
+            try:
+                rig = None
+                if self._common:
+                    indices[survey.person], rig = self._common.rig(survey, layout)
+                elif survey.person not in indices:
+                    indices[survey.person] = marker_indices(survey.person, layout)
+                self.plans[index] = plan_clip(index, survey, indices[survey.person], self._cleaning.max_gap)
+                self.plans[index].rig = rig
+            except DataError as error:
+                self._refuse(index, str(error))
+        sizes = self._measure(layout, need_torso)
+        plans = list(self.plans.values())
+        if plans and not given:
+            layout = replace(layout, rate=_commonest([plan.survey.rate for plan in plans]))
+        if not self._common:  # which has a size of its own
+            if not given:
+                units = [self._surveys[index].units for index in sizes]
+                layout = replace(layout, size=typical_size(list(sizes.values()), units, layout))
+            for plan in plans:
+                plan.scale = scale_to(layout, plan.survey.units, sizes.get(plan.source, 0))
+        self.notes += cleaning_notes(self._clips, plans, layout, self._cleaning.max_gap)
+        return layout
+
+    def _refuse(self, index: int, why: str) -> None:
+        self.faults[index] = f"{self._clips[index].name}: {why}"
+        del self._surveys[index]
+        self.plans.pop(index, None)
+
+    def _choose_layout(self, need_torso: bool) -> Layout:
+        # A clip with no torso of its own is refused first, so that no marker is dropped for its sake.
+        if (
+            need_torso
+            and not self._common
+            and any(survey.person.layout.torso for survey in self._surveys.values())
+        ):
+            for index, survey in list(self._surveys.items()):
+                if not survey.person.layout.torso:
+                    self._refuse(index, no_torso(survey.person.layout.markers, self._cleaning))
+        if not self._surveys:
+            return Layout(())
+        people = {survey.person: self._clips[index].name for index, survey in self._surveys.items()}
+        if typos := sorted(set.intersection(*(set(person.unmatched) for person in people))):
+            found = listed(next(iter(people)).layout.markers, 60)
+            raise OptionError(f"data.include or data.exclude names {listed(typos)}; the markers are {found}")
+        if self._common:
+            layout, notes = self._common.layout(list(self._surveys.values()))
+            self.notes += notes
+            return layout
+        named = [(self._clips[index].name, survey) for index, survey in self._surveys.items()]
+        markers, notes = shared_markers(named, self._cleaning)
+        included = {marker_key(name) for p in people for name in p.layout.markers[: p.layout.described]}
+        described = {name for name in markers if marker_key(name) in included}
+        layout = described_first(markers, described, self._cleaning.torso)
+        if not layout.markers or (need_torso and not layout.torso):
+            why = no_torso(markers, self._cleaning) if described else "no marker is shared"
+            why += f"; {_ONE_BODY}" * (len({frozenset(person.index) for person in people}) > 1)
+            examples = listed(list(people.values()), 4) + " (one clip of each marker set)" * (len(named) > 1)
+            raise DataError("\n  ".join([f"{examples}: {why}", *self.faults.values()]))
+        if notes:
+            self.notes += [*notes, f"Kept {len(layout.markers)} markers: {', '.join(layout.markers)}."]
+        stated = [
+            survey.units for survey in self._surveys.values() if survey.units and survey.units in METRES
+        ]
+        return replace(layout, units=_commonest(stated) if stated else None)
+
+    def _measure(self, layout: Layout, need_torso: bool) -> dict[int, float]:
+        """Return the size of each clip that has a pose, and refuse those whose torso gives no body frame."""
+        poses = {index: pose for index, plan in self.plans.items() if (pose := plan.pose()) is not None}
+        if not poses:
+            return {}
+        stacked, torso = np.array(list(poses.values()), float), list(layout.torso)
+        if torso and need_torso:
+            flat = degenerate(layout, stacked[:, torso]) & np.isfinite(stacked[:, torso]).all(axis=(1, 2))
+            names = listed([layout.markers[index] for index in torso], 20)
+            for index in np.array(list(poses))[flat].tolist():
+                self._refuse(index, f"its torso ({names}) is degenerate, a point or a line: {_NAME_ROLES}")
+        sizes = zip(poses, sizes_of(stacked, layout).tolist(), strict=True)
+        return {index: size for index, size in sizes if index in self.plans}
+
+
+def _commonest(values: list[Any]) -> Any:
+    counts = Counter(values)
+    return max(sorted(counts), key=counts.__getitem__)
+
+
+def marker_indices(person: Person, layout: Layout) -> list[int]:
+    """Return where each of the layout's markers is among the person's."""
+    index = {key: person.index.get(key) for key in map(marker_key, layout.markers)}
+    for key in [key for key, place in index.items() if place is None and not {"\ufffd", "?"}.isdisjoint(key)]:
+        alike = [
+            i for other, i in person.index.items() if _UNDECODED.sub("?", other) == _UNDECODED.sub("?", key)
+        ]
+        index[key] = alike[0] if len(alike) == 1 else None
+    if absent := [name for name in layout.markers if index[marker_key(name)] is None]:
+        raise DataError(
+            f"it lacks {len(absent)} of the {len(layout.markers)} markers in use, or never sees them: "
+            f"{listed(absent, 100)}; label them, or train without them, using data.exclude; {_ONE_BODY}"
+        )
+    return [place for place in index.values() if place is not None]

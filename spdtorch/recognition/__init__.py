@@ -1,0 +1,1 @@
+"""From recordings to labels. Users import its classes from `spdtorch.models`."""

@@ -1,0 +1,61 @@
+"""The default model: kernel ridge on several views of the motion."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+from spdtorch.estimators.kernels import View
+from spdtorch.estimators.ridge import Ridge
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.descriptor.options import ViewOptions
+from spdtorch.motion.descriptor.views import Views
+from spdtorch.recognition.options import MultiviewOptions
+
+# The matrix logs are most of a row. With a linear kernel, the model need not store them for each training clip.
+_LINEAR = ("phases", "whole clip")
+# Each view's weight in three kernels. In the first, the phases count as much as the six small views together.
+# The last is small, and so in effect penalised more: it gives the blend a cautious fit for noisy labels.
+_WEIGHTS = {"phases": (1 / 2, 1, 0), "whole clip": (1 / 6, 0, 0.1)}
+_SMALL_VIEW = (1 / 12, 0, 0)
+
+
+class Multiview(Ridge, MultiviewOptions):
+    """Kernel ridge on the ``Views`` together, on the phases alone and on the whole clip alone, blended.
+
+    Actions are told apart by their phases, and emotions more by effort and posture. The blend finds which, on
+    left-out training subjects. In a scikit-learn pipeline it follows ``Views()``.
+
+    Args:
+        penalty: The ridge, in units of a view's variance, for 100 training clips. It grows as the square
+            root of their number. With None, several are blended.
+        landmarks: Past one and a half times this many training clips, clips are compared with at most this
+            many of them, so that time and memory grow linearly. With None, the fit is always exact.
+        smoothing: The standard deviation of a Gaussian moving average over the frames, in seconds.
+        jitter: The size of step, in body sizes, below which effort and coordination see no movement.
+        velocity_gain, floor_gain: The phases' velocity and noise floor, as multiples of the descriptor's.
+        unit_phases: Scale the phases to unit length, so that they show the kind of movement, not its extent.
+        path_clock: Space the path's six moments by the ``distance`` moved, or by ``time``.
+        whole_clip: Include the whole clip's descriptor.
+        blend_gaps: Let an averaged frame span a long gap, as in models saved in format 1 or 2.
+        matrix_markers: The most markers in the phases and the whole clip. The other views have them all.
+    """
+
+    name = "multiview"
+
+    def describer(self, descriptor: Descriptor) -> Views:
+        own = {field.name: getattr(self, field.name) for field in fields(ViewOptions)}
+        return Views(**descriptor.settings | own)
+
+    def views(self, width: int) -> list[View]:
+        kernels = 3 if self.whole_clip else 2
+        return [
+            View(columns, name in _LINEAR, _WEIGHTS.get(name, _SMALL_VIEW)[:kernels])
+            for name, columns in self.describer(Descriptor()).columns(width).items()
+        ]
+
+    @property
+    def most_landmarks(self) -> int | None:
+        return self.landmarks
+
+    def tried(self, count: int) -> Sequence[float]:
+        # With noisy labels, the best ridge of a kernel fit grows as about the square root of the clips.
+        return [penalty * (count / 100) ** 0.5 for penalty in super().tried(count)]

@@ -1,0 +1,76 @@
+"""The labels, scores and probabilities that a recogniser gives to clips or windows."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spdtorch.estimators.calibration import probabilities
+from spdtorch.io import Clip
+from spdtorch.io.tables import write_table
+from spdtorch.runtime.wording import listed
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One row for each clip, or for each window with its ``times``: ``(rows, 2)`` seconds into the clip.
+
+    ``reasons`` says why a row gets no label, and is "" for one that does. With a model that calibrates to the
+    person, ``references`` names, by subject, the clips that the rows were compared with.
+    """
+
+    clips: Sequence[Clip]
+    labels: list[str]
+    scores: np.ndarray
+    times: np.ndarray | None = None
+    temperature: float | None = None
+    reasons: list[str] = field(default_factory=list)
+    references: Mapping[str, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reasons", self.reasons or [""] * len(self.scores))
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """``(rows, labels)``, given that a row shows one of the labels. NaN if the model has no temperature."""
+        if self.temperature is None:
+            return np.full(self.scores.shape, np.nan)
+        return probabilities(self.scores, self.temperature)
+
+    @property
+    def most_probable(self) -> list[str]:
+        """Each row's best label, however unfamiliar the row is."""
+        return [self.labels[best] for best in self.scores.argmax(1)]
+
+    @property
+    def predicted(self) -> list[str]:
+        """Each row's label, or "" if it is unlike the training clips."""
+        return ["" if reason else best for best, reason in zip(self.most_probable, self.reasons, strict=True)]
+
+    def table(self) -> tuple[list[str], list[list[str | float]]]:
+        """Return the header and rows: clip, any times, label, scores, probabilities, reason and references."""
+        columns: dict[str, Sequence[str | float]] = {"clip": [clip.name for clip in self.clips]}
+        if self.times is not None:
+            columns["start"], columns["end"] = self.times.round(6).T.tolist()
+        columns["predicted"] = self.predicted
+        columns |= self._by_label("score", self.scores)
+        if self.temperature is not None:
+            columns |= self._by_label("probability", self.probabilities)
+            columns["reason"] = self.reasons
+        if self.references:
+            names = {subject: listed(own) for subject, own in self.references.items()}
+            columns["compared_with"] = [names[clip.subject] for clip in self.clips]
+        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+    def _by_label(self, kind: str, values: np.ndarray) -> dict[str, list[float]]:
+        return {
+            f"{kind}_{label}": column for label, column in zip(self.labels, values.T.tolist(), strict=True)
+        }
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as CSV."""
+        write_table(path, *self.table())

@@ -1,0 +1,283 @@
+"""A trained model with all that it needs to label new recordings."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import torch
+from sklearn.base import clone
+
+from spdtorch.estimators.base import Model
+from spdtorch.estimators.charts import embed
+from spdtorch.estimators.rows import Rows
+from spdtorch.io import Clip
+from spdtorch.io.listing import Source, as_dataset
+from spdtorch.motion import Cleaning, Layout, Prepared, prepare
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.descriptor.batches import for_each_batch
+from spdtorch.motion.descriptor.kinematics import Clips
+from spdtorch.motion.preparation.live import LiveTake
+from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.centres import Baselines, Centre, mean_row, own_mean, views_of
+from spdtorch.recognition.model_file import Saved, load, save
+from spdtorch.recognition.novelty import Novelty
+from spdtorch.recognition.people import Centring, Described, People, Person, by_subject, less_centres, meet
+from spdtorch.recognition.prediction import Prediction
+from spdtorch.recognition.profiles import Profiler
+from spdtorch.recognition.store import Store
+from spdtorch.recognition.stream import Stream
+from spdtorch.recognition.windows import Windows
+from spdtorch.runtime.cache import Cache
+from spdtorch.runtime.devices import resolve_device
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.wording import listed
+
+
+@dataclass(frozen=True)
+class Recogniser:
+    """A fitted model, with the markers, cleaning and descriptor that it was trained on.
+
+    >>> from spdtorch.models import Prototype
+    >>> from spdtorch.synthetic import Walkers
+    >>> path = getfixture("tmp_path") / "model.npz"
+    >>> Recogniser.fit(prepare(Walkers(10)), Descriptor(), Prototype()).save(path)
+    >>> Recogniser.load(path).predict(Walkers(2, seed=1)).scores.shape
+    (2, 5)
+    """
+
+    model: Model
+    descriptor: Descriptor
+    layout: Layout
+    cleaning: Cleaning
+    synthetic: bool = False
+    novelty: Novelty | None = None
+    centring: Centring = field(default_factory=Centring)
+    baselines: Baselines | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        prepared: Prepared,
+        descriptor: Descriptor,
+        model: Model,
+        *,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+        seed: int = 0,
+        recentre: bool = False,
+        baseline: str | None = None,
+    ) -> Self:
+        """Train a copy of ``model`` on all the clips.
+
+        With ``recentre`` it learns how a clip differs from its subject's mean. With ``baseline`` it learns how a
+        clip differs from its subject's clips of that label, and tells the other labels apart.
+        """
+        model, centring = clone(model.seeded(seed)), Centring(recentre, baseline)
+        model.check()
+        centring.check_chart(model.chart)
+        subjects = targets(prepared)[1]
+        people = People(prepared, centring, cache)
+        rows = Store(prepared, descriptor, device, cache).rows(model, watch=people.profiler.watch)
+        views = views_of(model.describer(descriptor), rows.width)
+        model.fit_rows(people.centred(rows, views), *targets(people.scored))
+        model.calibrate()
+        novelty = Novelty.fit(people.profiler.profiles(), subjects)
+        about_data = prepared.layout, prepared.cleaning, prepared.synthetic
+        return cls(model, descriptor, *about_data, novelty, centring, people.baselines(rows, views))
+
+    def predict(
+        self,
+        data: Source | Prepared,
+        window: float | None = None,
+        hop: float | None = None,
+        *,
+        force: bool = False,
+        reference: Source | Prepared | None = None,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+    ) -> Prediction:
+        """Label each clip, or each ``window`` of seconds, ``hop`` apart (half a window unless given).
+
+        ``data`` is a path, recordings, files or a ``Dataset``, or was prepared with ``layout=self.layout``.
+        A take that is unlike the training clips gets no label, unless ``force`` is set.
+
+        A model that calibrates to the person finds each subject's reference clips in ``data``, or in
+        ``reference`` if given. Takes of one person then need no subject, and baseline takes no label.
+        """
+        if window is None and hop is not None:
+            raise OptionError("hop is the time between windows: give a window too")
+        data = self._prepare(data, force, cache)
+        if self.centring and reference is None:
+            self.centring.check_people(data.clips)
+        # Windows are seldom asked for twice, and would crowd whole clips out of the cache.
+        cache = cache if window is None else None
+        clips = _cut(data.subset(self.centring.scored(data.clips)), window, hop)
+        described, people = self._describe(clips, device, cache), {}
+        if reference is not None:
+            source = self._describe(_cut(self._references(reference, force), window, hop), device, cache)
+            people = self._meet(list(by_subject(clips.clips)), source, apart=True)
+        elif self.centring:
+            source = described
+            if self.centring.baseline:
+                baselines = data.subset(np.flatnonzero(self.centring.is_baseline(data.clips)))
+                source = self._describe(_cut(baselines, window, hop), device, cache)
+            people = self._meet(list(by_subject(clips.clips)), source, apart=False)
+        prediction = self._label(described, people, force)
+        return replace(prediction, times=np.array(clips.times)) if isinstance(clips, Windows) else prediction
+
+    def stream(
+        self,
+        markers: Sequence[str],
+        rate: float,
+        window: float,
+        hop: float | None = None,
+        *,
+        units: str | None = None,
+        force: bool = False,
+        reference: Source | Prepared | None = None,
+        device: str | torch.device = "cpu",
+    ) -> Stream:
+        """Return a ``Stream``, which gives the timeline of ``predict`` while the frames are still coming.
+
+        The frames have these ``markers``, at ``rate`` a second. Without ``units``, the body's size tells them.
+        A model that calibrates to the person needs that person's ``reference`` takes.
+        """
+        people = {}
+        if reference is not None:
+            source = self._describe(Windows(self._references(reference, force), window, hop), device, None)
+            people = self._meet([""], source, apart=True)
+            if (fault := people[""].fault) and not force:
+                raise fault
+        elif self.centring:
+            takes = f"{self.centring.baseline} take" if self.centring.baseline else "earlier takes"
+            raise OptionError(f"the model calibrates to the person: give their {takes} as reference=")
+        describer, dtype = self.model.describer(self.descriptor), getattr(torch, self.descriptor.dtype)
+        place = resolve_device(device)
+
+        def label(windows: Clips) -> Prediction:
+            # Not through a Store, whose bookkeeping would cost a lone window as much as its descriptor.
+            rows = Rows.empty(len(windows.clips), self.model.width_, dtype, place)
+            for_each_batch(
+                windows,
+                np.arange(len(rows)),
+                lambda motion: embed(describer.describe(motion), self.model.chart),
+                lambda batch, values: rows[batch].write(values),
+                dtype,
+                place,
+            )
+            profiles = Profiler(windows).profiles() if self.novelty else None
+            return self._label(Described(windows.clips, rows, profiles), people, force)
+
+        return Stream(
+            LiveTake(markers, rate, units, self.cleaning, self.layout),
+            window,
+            hop,
+            label,
+            Prediction(
+                [],
+                self.model.classes_.tolist(),
+                np.empty((0, len(self.model.classes_))),
+                np.empty((0, 2)),
+                self.model.calibrate(),
+                references={subject: person.references for subject, person in people.items()},
+            ),
+        )
+
+    def refuses_collapsed_torsos(self, force: bool) -> bool:
+        """Whether a take whose torso gives no body frame is an error. Where it can be, it is declined instead."""
+        declines = self.novelty is not None and self.novelty.needs_torso and not force
+        return self.descriptor.needs_torso and not declines
+
+    def _prepare(self, data: Source | Prepared, force: bool, cache: Cache | None = None) -> Prepared:
+        if not isinstance(data, Prepared):
+            need_torso = self.refuses_collapsed_torsos(force)
+            data = prepare(as_dataset(data), self.cleaning, self.layout, cache=cache, need_torso=need_torso)
+        if data.layout != self.layout:
+            raise DataError("the clips were prepared with other markers than the model's: pass its layout")
+        return data
+
+    def _references(self, reference: Source | Prepared, force: bool) -> Prepared:
+        """Return the takes that were given as the reference, but for those labelled as other than the baseline."""
+        if not self.centring:
+            raise OptionError("the model takes no reference: fit it with recentre=true or baseline=LABEL")
+        takes = self._prepare(reference, force)
+        usable = self.centring.is_reference(takes.clips) | [not clip.label for clip in takes.clips]
+        if not usable.any():
+            raise self.centring.too_few(list(by_subject(takes.clips)), " in the reference")
+        return takes.subset(np.flatnonzero(usable))
+
+    def _meet(self, subjects: list[str], source: Described, apart: bool) -> dict[str, Person]:
+        known = by_subject(source.clips)
+        if len(subjects) == len(known) == 1 and "" in (*subjects, *known):
+            known = {subjects[0]: np.arange(len(source.clips))}
+        elif "" in (*subjects, *known):
+            named = listed(sorted({*subjects, *known} - {""}))
+            raise DataError(
+                f"some takes have no subject, and others are of {named}: give one person's takes at a time, or "
+                "name the subject of each take and reference"
+            )
+        return {
+            subject: meet(
+                subject,
+                known.get(subject, np.arange(0)),
+                source,
+                self.centring,
+                self.novelty,
+                apart,
+                self._centre,
+            )
+            for subject in subjects
+        }
+
+    def _centre(self, rows: Rows, clips: Sequence[Clip]) -> Centre:
+        views = views_of(self.model.describer(self.descriptor), rows.width)
+        return (
+            self.baselines.centre(mean_row(rows, clips), views)
+            if self.baselines
+            else own_mean(rows, clips, views)
+        )
+
+    def _describe(self, clips: Clips, device: str | torch.device, cache: Cache | None) -> Described:
+        store = Store(clips, self.descriptor, device, cache)
+        if not self.novelty:
+            return Described(clips.clips, store.rows(self.model, training=False), None)
+        profiler = Profiler(clips, cache)
+        rows = store.rows(self.model, training=False, watch=profiler.watch)
+        return Described(clips.clips, rows, profiler.profiles())
+
+    def _label(self, described: Described, people: Mapping[str, Person], force: bool) -> Prediction:
+        clips, rows, profiles = described
+        reasons = np.full(len(clips), "", object)
+        for subject, own in by_subject(clips).items() if profiles and not force else ():
+            person = people.get(subject)
+            novelty = person.novelty if person else self.novelty
+            assert novelty and profiles
+            reasons[own] = novelty.reasons(profiles.take(own))
+            # A reference of declined takes does no harm where every row is declined too.
+            if person and person.fault and not all(reasons[own]):
+                raise person.fault
+        if people:
+            rows = less_centres(rows, clips, lambda subject: people[subject].centre)
+        return Prediction(
+            clips,
+            self.model.classes_.tolist(),
+            self.model.predict_rows(rows),
+            temperature=self.model.calibrate(),
+            reasons=reasons.tolist(),
+            references={subject: person.references for subject, person in people.items()},
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one ``.npz`` of numbers and JSON, without pickles."""
+        save(path, Saved(**vars(self)))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that ``save`` wrote, in this release or an earlier one, and check it whole."""
+        return cls(*load(path))
+
+
+def _cut(prepared: Prepared, window: float | None, hop: float | None) -> Prepared | Windows:
+    return prepared if window is None else Windows(prepared, window, hop)

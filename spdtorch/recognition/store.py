@@ -1,0 +1,189 @@
+"""A data set's descriptors, computed once: for all folds, all models and, through the cache, all runs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spdtorch.estimators.charts import embed
+from spdtorch.estimators.rows import Rows
+from spdtorch.io import Clip
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.descriptor.batches import for_each_batch
+from spdtorch.motion.descriptor.kinematics import Clips
+from spdtorch.runtime.cache import Cache, code_version, key
+from spdtorch.runtime.devices import fall_back, resolve_device, room, why_too_full
+from spdtorch.runtime.progress import progress
+from spdtorch.runtime.threads import thread_map
+
+_FETCHED = 64  # rows asked of the cache at once, which go to a GPU as one block
+_STATE_COPIES = 2  # scoring holds a fitted model's state, and a centred copy of it
+# The code that a cached row depends on, besides the modules that define its descriptor and its clips.
+_LAYERS = (
+    "runtime",
+    "linalg",
+    "geometry",
+    "io",
+    "estimators.charts",
+    "motion",
+    "recognition.store",
+    "synthetic",
+)
+_CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch", "ezc3d")
+
+Watch = Callable[[int, np.ndarray], None]
+
+
+def number_takes(clips: Sequence[Clip]) -> np.ndarray:
+    """Number the recordings that the clips come from. A clip that names none is a take of its own."""
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(clip.take or i, len(numbers)) for i, clip in enumerate(clips)])
+
+
+class Consumer(Protocol):
+    """What the store needs to know of a model: which descriptor it takes, in which coordinates, at what cost."""
+
+    @property
+    def chart(self) -> str: ...
+    def describer(self, descriptor: Descriptor) -> Descriptor: ...
+    def memory(self, count: int, width: int) -> int: ...
+    def require(self, count: int, width: int, device: torch.device) -> None: ...
+
+
+class _Watched:
+    """Clips that show their frames to ``watch`` as they are loaded."""
+
+    def __init__(self, clips: Clips, watch: Watch) -> None:
+        self._clips, self._watch = clips, watch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._clips, name)
+
+    def frames(self, index: int) -> np.ndarray:
+        self._watch(index, frames := self._clips.frames(index))
+        return frames
+
+
+class Store:
+    """Computes the table of features that a model asks for, and keeps the latest for the next model to reuse.
+
+    ``device`` becomes the CPU, with a warning, once a GPU turns out to be too full for a model.
+    """
+
+    def __init__(
+        self,
+        clips: Clips,
+        descriptor: Descriptor | None = None,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+    ) -> None:
+        self.clips, self.descriptor, self.cache = clips, descriptor or Descriptor(), cache
+        self.descriptor.check()
+        self.device, self.dtype = resolve_device(device), getattr(torch, self.descriptor.dtype)
+        self._first: dict[str, Tensor] = {}
+        self._last: dict[str, Rows] = {}
+        self._spare = 0  # the bytes of a GPU that the rows must leave to the models
+        if problem := why_too_full(self.device):
+            self.device = fall_back(self.device, problem)
+
+    def require(self, model: Consumer) -> None:
+        """Raise ``ResourceError`` if the model could not be trained on the clips. Only one is read."""
+        count, width = len(self.clips.clips), self._first_row(model).shape[1]
+        self._leave_room(model.memory(count, width) * torch.float64.itemsize)
+        model.require(count, width, self.device)
+
+    def _leave_room(self, need: int) -> None:
+        """Keep ``need`` bytes of a GPU free of rows or, if it has not that much room, go on without it."""
+        if self.device.type == "cpu":
+            return
+        if need > room(self.device):
+            self._last.clear()
+        if need > (left := room(self.device)):
+            problem = f"the model needs {need / 2**20:,.0f} MiB and there is room for {left / 2**20:,.0f}"
+            self.device, self._spare = fall_back(self.device, problem), 0
+        else:
+            self._spare = max(self._spare, need)
+
+    def rows(self, model: Consumer, training: bool = True, watch: Watch | None = None) -> Rows:
+        """Return one row a clip. When ``training``, first check that the model has the memory for them.
+
+        ``watch(index, frames)`` is called, from any thread, for the clips that are loaded on the way, so that a
+        caller need not load them again. Those are not the first clip, nor any whose row is already known.
+        """
+        if training:
+            self.require(model)
+        elif state := getattr(model, "state_", None):
+            self._leave_room(_STATE_COPIES * sum(value.nbytes for value in state.values()))
+        recipe, count = self._recipe(model), len(self.clips.clips)
+        if recipe not in self._last:
+            self._last.clear()
+            first = self._first_row(model)
+            rows = Rows.empty(count, first.shape[1], self.dtype, self.device, self._spare)
+            rows.takes = number_takes(self.clips.clips)
+            rows[:1].write(first)
+            self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values), watch)
+            self._last[recipe] = rows
+        return self._last[recipe]
+
+    def extract(self, model: Consumer, index: np.ndarray | None = None) -> None:
+        """Put the rows of the clips at ``index``, or of all, in the cache, holding none of them."""
+        index = np.arange(len(self.clips.clips)) if index is None else np.asarray(index, int)
+        self._produce(model, index, lambda batch, values: None)
+
+    def _first_row(self, model: Consumer) -> Tensor:
+        if (recipe := self._recipe(model)) not in self._first:
+            self._produce(model, np.arange(1), lambda _, values: self._first.update({recipe: values}))
+        return self._first[recipe]
+
+    def _recipe(self, model: Consumer) -> str:
+        describer = model.describer(self.descriptor)
+        return repr((type(describer), describer.settings, model.chart, self.clips.layout.to_json()))
+
+    def _produce(
+        self,
+        model: Consumer,
+        index: np.ndarray,
+        keep: Callable[[np.ndarray, Tensor], None],
+        watch: Watch | None = None,
+    ) -> None:
+        describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
+        if not type(describer).__module__.startswith("spdtorch."):
+            cache = None  # keys cover only spdtorch's code, so an edit to the user's subclass would go unseen
+        modules = (type(describer).__module__, type(self.clips).__module__)
+        own = (name for name in modules if name.startswith("spdtorch."))
+        code = code_version(*_CODE, *own) if cache else ""
+        missing: dict[int, str] = {}
+
+        def fetch(i: int) -> np.ndarray | None:
+            """Return a clip's row if it is in the cache, or else note its key."""
+            name = key("descriptor", code, recipe, self.clips.key(i))
+            if cache and (entry := cache.get(name)):
+                return entry["row"]
+            missing[i] = name
+            return None
+
+        for start in progress(range(0, len(index), _FETCHED), "cache") if cache else ():
+            part = index[start : start + _FETCHED].tolist()
+            found = {i: row for i, row in zip(part, thread_map(fetch, part), strict=True) if row is not None}
+            if found and self.device.type != "cpu":
+                keep(np.fromiter(found, int), torch.from_numpy(np.stack(list(found.values()))))
+                continue
+            for i, row in found.items():  # stacking them would only add a copy
+                keep(np.array([i]), torch.from_numpy(row)[None])
+
+        def save(batch: np.ndarray, values: Tensor) -> None:
+            keep(batch, values)
+            if cache:
+                for i, row in zip(batch.tolist(), values.numpy(force=True), strict=True):
+                    cache.put(missing[i], {"row": row})
+
+        for_each_batch(
+            _Watched(self.clips, watch) if watch else self.clips,
+            np.array(sorted(missing), int) if cache else index,
+            lambda motion: embed(describer.describe(motion), model.chart),
+            save,
+            self.dtype,
+            self.device,
+        )

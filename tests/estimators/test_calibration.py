@@ -1,0 +1,135 @@
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+from spdtorch.estimators.calibration import calibration_error, fit_temperature, held_out_scores, probabilities
+from spdtorch.estimators.rows import Rows
+from spdtorch.evaluation import Holdout, KFold, LeaveOneSubjectOut, WithinSubject
+from spdtorch.models import Kapur, Model, NearestNeighbours, Prototype, Tangent
+
+
+class Direction(Model):
+    """A user's model, with scores on a scale of their own."""
+
+    def learn(self, rows, classes, subjects):
+        means = rows.means(classes)
+        return {"centre": means.mean(0), "directions": means - means.mean(0)}
+
+    def score_rows(self, state, rows):
+        return 1e6 * (rows.tensor() - state["centre"]) @ state["directions"].T
+
+
+MODELS = [Prototype(), NearestNeighbours(k=3), Tangent(), Kapur("logistic"), Direction()]
+every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+
+
+def people(count, each, signal=1.0, seed=0):
+    """Three classes in 12 dimensions, in which each person has a style of their own for each class."""
+    random, index = np.random.default_rng(seed), np.arange(count * each)
+    subjects, classes = index // each, index % 3
+    styles = random.normal(size=(count, 3, 12))[subjects, classes]
+    return 2 * signal * np.eye(12)[classes] + styles + random.normal(0, 0.3, styles.shape), classes, subjects
+
+
+def test_the_temperature_behind_the_labels_is_found():
+    random = np.random.default_rng(0)
+    scores = random.normal(0, 300, (1000, 4))
+    classes = (scores / 200 + random.gumbel(size=scores.shape)).argmax(1)
+    assert fit_temperature(scores, classes) == pytest.approx(200, rel=0.15)
+    np.testing.assert_allclose(probabilities(scores, 200), softmax(scores / 200, 1))
+
+
+@pytest.mark.parametrize("temperature", [1e-3, 1.0, np.inf])
+def test_a_class_that_was_not_trained_on_has_no_probability(temperature):
+    shares = probabilities(np.array([[1.0, -np.inf, 2.0], [3.0, -np.inf, 3.0]]), temperature)
+    assert not shares[:, 1].any() and shares.argmax(1).tolist() == [2, 0] and shares[1, 0] == 0.5
+
+
+@every_model
+def test_probabilities_hold_for_new_people(model):
+    # Scores of people who were trained on would be far too sure: a nearest neighbour is then always right.
+    model.fit(*people(90, 6))
+    x, classes, _ = people(600, 3, seed=1)
+    shares = model.predict_proba(x)
+    np.testing.assert_allclose(shares.sum(1), 1)
+    np.testing.assert_array_equal(shares.argmax(1), model.predict(x))
+    assert calibration_error(shares, classes) < 0.08
+
+
+@every_model
+def test_few_clips_are_never_certain_however_well_they_separate(model):
+    x, classes, subjects = people(4, 3, signal=50)
+    confidence = model.fit(x, classes, subjects).predict_proba(x).max(1)
+    assert (confidence > 0.5).all() and (confidence < 0.97).all()
+
+
+@pytest.mark.parametrize("model", [Prototype(), NearestNeighbours(k=3), Direction()], ids=repr)
+def test_with_nothing_to_leave_out_the_labels_are_about_equally_likely(model):
+    x = np.array([[0.0], [1.0], [9.0]])
+    shares = model.fit(x, [0, 0, 1], [0, 1, 1]).predict_proba(x)
+    np.testing.assert_allclose(shares, 0.5, atol=0.2)
+    np.testing.assert_array_equal(shares.argmax(1), model.predict(x))
+
+
+@every_model
+@pytest.mark.parametrize(
+    "protocol",
+    [LeaveOneSubjectOut(), KFold(3), WithinSubject(3), Holdout(["0", "1", "2"])],
+    ids=lambda p: p.name,
+)
+def test_a_folds_temperature_owes_nothing_to_its_test_clips(model, protocol):
+    x, classes, subjects = people(6, 18)
+    folds = protocol.split(classes.astype(str), subjects.astype(str))
+
+    def first_fold():
+        return next(model.cross_calibrated(Rows.of(torch.from_numpy(x)), classes, subjects, folds))
+
+    scores, temperature = first_fold()
+    classes[folds[0].test] = 0
+    torch.testing.assert_close(first_fold()[0], scores)
+    x[folds[0].test] *= -3
+    assert np.isfinite(temperature) and first_fold()[1] == pytest.approx(temperature, rel=1e-6)
+
+
+def test_six_refits_serve_any_number_of_subjects_and_keep_them_apart():
+    x, classes, subjects = people(21, 3)
+    folds, refits = LeaveOneSubjectOut().split(classes.astype(str), subjects.astype(str)), []
+
+    def cross_scores(rows, classes, subjects, inner):
+        refits.extend(inner)
+        return (torch.full((len(fold.test), 3), float(i)) for i, fold in enumerate(inner))
+
+    held_out = list(held_out_scores(cross_scores, Rows.of(torch.from_numpy(x)), classes, subjects, folds))
+    assert len(refits) == 6
+    for fold, scores in zip(folds, held_out, strict=True):
+        scored = scores[:, 0].isfinite().numpy()
+        assert scored.mean() > 0.7
+        for clip, refit in zip(fold.train[scored], scores[scored, 0].long(), strict=True):
+            assert not np.isin(subjects[refits[refit].train], subjects[[clip, *fold.test]]).any()
+
+
+def test_a_subclass_that_changes_learn_is_not_bypassed_by_an_inherited_shortcut():
+    class Contrary(Tangent):
+        def learn(self, rows, classes, subjects):
+            return {name: -values for name, values in super().learn(rows, classes, subjects).items()}
+
+    x, classes, subjects = people(4, 6, signal=9)
+    assert Contrary().fit(x, classes, subjects).score(x, classes) == 0
+
+
+def test_refits_wait_for_the_first_probabilities_and_no_pickle_holds_the_clips(monkeypatch):
+    x, classes, subjects = people(6, 90)
+    expected, fits, learn = Direction().fit(x, classes, subjects).predict_proba(x), [], Direction.learn
+    monkeypatch.setattr(Direction, "learn", lambda *arguments: fits.append(1) or learn(*arguments))
+    given = torch.tensor(x)
+    model = Direction().fit(given, classes, subjects)
+    model.predict(given.zero_())
+    assert len(fits) == 1
+    pickled = pickle.dumps(model)
+    assert len(pickled) < x.nbytes / 10
+    for fitted in (model, pickle.loads(pickled)):
+        np.testing.assert_array_equal(fitted.predict_proba(x), expected)
+    assert len(fits) == 4

@@ -1,0 +1,128 @@
+"""The estimators on plain matrices, against pyRiemann."""
+
+import numpy as np
+import pytest
+import torch
+from pyriemann import estimation, tangentspace, transfer
+from pyriemann.artifact_detection import Potato as TheirPotato
+from pyriemann.clustering import Kmeans
+from pyriemann.geometry.distance import pairwise_distance
+from pyriemann.geometry.mean import gmean
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+from spdtorch.estimators.charts import embed
+from spdtorch.estimators.rows import Rows
+from spdtorch.io import Clip
+from spdtorch.models import Covariances, KMeans, Potato, Recentre, TangentSpace
+from spdtorch.recognition.centres import own_mean
+from spdtorch.recognition.people import by_subject, less_centres
+from spdtorch.runtime.errors import DataError, MatrixError, OptionError
+
+GROUPS = np.arange(60) % 3
+RANDOM = np.random.default_rng(0)
+SIGNALS = RANDOM.normal(size=(3, 4, 4))[GROUPS] @ RANDOM.normal(size=(60, 4, 50))
+MATRICES = np.array([np.cov(signal) for signal in SIGNALS])
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(None, "cov"), ("ledoit_wolf", "lwf"), ("oas", "oas")])
+def test_covariances_take_channels_before_times(ours, theirs):
+    # Scikit-learn's shrinkage estimators divide by the number of times, not by one less.
+    expected = estimation.Covariances(theirs).fit_transform(SIGNALS) * (50 / 49 if ours else 1)
+    np.testing.assert_allclose(Covariances(ours).fit_transform(SIGNALS), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("metric", ["riemann", "euclid"])
+def test_the_tangent_space_is_pyriemanns(metric):
+    ours, theirs = (
+        TangentSpace(metric).fit(MATRICES[:40]),
+        tangentspace.TangentSpace(metric).fit(MATRICES[:40]),
+    )
+    vectors = ours.transform(MATRICES[40:])
+    np.testing.assert_allclose(vectors, theirs.transform(MATRICES[40:]), atol=1e-5)
+    np.testing.assert_allclose(ours.inverse_transform(vectors), MATRICES[40:], atol=1e-8)
+    assert len(ours.get_feature_names_out()) == 10
+
+
+def test_recentring_is_pyriemanns_for_known_and_new_groups():
+    _, encoded = transfer.encode_domains(MATRICES, np.zeros(60, int), GROUPS.astype(str))
+    expected = transfer.TLCenter("0").fit_transform(MATRICES, encoded)
+    fitted = Recentre().fit(MATRICES[GROUPS < 2], groups=GROUPS[GROUPS < 2])
+    np.testing.assert_allclose(fitted.transform(MATRICES, GROUPS), expected, atol=1e-5)
+    np.testing.assert_allclose(fitted.transform(MATRICES[1:2], [1]), expected[1:2], atol=1e-5)
+    with pytest.raises(DataError, match="its own mean"):
+        fitted.transform(MATRICES[:1], [2])
+    with pytest.raises(DataError, match="pass groups"):
+        fitted.transform(MATRICES)
+
+
+@pytest.mark.parametrize("metric", ["riemann", "logeuclid", "logchol", "euclid", "logdet"])
+def test_recentred_groups_have_the_identity_as_their_mean(metric):
+    centred = Recentre(metric).fit_transform(MATRICES, groups=GROUPS)
+    for group in range(3):
+        np.testing.assert_allclose(gmean(centred[group == GROUPS], metric=metric), np.eye(4), atol=1e-3)
+
+
+def test_the_pipeline_recentres_as_the_estimator_does():
+    x = torch.from_numpy(MATRICES)
+    rows, clips = Rows.of(embed(x, "logeuclid")), [Clip("take", subject=str(group)) for group in GROUPS]
+    centres = {
+        name: own_mean(rows[own], [clips[i] for i in own], []) for name, own in by_subject(clips).items()
+    }
+    rows = less_centres(rows, clips, centres.__getitem__)
+    expected = embed(Recentre("logeuclid").fit_transform(x, groups=GROUPS), "logeuclid")
+    torch.testing.assert_close(rows.tensor(), expected)
+
+
+@pytest.mark.parametrize("metric", ["riemann", "logeuclid"])
+def test_k_means_finds_pyriemanns_clusters(metric):
+    ours = KMeans(3, metric, random_state=0).fit(MATRICES)
+    theirs = Kmeans(3, metric=metric, init=MATRICES[:3], n_init=1).fit(MATRICES)
+    order = ours.labels_[:3]
+    np.testing.assert_array_equal(ours.labels_, order[theirs.predict(MATRICES)])
+    np.testing.assert_allclose(ours.cluster_centers_[order], theirs.centroids(), atol=1e-5)
+    distances = pairwise_distance(MATRICES, ours.cluster_centers_, metric)
+    np.testing.assert_allclose(ours.transform(MATRICES), distances, atol=1e-8)
+    assert ours.inertia_ == pytest.approx((distances.min(1) ** 2).sum()) == -ours.score(MATRICES)
+
+
+def test_k_means_survives_copies_and_empty_clusters():
+    assert KMeans(3, random_state=0).fit(MATRICES[[0] * 5]).inertia_ < 1e-12
+    start = np.stack([MATRICES[0], 1e9 * np.eye(4)])
+    fitted = KMeans(2, init=start).fit(MATRICES)
+    assert not fitted.labels_.any() and np.array_equal(fitted.cluster_centers_[1], start[1])
+    with pytest.raises(OptionError, match="init must be 3"):
+        KMeans(3, init=start).fit(MATRICES)
+
+
+def test_the_potato_is_pyriemanns():
+    x = np.concatenate([MATRICES[GROUPS == 0], MATRICES[GROUPS == 0] * 1.1, 1e3 * MATRICES[1:3]])
+    ours, theirs = Potato().fit(x), TheirPotato().fit(x)
+    np.testing.assert_allclose(ours.z_scores(MATRICES), theirs.transform(MATRICES), atol=1e-5)
+    assert ours.predict(x).tolist() == [1] * 40 + [-1] * 2 == (2 * theirs.predict(x) - 1).tolist()
+
+
+def test_a_pipeline_runs_from_signals_to_labels():
+    pipeline = make_pipeline(Covariances("oas"), Recentre(), TangentSpace(), LogisticRegression())
+    assert pipeline.fit(SIGNALS[:30], GROUPS[:30]).score(SIGNALS[30:], GROUPS[30:]) == 1
+
+
+@pytest.mark.parametrize("estimator", [Covariances(), TangentSpace(), Recentre(), KMeans(random_state=0)])
+def test_tensors_give_tensors_and_reversed_arrays_work(estimator, device):
+    expected = estimator.fit(MATRICES[::-1]).transform(MATRICES)
+    result = estimator.transform(torch.tensor(MATRICES, dtype=torch.float32, device=device))
+    assert (result.dtype, result.device.type) == (torch.float32, device.type)
+    np.testing.assert_allclose(result.cpu(), expected, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.parametrize("metric", ["riemann", "logeuclid"])
+@pytest.mark.parametrize("kind", [TangentSpace, Recentre, KMeans, Potato])
+def test_what_is_not_spd_is_refused(kind, metric):
+    estimator = kind(metric=metric).fit(MATRICES)
+    with pytest.raises(MatrixError):
+        kind(metric=metric).fit(-MATRICES)
+    for method in (estimator.predict if kind is Potato else estimator.transform, estimator.fit):
+        with pytest.raises(MatrixError):
+            method(np.triu(MATRICES))
+        with pytest.raises(DataError, match="one matrix"):
+            method(MATRICES[0])
