@@ -8,60 +8,47 @@ from typing import TYPE_CHECKING
 from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from spdtorch.geometry.distances import distance, pairwise_distance
+    from spdtorch.geometry.distances import distance as distance, pairwise_distance as pairwise_distance
     from spdtorch.geometry.maps import (
-        exp_map,
-        from_tangent,
-        geodesic,
-        inner,
-        log_map,
-        norm,
-        to_tangent,
-        transport,
+        exp_map as exp_map,
+        from_tangent as from_tangent,
+        geodesic as geodesic,
+        inner as inner,
+        log_map as log_map,
+        norm as norm,
+        to_tangent as to_tangent,
+        transport as transport,
     )
-    from spdtorch.geometry.means.averages import mean, median
-    from spdtorch.linalg import congruence, covariance, expm, invsqrtm, logm, powm, sqrtm, whiten
+    from spdtorch.geometry.means.averages import mean as mean, median as median
+    from spdtorch.linalg import (
+        congruence as congruence,
+        covariance as covariance,
+        expm as expm,
+        invsqrtm as invsqrtm,
+        logm as logm,
+        powm as powm,
+        sqrtm as sqrtm,
+        whiten as whiten,
+    )
     from spdtorch.runtime.errors import (
-        ConvergenceError,
-        DataError,
-        MatrixError,
-        OptionError,
-        ResourceError,
-        SpdtorchError,
+        ConvergenceError as ConvergenceError,
+        DataError as DataError,
+        MatrixError as MatrixError,
+        OptionError as OptionError,
+        ResourceError as ResourceError,
+        SpdtorchError as SpdtorchError,
     )
-    from spdtorch.runtime.memory import memory_budget
+    from spdtorch.runtime.memory import memory_budget as memory_budget
 
 __version__ = "0.2.0"
 
-__all__ = [
-    "ConvergenceError",
-    "DataError",
-    "MatrixError",
-    "OptionError",
-    "ResourceError",
-    "SpdtorchError",
-    "congruence",
-    "covariance",
-    "distance",
-    "exp_map",
-    "expm",
-    "from_tangent",
-    "geodesic",
-    "inner",
-    "invsqrtm",
-    "log_map",
-    "logm",
-    "mean",
-    "median",
-    "memory_budget",
-    "norm",
-    "pairwise_distance",
-    "powm",
-    "sqrtm",
-    "to_tangent",
-    "transport",
-    "whiten",
-]
-
+_HOMES = {
+    "geometry.distances": "distance pairwise_distance",
+    "geometry.maps": "exp_map from_tangent geodesic inner log_map norm to_tangent transport",
+    "geometry.means.averages": "mean median",
+    "linalg": "congruence covariance expm invsqrtm logm powm sqrtm whiten",
+    "runtime.errors": "ConvergenceError DataError MatrixError OptionError ResourceError SpdtorchError",
+    "runtime.memory": "memory_budget",
+}
 _LAYERS = ("linalg", "geometry", "nn", "io", "motion", "synthetic", "models", "evaluation", "report")
-__getattr__, __dir__ = lazy_exports(__name__, _LAYERS)
+__getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES, _LAYERS)

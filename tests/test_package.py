@@ -1,10 +1,13 @@
 """The public names, the layers, and what importing costs."""
 
 import ast
+import compileall
 import re
+import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -27,9 +30,7 @@ LAYERS = [
     "report",
     "cli",
 ]
-FUNCTIONS = """congruence covariance distance exp_map expm from_tangent geodesic inner invsqrtm log_map logm mean
-    median memory_budget norm pairwise_distance powm sqrtm to_tangent transport whiten""".split()  # noqa: SIM905
-ERRORS = ["ConvergenceError", "DataError", "MatrixError", "OptionError", "ResourceError", "SpdtorchError"]
+ERRORS = [name for name in spdtorch.__all__ if name.endswith("Error")]
 
 
 def imports(layer):
@@ -43,8 +44,7 @@ def imports(layer):
 
 
 def test_the_public_names_have_examples():
-    assert spdtorch.__all__ == ERRORS + FUNCTIONS
-    assert all(">>>" in getattr(spdtorch, name).__doc__ for name in FUNCTIONS)
+    assert all(">>>" in getattr(spdtorch, name).__doc__ for name in set(spdtorch.__all__) - set(ERRORS))
     assert all(issubclass(getattr(spdtorch, name), spdtorch.SpdtorchError) for name in ERRORS)
 
 
@@ -98,6 +98,43 @@ def test_nothing_heavy_loads_unasked(code, absent):
         subprocess.run([sys.executable, "-c", check], check=True, capture_output=True, text=True).stdout
         == "\n"
     )
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in ROOT.rglob("__init__.py") if "lazy_exports" in path.read_text(encoding="utf-8")],
+    ids=lambda path: path.parent.name,
+)
+def test_type_checkers_see_the_names_that_load_lazily(path):
+    package = import_module(".".join(path.parent.relative_to(ROOT.parent).parts))
+    block = next(node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.If))
+    typed = {alias.asname: line.module for line in block.body for alias in line.names}
+    assert sorted(typed) == package.__all__
+    assert all(getattr(package, name) is getattr(import_module(typed[name]), name) for name in typed)
+
+
+def test_the_package_imports_without_its_source_files(tmp_path):
+    copy = shutil.copytree(ROOT, tmp_path / "spdtorch", ignore=shutil.ignore_patterns("__pycache__"))
+    assert compileall.compile_dir(copy, legacy=True, quiet=1)
+    for source in copy.rglob("*.py"):
+        source.unlink()
+    code = "import spdtorch.models; spdtorch.DataError; print(spdtorch.__file__)"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert Path(printed.strip()) == copy / "__init__.pyc"
+
+
+def test_the_library_loads_nothing_of_the_recogniser():
+    recogniser = tuple(f"spdtorch.{layer}" for layer in LAYERS[LAYERS.index("io") :] if layer != "models")
+    code = f"""
+import pkgutil, sys, spdtorch.models.base
+from importlib import import_module
+from spdtorch.models import KMeans, Prototype, Tangent, TangentSpace
+for layer in {LAYERS[: LAYERS.index("io")]}:
+    for module in pkgutil.iter_modules(import_module("spdtorch." + layer).__path__):
+        import_module(f"spdtorch.{{layer}}.{{module.name}}")
+print([name for name in sys.modules if name.startswith({recogniser})])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
 def test_every_package_is_installed():

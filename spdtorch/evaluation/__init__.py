@@ -5,30 +5,24 @@ from typing import TYPE_CHECKING
 from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from spdtorch.evaluation.cross_validation import evaluate
-    from spdtorch.evaluation.methods_table import format_comparison
+    from spdtorch.evaluation.cross_validation import evaluate as evaluate
+    from spdtorch.evaluation.methods_table import format_comparison as format_comparison
     from spdtorch.evaluation.protocols import (
-        PROTOCOLS,
-        Holdout,
-        KFold,
-        LeaveOneSubjectOut,
-        Protocol,
-        WithinSubject,
+        PROTOCOLS as PROTOCOLS,
+        Holdout as Holdout,
+        KFold as KFold,
+        LeaveOneSubjectOut as LeaveOneSubjectOut,
+        Protocol as Protocol,
+        WithinSubject as WithinSubject,
     )
-    from spdtorch.evaluation.results import Evaluation
-    from spdtorch.evaluation.tuning import choose
+    from spdtorch.evaluation.results import Evaluation as Evaluation
+    from spdtorch.evaluation.tuning import choose as choose
 
-__all__ = [
-    "PROTOCOLS",
-    "Evaluation",
-    "Holdout",
-    "KFold",
-    "LeaveOneSubjectOut",
-    "Protocol",
-    "WithinSubject",
-    "choose",
-    "evaluate",
-    "format_comparison",
-]
-
-__getattr__, __dir__ = lazy_exports(__name__)
+_HOMES = {
+    "evaluation.cross_validation": "evaluate",
+    "evaluation.methods_table": "format_comparison",
+    "evaluation.protocols": "PROTOCOLS Holdout KFold LeaveOneSubjectOut Protocol WithinSubject",
+    "evaluation.results": "Evaluation",
+    "evaluation.tuning": "choose",
+}
+__getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES)

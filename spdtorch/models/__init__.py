@@ -8,37 +8,37 @@ from typing import TYPE_CHECKING
 from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from spdtorch.estimators.base import Model
-    from spdtorch.estimators.clustering import KMeans, Potato
-    from spdtorch.estimators.knn import NearestNeighbours
-    from spdtorch.estimators.learned import Learned
-    from spdtorch.estimators.prototype import Prototype
-    from spdtorch.estimators.tangent import Tangent
-    from spdtorch.estimators.transformers import Covariances, Recentre, TangentSpace
-    from spdtorch.recognition.catalogue import find_model
-    from spdtorch.recognition.exporting import export
-    from spdtorch.recognition.kapur import Kapur
-    from spdtorch.recognition.multiview import Multiview
-    from spdtorch.recognition.prediction import Prediction
-    from spdtorch.recognition.recogniser import Recogniser
+    from spdtorch.estimators.base import Model as Model
+    from spdtorch.estimators.clustering import KMeans as KMeans, Potato as Potato
+    from spdtorch.estimators.knn import NearestNeighbours as NearestNeighbours
+    from spdtorch.estimators.learned import Learned as Learned
+    from spdtorch.estimators.prototype import Prototype as Prototype
+    from spdtorch.estimators.tangent import Tangent as Tangent
+    from spdtorch.estimators.transformers import (
+        Covariances as Covariances,
+        Recentre as Recentre,
+        TangentSpace as TangentSpace,
+    )
+    from spdtorch.recognition.catalogue import find_model as find_model
+    from spdtorch.recognition.exporting import export as export
+    from spdtorch.recognition.kapur import Kapur as Kapur
+    from spdtorch.recognition.multiview import Multiview as Multiview
+    from spdtorch.recognition.prediction import Prediction as Prediction
+    from spdtorch.recognition.recogniser import Recogniser as Recogniser
 
-__all__ = [
-    "Covariances",
-    "KMeans",
-    "Kapur",
-    "Learned",
-    "Model",
-    "Multiview",
-    "NearestNeighbours",
-    "Potato",
-    "Prediction",
-    "Prototype",
-    "Recentre",
-    "Recogniser",
-    "Tangent",
-    "TangentSpace",
-    "export",
-    "find_model",
-]
-
-__getattr__, __dir__ = lazy_exports(__name__)
+_HOMES = {
+    "estimators.base": "Model",
+    "estimators.clustering": "KMeans Potato",
+    "estimators.knn": "NearestNeighbours",
+    "estimators.learned": "Learned",
+    "estimators.prototype": "Prototype",
+    "estimators.tangent": "Tangent",
+    "estimators.transformers": "Covariances Recentre TangentSpace",
+    "recognition.catalogue": "find_model",
+    "recognition.exporting": "export",
+    "recognition.kapur": "Kapur",
+    "recognition.multiview": "Multiview",
+    "recognition.prediction": "Prediction",
+    "recognition.recogniser": "Recogniser",
+}
+__getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES)

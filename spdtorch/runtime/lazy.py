@@ -1,37 +1,28 @@
 """Importing a package's public names at first use, so that light commands do not wait for torch."""
 
-import ast
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from inspect import getsource
 from typing import Any
 
 
 def lazy_exports(
-    package: str, subpackages: Sequence[str] = ()
-) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Return a package's ``__getattr__`` and ``__dir__``, which load ``subpackages`` and its names on demand.
+    package: str, homes: Mapping[str, str], subpackages: Sequence[str] = ()
+) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
+    """Return a package's ``__getattr__``, ``__dir__`` and ``__all__``.
 
-    The names are those that it imports under ``if TYPE_CHECKING:``, so type checkers see the same list.
+    ``homes`` gives the names, separated by spaces, that each module of spdtorch supplies. The package imports
+    the same names under ``if TYPE_CHECKING:``, for editors and type checkers.
     """
-    module = sys.modules[package]
-    homes = {
-        alias.name: statement.module
-        for block in ast.parse(getsource(module)).body
-        if isinstance(block, ast.If)
-        for statement in block.body
-        if isinstance(statement, ast.ImportFrom) and statement.module
-        for alias in statement.names
-    }
+    home_of = {name: module for module, names in homes.items() for name in names.split()}
 
     def load(name: str) -> Any:
         if name in subpackages:
             return import_module(f"{package}.{name}")
-        if name not in homes:
+        if name not in home_of:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(import_module(homes[name]), name)
-        setattr(module, name, value)
+        value = getattr(import_module(f"spdtorch.{home_of[name]}"), name)
+        setattr(sys.modules[package], name, value)
         return value
 
-    return load, lambda: [*homes, *subpackages]
+    return load, lambda: [*home_of, *subpackages], sorted(home_of)
