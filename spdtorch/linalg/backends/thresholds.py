@@ -1,0 +1,36 @@
+"""Every speed threshold of the library, each with its reason.
+
+Each chooses between routes that are equally right, so a wrong value costs time and never accuracy. Those of the CPU
+were measured on a two-core machine with AVX-512, and none of the GPU's has been timed on a card. An *order* is the n
+of an n x n matrix.
+"""
+
+# Batches and threads
+
+CHUNK_BYTES = 2**21  # of input in a chunk: its temporaries then stay in the processor's cache
+SMALL_BATCH_BYTES = 2 * CHUNK_BYTES  # up to here a batch runs whole, and each kernel shares it among threads
+LEAST_CHUNK = 16  # the CPU's eigensolver needs this many matrices to fill its SIMD lanes
+THREAD_WORK = 2**21  # for less `batching.work`, waking a thread of the pool costs more than it saves
+LEAST_TILE, TILE = 32, 384  # a table's tile: large enough to repay its calls, and small enough for the cache
+
+# Which of the CPU's kernels
+
+KERNEL_ORDER = 512  # a larger matrix does not fit the cache, and LAPACK's blocked algorithms win
+LANE_ORDER = 16  # below this order, a row of a matrix fills too little of the SIMD registers
+LANE_EIGEN_ORDER = 32  # up to here, the eigensolver is quicker with one matrix in each SIMD lane
+LANE_FACTOR_ORDER = 40  # up to here, so is Cholesky's: a group of factors stays near the first-level cache
+TRIDIAGONAL_ORDER = 25  # from here, a function of a matrix is quicker without its eigenvectors
+UNPACKED_ORDER = 64  # up to here, packing the factors does not pay for one product
+UNPACKED_CHAIN_ORDER = 128  # nor for several, whose intermediate results then stay in the cache
+PRODUCT_ROWS = 512  # a taller product is left to BLAS, which blocks it for the cache
+JACOBI_SVD_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
+SVD_AS_QUICK_ORDER = 8  # up to here it is even as quick as the eigensolver, which is less accurate
+SHORT_VECTOR, FEW_DIFFERENCES = 100, 2**20  # up to either, distances by differences beat a matrix product
+
+# The GPU
+
+TRITON_ORDER = 32  # a larger matrix does not fit a Triton program's registers
+ELEMENTWISE_ORDER = 4  # up to here, a few elementwise Jacobi sweeps can replace cuSOLVER
+ELEMENTWISE_BATCH = 4096  # which they do for more matrices than this, whose workspace would take gigabytes
+WORTH_TIMING = 10**8  # a call with less `batching.work`, about 20 ms of a CPU, does not repay a timing race
+SHORT_BATCH = 256  # up to so many matrices are bound by launches and more by arithmetic, so each has a trial
