@@ -63,7 +63,7 @@ class Job:
 
     def run(self) -> float | None:
         """Run the command, and return its score if it has one."""
-        if "descriptor" in self.config and self.config.get("seed", 0) is None:
+        if self.command.trains and self.config["seed"] is None:
             self.config["seed"] = int.from_bytes(os.urandom(4))
         self.check_data()
         return import_module(f"spdtorch.cli.commands.{self.command.module}").run(self)
@@ -201,14 +201,15 @@ class Job:
 
         runtime = self.config["runtime"]
         device = resolve_device(runtime["device"], card=self.slot.gpu)
-        before = torch.get_num_threads()
-        # torch's default is one thread for each physical core, which is faster than one for each logical core.
-        threads = self.threads if runtime["threads"] or self.slot.cores else min(before, self.threads)
-        torch.set_num_threads(threads)
+        # Asked first, because torch sets its threads up at first use, which would undo the limit.
+        physical_cores = torch.get_num_threads()
+        is_chosen = runtime["threads"] or self.slot.cores
+        threads = self.threads if is_chosen else min(physical_cores, self.threads)
         size = runtime["memory_gb"]
         memory = memory_budget(size * 2**30) if size else follow_machine(self.slot.jobs)
         try:
-            with threadpool_limits(threads, "blas"), memory, use_device(device):
+            # Not torch.set_num_threads, after which torch's batched LU is wrong for large matrices.
+            with threadpool_limits(threads), memory, use_device(device):
                 yield device
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and not _OUT_OF_MEMORY.search(str(error)):
@@ -217,5 +218,3 @@ class Job:
             cure = "free the card, or set runtime.device=cpu" if on_card else "or close other programs"
             place = "the GPU" if on_card else "the machine"
             raise ResourceError(f"{place} ran out of memory: lower runtime.memory_gb, {cure}") from error
-        finally:
-            torch.set_num_threads(before)

@@ -80,5 +80,22 @@ def test_an_edit_drops_only_the_cache_entries_that_depend_on_it(takes, tmp_path,
         return len(list((tmp_path / "cache").rglob("*.spdcache")))
 
     # At first a recording and its survey; then nothing new, a new survey, and both anew.
-    edited = ["__init__.py", "models/knn.py", "motion/clean/torso.py", "io/formats/c3d.py"]
+    edited = ["__init__.py", "estimators/knn.py", "motion/body/torso.py", "io/formats/bvh.py"]
     assert [entries_after_editing(name) for name in edited] == [2, 2, 3, 5]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_command_computes_on_its_threads_and_leaves_torch_as_it_was(threads):
+    script = f"""
+import torch
+from spdtorch.cli.main import main
+from spdtorch.models import Recogniser
+
+Recogniser.save = lambda *_: print("threads", torch.get_num_threads())
+torch.set_num_threads = None
+before = torch.get_num_threads()
+assert main("fit model=prototype data.synthetic.count=10 runtime.threads={threads}".split()) == 0
+assert torch.get_num_threads() == before
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0 and f"threads {threads}" in done.stdout, done.stderr
