@@ -43,7 +43,8 @@ def _spans(numbers: np.ndarray, size: int, step: int) -> list[list[int]]:
     last = numbers[-1] + 1 - size
     spans = np.unique(numbers.searchsorted([(at, at + size) for at in [*range(0, last, step), last]]), axis=0)
     lengths = spans[:, 1] - spans[:, 0]
-    return (spans[full] if (full := is_full(lengths, size)).any() else spans[[lengths.argmax()]]).tolist()
+    full = is_full(lengths, size)
+    return spans[full if full.any() else [lengths.argmax()]].tolist()
 
 
 class Windows:

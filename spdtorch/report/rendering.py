@@ -16,7 +16,7 @@ def counted(count: int, noun: str) -> str:
     >>> counted(1, "clip"), counted(2000, "clip")
     ('1 clip', '2,000 clips')
     """
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _percent(share: float, digits: int = 1) -> str:

@@ -20,13 +20,13 @@ def run(job: Job) -> None:
             print(f"Tuning chose {format_options(options)}.")
         recogniser = Recogniser.fit(prepared, descriptor, model, **settings)
         recogniser.save(path)
+    clips = "synthetic clips" if prepared.synthetic else "clips"
     print(
-        f"{model.name} was trained on {len(prepared.clips):,} {'synthetic ' * prepared.synthetic}clips of "
+        f"{model.name} was trained on {len(prepared.clips):,} {clips} of "
         f"{prepared.layout.described} markers, to tell {', '.join(recogniser.model.classes_)} apart."
     )
     if recogniser.centring:
-        needs = (
-            f"a take labelled {baseline}" if (baseline := recogniser.centring.baseline) else "several takes"
-        )
+        baseline = recogniser.centring.baseline
+        needs = f"a take labelled {baseline}" if baseline else "several takes"
         print(f"It calibrates to the person, so predict needs each take's subject, and {needs} of each.")
     job.announce(path)

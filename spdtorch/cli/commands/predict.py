@@ -55,9 +55,9 @@ def run(job: Job) -> None:
 
 def _check_centring(saved: Centring, recentre: bool | None, baseline: str | None) -> None:
     """Refuse a setting that the model was not trained with."""
-    if recentre not in (None, saved.recentre) or (
-        baseline and folded(baseline) != folded(saved.baseline or "")
-    ):
+    other_recentring = recentre is not None and recentre != saved.recentre
+    other_baseline = baseline is not None and folded(baseline) != folded(saved.baseline or "")
+    if other_recentring or other_baseline:
         used = f"baseline={saved.baseline}" if saved.baseline else f"recentre={str(saved.recentre).lower()}"
         raise OptionError(
             f"the model was trained with {used}, and predicts in the same way: leave out recentre and "
@@ -80,9 +80,12 @@ def _print_references(prediction: Prediction, centring: Centring) -> None:
 
 def _print_rows(prediction: Prediction) -> None:
     header, rows = prediction.table()
-    # On the screen, probabilities take the scores' place.
-    hidden = ("score_", *["reason"] * (not any(prediction.reasons))) if "reason" in header else ()
-    columns = [i for i, name in enumerate(header) if not name.startswith((*hidden, "compared_with"))]
+    hidden = ["compared_with"]
+    if prediction.temperature is not None:
+        hidden.append("score_")  # on the screen, probabilities take the scores' place
+    if not any(prediction.reasons):
+        hidden.append("reason")
+    columns = [i for i, name in enumerate(header) if not name.startswith(tuple(hidden))]
     cells = [[cell if isinstance(cell, str) else f"{cell:.3f}" for cell in row] for row in rows[:_MOST_SHOWN]]
     print(format_table([[row[i] for i in columns] for row in [header, *cells]]))
     if len(rows) > _MOST_SHOWN:

@@ -23,5 +23,6 @@ def run(job: Job) -> None:
     else:
         report.write_viewer(prepared, 0, path, job.config["up"])
     others = f", one of {len(names):,}; clip=NAME chooses another" if len(names) > 1 else ""
-    print(f"Showing the {'synthetic ' * prepared.synthetic}clip {name}{others}.")
+    clip = "synthetic clip" if prepared.synthetic else "clip"
+    print(f"Showing the {clip} {name}{others}.")
     job.announce(path)

@@ -125,7 +125,11 @@ class Composer:
         chosen = composed.hydra.runtime.choices
         known = [*flatten(job_config(composed)), *(group for group in GROUPS if group in chosen)]
         same = [option for option in known if option.rpartition(".")[2] == key.rpartition(".")[2]]
-        hint = f" (did you mean {same[0]}?)" if same else "" if kind_of(key) else suggest(key, known)
+        hint = ""
+        if same:
+            hint = f" (did you mean {same[0]}?)"
+        elif kind_of(key) is None:  # another command's option is no typing error
+            hint = suggest(key, known)
         group = key.partition(".")[0]
         owner = f"{group}={chosen[group]}" if group in ("model", "protocol") and chosen.get(group) else name
         return f"{owner} has no option {key}{hint}: see `spdtorch {' '.join([name, *groups])} --help`"

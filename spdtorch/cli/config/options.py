@@ -133,26 +133,27 @@ def check_config(command: str, config: Mapping[str, Any], given: list[str]) -> N
     tuned = _check_tuning(config, models, given)
     frames = tuned.get("descriptor.frame", [flat.get("descriptor.frame")])
     sharded = flat.get("shards") or flat.get("executor") != "auto"
-    without_effect = {
-        ("data.synthetic",): flat.get("data.path") and "data.path names real data",
-        ("data.pattern",): not flat.get("data.path") and "there is no data.path",
-        ("data.more",): flat.get("data.pattern") and "data.pattern is for one folder",
-        ("descriptor.axes",): set(frames) == {"lab"} and "descriptor.frame is lab",
-        ("descriptor.floor", "descriptor.ridge"): all(model.get("name") == "kapur" for model in models)
-        and "Kapur's features are not a matrix",
-        ("models.",): "model" in config and "model= takes the place of the experiment's models",
-        ("protocols.",): "protocol" in config and "protocol= takes the place of the experiment's protocols",
-        ("runtime.cache_gb",): not flat.get("runtime.cache") and "runtime.cache is null",
-        ("report_motion",): not flat.get("report") and "report is false",
-        ("baseline",): flat.get("recentre") and "recentre=true compares each clip with all of a subject's",
-        ("hop",): not flat.get("window") and "there is no window",
-        ("slurm.",): (not sharded or flat.get("executor") == "local") and "executor is not slurm",
-        ("export_",): not flat.get("export") and "there is no export=FILE",
-    }
+    only_kapur = all(model.get("name") == "kapur" for model in models)
+    # How an option's name starts, when it has no effect, and why.
+    without_effect: list[tuple[str | tuple[str, ...], object, str]] = [
+        ("data.synthetic", flat.get("data.path"), "data.path names real data"),
+        ("data.pattern", not flat.get("data.path"), "there is no data.path"),
+        ("data.more", flat.get("data.pattern"), "data.pattern is for one folder"),
+        ("descriptor.axes", set(frames) == {"lab"}, "descriptor.frame is lab"),
+        (("descriptor.floor", "descriptor.ridge"), only_kapur, "Kapur's features are not a matrix"),
+        ("models.", "model" in config, "model= takes the place of the experiment's models"),
+        ("protocols.", "protocol" in config, "protocol= takes the place of the experiment's protocols"),
+        ("runtime.cache_gb", not flat.get("runtime.cache"), "runtime.cache is null"),
+        ("report_motion", not flat.get("report"), "report is false"),
+        ("baseline", flat.get("recentre"), "recentre=true compares each clip with all of a subject's"),
+        ("hop", not flat.get("window"), "there is no window"),
+        ("slurm.", not sharded or flat.get("executor") == "local", "executor is not slurm"),
+        ("export_", not flat.get("export"), "there is no export=FILE"),
+    ]
     values = flatten(config)
-    for prefixes, reason in without_effect.items():
+    for prefixes, applies, reason in without_effect:
         for key in given:
-            if reason and key.removeprefix("tune.").startswith(prefixes) and values.get(key) is not None:
+            if applies and key.removeprefix("tune.").startswith(prefixes) and values.get(key) is not None:
                 raise OptionError(f"{key} would have no effect, because {reason}: drop one or the other")
 
 

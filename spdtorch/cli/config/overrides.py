@@ -46,11 +46,11 @@ def plain(overrides: list[str]) -> list[str]:
 
 def folder_overrides(option: str, folder: Path) -> list[str]:
     """Return the overrides that send Hydra to ``folder``."""
+    overrides = [f"{option}={quote(str(folder))}"]
     # Hydra would take a "${" in the path for an interpolation when it saves its own files there.
-    return [
-        f"{option}={quote(str(folder))}",
-        *["hydra.output_subdir=null"] * ("${" in str(folder.absolute())),
-    ]
+    if "${" in str(folder.absolute()):
+        overrides.append("hydra.output_subdir=null")
+    return overrides
 
 
 def spread(override: str) -> list[str]:

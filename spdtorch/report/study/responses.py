@@ -56,6 +56,17 @@ def read_key(path: Path) -> Key:
             raise DataError("it is not a study's key: name the .key.json file made with the page") from None
 
 
+def _is_sound(answer: Answer, key: Key) -> bool:
+    # Not isinstance, which takes true and false for whole numbers.
+    needed = answer.trial, answer.milliseconds, answer.views
+    optional = [value for value in (answer.choice, answer.width, answer.height) if value is not None]
+    return (
+        all(type(value) is int for value in (*needed, *optional))
+        and answer.trial in range(len(key.clips))
+        and (answer.choice is None or answer.choice in range(len(key.labels)))
+    )
+
+
 def _read_response(path: Path, key: Key) -> tuple[str, list[Answer]]:
     record = _read(path)
     if "trials" in record:
@@ -64,13 +75,7 @@ def _read_response(path: Path, key: Key) -> tuple[str, list[Answer]]:
         raise DataError("it answers another study")
     try:
         participant, answers = record["participant"], [Answer(**answer) for answer in record["answers"]]
-        sound = isinstance(participant, str) and all(
-            type(trial) is type(milliseconds) is type(views) is int
-            and 0 <= trial < len(key.clips)
-            and (choice is None or (type(choice) is int and 0 <= choice < len(key.labels)))
-            and all(side is None or type(side) is int for side in screen)
-            for trial, choice, milliseconds, views, *screen in answers
-        )
+        sound = isinstance(participant, str) and all(_is_sound(answer, key) for answer in answers)
     except (KeyError, TypeError):
         sound = False
     if not sound or len({answer.trial for answer in answers}) < len(answers):

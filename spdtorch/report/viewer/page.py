@@ -1,5 +1,6 @@
 """A page that plays one recording."""
 
+import math
 import os
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def write_viewer(prepared: Prepared, index: int, path: str | os.PathLike[str], u
     if path.suffix.lower() not in (".html", ".htm"):
         raise OptionError(f"{path} is not the name of a page: end it in .html")
     frames, filled, rate = prepared.frames(index), prepared.filled(index), float(prepared.rates[index])
-    step = -(-len(frames) // min(_MAX_FRAMES, _MAX_SAMPLES // frames.shape[1]))
+    step = math.ceil(len(frames) / min(_MAX_FRAMES, _MAX_SAMPLES // frames.shape[1]))
     points = stage(frames[::step], layout, up)
     shown_filled = np.logical_or.reduceat(filled, np.arange(0, len(frames), step))
     edges = np.diff(shown_filled.T.astype(np.int8), prepend=0, append=0)
@@ -41,7 +42,7 @@ def write_viewer(prepared: Prepared, index: int, path: str | os.PathLike[str], u
         "torso": list(map(int, layout.torso)),
         "bones": bones(prepared, index, points),
         "gaps": np.column_stack([markers, starts, stops]).tolist(),
-        "breaks": (-(-prepared.breaks(index) // step)).tolist(),
+        "breaks": np.ceil(prepared.breaks(index) / step).astype(int).tolist(),
         "times": prepared.times(index)[::step].round(3).tolist(),
         "clip": encode(points, rate / step),
         "axes": encode(_body_frames(points, layout), rate / step) if layout.torso else None,

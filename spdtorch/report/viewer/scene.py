@@ -1,6 +1,7 @@
 """A clip made ready to draw: upright, facing forward, on the floor and one unit tall."""
 
 import base64
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ _AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.vstack([np.eye(3), -np.ey
 
 def some_frames(frames: np.ndarray, most: int = 200) -> np.ndarray:
     """Return at most ``most`` evenly spaced frames, which is plenty to judge a body's shape."""
-    return frames[:: -(-len(frames) // most)].astype(float)
+    return frames[:: math.ceil(len(frames) / most)].astype(float)
 
 
 def excerpt(prepared: Prepared, index: int, seconds: float, new_rate: float) -> np.ndarray:
