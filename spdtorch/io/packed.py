@@ -85,14 +85,11 @@ class Packed(Dataset):
             # Without an array of takes, the names still show which clips were cut from one.
             takes = archive.texts("take", count) if "take" in archive else list(map(_take_in, names))
             self._stamp = _stamp(archive)
-        clips = zip(names, subjects, labels, takes, strict=True)
-        super().__init__(
-            (
-                Clip(name, subject, label, take=take and f"{self._path}#{take}")
-                for name, subject, label, take in clips
-            ),
-            synthetic,
+        clips = (
+            Clip(name, subject, label, take=f"{self._path}#{take}" if take else "")
+            for name, subject, label, take in zip(names, subjects, labels, takes, strict=True)
         )
+        super().__init__(clips, synthetic)
         self._header, self._starts = header, np.cumsum([0, *lengths]).tolist()
         self._unpacked: dict[int, _Unpacked] = {}
         self._open()
@@ -114,7 +111,12 @@ class Packed(Dataset):
         with blamed_on(self.clips[index].name):
             # write_packed stores gaps as NaN, so there a zero is a position.
             recording = to_recording(
-                positions, self._markers, self._rates[index], self._units, self._parents, not self._version
+                positions,
+                self._markers,
+                self._rates[index],
+                self._units,
+                self._parents,
+                raw=not self._version,
             )
         if self._version and recording.positions.dtype != np.float64:
             return replace(recording, positions=recording.positions.astype(np.float64))
@@ -195,7 +197,7 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
             "subject": [clip.subject for clip in dataset.clips],
             "label": [clip.label for clip in dataset.clips],
             "clip": [clip.name for clip in dataset.clips],
-            "take": [clip.take and takes[clip.take] for clip in dataset.clips],
+            "take": [takes[clip.take] if clip.take else "" for clip in dataset.clips],
             "synthetic": dataset.synthetic,
         } | ({"parents": first.parents} if first.parents and len(skeletons) == 1 else {})
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:

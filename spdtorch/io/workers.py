@@ -1,4 +1,4 @@
-"""Worker processes, for parallel decoding under limits on time and memory.
+"""Worker processes, for reading and writing files in parallel, under limits on time and memory.
 
 Each is a fresh interpreter that imports only what it is asked to run: nothing is forked beside torch's
 threads, and the caller's script is not run again, so it needs no ``__main__`` guard.
@@ -22,14 +22,21 @@ R = TypeVar("R")
 # The time and memory that reading one file may take: far more than any valid file needs.
 SECONDS, SECONDS_PER_BYTE = 30.0, 2e-6
 MEMORY, MEMORY_PER_BYTE = 2**30, 100
+_MAX_LEAKED = 2**28
 
-_idle: list["subprocess.Popen[bytes]"] = []
+
+class _Worker(subprocess.Popen[bytes]):
+    leaked = 0
 
 
-def isolated(size: int, function: Callable[..., R], *arguments: Any) -> R:
+_idle: list[_Worker] = []
+
+
+def isolated(size: int, function: Callable[..., R], *arguments: Any, leak: int = 0) -> R:
     """Return ``function(*arguments)`` from a worker, given the time and memory for ``size`` bytes of input.
 
-    Calls from several threads run in parallel, and workers are kept for later calls.
+    Calls from several threads run in parallel, and workers are kept for later calls. ``leak`` is the bytes that
+    the call never frees: a worker that has lost much memory so is replaced.
     """
     request = pickle.dumps((SECONDS + SECONDS_PER_BYTE * size, size, function, arguments), protocol=5)
     worker = _take()
@@ -43,19 +50,23 @@ def isolated(size: int, function: Callable[..., R], *arguments: Any) -> R:
         if isinstance(failure, OSError | EOFError | pickle.UnpicklingError):
             raise DataError("the reader crashed or hung on it, so it is damaged: export it again") from None
         raise
-    _idle.append(worker)
+    worker.leaked += leak
+    if worker.leaked > _MAX_LEAKED:
+        _stop(worker)
+    else:
+        _idle.append(worker)
     if error is not None:
         raise error
     return result
 
 
-def _take() -> "subprocess.Popen[bytes]":
+def _take() -> _Worker:
     with suppress(IndexError):
         while (worker := _idle.pop()).poll() is not None:
             _stop(worker)
         return worker
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    worker = subprocess.Popen(
+    worker = _Worker(
         [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -69,7 +80,7 @@ def _take() -> "subprocess.Popen[bytes]":
     return worker
 
 
-def _stop(worker: "subprocess.Popen[bytes]") -> None:
+def _stop(worker: _Worker) -> None:
     worker.kill()
     with suppress(OSError), worker:
         pass

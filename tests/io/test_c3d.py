@@ -1,12 +1,15 @@
+import os
 import struct
+import subprocess
+import sys
 
 import ezc3d
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from spdtorch.io import Recording, read, write_c3d
-from spdtorch.runtime.errors import DataError
+from spdtorch.io import Recording, read, workers, write_c3d
+from spdtorch.runtime.errors import DataError, ResourceError
 
 
 @pytest.mark.parametrize("cpu", ["intel", "dec", "mips"])
@@ -190,3 +193,35 @@ def test_ezc3d_reads_what_is_written(tmp_path, frames, markers):
 def test_a_name_that_c3d_cannot_hold_is_refused(tmp_path):
     with pytest.raises(DataError, match="names are too long"):
         write_c3d(tmp_path / "a.c3d", Recording(np.ones((2, 1, 3)), ["x" * 200], 120))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
+def test_a_full_disk_is_an_error_and_leaves_no_file(tmp_path):
+    import resource
+
+    workers.stop_idle()
+    resource.prlimit(workers.isolated(0, os.getpid), resource.RLIMIT_FSIZE, (2**13, 2**13))
+    try:
+        with pytest.raises(ResourceError, match=r"a\.C3D cannot be written"):
+            write_c3d(tmp_path / "a.C3D", Recording(np.ones((1000, 1, 3)), ["A"], 120))
+    finally:
+        workers.stop_idle()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_worker_that_has_leaked_much_is_replaced():
+    first, again, other = (workers.isolated(0, os.getpid, leak=leak) for leak in (1, 2**30, 0))
+    assert first == again != other
+
+
+def test_only_writing_needs_ezc3d(make, save, positions):
+    script = """
+import sys
+sys.modules["ezc3d"] = None
+from spdtorch import io, motion
+print(len(motion.prepare(io.open_dataset(sys.argv[1], labelled=False), need_torso=False)))
+io.write_c3d(sys.argv[1], io.read(sys.argv[1]))
+"""
+    path = save("a.c3d", make.c3d(positions))
+    result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert result.stdout == "1\n" and "writing C3D needs ezc3d" in result.stderr

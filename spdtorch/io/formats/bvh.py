@@ -14,7 +14,7 @@ NAME = "BVH"
 EXTENSIONS = (".bvh",)
 MAX_DEPTH = 128
 
-_CHANNELS = ("xposition", "yposition", "zposition", "xrotation", "yrotation", "zrotation")
+_CHANNELS = [axis + quantity for quantity in ("position", "rotation", "scale") for axis in "xyz"]
 _MOTION = re.compile(r"\s*frames\s*:?\s*(\S+)\s+frame\s*time\s*:?\s*(\S+)\s*", re.IGNORECASE)
 
 
@@ -76,10 +76,7 @@ def _hierarchy(lines: list[str]) -> tuple[list[_Joint], int]:
                     joints[here].offset = [x, y, z]
                 elif word == "CHANNELS" and here is not None and int(rest[0]) == len(rest) - 1:
                     for column, name in enumerate(map(str.lower, rest[1:]), width):
-                        if name not in ("xscale", "yscale", "zscale"):
-                            joints[here].channels.append((_CHANNELS.index(name), column))
-                        else:
-                            joints[here].channels.append((-1, column))
+                        joints[here].channels.append((_CHANNELS.index(name), column))
                     width += len(rest) - 1
                 elif joints and word != "OFFSET":
                     raise ValueError
@@ -104,14 +101,15 @@ def _world_positions(joints: list[_Joint], values: np.ndarray) -> np.ndarray:
     for index, joint in enumerate(joints):
         x, y, z = basis = list(axes[joint.parent])
         shift: list[float | np.ndarray] = list(joint.offset)
-        for kind, column in joint.channels:
-            if kind < 0 and (np.abs(columns[column] - 1) > 1e-3).any():
+        for channel, column in joint.channels:
+            quantity, axis = _CHANNELS[channel][1:], channel % 3
+            if quantity == "scale" and (np.abs(columns[column] - 1) > 1e-3).any():
                 raise DataError(f"joint {joint.name} is scaled, which is not supported: export without scale")
-            if 0 <= kind < 3:
-                shift[kind] = columns[column]
-            elif kind >= 3 and index in last_child:
+            if quantity == "position":
+                shift[axis] = columns[column]
+            elif quantity == "rotation" and index in last_child:
                 angle = np.radians(columns[column])
-                cos, sin, a, b = np.cos(angle), np.sin(angle), (kind + 1) % 3, (kind + 2) % 3
+                cos, sin, a, b = np.cos(angle), np.sin(angle), (axis + 1) % 3, (axis + 2) % 3
                 basis[a], basis[b] = cos * basis[a] + sin * basis[b], cos * basis[b] - sin * basis[a]
         positions[index] = positions[joint.parent] + x * shift[0] + y * shift[1] + z * shift[2]
         if index in last_child:

@@ -36,12 +36,8 @@ def read(path: Path) -> Recording:
     first = next((i for i, row in enumerate(rows) if _TYPES & set(map(str.lower, row))), last)
     if last - first < 3:
         raise DataError("its header lacks the rows of types, names and axes: export it with its header")
-    kinds, names, quantities, axes = (
-        rows[first],
-        rows[first + 1],
-        rows[last - 1],
-        [axis.upper() for axis in rows[last]],
-    )
+    kinds, names, quantities = rows[first], rows[first + 1], rows[last - 1]
+    axes = [axis.upper() for axis in rows[last]]
     coordinates = [
         column
         for column, (_, _, quantity, _) in enumerate(zip(kinds, names, quantities, axes, strict=False))

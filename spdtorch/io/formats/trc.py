@@ -35,7 +35,7 @@ def read(path: Path) -> Recording:
     header = dict(zip(keys, values, strict=False))
     rate = text.number(header.get("datarate", ""), "DataRate")
     promised = text.number(header.get("numframes", ""), "NumFrames")
-    start = axes_row + ("x" in lines[axes_row].lower())
+    start = axes_row + 1 if "x" in lines[axes_row].lower() else axes_row
     axes = len(re.findall(r"(?<![^\W_])x", lines[axes_row], re.IGNORECASE))
     if not axes and header.get("nummarkers", "").isdecimal():
         axes = int(header["nummarkers"][:9])
@@ -64,11 +64,11 @@ def _columns(titles: list[str], axes: int) -> tuple[list[str], dict[int, str]]:
     first = len(leading)
     names = {column: name for column, name in enumerate(titles) if name and column >= first}
     listed = [part for name in names.values() for part in re.split(" {2,}", name)]
-    if len(listed) == 1 < axes:  # names may hold single spaces, unless one cell is plainly the whole list
+    # Names may hold single spaces, unless one cell is plainly the whole list.
+    if len(listed) == 1 and axes > 1:
         listed = listed[0].split()
-    if all((column - first) % 3 == 0 for column in names) and (
-        len(listed) == len(names) or len(names) >= axes
-    ):
+    above_their_axes = all((column - first) % 3 == 0 for column in names)
+    if above_their_axes and (len(listed) == len(names) or len(names) >= axes):
         return leading, names
     if axes != len(listed):
         raise DataError("its marker names do not line up with its X, Y and Z columns: export it again")

@@ -53,7 +53,8 @@ def read(path: Path) -> Recording:
         raise DataError(
             f"its markers are in several units ({', '.join(sorted(stated)[:5])}): export it again"
         )
-    table = text.numbers(lines[:stop], units_row + has_units, [0, *text.xyz(columns)], separator)
+    start = units_row + 1 if has_units else units_row
+    table = text.numbers(lines[:stop], start, [0, *text.xyz(columns)], separator)
     clock = read_clock(len(table), text.number(rate[0], "the frame rate"), table[:, 0])
     markers = tuple(names[c] for c in columns)
     return clock.recording(text.positions_of(table, markers), markers, min(stated, default=None))

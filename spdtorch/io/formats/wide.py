@@ -111,7 +111,8 @@ def _find_header(lines: list[str]) -> tuple[int, _Header] | None:
     for index, line in enumerate(lines[:_MAX_TITLE_ROWS]):
         if "x" in line.lower() and "y" in line.lower():
             header = _Header(line)
-            if len(header.markers) + (header.time is not None or header.frame is not None) > 1:
+            has_clock = header.time is not None or header.frame is not None
+            if len(header.markers) >= (1 if has_clock else 2):
                 return index, header
     return None
 

@@ -121,10 +121,10 @@ class _Search:
         if joint not in BONES or "_" not in joint:
             return None
         side, part = joint[0], joint.partition("_")[2]
-        found = self._first(self._places[part], side) or self._first(
-            _BY_JOINT[part] * (not self._on_skin), side
-        )
-        if not self._on_skin or side + part[0] + "jc" in self._at:
+        found = self._first(self._places[part], side)
+        if not self._on_skin:
+            return found or self._first(_BY_JOINT[part], side)
+        if f"{side}{part[0]}jc" in self._at:  # the lab has computed the joint's centre
             return found
         # Markers lie on the skin. The offsets to the centres are shares of the person's own pelvis and trunk.
         own, other = (self.middle([self._at[s + "asis"]])[0] for s in (side, "r" if side == "l" else "l"))

@@ -86,7 +86,7 @@ def roles_as_spelt(keys: Collection[str], named: Roles | None) -> Roles | None:
         front + back
         or [pair for pair in pairs(_HIPS) if skeleton or "hip" in pair[0] or "hjc" in pair[0]][:1]
     )
-    shoulders = pairs(_ARMS * skeleton + _SHOULDERS)[:1]
+    shoulders = pairs(_ARMS + _SHOULDERS if skeleton else _SHOULDERS)[:1]
     pelvis = flat(hips) + sacrum + ([] if front or back else root)
     top = flat(shoulders) or neck
     left, right = ([pair[side] for pair in hips + shoulders] for side in (0, 1))

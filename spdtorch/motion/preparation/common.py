@@ -52,7 +52,8 @@ class CommonSkeleton:
         wanted = [
             joint
             for joint in JOINTS
-            if any(matches(joint, p) for p in include or "*") and not any(matches(joint, p) for p in exclude)
+            if any(matches(joint, p) for p in include or ["*"])
+            and not any(matches(joint, p) for p in exclude)
         ]
         people = list(dict.fromkeys(survey.person for survey in surveys))
         named = [name for names in (self._cleaning.joints or {}).values() for name in names]
@@ -68,4 +69,4 @@ class CommonSkeleton:
             raise OptionError(f"data.include and data.exclude leave none of the joints, {', '.join(JOINTS)}")
         described = [joint for joint in wanted if joint not in rare] or wanted
         notes = [f"Left out joints that too few clips have: {listed(rare, 15)}. data.joints can name them."]
-        return replace(described_first(JOINTS, described, None), units="m"), notes * bool(rare)
+        return replace(described_first(JOINTS, described, None), units="m"), notes if rare else []

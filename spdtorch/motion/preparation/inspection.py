@@ -43,11 +43,13 @@ def inspect(
     ok = not problems
     if layout.markers and not layout.torso:
         problems.append(no_torso(layout.markers, cleaning))
-    facts = {"Clips": f"{len(planner.plans)} usable of {len(dataset)}" + " (synthetic)" * dataset.synthetic}
+    facts = {"Clips": f"{len(planner.plans)} usable of {len(dataset)}"}
+    if dataset.synthetic:
+        facts["Clips"] += " (synthetic)"
     if surveys:
-        seconds = [survey.length / survey.rate for survey in surveys]
+        seconds = [round(survey.length / survey.rate, 2) for survey in surveys]
         facts |= {
-            "Length": f"{_span(s.length for s in surveys)} frames, {_span(round(s, 2) for s in seconds)} s",
+            "Length": f"{_span([s.length for s in surveys])} frames, {_span(seconds)} s",
             "Rates": _tally(f"{survey.rate:.4g} Hz" for survey in surveys),
             "Units": _tally(survey.units or "not stated" for survey in surveys),
         }
@@ -79,19 +81,12 @@ def inspect(
 
 
 def _wrapped(lead: str, text: str) -> str:
-    indent = " " * len(lead)
-    return textwrap.fill(
-        text,
-        110,
-        initial_indent=lead,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    lines = textwrap.wrap(text, 110 - len(lead), break_long_words=False, break_on_hyphens=False)
+    return lead + ("\n" + " " * len(lead)).join(lines)
 
 
-def _span(values: Iterable[float]) -> str:
-    low, *_, high = sorted([*values] * 2)
+def _span(values: Sequence[float]) -> str:
+    low, high = min(values), max(values)
     return f"{low}" if low == high else f"{low} to {high}"
 
 

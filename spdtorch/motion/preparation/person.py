@@ -91,12 +91,8 @@ def choose_markers(
         raise DataError(f"data.include and data.exclude leave none of its markers, which are {found}")
     spellings = {*names, *groups[prefix].values()}
     patterns = cleaning.include + cleaning.exclude
-    return (
-        chosen,
-        included,
-        notes,
-        tuple(p for p in patterns if not any(matches(name, p) for name in spellings)),
-    )
+    unmatched = tuple(p for p in patterns if not any(matches(name, p) for name in spellings))
+    return chosen, included, notes, unmatched
 
 
 def _by_prefix(names: dict[int, str], named: Roles | None) -> dict[str, dict[int, str]]:
