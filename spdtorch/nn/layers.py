@@ -10,8 +10,8 @@ from torch.nn import Module, Parameter
 from torch.types import Device
 
 from spdtorch.linalg import logm, pack, rectify
+from spdtorch.linalg.projection import project
 from spdtorch.nn.manifolds import STIEFEL, ManifoldModule
-from spdtorch.nn.projection import project
 from spdtorch.runtime.errors import OptionError
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from spdtorch.geometry import from_tangent, geodesic, to_tangent
 from spdtorch.linalg import expm, invsqrtm, pack, rectified_log, unpack
 from spdtorch.linalg.cholesky import factorise, invert_lower
-from spdtorch.nn.projection import project
+from spdtorch.linalg.projection import project
 
 
 class Statistics(NamedTuple):

@@ -10,8 +10,8 @@ from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call, grad, vmap
 
 import spdtorch
+from spdtorch.linalg.projection import project
 from spdtorch.nn import BiMap, LearnedMetric, LogEig, ReEig
-from spdtorch.nn.projection import project
 
 
 def with_spectrum(*spectra, seed=0, device="cpu"):

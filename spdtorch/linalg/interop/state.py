@@ -1,0 +1,14 @@
+"""Updating a module's stored tensors from its forward pass."""
+
+from torch import Tensor
+
+from spdtorch.linalg.interop.tracing import opaque
+
+
+def refresh(stored: Tensor, equivalent: Tensor) -> None:
+    """Replace the values of ``stored`` by others that the module treats alike, without autograd's knowledge.
+
+    As no result depends on it, this is skipped where writing is not allowed: in a trace or a transform.
+    """
+    if not (opaque(equivalent) or stored.is_inference()):
+        stored.data.copy_(equivalent.detach())
