@@ -17,6 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Users get the same results from torch, with a warning. Here a kernel that does not build is a failure.
+    config.addinivalue_line("filterwarnings", "error:spdtorch runs without its")
     # Without a card, Triton's interpreter runs the kernels. Triton reads this once, as it is imported.
     if config.getoption("--device") == "cpu" or not torch.backends.cuda.is_built():
         os.environ["TRITON_INTERPRET"] = "1"

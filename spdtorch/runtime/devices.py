@@ -12,11 +12,13 @@ import numpy as np
 import torch
 
 from spdtorch.runtime.errors import OptionError, ResourceError
+from spdtorch.runtime.limit import get_limit
 from spdtorch.runtime.memory import chosen_budget, get_budget
 
 R = TypeVar("R")
 
 _LEAST_FREE = 2**28  # a fuller card is left alone: cuBLAS and cuSOLVER need room of their own
+_CACHED_BYTES = 2**23  # a share of the last-level cache
 _SMALL_WORK = 2**24  # bytes; for less, asking the driver what is free costs more than a rare retry
 
 
@@ -120,6 +122,22 @@ def room(device: torch.device) -> int:
         return get_budget()
     half = free_memory(device) // 2
     return min(half, chosen_budget() or half)
+
+
+def ceiling(device: torch.device) -> int:
+    """Return the bytes that a model may hold on ``device`` before it is refused."""
+    return get_limit() if device.type == "cpu" else room(device)
+
+
+def cached_length(bytes_each: int, device: torch.device) -> int | None:
+    """Return how many items stay in the processor's cache while they are worked on. A GPU has no such limit."""
+    return max(1, _CACHED_BYTES // bytes_each) if device.type == "cpu" else None
+
+
+def add_by_group(totals: torch.Tensor, groups: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Add each ``x[i]`` to ``totals[groups[i]]`` in place, in the same order in every run."""
+    # On a GPU, `index_add_` adds in any order.
+    return totals.index_add_(0, groups, x) if x.is_cpu else totals.index_put_((groups,), x, accumulate=True)
 
 
 def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -2,12 +2,14 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import cache
 from pathlib import Path
-from threading import Barrier, Lock
+from threading import Lock
 from typing import Any, TypeVar
 
 import torch
@@ -15,71 +17,83 @@ import torch
 T = TypeVar("T")
 R = TypeVar("R")
 
-_starting = Lock()
-
-
-def native(name: str) -> Any:
-    """Return a C function of the OpenMP or MKL that torch is linked with, or None if it cannot be reached."""
-    libraries = Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*")
-    return next((getattr(ctypes.CDLL(str(path)), name, None) for path in libraries), None)
-
-
-def _in_new_thread(function: Callable[[], R]) -> R:
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(function).result()
+no_fork = Lock()  # a fork waits for its holder, whose other locks the child would inherit, held for ever
+_OMP_PAUSE_SOFT = 1
 
 
 @cache
-def _pool(size: int) -> ThreadPoolExecutor:
-    """Start ``size`` threads in which torch is single-threaded.
-
-    ``torch.set_num_threads`` is the last resort, because it changes the whole process: what later threads start with,
-    which is put back, and a setting of MKL, after which torch's batched LU is wrong for large matrices.
-    """
-    everyone, openmp, mkl = Barrier(size), native("omp_set_num_threads"), native("MKL_Set_Num_Threads_Local")
-
-    def settle() -> None:
-        torch.get_num_threads()  # torch sets a thread up at first use, which would undo the next lines
-        for set_threads in filter(None, (openmp or torch.set_num_threads, mkl)):
-            set_threads(1)
-        everyone.wait()
-
-    inherited = _in_new_thread(torch.get_num_threads)
-    pool = ThreadPoolExecutor(size, thread_name_prefix="spdtorch")
-    wait([pool.submit(settle) for _ in range(size)])
-    if not openmp:
-        _in_new_thread(lambda: torch.set_num_threads(inherited))
-    return pool
+def _native(name: str) -> Any:
+    """Return a C function of the OpenMP or MKL that torch is linked with, or one that does nothing."""
+    folder = Path(torch.__file__).with_name("lib")
+    # Windows does not look for a name in the libraries that one depends on.
+    for library in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll", "libiomp5md.dll"):
+        with suppress(OSError, AttributeError):
+            return getattr(ctypes.CDLL(str(folder / library)), name)
+    return lambda _: 0
 
 
-def _forget_threads() -> None:
-    global _starting
-    _starting = Lock()
-    _pool.cache_clear()
+def _before_fork() -> None:
+    """End this thread's idle OpenMP team, for which the child would wait for ever. Each side starts a new one."""
+    no_fork.acquire()
+    _native("omp_pause_resource_all")(_OMP_PAUSE_SOFT)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+    os.register_at_fork(before=_before_fork, after_in_parent=no_fork.release, after_in_child=no_fork.release)
+
+
+@contextmanager
+def _single_threaded() -> Iterator[None]:
+    """Keep torch's operations on the calling thread. No other thread is affected.
+
+    ``torch.set_num_threads`` would change the whole process, and leave torch's batched LU wrong for large matrices.
+    """
+    set_openmp, set_mkl = _native("omp_set_num_threads"), _native("MKL_Set_Num_Threads_Local")
+    openmp, mkl = torch.get_num_threads(), set_mkl(1)
+    set_openmp(1)
+    try:
+        yield
+    finally:
+        set_openmp(openmp)
+        set_mkl(mkl)
+
+
+@cache
+def _pool(size: int, process: int) -> ThreadPoolExecutor:
+    """Return the pool of this process: a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(size, thread_name_prefix="spdtorch")
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Return ``[function(item) for item in items]``, computed on ``torch.get_num_threads()`` threads.
 
-    No gradients are recorded. A call from inside another runs in the caller's thread.
+    The caller is one of them, so it never waits for a thread that has found no free core. No gradients are recorded.
     """
-    inference = torch.is_inference_mode_enabled()
+    threads = torch.get_num_threads()
+    if threads == 1 or len(items) < 2:
+        with torch.no_grad():
+            return [function(item) for item in items]
+    inference, waiting = torch.is_inference_mode_enabled(), deque(enumerate(items))
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
 
-    def run(item: T) -> R:
-        with torch.inference_mode(inference), torch.no_grad():
-            return function(item)
+    def take_items() -> None:
+        with _single_threaded(), torch.inference_mode(inference), torch.no_grad(), suppress(IndexError):
+            while not errors:
+                index, item = waiting.popleft()
+                try:
+                    results[index] = function(item)
+                except BaseException as error:
+                    errors[index] = error
 
-    size = torch.get_num_threads()
-    if size == 1 or len(items) < 2:
-        return [run(item) for item in items]
-    with _starting:
-        pool = _pool(size)
-    futures = [pool.submit(copy_context().run, run, item) for item in items]
-    try:
-        return [future.result() for future in futures]
-    finally:
-        wait([future for future in futures if not future.cancel()])
+    helpers: list[Future[None]] = []
+    with suppress(RuntimeError):  # a pool takes no work once the main thread has returned
+        for _ in range(min(threads, len(items)) - 1):
+            helpers.append(_pool(threads - 1, os.getpid()).submit(copy_context().run, take_items))
+    take_items()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return results

@@ -84,9 +84,7 @@ def compiles(monkeypatch, tmp_path, caplog):
     def attempt():
         caplog.clear()
         table = np.empty((1, 1))
-        build.build("distances", "float64")(
-            0, 0, 1, 1, (np.array([[3.0, 4.0]]), np.zeros((2, 1)), table, True)
-        )
+        build.build("distances", "float64")(np.array([[3.0, 4.0]]), np.zeros((2, 1)), table, True)
         assert table[0, 0] == 5
         return "compiling" in caplog.text
 

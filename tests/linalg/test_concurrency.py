@@ -1,6 +1,5 @@
 """Threads and forks."""
 
-import math
 import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,6 @@ import torch
 from threadpoolctl import threadpool_info
 
 import spdtorch
-from spdtorch.linalg.cpu import team
-from spdtorch.linalg.cpu.team import TEAM, Team
 from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.threads import thread_map
 from tests.matrices import relative, spd, tensor
@@ -72,7 +69,7 @@ def test_a_matrix_s_result_does_not_depend_on_its_batch(dtype):
 
 
 @pytest.mark.parametrize(("count", "n"), [(9000, 3), (301, 22), (7, 150)])
-def test_results_are_the_same_alone_on_the_team_and_on_the_pool(count, n, threads, monkeypatch):
+def test_results_are_the_same_on_any_number_of_threads(count, n, threads):
     x = tensor(spd(n, count))
     skewed = x.clone()
     skewed[-1, 0, 1] += 1
@@ -85,39 +82,13 @@ def test_results_are_the_same_alone_on_the_team_and_on_the_pool(count, n, thread
     threads(1)
     alone = results()
     threads(3)
-    monkeypatch.setattr(team, "_STALL", math.inf)
-    for pause in (-math.inf if TEAM.address else math.inf, math.inf):
-        monkeypatch.setattr(TEAM, "paused_until", pause)
-        assert all(map(torch.equal, results(), alone))
-
-
-@pytest.mark.parametrize(
-    ("seconds", "waits", "expected"),
-    [(0, [0, 0, 0, 0, 1], [0, 0, 1, 1, 0]), (0.01, [0, 0, 0, 0, 1, 0, 0], [0, 0, 1, 0, 0, 0, 1])],
-    ids=["it wakes for a burst", "it is left alone after a stall"],
-)
-def test_when_short_kernels_use_the_team(seconds, waits, expected, threads, monkeypatch):
-    threads(2)
-    now, used, fake = [0.0], [], Team()
-    fake.address, fake.paused_until = 1, -math.inf
-    monkeypatch.setattr(team, "perf_counter", lambda: now[0])
-
-    def entry(address, *_):
-        used.append(address)
-        now[0] += seconds * address
-        return True
-
-    for wait in waits:
-        now[0] += wait
-        fake.run(entry, 10, 6 * 10**5)  # 0.12 ms
-    assert used == expected
+    assert all(map(torch.equal, results(), alone))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_does_not_wait_for_its_parent_s_team(threads, monkeypatch):
+def test_a_forked_child_does_not_wait_for_its_parent_s_threads(threads):
     threads(2)
-    monkeypatch.setattr(TEAM, "paused_until", -math.inf if TEAM.address else math.inf)
     x = tensor(spd(12, 600))
     expected = spdtorch.logm(x).numpy()
     with multiprocessing.get_context("fork").Pool(1) as pool:

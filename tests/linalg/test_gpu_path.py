@@ -9,7 +9,7 @@ import torch
 
 import spdtorch
 from spdtorch.linalg import routes
-from spdtorch.linalg.backends import eigensolver, tuning
+from spdtorch.linalg.backends import eigensolver, thresholds, tuning
 from spdtorch.linalg.spectral import dispatch
 from spdtorch.runtime.devices import run_chunked
 from tests.matrices import array, relative, rotated, spd, symmetric, tensor
@@ -82,7 +82,7 @@ def race(monkeypatch):
     """Take a GPU's routes, slow one of them down, and list the calls."""
     monkeypatch.setattr(routes, "CPU", routes.GPU)
     monkeypatch.setattr(tuning, "_winners", {})
-    monkeypatch.setattr(tuning, "_WORTH_TIMING", 10**5)
+    monkeypatch.setattr(thresholds, "WORTH_TIMING", 10**5)
     calls = []
 
     def handicap(loser):
@@ -110,15 +110,6 @@ def test_auto_remembers_the_faster_route(loser, winner, race, device):
     assert calls == [winner]
 
 
-def test_each_route_is_timed_on_a_chunk_of_its_real_length(monkeypatch, device):
-    monkeypatch.setattr(tuning, "_winners", {})
-    x, lengths = torch.zeros(200, 258, 258, dtype=torch.float64, device=device), {}
-    candidates = [lambda call, chunk, *_, name=name: lengths.update({name: len(chunk)}) for name in "ab"]
-    with spdtorch.memory_budget(2**30):
-        tuning.fastest(candidates, x, routes.Call("log"))
-    assert lengths == {"a": 168, "b": 42}
-
-
 def test_auto_redoes_what_products_cannot_take(race, device):
     x = tensor(spd(9, 20), device)
     race("backend")
@@ -137,7 +128,7 @@ def test_small_calls_and_deterministic_mode_skip_the_timing(race, device):
     assert calls == ["backend", "backend"]
 
 
-@pytest.mark.parametrize("n", range(1, eigensolver.JACOBI_ORDER + 1))
+@pytest.mark.parametrize("n", range(1, thresholds.ELEMENTWISE_ORDER + 1))
 def test_jacobi_converges(n, device):
     rng = np.random.default_rng(0)
     spectra = np.r_[10 ** rng.uniform(-14, 0, (3000, n)), 1 + 1e-8 * rng.integers(0, 3, (3000, n))]

@@ -9,6 +9,8 @@ import torch
 
 import spdtorch
 from spdtorch.geometry import METRICS
+from spdtorch.linalg.cpu import build
+from spdtorch.linalg.cpu.loading import get_kernel
 from spdtorch.linalg.routes import CPU
 from spdtorch.linalg.validation import singular
 from tests.matrices import relative, spd
@@ -84,15 +86,20 @@ def test_jacobi_finds_the_small_singular_values_whatever_else_is_in_the_batch(n)
 def test_one_bad_entry_anywhere_fails_the_quick_check(count, n, fault, dtype):
     x = random(count, n, n, dtype=dtype)
     x = x + x.mT
-    assert CPU.if_well_formed(x, False) is x
+    assert CPU.exactly_symmetric(x)
     for place in [(0, 0, 1), (-1, -1, 0), (count // 2, -2, -1)] + [(-1, -1, -1)] * (fault != 1e3):
         bad = x.clone()
         bad[place] = fault
-        assert CPU.if_well_formed(bad, False) is None
+        assert not CPU.exactly_symmetric(bad)
+
+
+@pytest.mark.parametrize("name", build.KERNELS)
+def test_every_kernel_builds(name, dtype):
+    assert get_kernel(name, dtype) is not None
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_joined_operands_name_a_bad_matrix_by_its_own_position(metric):
+def test_a_bad_matrix_in_the_second_operand_is_named_by_its_own_position(metric):
     a = torch.as_tensor(spd(4, 3))
     b = a.flip(0)
     b[1, 0, 1] = torch.nan

@@ -7,6 +7,7 @@ from threading import Lock
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.runtime.devices import allocate, run_chunked
 from spdtorch.runtime.memory import chunks, get_budget
@@ -15,11 +16,6 @@ from spdtorch.runtime.threads import thread_map
 Tensors = tuple[Tensor, ...]
 
 COPIES = 12  # temporaries that a computation may hold, in units of its largest input
-MIN_CHUNK = 16  # the CPU eigensolver needs this many matrices to fill its SIMD lanes
-_CHUNK_BYTES = 2**21  # of input: temporaries stay in the processor's cache
-_LEAST_TILE, _TILE = 32, 384  # the side of a tile of a table
-_THREAD_WORK = 2**21  # below this much work, waking a thread costs more than it saves
-_WHOLE_CHUNKS = 2  # up to this many chunks a thread, a batch runs whole, and each kernel shares it out
 
 
 def work(count: int, n: int) -> int:
@@ -27,26 +23,23 @@ def work(count: int, n: int) -> int:
     return count * n * (n * n + 160 * n + 100)
 
 
-def worth_threads(count: int, cost: int) -> bool:
-    return count > 1 and cost >= _THREAD_WORK and torch.get_num_threads() > 1
-
-
-def is_small(x: Tensor) -> bool:
-    """Whether these matrices are too few to be worth chunks, whatever is done with them."""
-    return x.nbytes <= min(_CHUNK_BYTES, get_budget() // (4 * COPIES))
+def is_small(x: Tensor | int, copies: int = COPIES) -> bool:
+    """Whether a batch, or so many bytes of one, runs whole: it fits the cache, and its ``copies`` the budget."""
+    size = x if isinstance(x, int) else x.nbytes
+    return size <= thresholds.SMALL_BATCH_BYTES and copies * size <= get_budget()
 
 
 def split(
-    count: int, item_bytes: int, cost: int = 0, copies: int = COPIES, least: int = MIN_CHUNK
+    count: int, item_bytes: int, cost: int = 0, copies: int = COPIES, least: int = thresholds.LEAST_CHUNK
 ) -> list[slice]:
     """Split a batch into equal chunks, as many for each thread, that fit the memory budget when run at once."""
     threads = torch.get_num_threads()
-    if count * item_bytes <= _WHOLE_CHUNKS * threads * _CHUNK_BYTES:
-        if cost < _THREAD_WORK:
-            return chunks(count, copies * item_bytes)
-        threads = min(threads, 1 + cost // _THREAD_WORK)
-    rounds = math.ceil(count / (threads * max(least, _CHUNK_BYTES // item_bytes)))
-    return chunks(count, threads * copies * item_bytes, math.ceil(count / max(1, threads * rounds)))
+    if is_small(count * item_bytes, copies):
+        if cost < thresholds.THREAD_WORK:
+            return chunks(count, item_bytes)
+        threads = min(threads, 1 + cost // thresholds.THREAD_WORK)
+    rounds = math.ceil(count / (threads * max(least, thresholds.CHUNK_BYTES // item_bytes)))
+    return chunks(count, threads * copies * item_bytes, math.ceil(count / (threads * rounds)))
 
 
 def map_chunks(
@@ -55,7 +48,7 @@ def map_chunks(
     copies: int = COPIES,
     item_bytes: int = 0,
     cost: int = 0,
-    least: int = MIN_CHUNK,
+    least: int = thresholds.LEAST_CHUNK,
 ) -> Tensors:
     """Apply ``function``, which maps tensors ``(B, ...)`` to tensors ``(B, ...)``, chunk by chunk.
 
@@ -68,9 +61,7 @@ def map_chunks(
     if count < 2:
         return tuple(function(*tensors))
     item_bytes = item_bytes or max(1, *[x.nbytes // count for x in tensors])
-    if cost < _THREAD_WORK and count * item_bytes <= min(
-        _WHOLE_CHUNKS * _CHUNK_BYTES, get_budget() // copies
-    ):
+    if cost < thresholds.THREAD_WORK and is_small(count * item_bytes, copies):
         return tuple(function(*tensors))
 
     results: list[Tensor] = []
@@ -124,8 +115,9 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
     (height, depth), width = u.shape, len(u if v is None else v)
     side = int(math.sqrt(get_budget() / (COPIES * u.element_size())))
     if u.is_cpu:  # small enough for the cache, and enough of them for every thread
-        many = worth_threads(height * width, height * width * (depth + 40) // 4)
-        side = min(side, _TILE, max(_LEAST_TILE, max(height, width) // 2 + 1) if many else _TILE)
+        many = torch.get_num_threads() > 1 and height * width * (depth + 40) // 4 >= thresholds.THREAD_WORK
+        half = max(thresholds.LEAST_TILE, max(height, width) // 2 + 1)
+        side = min(side, thresholds.TILE, half if many else side)
     if max(height, width) <= side:
         return function(slice(0, height), slice(0, width))
     table = allocate((height, width), u.dtype, u.device)

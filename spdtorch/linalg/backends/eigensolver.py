@@ -11,7 +11,6 @@ from spdtorch.linalg.backends.torch_products import symmetrise, torch_matmul
 from spdtorch.linalg.validation import well_formed
 from spdtorch.runtime.devices import run_chunked
 
-JACOBI_ORDER = 4  # up to here, a few elementwise sweeps avoid cuSOLVER's workspace
 _SOLVER_BATCH = 16_000  # cuSOLVER's batched solver fails near 32,000 matrices, and past 2**31 entries
 _SOLVER_WORKSPACE = 300_000  # bytes a matrix, even for 3 x 3
 

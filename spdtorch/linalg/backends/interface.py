@@ -10,11 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends import eigensolver
+from spdtorch.linalg.backends import eigensolver, thresholds
 from spdtorch.linalg.backends.batching import Tensors, map_batch, map_lapack
 from spdtorch.linalg.backends.eigensolver import Eigen, compose, evaluate
 from spdtorch.linalg.backends.torch_products import symmetrise, torch_matmul
-from spdtorch.linalg.validation import SKEW, clear_pivots, well_formed
+from spdtorch.linalg.validation import clear_pivots, well_formed
 from spdtorch.runtime.devices import capturing
 
 # The least and greatest of a batch's eigenvalues, and a lower bound on each matrix's least over its greatest,
@@ -51,17 +51,7 @@ class Backend:
 
     def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         """`decompose` by torch's own solver, as ``method="eigh"`` asks."""
-        return Eigen(*map_lapack(lambda part: self._eigh(part, check, vectors), x))
-
-    def _eigh(self, x: Tensor, check: bool, vectors: bool) -> Eigen:
-        if 0 < x.shape[0] <= 256:  # a small batch gets one cheap test for all, relative to the first entries
-            skew = x - x.mT
-            worst = skew.max().item()
-            if worst == 0:
-                return eigensolver.eigh(x, vectors)
-            if worst < SKEW[x.dtype] * min(map(abs, x[:, 0, 0].tolist())):
-                return eigensolver.eigh(x.sub(skew, alpha=0.5), vectors)
-        return eigensolver.guarded(eigensolver.eigh, x, check, vectors)
+        return Eigen(*map_lapack(lambda part: eigensolver.guarded(eigensolver.eigh, part, check, vectors), x))
 
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         """Decompose ``(B, n, n)``. Eigenvalues are NaN if a matrix is not finite or, with ``check``, not symmetric."""
@@ -89,7 +79,7 @@ class Backend:
 
         ``v`` has eigenvectors in its rows, ``slopes`` is symmetric and has its shape, and ``h`` broadcasts.
         """
-        return self.congruence(self.congruence(self.symmetrise(h), v).mul_(slopes), v.mT)
+        return self.congruence(self.congruence(symmetrise(h), v).mul_(slopes), v.mT)
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""
@@ -143,6 +133,10 @@ class Backend:
         """
         return None
 
+    def exactly_symmetric(self, x: Tensor) -> bool:
+        """Whether one quick pass, which must not wait for a GPU, finds all of ``x`` finite and equal to ``x.mT``."""
+        return False
+
     def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
         """Return `derivatives.divided_differences`."""
         return None
@@ -164,7 +158,6 @@ class GpuBackend(Backend):
     """Plain torch on an accelerator: within cuSOLVER's limits, and with few waits for the device."""
 
     tries_products = True
-    largest_solver_batch = 4096  # of tiny matrices
 
     def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         return eigensolver.guarded(eigensolver.eigh_in_chunks, x, check, vectors)
@@ -172,8 +165,7 @@ class GpuBackend(Backend):
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         # Elementwise sweeps take hundreds of launches. They pay only where cuSOLVER would need gigabytes of
         # workspace, or would synchronise while a graph is captured.
-        if x.shape[-1] <= eigensolver.JACOBI_ORDER and (
-            len(x) > self.largest_solver_batch or capturing(x.device)
-        ):
+        is_tiny = x.shape[-1] <= thresholds.ELEMENTWISE_ORDER
+        if is_tiny and (len(x) > thresholds.ELEMENTWISE_BATCH or capturing(x.device)):
             return eigensolver.guarded(eigensolver.jacobi, x, check, vectors)
         return self.eigh(x, check, vectors)

@@ -11,6 +11,10 @@ CHUNK_BYTES = 2**21  # of input in a chunk: its temporaries then stay in the pro
 SMALL_BATCH_BYTES = 2 * CHUNK_BYTES  # up to here a batch runs whole, and each kernel shares it among threads
 LEAST_CHUNK = 16  # the CPU's eigensolver needs this many matrices to fill its SIMD lanes
 THREAD_WORK = 2**21  # for less `batching.work`, waking a thread of the pool costs more than it saves
+KERNEL_THREAD_COST = 2**22  # nor for a smaller share of a kernel's cost: this is about 0.1 ms
+EIGEN_PRODUCTS, JACOBI_PRODUCTS = 10, 30  # the eigensolver and Jacobi's SVD cost as much as so many products
+HUGE_PAGE_BYTES = 2**22  # from here NumPy asks for huge pages, which are several times quicker to touch first
+TILED_PRODUCT = 2**25  # multiplications; a smaller product is done before the pool's threads wake
 LEAST_TILE, TILE = 32, 384  # a table's tile: large enough to repay its calls, and small enough for the cache
 
 # Which of the CPU's kernels
@@ -26,6 +30,15 @@ PRODUCT_ROWS = 512  # a taller product is left to BLAS, which blocks it for the 
 JACOBI_SVD_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
 SVD_AS_QUICK_ORDER = 8  # up to here it is even as quick as the eigensolver, which is less accurate
 SHORT_VECTOR, FEW_DIFFERENCES = 100, 2**20  # up to either, distances by differences beat a matrix product
+
+# Functions and their derivatives
+
+PRODUCT_FUNCTION_ENTRIES = 2**13  # for fewer, a backward pass in Python costs more than the kernels save
+PRODUCT_SHARED_RATIO = (
+    4  # a shared factor gets a gradient for each of the batch, so may be only so much larger
+)
+RECTIFY_TRIAL_ORDER = 24  # from here a Cholesky factorisation costs under a tenth of a decomposition
+KEPT_TABLE_ORDER = 256  # a table of indices takes up to 1 MB here; of larger ones only the latest is kept
 
 # The GPU
 

@@ -7,14 +7,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends import batching
+from spdtorch.linalg.backends import batching, thresholds
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.spectral import newton_schulz
 from spdtorch.runtime.devices import capturing, chunk_length, seconds
 
 F = TypeVar("F", bound=Callable[..., object])
 
-_WORTH_TIMING = 10**8  # smaller calls, under about 20 ms of a CPU's time, take the eigensolver
 _WARM_UP_BYTES = 2**24
 _winners: dict[Hashable, int] = {}
 
@@ -33,7 +32,7 @@ def fastest(candidates: Sequence[F], x: Tensor, call: Call) -> F:
     Each is timed on a chunk as long as those that it would run, since a card's speed depends on that length.
     """
     count, n, _ = x.shape
-    if torch.are_deterministic_algorithms_enabled() or batching.work(count, n) < _WORTH_TIMING:
+    if torch.are_deterministic_algorithms_enabled() or batching.work(count, n) < thresholds.WORTH_TIMING:
         return candidates[0]
     lengths = [
         chunk_length(count, copies * x[0].nbytes, x.device)

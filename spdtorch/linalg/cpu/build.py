@@ -4,12 +4,12 @@ Numba's own cache does not serve: it runs damaged machine code, cannot be read w
 misses edits to the files that a kernel imports. So each kernel is stored here, in a file with a checksum.
 """
 
+import inspect
 import logging
 import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -24,16 +24,14 @@ from numba.core.serialize import dumps
 from numba.misc.appdirs import user_cache_dir
 
 from spdtorch.linalg.cpu import (
-    entry_kernels,
     factor_kernels,
     product_kernels,
     slope_kernels,
     small_eigen_kernels,
-    small_kernels,
     small_product_kernels,
     spectral_kernels,
+    symmetry_kernels,
 )
-from spdtorch.linalg.cpu.splitting import entry_point
 
 # {f} is the dtype, and * marks the arrays whose first dimension is the batch, which threads share.
 _STACK, _ROWS, _STRIDED = "*{f}[:, :, ::1]", "*{f}[:, ::1]", "*{f}[:, :, :]"
@@ -51,27 +49,24 @@ _ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
     product_kernels.inverse: (_STACK, _STACK),
     product_kernels.log_determinants: _SUMS,
     product_kernels.distances: (_ROWS, "{f}[:, ::1]", _ROWS, "b1"),
-    small_kernels.small_exponential: (_STACK, _STACK, _ROWS, "f8"),
-    small_kernels.small_log_determinants: _SUMS,
+    factor_kernels.small_log_determinants: _SUMS,
     factor_kernels.small_cholesky: _CHOLESKY,
     factor_kernels.small_inverse: (_STACK, _STACK),
     factor_kernels.small_gram_eigen: (_STACK, _ROWS, _STACK),
-    entry_kernels.exactly_symmetric: (_STACK,),
-    entry_kernels.symmetric_part: (_STACK, _STACK, "f8"),
-    entry_kernels.frobenius: (_STACK, _STACK, "*f8[::1]", "b1"),
-    entry_kernels.spread: ("{f}[:, ::1]",),
-    entry_kernels.reduce_rows: ("{f}[:, :]", "{f}[::1]", "b1"),
-    entry_kernels.gather: (_ROWS, "i8[::1]", "{f}[::1]", _ROWS),
     small_product_kernels.small_multiply: _PRODUCT,
     small_product_kernels.small_congruence: (_STRIDED, _STRIDED, _STACK),
     small_product_kernels.small_differential: (_STACK, _STACK, _STACK, _STACK),
     slope_kernels.divided_differences: (_ROWS, "*{f}[::1]", _STACK, "b1", "b1"),
+    symmetry_kernels.exactly_symmetric: (_STACK,),
 }
 KERNELS = {function.__name__: function for function in _ARGUMENTS}
 
 
-def batched_arguments(name: str) -> list[int]:
-    return [i for i, kind in enumerate(_ARGUMENTS[KERNELS[name]]) if kind.startswith("*")]
+def batched_arguments(name: str) -> list[str]:
+    """Return the names of a kernel's arrays whose first dimension is the batch."""
+    function = KERNELS[name]
+    kinds = zip(inspect.signature(function).parameters, _ARGUMENTS[function], strict=True)
+    return [argument for argument, kind in kinds if kind.startswith("*")]
 
 
 def cache_folders() -> list[Path]:
@@ -80,18 +75,14 @@ def cache_folders() -> list[Path]:
     return [Path(folder) for folder in (numba.config.CACHE_DIR, package, user) if folder]
 
 
-@cache
-def _version(module: str) -> str:
-    """Return a hash of what a module's machine code depends on: the sources, the compiler and the processor."""
+def _version(module: str, signature: str) -> str:
+    """Return a hash of what a kernel's machine code depends on: the sources, the compiler and the processor."""
     folder = Path(__file__).parent  # no module of kernels imports another
-    shared = sorted(
-        path
-        for path in folder.glob("*.py")
-        if not path.stem.endswith(("_kernels", "_backend", "loading", "team"))
-    )
+    unshared = ("_kernels", "_backend", "loading", "build")
+    shared = sorted(path for path in folder.glob("*.py") if not path.stem.endswith(unshared))
     paths = [*shared, folder / f"{module.rpartition('.')[2]}.py"]
     processor = cpu_target.target_context.codegen().magic_tuple()
-    tools = repr((numba.__version__, sys.implementation.cache_tag, processor))
+    tools = repr((numba.__version__, sys.implementation.cache_tag, processor, signature))
     return sha256(b"".join(path.read_bytes() for path in paths) + tools.encode()).hexdigest()[:16]
 
 
@@ -120,17 +111,12 @@ def _write(name: str, code: bytes) -> None:
 
 @global_compiler_lock
 def build(name: str, dtype: str) -> Any:
-    """Return a kernel for ``"float32"`` or ``"float64"``, or None if Numba's compiler is switched off.
-
-    One with a batch is called through its `splitting.entry_point`.
-    """
+    """Return a kernel for ``"float32"`` or ``"float64"``, or None if Numba's compiler is switched off."""
     if numba.config.DISABLE_JIT:
         return None
     function = KERNELS[name]
-    file = f"{name}-{dtype}-{_version(function.__module__)}.kernel"
     signature = ", ".join(_ARGUMENTS[function]).replace("*", "").format(f=dtype) + ","
-    if batched := batched_arguments(name):
-        function, signature = entry_point(function, batched), f"i8, i8, i8, i8, Tuple(({signature}))"
+    file = f"{name}-{dtype}-{_version(function.__module__, signature)}.kernel"
     kernel = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if code := _read(file):
         rtsys.initialize(kernel.targetctx)  # the allocator that kernels call

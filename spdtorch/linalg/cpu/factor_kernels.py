@@ -1,11 +1,12 @@
 """Kernels for factors of small matrices. Each SIMD lane runs the scalar algorithm on one matrix."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from spdtorch.linalg.cpu import simd
-from spdtorch.linalg.cpu.simd import Pointer, address, at, load, store, where, width
+from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_pair, store, where, width
 from spdtorch.linalg.cpu.transposing import into_lanes, out_of_lanes
 from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive
 
@@ -70,7 +71,7 @@ def small_cholesky(x: Array, factor: Array, valid: Array, limit: float, margin: 
     return bool(valid.all())
 
 
-def small_inverse(factor: Array, inverse: Array) -> None:
+def small_inverse(factor: Array, result: Array) -> None:
     """Invert the lower triangles of ``factor``, by forward substitution."""
     n, lanes = factor.shape[1], width(address(factor))
     memory = np.zeros((n * n + 2) * lanes, factor.dtype)
@@ -90,7 +91,45 @@ def small_inverse(factor: Array, inverse: Array) -> None:
             for j in range(i):
                 store(m, (i * n + j) * lanes, 0, load(m, (j * n + i) * lanes, 0))
                 store(m, (j * n + i) * lanes, 0, zero)
-        out_of_lanes(m, lanes, n * n, group, at(address(inverse), start * n * n))
+        out_of_lanes(m, lanes, n * n, group, at(address(result), start * n * n))
+    keep_alive(memory)
+
+
+def small_log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: Array) -> None:
+    """`product_kernels.log_determinants`, by Gaussian elimination."""
+    n, lanes = a.shape[1], 2 * width(address(a))
+    memory = np.zeros((n * n + 3) * lanes, a.dtype)
+    m = aligned(memory)
+    first, errors = at(m, n * n * lanes), at(m, (n * n + 1) * lanes)
+    for start in range(0, len(rows), lanes):
+        group = min(lanes, len(rows) - start)
+        for lane in range(group):
+            x, y = at(address(a), rows[start + lane] * n * n), at(address(b), columns[start + lane] * n * n)
+            for i in range(n):
+                for j in range(i * n, i * n + i + 1):
+                    m[j * lanes + lane] = x[j] + y[j]
+        # Pivots are multiplied as fractions of the first, which keeps the product in range in any units.
+        corner = load_pair(m, 0, 0)
+        unit, product, error = 1 / corner, simd.zeros_like(corner) + 1, simd.zeros_like(corner)
+        for i in range(n):
+            diagonal = pivot = load_pair(m, (i * n + i) * lanes, 0)
+            for j in range(i):
+                entry = load_pair(m, (i * n + j) * lanes, 0)
+                for k in range(j):
+                    entry -= load_pair(m, (i * n + k) * lanes, 0) * load_pair(m, (k * n + j) * lanes, 0)
+                multiplier = entry * load_pair(m, (j * n + j) * lanes, 0)
+                store(m, (i * n + j) * lanes, 0, entry)
+                store(m, (j * n + i) * lanes, 0, multiplier)
+                pivot -= entry * multiplier
+            inverse = where(pivot > 0, 1 / pivot, np.nan)
+            store(m, (i * n + i) * lanes, 0, inverse)
+            product, error = product * (pivot * unit), error + diagonal * inverse
+        store(first, 0, 0, product)
+        store(errors, 0, 0, where((product > 1e-290) & (product < 1e290), error, np.nan))
+        store(m, 0, 0, corner)
+        for lane in range(group):
+            results[start + lane, 0] = math.log(first[lane]) + n * math.log(m[lane])
+            results[start + lane, 1] = errors[lane]
     keep_alive(memory)
 
 

@@ -1,43 +1,41 @@
 """Loading a kernel when it is first needed."""
 
-import os
 import warnings
-from functools import cache, partial
-from threading import Lock
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 
-from spdtorch.linalg.cpu.team import TEAM
-from spdtorch.linalg.validation import EPS
+from spdtorch.runtime.threads import no_fork
 
-_loading = Lock()
-if hasattr(os, "register_at_fork"):  # a child forked in mid-load would inherit Numba's locks, held for ever
-    os.register_at_fork(
-        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
-    )
+_DTYPES = {torch.float64: "float64", torch.float32: "float32"}
+
+
+class Kernel(NamedTuple):
+    compiled: Callable[..., Any]  # releases the GIL, and fills arrays that it is given
+    batched: list[
+        str
+    ]  # the arguments whose first dimension is the batch. An array of one item serves for all.
 
 
 @cache
-def get_kernel(name: str, dtype: torch.dtype) -> Any:
-    """Return a kernel, or None if there is none for this dtype or machine.
-
-    One that has a batch is called as ``kernel(count, cost, *arguments)``: see `Team.run`.
-    """
-    with _loading:
-        return _load(name, str(dtype).removeprefix("torch.")) if dtype in EPS else None
+def get_kernel(name: str, dtype: torch.dtype) -> Kernel | None:
+    """Return a kernel, or None if there is none for this dtype or machine."""
+    with no_fork:
+        return _load(name, _DTYPES[dtype]) if dtype in _DTYPES else None
 
 
 @cache  # again, so that threads that waited for the lock reuse the first one's work
-def _load(name: str, dtype: str) -> Any:
+def _load(name: str, dtype: str) -> Kernel | None:
     try:
         from spdtorch.linalg.cpu import build  # Numba is slow to import
 
-        kernel = build.build(name, dtype)
+        compiled = build.build(name, dtype)
     except Exception as error:  # torch gives the same results
         warnings.warn(f"spdtorch runs without its fast CPU kernels: {error}", RuntimeWarning, stacklevel=2)
         return None
-    return partial(TEAM.run, kernel) if kernel and build.batched_arguments(name) else kernel
+    return Kernel(compiled, build.batched_arguments(name)) if compiled else None
 
 
 def load_kernels() -> None:
@@ -47,6 +45,6 @@ def load_kernels() -> None:
     """
     from spdtorch.linalg.cpu.build import KERNELS
 
-    for dtype in EPS:
+    for dtype in _DTYPES:
         for name in KERNELS:
             get_kernel(name, dtype)

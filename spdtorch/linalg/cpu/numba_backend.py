@@ -1,7 +1,4 @@
-"""The backend that runs the Numba kernels. Where one cannot be loaded, torch stands in.
-
-A small call's time goes on the steps around its kernel, so these methods take few: each torch call costs a microsecond.
-"""
+"""The backend that runs the Numba kernels. Where one cannot be loaded, torch stands in."""
 
 import math
 from collections.abc import Callable
@@ -11,28 +8,40 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.batching import MIN_CHUNK, broadcast_matrices
-from spdtorch.linalg.backends.eigensolver import Eigen
-from spdtorch.linalg.backends.interface import Backend, Evaluation, Factorisation, Spread
+from spdtorch.linalg.backends import thresholds
+from spdtorch.linalg.backends.batching import broadcast_matrices
+from spdtorch.linalg.backends.eigensolver import Eigen, evaluate
+from spdtorch.linalg.backends.interface import Backend, Evaluation, Factorisation
 from spdtorch.linalg.cpu import quadrature
-from spdtorch.linalg.cpu.loading import get_kernel
-from spdtorch.linalg.cpu.team import product_cost
-from spdtorch.linalg.validation import EPS, SKEW, cast
+from spdtorch.linalg.cpu.loading import Kernel, get_kernel
+from spdtorch.linalg.validation import EPS, SKEW
 from spdtorch.runtime.devices import allocate
+from spdtorch.runtime.threads import thread_map
 
-_SMALL = 16  # below this order, a row of a matrix fills too little of the SIMD registers
-_LANE_EIGEN = 32  # up to this order, the eigensolver is quicker with one matrix in each SIMD lane
-_TAYLOR, _TRIDIAGONAL = 8, 25  # up to and from these orders, a function is quicker without eigenvectors
-_IN_CACHE = 40  # up to this order, a group of factors stays near the first-level cache
-_UNPACKED = 64  # up to this order, packing the factors does not pay for one product
-_UNPACKED_CHAIN = 128  # nor for several, whose intermediate results then stay in the cache
-_JACOBI_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
-_HUGE_PAGES = 2**19  # numbers in a result from which `allocate` is quicker than torch
-_SHORT, _FEW_GAPS = 100, 2**20  # for vectors this short, or this few differences, they beat a matrix product
-_MOST_ROWS = 512  # a taller product is left to BLAS
-_ENTRY = 16  # the cost of reading one entry, in the units of `product_cost`
-_EIGEN, _JACOBI = 10, 30  # an eigendecomposition, and Jacobi's SVD, cost as much as so many products
+_LANES = 32  # the most matrices that a kernel takes at once
 _NO_WEIGHTS = {torch.float32: np.empty((0, 0), np.float32), torch.float64: np.empty((0, 0))}
+
+
+def _product_cost(rows: int, depth: int, columns: int) -> int:
+    """The cost of one matrix product, in units of about 0.02 ns."""
+    return rows * depth * (columns + 20)
+
+
+def _run(kernel: Kernel, cost: int, **arguments: Any) -> bool:
+    """Run a kernel on as many threads as repay its ``cost`` for each item. Return False if any run of it did."""
+    count = max([len(arguments[name]) for name in kernel.batched])
+    threads = min(count, count * cost // thresholds.KERNEL_THREAD_COST, torch.get_num_threads())
+    if threads < 2:
+        return kernel.compiled(**arguments) is not False
+    length = math.ceil(count / threads)
+    if length > 4 * _LANES:
+        length = _LANES * math.ceil(length / _LANES)
+    shared_out = [name for name in kernel.batched if len(arguments[name]) > 1]
+    parts = [
+        arguments | {name: arguments[name][start : start + length] for name in shared_out}
+        for start in range(0, count, length)
+    ]
+    return False not in thread_map(lambda part: kernel.compiled(**part), parts)
 
 
 def _array(x: Tensor) -> Any:
@@ -40,38 +49,23 @@ def _array(x: Tensor) -> Any:
     return x.contiguous().numpy(force=True)
 
 
-def _as_stack(array: Any) -> Any:
+def _stack(array: Any) -> Any:
     """Flatten the batch: ``(B, rows, columns)``."""
-    if array.ndim < 4:
-        return array if array.ndim == 3 else array[None]
-    return array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
-
-
-def _stack(x: Tensor) -> Any:
-    return _as_stack(_array(x))
-
-
-def _new(like: Tensor, *shape: int) -> Tensor:
-    if math.prod(shape) < _HUGE_PAGES:
-        return like.new_empty(*shape)
-    return allocate(shape, like.dtype, like.device)
+    return array if array.ndim == 3 else array.reshape(math.prod(array.shape[:-2]), *array.shape[-2:])
 
 
 def _empty(like: Tensor, *shape: int) -> tuple[Tensor, Any]:
     """Return a new tensor of matrices, and its memory as a stack for a kernel to fill."""
-    result = _new(like, *shape)
-    return result, _as_stack(result.numpy())
+    is_large = math.prod(shape) * like.itemsize >= thresholds.HUGE_PAGE_BYTES
+    result = allocate(shape, like.dtype, like.device) if is_large else like.new_empty(shape)
+    return result, _stack(result.numpy())
 
 
 def _flat_batches(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], Any, Any]:
     """Return the batch that two tensors broadcast to, and each as an array ``(B or 1, rows, columns)``."""
-    left, right = a.numpy(force=True), b.numpy(force=True)
-    first, second = left.shape[:-2], right.shape[:-2]
-    if first != second and first and second:
-        if len(first) == len(second) == 1 and 1 in first + second:
-            return (first[0] * second[0],), left, right
-        return _flat_batches(*broadcast_matrices(a, b))
-    return first or second, _as_stack(left), _as_stack(right)
+    if a.ndim > 2 and b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
+        a, b = broadcast_matrices(a, b)
+    return a.shape[:-2] or b.shape[:-2], _stack(a.numpy(force=True)), _stack(b.numpy(force=True))
 
 
 def _distinct(stack: Any) -> Any:
@@ -79,8 +73,8 @@ def _distinct(stack: Any) -> Any:
     return np.ascontiguousarray(stack if stack.strides[0] else stack[:1])
 
 
-def _product_kernel(dtype: torch.dtype, largest_side: int) -> Any:
-    return get_kernel("small_multiply" if largest_side <= _UNPACKED else "multiply", dtype)
+def _product_kernel(dtype: torch.dtype, largest_side: int) -> Kernel | None:
+    return get_kernel("small_multiply" if largest_side <= thresholds.UNPACKED_ORDER else "multiply", dtype)
 
 
 def _skew_limit(x: Tensor, check: bool) -> float:
@@ -88,168 +82,134 @@ def _skew_limit(x: Tensor, check: bool) -> float:
 
 
 class NumbaBackend(Backend):
-    """Kernels for the CPU. Each shares its batch among threads, and releases the GIL."""
+    """Kernels for the CPU. Each shares its batch among threads, and no result depends on their number."""
 
     largest_first = False
-    svd_order = 8
-    least_chunk = MIN_CHUNK
+    svd_order = thresholds.SVD_AS_QUICK_ORDER
+    least_chunk = thresholds.LEAST_CHUNK
 
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         count, n, _ = x.shape
-        if not (kernel := get_kernel("small_decompose" if n <= _LANE_EIGEN else "decompose", x.dtype)):
+        kernel = get_kernel("small_decompose" if n <= thresholds.LANE_EIGEN_ORDER else "decompose", x.dtype)
+        if not kernel:
             return super().decompose(x, check, vectors)
         w, (v, out) = x.new_empty(count, n), _empty(x, count, n if vectors else 0, n)
-        kernel(count, _EIGEN * product_cost(n, n, n), _array(x), w.numpy(), out, _skew_limit(x, check))
+        cost = thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n)
+        _run(kernel, cost, x=_array(x), w=w.numpy(), v=out, skew_limit=_skew_limit(x, check))
         return Eigen(w, v)
 
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
         count, n, _ = x.shape
-        small = n < _TRIDIAGONAL
-        direct = (name == "exp" and n <= _TAYLOR) if small else (name == "exp" or name in quadrature.POWERS)
-        kernel_name = "small_exponential" if small else "tridiagonal_function"
-        if vectors or not direct or not (kernel := get_kernel(kernel_name, x.dtype)):
-            return super().function(name, x, p, check, True)
-        (y, out), bounds, cost = _empty(x, count, n, n), x.new_empty(count, 2), _EIGEN * product_cost(n, n, n)
-        rules = () if small else (quadrature.table(name, EPS[x.dtype]), quadrature.POWERS.get(name, 0.0))
-        if not kernel(count, cost, _array(x), out, bounds.numpy(), *rules, _skew_limit(x, check)):
+        direct = not vectors and n >= thresholds.TRIDIAGONAL_ORDER and name in ("exp", *quadrature.POWERS)
+        if not (direct and (kernel := get_kernel("tridiagonal_function", x.dtype))):
+            w, v = self.decompose(x, check)
+            return Evaluation(self.compose(evaluate(name, w, p), v), w, v)
+        (y, out), bounds = _empty(x, count, n, n), x.new_empty(count, 2)
+        complete = _run(
+            kernel,
+            thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n),
+            x=_array(x),
+            y=out,
+            bounds=bounds.numpy(),
+            rules=quadrature.table(name, EPS[x.dtype]),
+            power=quadrature.POWERS.get(name, 0.0),
+            skew_limit=_skew_limit(x, check),
+        )
+        if not complete:
             skipped = bounds[:, 0].isnan()  # the matrices that the kernel would not get right
-            y[skipped], w, _ = super().function(name, x[skipped], p, check, True)
+            y[skipped], w, _ = self.function(name, x[skipped], p, check, vectors=True)
             bounds[skipped] = torch.stack([w.amin(-1), w.amax(-1)], -1)
         return Evaluation(y, bounds)
 
     def compose(self, values: Tensor, v: Tensor) -> Tensor:
         count, n, _ = v.shape
-        if not (multiply := _product_kernel(v.dtype, n)):
+        if not (kernel := _product_kernel(v.dtype, n)):
             return super().compose(values, v)
-        (y, out), rows = _empty(v, count, n, n), v.numpy()
-        multiply(count, product_cost(n, n, n), rows.swapaxes(1, 2), rows, _array(values), out, True)
+        (y, out), rows, cost = _empty(v, count, n, n), v.numpy(), _product_cost(n, n, n)
+        _run(kernel, cost, a=rows.swapaxes(1, 2), b=rows, weights=_array(values), c=out, symmetric=True)
         return y
 
     def multiply(self, a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
-        first, second, dtype = a.shape, b.shape, a.dtype
-        rows, depth, columns = first[-2], first[-1], second[-1]
-        fits = depth == second[-2] and 1 < rows <= _MOST_ROWS and 0 not in first and 0 not in second
-        kernel: Any = (
-            fits and dtype is b.dtype and a.is_cpu and _product_kernel(dtype, max(rows, depth, columns))
-        )
-        if not kernel:
+        (rows, depth), columns, dtype = a.shape[-2:], b.shape[-1], a.dtype
+        compatible = depth == b.shape[-2] and dtype is b.dtype and a.is_cpu and a.numel() and b.numel()
+        suits = compatible and 1 < rows <= thresholds.PRODUCT_ROWS
+        if not (suits and (kernel := _product_kernel(dtype, max(rows, depth, columns)))):
             return super().multiply(a, b, known_symmetric)
         batch, left, right = _flat_batches(a, b)
-        product, out = _empty(a, *batch, rows, columns)
-        cost = product_cost(rows, depth, columns)
-        kernel(len(out), cost, left, right, _NO_WEIGHTS[dtype], out, known_symmetric)
+        (product, out), cost = _empty(a, *batch, rows, columns), _product_cost(rows, depth, columns)
+        _run(kernel, cost, a=left, b=right, weights=_NO_WEIGHTS[dtype], c=out, symmetric=known_symmetric)
         return product
 
     def congruence(self, x: Tensor, w: Tensor) -> Tensor:
-        (*_, m, n), dtype = w.shape, x.dtype
-        fits = 0 < m <= _UNPACKED_CHAIN and 0 < n <= _UNPACKED_CHAIN and x.shape[-2:] == (n, n)
-        if not (fits and dtype is w.dtype and w.is_cpu and (kernel := get_kernel("small_congruence", dtype))):
+        m, n = w.shape[-2:]
+        compatible = x.shape[-2:] == (n, n) and x.dtype is w.dtype and w.is_cpu and min(m, n) > 0
+        suits = compatible and max(m, n) <= thresholds.UNPACKED_CHAIN_ORDER
+        if not (suits and (kernel := get_kernel("small_congruence", x.dtype))):
             return super().congruence(x, w)
-        batch, left, right = _flat_batches(x, w)
+        batch, matrices, maps = _flat_batches(x, w)
         result, out = _empty(x, *batch, m, m)
-        kernel(len(out), 2 * product_cost(m, n, n), left, right, out)
+        _run(kernel, 2 * _product_cost(m, n, n), x=matrices, w=maps, c=out)
         return result
 
     def differential(self, h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
-        n, dtype = v.shape[-1], v.dtype
-        fits = n <= _UNPACKED_CHAIN and h.dtype is dtype and h.is_cpu
-        if not (fits and (kernel := get_kernel("small_differential", dtype))):
+        n = v.shape[-1]
+        suits = n <= thresholds.UNPACKED_CHAIN_ORDER and h.dtype is v.dtype and h.is_cpu
+        if not (suits and (kernel := get_kernel("small_differential", v.dtype))):
             return super().differential(h, v, slopes)
         batch, directions, vectors = _flat_batches(h, v)
         if len(vectors) * n * n != slopes.numel():  # they were broadcast
             return super().differential(h, v, slopes)
-        result, out = _empty(v, *batch, n, n)
-        cost = 4 * product_cost(n, n, n)
-        kernel(len(out), cost, _distinct(directions), _distinct(vectors), _stack(slopes), out)
+        (result, out), cost = _empty(v, *batch, n, n), 4 * _product_cost(n, n, n)
+        _run(
+            kernel, cost, h=_distinct(directions), v=_distinct(vectors), slopes=_stack(_array(slopes)), c=out
+        )
         return result
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
-        shape = x.shape
-        n = shape[-1]
-        if not (kernel := get_kernel("small_cholesky" if n <= _IN_CACHE else "cholesky", dtype)):
+        n = x.shape[-1]
+        if not (
+            kernel := get_kernel("small_cholesky" if n <= thresholds.LANE_FACTOR_ORDER else "cholesky", dtype)
+        ):
             return super().cholesky(x, dtype, check)
-        precise = cast(x, dtype)
-        factor, out = _empty(precise, *shape)
-        valid = np.empty(len(out), bool)
+        precise = x.to(dtype)
+        factor, out = _empty(precise, *x.shape)
+        valid, stack = np.empty(len(out), bool), _stack(_array(precise))
         # Wider than that of `validation.singular`, by the factor's own error.
         margin = 4 * (EPS[x.dtype] + n * n * EPS[dtype])
-        if kernel(len(out), product_cost(n, n, n), _stack(precise), out, valid, SKEW[x.dtype], margin):
+        cost = _product_cost(n, n, n)
+        if _run(kernel, cost, x=stack, factor=out, valid=valid, limit=SKEW[x.dtype], margin=margin):
             return Factorisation(factor, None)
-        return Factorisation(factor, torch.from_numpy(valid.reshape(shape[:-2])))
+        return Factorisation(factor, torch.from_numpy(valid.reshape(x.shape[:-2])))
 
-    def spread(self, spectrum: Tensor) -> Spread:
-        kernel = get_kernel("spread", spectrum.dtype)
-        return kernel(_array(spectrum)) if kernel else super().spread(spectrum)
+    def invert_lower(self, factor: Tensor) -> Tensor:
+        n = factor.shape[-1]
+        kernel = get_kernel("small_inverse" if n <= thresholds.LANE_FACTOR_ORDER else "inverse", factor.dtype)
+        if not kernel:
+            return super().invert_lower(factor)
+        inverse, out = _empty(factor, *factor.shape)
+        _run(kernel, _product_cost(n, n, n), factor=_stack(_array(factor)), result=out)
+        return inverse
 
     def gram_eigen(self, factor: Tensor) -> Eigen:
         count, n, _ = factor.shape
-        fits = n <= _JACOBI_ORDER and factor.dtype is torch.float64  # the kernel takes fourth powers
-        if not (fits and (kernel := get_kernel("small_gram_eigen", factor.dtype))):
+        suits = n <= thresholds.JACOBI_SVD_ORDER and factor.dtype is torch.float64  # it takes fourth powers
+        if not (suits and (kernel := get_kernel("small_gram_eigen", factor.dtype))):
             return super().gram_eigen(factor)
-        if n >= _SMALL:  # columns that are nearly orthogonal already need a third of the sweeps
+        if (
+            n >= thresholds.LANE_ORDER
+        ):  # columns that are nearly orthogonal already need a third of the sweeps
             right = self.decompose(self.multiply(factor.mT, factor, True), False).vectors
             factor = self.multiply(factor, right.mT, False)
         w, (v, out) = factor.new_empty(count, n), _empty(factor, count, n, n)
-        if not kernel(count, _JACOBI * product_cost(n, n, n), _array(factor), w.numpy(), out):
+        cost = thresholds.JACOBI_PRODUCTS * _product_cost(n, n, n)
+        if not _run(kernel, cost, factor=_array(factor), w=w.numpy(), v=out):
             skipped = w.sum(-1).isnan()  # the kernel gives up on singular factors
             w[skipped], v[skipped] = super().gram_eigen(factor[skipped])
         return Eigen(w, v)
 
-    def reduce_rows(self, x: Tensor, largest: bool) -> Tensor:
-        shape = x.shape  # for few rows, torch's one call is quicker
-        fits = len(shape) == 2 and shape[0] >= 64 and 0 < shape[1] <= 2 * _SMALL
-        if not (fits and (kernel := get_kernel("reduce_rows", x.dtype))):
-            return super().reduce_rows(x, largest)
-        kernel(x.numpy(force=True), (results := x.new_empty(shape[0])).numpy(), largest)
-        return results
-
-    def gather(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
-        *batch, size = x.shape
-        if not (size and (kernel := get_kernel("gather", x.dtype))):
-            return super().gather(x, positions, weights)
-        rows, length = _array(x).reshape(-1, size), positions.shape[0]
-        result = _new(x, *batch, length)
-        out = result.numpy().reshape(-1, length)
-        kernel(len(rows), _ENTRY * length, rows, positions.numpy(), weights.numpy(), out)
-        return result
-
-    def symmetrise(self, x: Tensor) -> Tensor:
-        shape = x.shape
-        if shape[-1] != shape[-2] or not shape[-1] or not (kernel := get_kernel("symmetric_part", x.dtype)):
-            return super().symmetrise(x)
-        part, out = _empty(x, *shape)
-        kernel(len(out), _ENTRY * shape[-1] ** 2, _stack(x), out, math.inf)
-        return part
-
-    def invert_lower(self, factor: Tensor) -> Tensor:
-        shape = factor.shape
-        n = shape[-1]
-        if not (kernel := get_kernel("small_inverse" if n <= _IN_CACHE else "inverse", factor.dtype)):
-            return super().invert_lower(factor)
-        inverse, out = _empty(factor, *shape)
-        kernel(len(out), product_cost(n, n, n), _stack(factor), out)
-        return inverse
-
-    def frobenius(self, u: Tensor, v: Tensor, of_gap: bool) -> Tensor:
-        alike = u.dtype is v.dtype and v.is_cpu and u.numel() and v.numel()
-        if not (alike and (kernel := get_kernel("frobenius", u.dtype))):
-            return super().frobenius(u, v, of_gap)
-        batch, left, right = _flat_batches(u, v)
-        if left.shape[1:] != right.shape[1:]:
-            return super().frobenius(u, v, of_gap)
-        sums, cost = np.empty(batch), _ENTRY * left.shape[1] * left.shape[2]
-        kernel(sums.size, cost, _distinct(left), _distinct(right), sums.reshape(-1), of_gap)
-        return torch.from_numpy(sums)
-
-    def if_well_formed(self, x: Tensor, wide: bool) -> Tensor | None:
-        if not (is_exact := get_kernel("exactly_symmetric", x.dtype)):
-            return None
-        precise, stack = x.double() if wide else x, _stack(x)
-        count, n, _ = stack.shape
-        if is_exact(count, _ENTRY * n * n, stack):
-            return precise
-        kernel, (part, out) = get_kernel("symmetric_part", precise.dtype), _empty(precise, *x.shape)
-        return part if kernel and kernel(count, _ENTRY * n * n, _stack(precise), out, SKEW[x.dtype]) else None
+    def exactly_symmetric(self, x: Tensor) -> bool:
+        kernel, n = get_kernel("exactly_symmetric", x.dtype), x.shape[-1]
+        return kernel is not None and _run(kernel, _product_cost(n, n, 0), x=_stack(_array(x)))
 
     def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
         known = name in ("log", "exp", "rectify", "rectified_log") and (p is None or p.shape == w.shape[:-1])
@@ -257,38 +217,52 @@ class NumbaBackend(Backend):
             return None
         n = w.shape[-1]
         (slopes, out), values = _empty(w, *w.shape, n), _array(w).reshape(-1, n)
-        floors = values[:0, 0].copy() if p is None else _array(p).reshape(-1)
-        kernel(len(out), 2 * _ENTRY * n * (n + 20), values, floors, out, name.endswith("log"), name == "exp")
+        floors = np.empty(0, values.dtype) if p is None else _array(p).reshape(-1)
+        cost = _product_cost(n, _LANES, n)
+        _run(kernel, cost, w=values, floors=floors, slopes=out, log=name.endswith("log"), exp=name == "exp")
         return slopes
 
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+        if not (kernel := get_kernel("covariance", dtype)):
+            return None
+
         def run(frames: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
-            count, n, sizes = starts.shape[0], frames.shape[1], _array(lengths)
-            result, out = _empty(frames, count, n, n)
-            cost = product_cost(n, int(sizes[0]) if count else 0, n)
-            kernel(count, cost, _array(frames), _array(starts), sizes, out)
+            count, n, sizes = len(starts), frames.shape[1], _array(lengths)
+            (result, out), cost = (
+                _empty(frames, count, n, n),
+                _product_cost(n, int(sizes[0]) if count else 0, n),
+            )
+            _run(kernel, cost, x=_array(frames), starts=_array(starts), lengths=sizes, c=out)
             return result
 
-        kernel = get_kernel("covariance", dtype)
-        return run if kernel else None
+        return run
 
     def fused_log_determinants(self, a: Tensor) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None:
-        def run(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:
-            result = a.new_empty(count := rows.shape[0], 2)
-            kernel(count, product_cost(n, n, n), *map(_array, (a, rows, b, columns, result)))
-            return result
-
         n = a.shape[-1]
-        kernel = get_kernel("small_log_determinants" if n < _SMALL else "log_determinants", a.dtype)
-        return run if kernel else None
+        kernel = get_kernel(
+            "small_log_determinants" if n < thresholds.LANE_ORDER else "log_determinants", a.dtype
+        )
+        if not kernel:
+            return None
+
+        def run(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:
+            results = a.new_empty(len(rows), 2)
+            operands = {"a": _array(a), "rows": _array(rows), "b": _array(b), "columns": _array(columns)}
+            _run(kernel, _product_cost(n, n, n), **operands, results=results.numpy())
+            return results
+
+        return run
 
     def fused_distances(self, u: Tensor, v: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
+        suits = (
+            u.shape[1] <= thresholds.SHORT_VECTOR or u.numel() * (len(v) + 8) <= thresholds.FEW_DIFFERENCES
+        )
+        if not (suits and (kernel := get_kernel("distances", u.dtype))):
+            return None
+
         def run(u: Tensor, v: Tensor, squared: bool) -> Tensor:
-            (count, depth), others = u.shape, v.shape[0]
-            table, (out,) = _empty(u, count, others)
-            kernel(count, 4 * others * (depth + 10), _array(u), _array(v.mT), out, not squared)
+            (table, (out,)), cost = _empty(u, len(u), len(v)), 4 * len(v) * (u.shape[1] + 10)
+            _run(kernel, cost, u=_array(u), v=_array(v.mT), table=out, root=not squared)
             return table
 
-        few = u.numel() * (v.shape[0] + 8) <= _FEW_GAPS
-        kernel: Any = (few or u.shape[1] <= _SHORT) and get_kernel("distances", u.dtype)
-        return run if kernel else None
+        return run

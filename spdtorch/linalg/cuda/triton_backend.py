@@ -8,13 +8,13 @@ from threading import Lock
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.backends.interface import Evaluation, GpuBackend
 from spdtorch.linalg.cuda import trial
 from spdtorch.runtime.devices import capturing
 
-# A short batch is bound by launches and a long one by arithmetic, so each has a trial of its own.
-_SHORT_BATCH, _SHORT_SAMPLE, _LONG_SAMPLE = 256, 32, 2048
+_SHORT_SAMPLE, _LONG_SAMPLE = 32, 2048  # matrices in the trials for short batches and for long
 
 
 @cache
@@ -42,7 +42,7 @@ class KernelBackend(GpuBackend):
 class TritonBackend(GpuBackend):
     """The kernel or plain torch, as a trial decides at the first use of a card, dtype, order and length of batch."""
 
-    largest_order = 32  # a larger matrix does not fit a program's registers
+    largest_order = thresholds.TRITON_ORDER
 
     def __init__(self) -> None:
         self.kernel, self.plain = KernelBackend(), GpuBackend()
@@ -61,7 +61,7 @@ class TritonBackend(GpuBackend):
         # The kernel is deterministic, but a verdict rests on a timing, which may differ in the next run.
         if not count or not _installed() or torch.are_deterministic_algorithms_enabled():
             return self.plain
-        key = x.device, x.dtype, n, _SHORT_SAMPLE if count <= _SHORT_BATCH else _LONG_SAMPLE
+        key = x.device, x.dtype, n, _SHORT_SAMPLE if count <= thresholds.SHORT_BATCH else _LONG_SAMPLE
         if key not in self.verdicts and not capturing(x.device):  # a trial synchronises
             with self._judging:
                 if key not in self.verdicts:

@@ -1,0 +1,28 @@
+"""The check for symmetry in one pass. Torch's several passes would take longer than a congruence."""
+
+import numpy as np
+
+from spdtorch.linalg.cpu import simd
+from spdtorch.linalg.cpu.simd import address, load_square, width
+from spdtorch.linalg.cpu.transposing import too_small_for_squares
+from spdtorch.linalg.cpu.workspace import Array
+
+
+def exactly_symmetric(x: Array) -> bool:
+    """Whether all of ``x`` is finite and equal to its transpose."""
+    count, n, lanes, a = len(x), x.shape[1], width(address(x)), address(x)
+    if too_small_for_squares(n, n, a):
+        bits, block = np.int64(0), 2048 // (n * n)  # matrices that stay in the first-level cache
+        for start in range(0, count, block):
+            for i in range(n):
+                for j in range(i + 1):
+                    for k in range(start * n * n, min(start + block, count) * n * n, n * n):
+                        bits |= np.float64(a[k + i * n + j] - a[k + j * n + i]).view(np.int64)
+        return bits == 0
+    total = zero = simd.zeros_like(simd.load(a, 0, 0))
+    for k in range(0, count * n * n, n * n):
+        for i in range(0, n, lanes):
+            for j in range(0, i + 1, lanes):
+                upper = simd.transposed(load_square(a, k + j * n + i, n, n - j, n - i))
+                total += simd.sum_registers(zero, abs(load_square(a, k + i * n + j, n, n - i, n - j) - upper))
+    return simd.first_lanes(simd.sum_lanes(total))[0] == 0
