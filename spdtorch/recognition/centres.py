@@ -79,7 +79,8 @@ class Baselines(NamedTuple):
         for view, square, limit in zip(
             views or [slice(None)], _squares(excess, views), self.limits, strict=True
         ):
-            excess[view] *= square > limit
+            if square <= limit:
+                excess[view] = 0
         return Centre(BASELINE_SHARE * baseline + (1 - BASELINE_SHARE) * baseline.new_tensor(excess))
 
     def check(self, width: int, views: Sequence[slice]) -> None:

@@ -5,7 +5,9 @@ When a default changes, a migration writes the old value into the settings, so t
 
 from typing import Any
 
-FORMAT = 3
+FORMAT = 4
+
+About = dict[str, Any]
 
 # In format 1 the default model read unsmoothed frames of every marker, and was always fitted exactly.
 _MULTIVIEW_1 = {
@@ -16,23 +18,28 @@ _MULTIVIEW_1 = {
     "unit_phases": False,
     "path_clock": "time",
     "whole_clip": False,
+    "blend_gaps": True,
     "matrix_markers": None,
     "landmarks": None,
 }
 
 
-def upgrade(about: dict[str, Any]) -> dict[str, Any]:
-    """Return a saved model's settings, from any earlier format, in today's."""
-    if about["format"] == 1:
-        about = about | {
-            "format": 2,
-            "centring": {"recentre": False, "baseline": None},
-            "cleaning": about["cleaning"] | {"repair": False, "skeleton": None, "joints": None},
-        }
-        if about["model"] == "multiview":
-            about["arguments"] = about["arguments"] | _MULTIVIEW_1
-    if about["format"] == 2:
-        about = about | {"format": 3}
-        if about["model"] == "multiview":
-            about["arguments"] = about["arguments"] | {"blend_gaps": True}
-    return about
+def _from_1(about: About) -> None:
+    about["centring"] = {"recentre": False, "baseline": None}
+    about["cleaning"] |= {"repair": False, "skeleton": None, "joints": None}
+    if about["model"] == "multiview":
+        about["arguments"] |= _MULTIVIEW_1
+
+
+def _from_3(about: About) -> None:
+    arguments = about["arguments"]
+    # A user's subclass of the default model has these too, under another name.
+    if about["model"] == "multiview" or "path_clock" in arguments:
+        about["edition"] = {name: arguments.pop(name) for name in ("unit_phases", "whole_clip", "blend_gaps")}
+        about["edition"]["path_by_distance"] = arguments.pop("path_clock") == "distance"
+
+
+def upgrade(about: About) -> None:
+    """Bring a saved model's settings to today's format, in place. No release wrote format 2."""
+    for migration in {1: [_from_1, _from_3], 3: [_from_3], FORMAT: []}[about["format"]]:
+        migration(about)

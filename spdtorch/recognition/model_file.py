@@ -20,6 +20,7 @@ from spdtorch.io.reading import blamed_on
 from spdtorch.linalg import pack
 from spdtorch.motion import Cleaning, Layout
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.motion.descriptor.options import Edition, ViewOptions
 from spdtorch.recognition.catalogue import find_model
 from spdtorch.recognition.centres import Baselines, views_of
 from spdtorch.recognition.migrations import FORMAT, upgrade
@@ -76,6 +77,8 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
         "synthetic": saved.synthetic,
         "arrays": {name: values.shape for name, values in arrays.items()},
     }
+    if isinstance(model, ViewOptions):
+        about["edition"] = asdict(model.edition)
     text = json.dumps(about, default=lambda value: np.asarray(value).tolist())
     with atomic_write(path) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, recogniser=np.array(text), **arrays)
@@ -85,16 +88,14 @@ def load(path: str | os.PathLike[str]) -> Saved:
     """Read a file of this or an earlier format. Any fault is one ``DataError`` that names it."""
     with blamed_on(str(path)), damage_refused():
         about, arrays = _read(path)
+        if about["format"] > FORMAT:
+            raise DataError(f"it was saved by spdtorch {about.get('spdtorch')}: upgrade to that release")
         try:
-            if about["format"] > FORMAT:
-                raise DataError(f"it was saved by spdtorch {about['spdtorch']}: upgrade to that release")
-            about = upgrade(about)
-            kind = find_model(about["model"])
+            kind = find_model(str(about.get("model")))
         except OptionError as error:
             raise DataError(str(error)) from None
-        except KeyError as error:
-            raise _damaged(f"it lacks {error}") from None
         try:
+            upgrade(about)
             return _restore(kind, about, arrays)
         except KeyError as error:
             raise _damaged(f"it lacks {error}") from None
@@ -152,6 +153,9 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     _require(about["cleaning"], (field.name for field in fields(cleaning)))
     _require(about["centring"], vars(centring))
     _require(about["arguments"], model.get_params() if _is_ours(model) else ())
+    if isinstance(model, ViewOptions):
+        model.edition = Edition(**about["edition"])
+        _require(about["edition"], vars(model.edition))
     model.check()
     descriptor.check()
     _check_layout(layout, model.describer(descriptor), about["width"])

@@ -32,10 +32,6 @@ class Multiview(Ridge, MultiviewOptions):
         smoothing: The standard deviation of a Gaussian moving average over the frames, in seconds.
         jitter: The size of step, in body sizes, below which effort and coordination see no movement.
         velocity_gain, floor_gain: The phases' velocity and noise floor, as multiples of the descriptor's.
-        unit_phases: Scale the phases to unit length, so that they show the kind of movement, not its extent.
-        path_clock: Space the path's six moments by the ``distance`` moved, or by ``time``.
-        whole_clip: Include the whole clip's descriptor.
-        blend_gaps: Let an averaged frame span a long gap, as in models saved in format 1 or 2.
         matrix_markers: The most markers in the phases and the whole clip. The other views have them all.
     """
 
@@ -43,10 +39,12 @@ class Multiview(Ridge, MultiviewOptions):
 
     def describer(self, descriptor: Descriptor) -> Views:
         own = {field.name: getattr(self, field.name) for field in fields(ViewOptions)}
-        return Views(**descriptor.settings | own)
+        views = Views(**descriptor.settings | own)
+        views.edition = self.edition
+        return views
 
     def views(self, width: int) -> list[View]:
-        kernels = 3 if self.whole_clip else 2
+        kernels = 3 if self.edition.whole_clip else 2
         return [
             View(columns, name in _LINEAR, _WEIGHTS.get(name, _SMALL_VIEW)[:kernels])
             for name, columns in self.describer(Descriptor()).columns(width).items()

@@ -79,7 +79,7 @@ class Novelty:
         most = max(_LEAST_LIMIT, Spread.of(distances.clip(ROUNDING)).limit(_OUTLIER))
         needs_torso = bool(profiles.collapsed.mean() < _QUANTILE)
         # Turning counts as movement, so without a cap a lab that walks in circles would find straight walks still.
-        movement = min(movement, _LOUD) * (movement > ROUNDING)
+        movement = min(movement, _LOUD) if movement > ROUNDING else 0.0
         return cls(duration, movement, coherence, centre, scale, most, needs_torso)
 
     def check(self, markers: int) -> None:

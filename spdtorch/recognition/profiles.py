@@ -25,15 +25,7 @@ _LAG = 1 / 15
 # Movement must exceed what noise would show by chance by this many standard errors.
 _SIGNIFICANCE = 4
 # The code that cached profiles depend on.
-_CODE = (
-    "spdtorch.io",
-    "spdtorch.motion",
-    "spdtorch.synthetic",
-    "spdtorch.recognition",
-    "numpy",
-    "scipy",
-    "ezc3d",
-)
+_CODE = ("spdtorch.io", "spdtorch.motion", "spdtorch.synthetic", "spdtorch.recognition", "numpy", "scipy")
 
 
 @cache

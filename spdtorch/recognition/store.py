@@ -31,7 +31,7 @@ _LAYERS = (
     "recognition.store",
     "synthetic",
 )
-_CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch", "ezc3d")
+_CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch")
 
 Watch = Callable[[int, np.ndarray], None]
 
@@ -139,7 +139,8 @@ class Store:
 
     def _recipe(self, model: Consumer) -> str:
         describer = model.describer(self.descriptor)
-        return repr((type(describer), describer.settings, model.chart, self.clips.layout.to_json()))
+        edition = getattr(describer, "edition", None)
+        return repr((type(describer), describer.settings, edition, model.chart, self.clips.layout.to_json()))
 
     def _produce(
         self,

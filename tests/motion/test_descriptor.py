@@ -12,7 +12,7 @@ import spdtorch
 from spdtorch.estimators.charts import embed
 from spdtorch.io import Dataset, Recording
 from spdtorch.motion import Cleaning, prepare
-from spdtorch.motion.descriptor import Descriptor, Moments, low_rank
+from spdtorch.motion.descriptor import Descriptor, Moments
 from spdtorch.motion.descriptor.filtering import smooth, thin
 from spdtorch.motion.descriptor.kinematics import Motion, pca_axes
 from spdtorch.motion.descriptor.views import Views
@@ -213,7 +213,7 @@ def test_the_matrices_take_the_same_markers_in_any_order_and_name_them():
     frames, names = walk.frames(0)[:200].astype(float), np.array(walk.layout.markers)
     chosen = []
     for order in (np.arange(43), np.random.default_rng(0).permutation(43)):
-        views = Views(markers=names[order].tolist(), rate=120, unit_phases=False)
+        views = Views(markers=names[order].tolist(), rate=120)
         row = views.fit_transform([frames[:, order]])[0]
         owners, columns = views.feature_markers(views.layout_), views.columns(len(row))
         assert owners.shape == (2, len(row))
@@ -248,33 +248,6 @@ def test_velocity_per_frame_is_per_frame_of_the_layouts_rate(clips):
     torch.testing.assert_close(
         Descriptor(step=None).describe(slower), Descriptor(step=1 / 60).describe(motion)
     )
-
-
-@pytest.mark.parametrize("level", [1e-6, 1e-3, 10.0])
-@pytest.mark.parametrize("rank", [0, 3, 12])
-def test_the_log_through_the_small_gram_matrix_is_the_log(rank, level):
-    rng = np.random.default_rng(rank)
-    a = rng.normal(size=(2, 3, 12, rank)) * np.logspace(0, -6, rank) @ rng.normal(size=(2, 3, rank, 30))
-    a[0, :, 9:] = 0  # padding
-    _, singular, vt = np.linalg.svd(a, full_matrices=False)
-    expected = np.log(level) * np.eye(30) + vt.mT * np.log1p(singular**2 / level)[..., None, :] @ vt
-    arguments = torch.from_numpy(a), torch.full((2, 3), level, dtype=torch.float64)
-    assert low_rank.suits(*arguments)
-    tolerance = 1e-14 * (1 + singular.max() ** 2 / level)
-    np.testing.assert_allclose(low_rank.log_shifted_gram(*arguments), expected, rtol=0, atol=tolerance)
-
-
-@pytest.mark.parametrize("frames", [2, 3, 30])
-@pytest.mark.parametrize("options", [{}, {"floor": 0, "ridge": 1e-4}])
-def test_short_clips_have_the_same_views_by_either_logarithm(frames, options, monkeypatch):
-    walk = prepare(Walkers(1))
-    clip = Recording(walk.frames(0)[: 4 * frames : 4], walk.layout.markers, 30)
-    quick = Views(**options).fit_transform([clip])
-    monkeypatch.setattr(low_rank, "log_shifted_gram", None)
-    with pytest.raises(TypeError):  # so the quick way was taken
-        Views(**options).fit_transform([clip])
-    monkeypatch.setattr(low_rank, "suits", lambda *_: False)
-    np.testing.assert_allclose(quick, Views(**options).fit_transform([clip]), rtol=0, atol=1e-8)
 
 
 @pytest.mark.parametrize("shift", [0, 2, 4])

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from spdtorch.io import Dataset, Recording, open_dataset, write_c3d, write_packed
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.mend import gaps, repair
-from spdtorch.motion.mend.repair import LONGEST, body_size, find_glitches
+from spdtorch.motion.mend.repair import LONGEST, find_glitches, marker_spread
 from spdtorch.motion.preparation.inspection import inspect
 from spdtorch.runtime.cache import Cache
 from spdtorch.synthetic import Walkers
@@ -91,7 +91,7 @@ def test_a_stream_reaches_the_same_verdicts_a_quarter_second_late(rate):
     positions = walk(rate)
     swapped(positions, ["LSHO", "RSHO"], rate, round(1.2 * rate))
     positions[2 * rate, 7] += 800
-    size, ahead = body_size(positions[0]), round(LONGEST * rate)
+    size, ahead = marker_spread(positions[0]), round(LONGEST * rate)
     whole = gaps.flags_of(find_glitches(positions, rate), len(positions), 43)
     assert whole.sum() == 1 + 2 * round(0.2 * rate)
     for frame in range(len(positions)):

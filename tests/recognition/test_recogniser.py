@@ -154,29 +154,20 @@ def test_models_of_format_1_still_predict_the_same(as_dataset, name):
     assert np.isnan(prediction.probabilities).all() and prediction.table()[0][-1].startswith("score_")
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(np.load(FROZEN / "clips_v2.npz")) - {"positions", "markers", "gapped"})
-)
-def test_models_of_format_2_still_predict_the_same(name):
-    recogniser, stored = Recogniser.load(FROZEN / f"{name}_v2.npz"), np.load(FROZEN / "clips_v2.npz")
+@pytest.mark.parametrize("name", sorted(set(np.load(FROZEN / "clips_v3.npz")) - {"positions", "markers"}))
+def test_models_of_format_3_still_predict_the_same_and_can_be_saved_again(name, tmp_path):
+    """The takes have a long gap; glitches; repeated frames; standing at both ends; and a mirrored walk."""
+    loaded, stored = Recogniser.load(FROZEN / f"{name}_v3.npz"), np.load(FROZEN / "clips_v3.npz")
+    loaded.save(tmp_path / "again.npz")
     markers = tuple(stored["markers"].tolist())
-    takes = [Recording(positions, markers, 15.0) for positions in stored["positions"].astype(float)]
-    reference = takes[1:] if recogniser.centring else None
-    prediction = recogniser.predict(takes, reference=reference)
-    np.testing.assert_allclose([prediction.scores, prediction.probabilities], stored[name], atol=1e-6)
-    assert all(prediction.predicted)
-    frozen = replace(takes[0], positions=takes[0].positions[[0] * 32])
-    assert recogniser.predict([frozen], reference=reference).reasons == ["hardly moves"]
-
-
-@pytest.mark.parametrize(("name", "row"), [("multiview_v2", 0), ("multiview_v3", 1)])
-def test_a_saved_model_keeps_its_way_with_a_long_gap(name, row):
-    stored = np.load(FROZEN / "clips_v2.npz")
-    positions = stored["positions"][0].repeat(8, 0).astype(float)
-    positions[102:150] = np.nan
-    take = Recording(positions, tuple(stored["markers"].tolist()), 120.0)
-    scores = Recogniser.load(FROZEN / f"{name}.npz").predict(take).scores
-    np.testing.assert_allclose(scores[0], stored["gapped"][row], atol=1e-6)
+    takes = [Recording(positions, markers, 60.0) for positions in stored["positions"].astype(float)]
+    reference = takes[1:] if loaded.centring else None
+    for recogniser in (loaded, Recogniser.load(tmp_path / "again.npz")):
+        prediction = recogniser.predict(takes, reference=reference)
+        np.testing.assert_allclose([prediction.scores, prediction.probabilities], stored[name], atol=1e-8)
+        assert all(prediction.predicted)
+    frozen = replace(takes[0], positions=takes[0].positions[[0] * 180])
+    assert loaded.predict([frozen], reference=reference).reasons == ["hardly moves"]
 
 
 @pytest.mark.parametrize("metric", ["logeuclid", "kullback_sym"])

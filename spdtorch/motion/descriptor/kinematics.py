@@ -12,9 +12,7 @@ from torch.nn.functional import pad
 
 from spdtorch.geometry.pairs import root
 from spdtorch.io import Clip
-from spdtorch.linalg.interop.tracing import tracked
-from spdtorch.linalg.products import matmul, torch_matmul
-from spdtorch.linalg.spectral.dispatch import eigenvectors
+from spdtorch.linalg.internal import matmul, torch_matmul
 from spdtorch.motion import Layout
 from spdtorch.runtime.devices import allocate, upload
 from spdtorch.runtime.threads import thread_map
@@ -123,8 +121,7 @@ def anatomical_axes(along: Tensor, across: Tensor) -> Tensor:
 def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
     """Return the principal axes of the centred ``torso``, ordered and signed like the ``anatomy`` axes."""
     scatter = torch_matmul(torso.mT, torso).flatten(0, -3)
-    columns = torch.linalg.eigh(scatter).eigenvectors if tracked(scatter) else eigenvectors(scatter).mT
-    axes = columns.reshape(anatomy.shape)
+    axes = torch.linalg.eigh(scatter).eigenvectors.reshape(anatomy.shape)
     cosines = torch_matmul(anatomy.mT, axes)
     first = cosines[..., 0, :].abs().argmax(-1, keepdim=True)
     second = cosines[..., 1, :].abs().scatter(-1, first, -1.0).argmax(-1, keepdim=True)
@@ -195,14 +192,10 @@ def turn(motion: Motion, axes: Tensor) -> Motion:
     return replace(motion, positions=turned.flatten(1)[:, :length].view(positions.shape))
 
 
-def difference(values: Tensor, gain: Tensor, out: Tensor | None = None) -> Tensor:
-    """Return the backward difference of ``(clips, frames, features)``, times the ``(clips, frames)`` gain."""
-    out = torch.empty_like(values) if out is None else out
+def difference(values: Tensor, gain: Tensor, out: Tensor) -> Tensor:
+    """Write to ``out`` the backward difference of ``(clips, frames, features)``, times a ``(clips, frames)`` gain."""
     out[:, 0] = 0
-    if tracked(values):
-        out[:, 1:] = values.diff(dim=1)
-    else:
-        torch.sub(values[:, 1:], values[:, :-1], out=out[:, 1:])
+    out[:, 1:].copy_(values[:, 1:]).sub_(values[:, :-1])
     return out.mul_(gain[..., None])
 
 
@@ -212,12 +205,10 @@ def with_velocity(motion: Motion, step: float | None) -> Tensor:
     Velocity is the change in ``step`` seconds, or with None in one frame.
     """
     posture = motion.positions.flatten(2)
-    shape = (*posture.shape[:2], 2 * posture.shape[2])
-    features = (
-        posture.new_empty(shape) if tracked(posture) else allocate(shape, posture.dtype, posture.device)
-    )
-    features[..., : posture.shape[2]] = posture
-    difference(posture, motion.moved * motion.gain(step), features[..., posture.shape[2] :])
+    clips, frames, width = posture.shape
+    features = allocate((clips, frames, 2 * width), posture.dtype, posture.device)
+    features[..., :width] = posture
+    difference(posture, motion.moved * motion.gain(step), features[..., width:])
     return features
 
 
@@ -249,9 +240,9 @@ def derivatives(motion: Motion, step: float | None) -> tuple[Series, Series, Ser
     posture = motion.positions.flatten(2)
     gain = motion.gain(step)
     twice = motion.moved & motion.moved.roll(1, 1)
-    velocity = difference(posture, motion.moved * gain)
+    velocity = difference(posture, motion.moved * gain, torch.empty_like(posture))
     return (
         Series(posture * motion.present[..., None], motion.present),
         Series(velocity, motion.moved),
-        Series(difference(velocity, twice * gain), twice),
+        Series(difference(velocity, twice * gain, torch.empty_like(posture)), twice),
     )

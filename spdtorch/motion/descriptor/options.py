@@ -22,14 +22,21 @@ class DescriptorOptions:
     cleaning: Cleaning | None = None
 
 
+@dataclass(frozen=True)
+class Edition:
+    """How the views are made, where releases differ. Only a model that is loaded from a file has another."""
+
+    unit_phases: bool = True  # scale the phases to unit length
+    path_by_distance: bool = True  # space the path's moments by the distance moved, not by time
+    whole_clip: bool = True  # the whole clip's descriptor is a view
+    blend_gaps: bool = False  # an averaged frame may span a long gap
+
+
 @dataclass(eq=False, kw_only=True)
 class ViewOptions:
     smoothing: Annotated[float, Number("the width of the smoothing, in seconds", zero=True, most=1)] = 0.05
     jitter: Annotated[float, Number("steps below this, in body sizes, are noise", zero=True)] = 0.005
     velocity_gain: Annotated[float, Number("the weight of velocity in the phases")] = 10.0
     floor_gain: Annotated[float, Number("the phases' noise floor, in units of descriptor.floor")] = 2.0
-    unit_phases: Annotated[bool, Flag("scale the phases to unit length")] = True
-    path_clock: Annotated[str, Choice("what spaces the path's moments", ("distance", "time"))] = "distance"
-    whole_clip: Annotated[bool, Flag("add the whole clip's descriptor as a view")] = True
-    blend_gaps: Annotated[bool, Flag("average frames across a long gap")] = False
     matrix_markers: Annotated[int | None, Count("the most markers in a matrix; null is all", least=2)] = 20
+    edition = Edition()  # no argument, so a clone is of today's

@@ -7,13 +7,12 @@ from math import hypot
 import numpy as np
 import torch
 from torch import Tensor
-from torch.linalg import matrix_norm, vector_norm
+from torch.linalg import vector_norm
 
 from spdtorch.geometry.pairs import root
 from spdtorch.linalg import gram, logm, pack
-from spdtorch.linalg.products import torch_matmul
+from spdtorch.linalg.internal import torch_matmul
 from spdtorch.motion import Layout
-from spdtorch.motion.descriptor import low_rank
 from spdtorch.motion.descriptor.covariance import Descriptor, marker_count
 from spdtorch.motion.descriptor.filtering import smooth, thin
 from spdtorch.motion.descriptor.kinematics import (
@@ -80,7 +79,7 @@ class Views(Descriptor, ViewOptions):
         if edges[-1] != width:
             raise DataError(
                 "the multiview model reads the vectors of Views: use Views() in place of Descriptor(), "
-                "with the model's own whole_clip and matrix_markers"
+                "with the model's own matrix_markers"
             )
         return {name: slice(*span) for name, span in zip(sizes, pairwise(edges), strict=True)}
 
@@ -96,7 +95,7 @@ class Views(Descriptor, ViewOptions):
             "coordination": 3 * markers * (markers - 1) // 2,
             "posture": 3 * markers,
             "path": 3 * PATH_POINTS * markers,
-        } | ({"whole clip": matrix} if self.whole_clip else {})
+        } | ({"whole clip": matrix} if self.edition.whole_clip else {})
 
     def _owners(self, layout: Layout | int) -> dict[str, np.ndarray]:
         """For each view, the ``(2, features)`` pair of markers that each feature is computed from."""
@@ -129,13 +128,13 @@ class Views(Descriptor, ViewOptions):
         if not motion.layout.torso:
             raise DataError("the multiview model needs a torso: name its markers, or use model=tangent")
         if self.step is not None:
-            motion = thin(motion, self.step, blend_gaps=self.blend_gaps)
+            motion = thin(motion, self.step, blend_gaps=self.edition.blend_gaps)
         motion = smooth(motion, self.smoothing)
-        motion = thin(motion, _SPACING * self.smoothing, _LEAST_FRAMES, self.blend_gaps)
+        motion = thin(motion, _SPACING * self.smoothing, _LEAST_FRAMES, self.edition.blend_gaps)
         fixed, heading, torso = self._frames(motion)
         displacement, velocity, _ = series = self._series(fixed)
         ticks = fixed.present.cumsum(1) - 1
-        clock = _arc_length(velocity.values, fixed) if self.path_clock == "distance" else ticks
+        clock = _arc_length(velocity.values, fixed) if self.edition.path_by_distance else ticks
         chosen = upload(self._matrix_markers(motion.layout), ticks.device)
         features = with_velocity(replace(fixed, positions=fixed.positions[:, :, chosen]), self.step)
         views = [
@@ -147,7 +146,7 @@ class Views(Descriptor, ViewOptions):
             (torso.positions * torso.present[..., None, None]).sum(1) / torso.lengths[:, None, None],
             torch_matmul(_windows(clock, fixed, PATH_POINTS), displacement.values),
         ]
-        if self.whole_clip:
+        if self.edition.whole_clip:
             views.append(self._whole_clip(features, fixed))
         return torch.cat([view.flatten(1) for view in views], 1)
 
@@ -178,7 +177,7 @@ class Views(Descriptor, ViewOptions):
         centred = features[:, None] - torch_matmul(weights, features)[:, :, None]
         centred *= root(weights)[..., None]
         logs = self._log_covariance(centred, self.floor_gain)
-        if not self.unit_phases:
+        if not self.edition.unit_phases:
             return pack(logs)
         # Measured from a motionless clip, the logs' direction says what moves with what, and their length how
         # much, which effort says already. The 1 keeps a clip that barely moves from being magnified.
@@ -195,9 +194,6 @@ class Views(Descriptor, ViewOptions):
 
     def _log_covariance(self, centred: Tensor, floor_gain: float = 1) -> Tensor:
         """Return the log of ``centred^T centred`` and its floor, for ``(..., frames, features)`` that are weighted."""
-        level = self.noise_level(matrix_norm(centred).square() / centred.shape[-1], floor_gain)
-        if low_rank.suits(centred, level):
-            return low_rank.log_shifted_gram(centred, level)
         return logm(self.add_floor(gram(centred.mT), floor_gain))
 
     def _series(self, motion: Motion) -> list[Series]:

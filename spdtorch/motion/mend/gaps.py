@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from spdtorch.motion.arrays import Frames, library, like
+
 NO_GAPS = np.empty((0, 3), np.int64)
 
 
@@ -69,13 +71,14 @@ def fillable(gaps: np.ndarray, length: int, longest: float) -> np.ndarray:
     return (start > 0) & (stop < length) & (stop - start <= longest * (1 + 1e-3))
 
 
-def fill(positions: np.ndarray, gaps: np.ndarray) -> None:
+def fill(positions: Frames, gaps: np.ndarray) -> None:
     """Interpolate fillable runs linearly, in place."""
     sizes = gaps[:, 2] - gaps[:, 1]
     column, start, stop = np.repeat(gaps, sizes, axis=0).T
     step = np.arange(len(column)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     before, after = positions[start - 1, column], positions[stop, column]
-    positions[start + step, column] = before + ((step + 1) / (stop - start + 1))[:, None] * (after - before)
+    share = like(positions, (step + 1) / (stop - start + 1))
+    positions[start + step, column] = before + share[:, None] * (after - before)
 
 
 def stretches(gaps: np.ndarray, length: int) -> list[tuple[int, int]]:
@@ -88,12 +91,27 @@ def stretches(gaps: np.ndarray, length: int) -> list[tuple[int, int]]:
     return found
 
 
-def lowpass(positions: np.ndarray, cutoff: float, rate: float) -> np.ndarray:
+def lowpass(positions: Frames, cutoff: float, rate: float) -> Frames:
     """Filter gap-free frames forwards and backwards with a second-order Butterworth filter."""
     from scipy import signal
 
     if cutoff >= rate / 2:  # the recording holds nothing above the cut-off
         return positions
-    padding = min(len(positions) - 1, round(3 * rate / cutoff))
-    sections = signal.butter(2, cutoff, fs=rate, output="sos")
-    return np.ascontiguousarray(signal.sosfiltfilt(sections, positions, axis=0, padlen=padding))
+    sections, edge = signal.butter(2, cutoff, fs=rate, output="sos"), round(3 * rate / cutoff)
+    edge, xp = min(len(positions) - 1, edge), library(positions)
+
+    def forwards(values: Frames) -> Frames:
+        if isinstance(values, np.ndarray):
+            return values[0] + signal.sosfilt(sections, values - values[0].astype(float), axis=0)
+        # SciPy's recursion has no derivative, so a tensor is convolved with its impulse response.
+        size = 2 * len(values)
+        response = like(values, signal.sosfilt(sections, signal.unit_impulse(len(values))))
+        spectrum = xp.fft.rfft(values - values[0], size, 0) * xp.fft.rfft(response, size)[:, None, None]
+        return values[0] + xp.fft.irfft(spectrum, size, 0)[: len(values)]
+
+    # The clip is extended by its reflection in each end, and each pass starts at rest on its first value.
+    before, after = xp.flip(positions[1 : edge + 1], (0,)), xp.flip(positions[-edge - 1 : -1], (0,))
+    values = xp.concatenate([2 * positions[0] - before, positions, 2 * positions[-1] - after])
+    for _ in range(2):
+        values = xp.flip(forwards(values), (0,))
+    return values[edge : len(values) - edge]

@@ -1,8 +1,8 @@
 """Finding glitches: spikes and short marker swaps, which are then treated as gaps.
 
 A step takes a marker from one frame to the next. Real movement, however fast, spreads over several steps. A
-glitch begins with a jump, one step unlike those around it, and ends with another. Lengths are in body sizes
-(see ``body_size``), so units do not matter.
+glitch begins with a jump, one step unlike those around it, and ends with another. Lengths are relative to the
+markers' ``marker_spread``, so units do not matter.
 """
 
 from collections import defaultdict
@@ -13,8 +13,8 @@ import numpy as np
 from spdtorch.motion.mend import gaps
 
 LONGEST = 0.25  # seconds: the longest glitch, and so how far ahead of a frame its verdict looks
-_SMALLEST = 0.05  # body sizes, about 2 cm: a smaller jump is noise
-_JERK = 5.0  # body sizes a second, about 2 m/s: a limb can gain this speed for one frame, and lose it again
+_SMALLEST = 0.05  # spreads, about 2 cm: a smaller jump is noise
+_JERK = 5.0  # spreads a second, about 2 m/s: a limb can gain this speed for one frame, and lose it again
 _STANDS_OUT = 5  # how many times a jump exceeds the variation of the steps around it
 _AROUND = 4  # steps on each side that a step is compared with
 _BLOCK = 2**16  # samples searched at once, so that a long, noisy take needs little memory
@@ -27,7 +27,7 @@ class _Jump(NamedTuple):
     sure: bool  # whether it shows a glitch even if no jump back is seen
 
 
-def body_size(pose: np.ndarray) -> float:
+def marker_spread(pose: np.ndarray) -> float:
     """Return the median distance of (markers, 3) points from their median: about 0.45 m for an adult."""
     seen = pose[np.isfinite(pose.sum(axis=1))]
     if len(seen) < 2:
@@ -40,7 +40,7 @@ def find_glitches(
 ) -> np.ndarray:
     """Return a row (column, start, stop) for each glitch in (frames, markers, 3) positions with NaN at gaps.
 
-    ``size`` is the body's, by default in the first frame. ``hidden`` holds the gaps, if they are already known.
+    ``size`` is the ``marker_spread``, by default in the first frame. ``hidden`` holds the gaps, if they are already known.
     A live stream can call this on its latest second or so, and trust it for frames that are ``LONGEST`` old.
 
     >>> positions = np.tile(np.eye(3), (20, 1, 1))
@@ -48,7 +48,7 @@ def find_glitches(
     >>> find_glitches(positions, rate=30).tolist()
     [[0, 5, 8], [1, 5, 8]]
     """
-    size = body_size(positions[0]) if size is None else size
+    size = marker_spread(positions[0]) if size is None else size
     if len(positions) <= _AROUND or not size > 0:
         return gaps.NO_GAPS
     hidden = gaps.find_gaps(positions) if hidden is None else hidden
@@ -93,21 +93,24 @@ def _find_jumps(positions: np.ndarray, rate: float, size: float) -> list[tuple[i
         heading[few] = _median(around[few])
     offset = around[:, _AROUND] - heading
     distance = _norm(offset)
-    suspect = (distance > _SMALLEST * size) | few & np.isfinite(distance)
+    suspect = (distance > _SMALLEST * size) | (few & np.isfinite(distance))
     if not suspect.any():
         return []
     step, column, offset, distance = step[suspect], column[suspect], offset[suspect], distance[suspect]
-    spread = np.sort(_norm(around[suspect] - heading[suspect, None]), axis=1)
-    rows, seen = np.arange(len(spread)), np.isfinite(spread).sum(axis=1)
+    variation = np.sort(_norm(around[suspect] - heading[suspect, None]), axis=1)
+    rows, seen = np.arange(len(variation)), np.isfinite(variation).sum(axis=1)
     jerks = distance / (_JERK * size / rate)
     # A jump far beyond any limb's power need not stand out as much.
     limit = distance / np.where(jerks > 4, _STANDS_OUT / 2, _STANDS_OUT)
     # The three largest of the steps around may be this jump, its return, and one more.
     alone = (
-        (jerks > 1) & (distance > _SMALLEST * size) & (spread[rows, np.maximum(seen - 4, seen // 2)] < limit)
+        (jerks > 1)
+        & (distance > _SMALLEST * size)
+        & (variation[rows, np.maximum(seen - 4, seen // 2)] < limit)
     )
     swap = _swaps(positions, padded, step, column)
-    sure = swap | (spread[rows, np.maximum(seen - 2, seen // 2)] < limit) & (seen > 2)
+    stands_out = (variation[rows, np.maximum(seen - 2, seen // 2)] < limit) & (seen > 2)
+    sure = swap | stands_out
     jumps = np.flatnonzero(alone | swap)
     return [(int(column[i]), _Jump(int(step[i]) + 1, offset[i], swap[i], sure[i])) for i in jumps]
 
@@ -195,3 +198,6 @@ def _strays(
     reach = size * (_SMALLEST + _JERK * (np.minimum(start - lost, found - stop) + 1) / rate)
     stray = detour > reach + 2 * _norm(after - before)
     return list(zip(column[stray].tolist(), start[stray].tolist(), stop[stray].tolist(), strict=True))
+
+
+body_size = marker_spread

@@ -27,7 +27,7 @@ from spdtorch.runtime.progress import progress
 _BYTES_PER_WORKER = 2**23  # decoding less than this takes less time than starting a worker
 _BINARY_SPEED = 8  # how many times faster C3D and NumPy files decode than text, byte for byte
 # The code that each kind of cache entry depends on.
-_RECORDING_CODE = ("spdtorch.io", __name__, "spdtorch.motion.preparation.survey", "numpy", "ezc3d")
+_RECORDING_CODE = ("spdtorch.io", __name__, "spdtorch.motion.preparation.survey", "numpy")
 _SURVEY_CODE = (
     *_RECORDING_CODE,
     "spdtorch.motion.body",

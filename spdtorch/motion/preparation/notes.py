@@ -18,7 +18,7 @@ def cleaning_notes(clips: Sequence[Clip], plans: Sequence[Plan], layout: Layout,
 
     def note_if(what: str, applies: Callable[[Plan], object]) -> None:
         if names := [clips[plan.source].name for plan in plans if applies(plan)]:
-            where = f" ({len(names)} of {len(plans)} clips: {listed(names, 3)})" * (len(clips) > 1)
+            where = f" ({len(names)} of {len(plans)} clips: {listed(names, 3)})" if len(clips) > 1 else ""
             notes.append(f"{what}{where}.")
 
     def stated(plan: Plan) -> bool:

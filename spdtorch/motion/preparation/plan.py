@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spdtorch.motion.arrays import Frames, library, pick
 from spdtorch.motion.body.skeleton import Rig
 from spdtorch.motion.mend import gaps
 from spdtorch.motion.preparation.shared_markers import MIN_COMPLETE, frames_in_view, long_gaps
@@ -53,20 +54,20 @@ class Plan:
     def breaks(self) -> np.ndarray:
         return np.cumsum([stop - start for start, stop in self.stretches[:-1]], dtype=np.int64)
 
-    def mend(self, positions: np.ndarray, lowpass: float | None) -> np.ndarray:
+    def mend(self, positions: Frames, lowpass: float | None) -> Frames:
         """Return the stretches of a recording's positions end to end, filled and filtered."""
         survey = self.survey
         source = positions[survey.first : survey.first + survey.length]
         frames = survey.person.take(source, self.indices)
         if len(self.fills):
-            frames = frames.copy() if frames is source else frames
+            frames = pick(source, list(range(source.shape[1]))) if frames is source else frames
             gaps.fill(frames, self.fills)
         parts = [frames[start:stop] for start, stop in self.stretches]
         if lowpass:
             parts = [gaps.lowpass(part, lowpass, survey.rate) for part in parts]
-        return np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return library(frames).concatenate(parts) if len(parts) > 1 else parts[0]
 
-    def convert(self, frames: np.ndarray) -> np.ndarray:
+    def convert(self, frames: Frames) -> Frames:
         """Take mended frames to the layout's joints and units."""
         if self.rig:
             return self.rig(frames, self.rig.calibrate(frames))

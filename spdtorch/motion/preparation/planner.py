@@ -116,8 +116,11 @@ class Planner:
         layout = described_first(markers, described, self._cleaning.torso)
         if not layout.markers or (need_torso and not layout.torso):
             why = no_torso(markers, self._cleaning) if described else "no marker is shared"
-            why += f"; {_ONE_BODY}" * (len({frozenset(person.index) for person in people}) > 1)
-            examples = listed(list(people.values()), 4) + " (one clip of each marker set)" * (len(named) > 1)
+            if len({frozenset(person.index) for person in people}) > 1:
+                why += f"; {_ONE_BODY}"
+            examples = listed(list(people.values()), 4)
+            if len(named) > 1:
+                examples += " (one clip of each marker set)"
             raise DataError("\n  ".join([f"{examples}: {why}", *self.faults.values()]))
         if notes:
             self.notes += [*notes, f"Kept {len(layout.markers)} markers: {', '.join(layout.markers)}."]

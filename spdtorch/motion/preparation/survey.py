@@ -15,7 +15,7 @@ from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.skeleton import JOINTS
 from spdtorch.motion.body.torso import described_first, radius
 from spdtorch.motion.mend import gaps
-from spdtorch.motion.mend.repair import body_size, find_glitches
+from spdtorch.motion.mend.repair import find_glitches, marker_spread
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.person import Person, choose_markers, matches
 from spdtorch.motion.preparation.props import find_props
@@ -133,7 +133,7 @@ class Surveyor:
             raise DataError(f"it has {'one frame' if length else 'no frames'} {cause}, and motion takes two")
         pose, glitches = _first_pose(frames, found_gaps, person), gaps.NO_GAPS
         if self._cleaning.repair:
-            glitches = find_glitches(person.take(frames), rate, body_size(pose), found_gaps)
+            glitches = find_glitches(person.take(frames), rate, marker_spread(pose), found_gaps)
             if len(glitches):
                 pose = _first_pose(frames, np.concatenate([found_gaps, glitches]), person)
         return replace(
@@ -200,7 +200,7 @@ def _are_placeholders(markers: Sequence[str], names: Sequence[str]) -> bool:
 def _first_pose(frames: np.ndarray, hidden: np.ndarray, person: Person) -> np.ndarray:
     """Return the first frame in which the most torso markers, or without a torso the most markers, are seen."""
     row = 0
-    if len(hidden) and not hidden[:, 1].all():
+    if (hidden[:, 1] == 0).any():
         flags = gaps.flags_of(hidden, len(frames), len(person.columns))
         row = int(flags[:, person.layout.torso or slice(None)].sum(1).argmin())
     return person.take(frames[row : row + 1])[0].copy()
