@@ -3,10 +3,10 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from zipfile import is_zipfile
 
 import numpy as np
@@ -36,17 +36,18 @@ _SMALL, _MOST_EXPANSION = 2**24, 10
 _MOST_ARRAYS, _MOST_SETTINGS_BYTES, _MOST_MARKERS = 10_000, 2**24, 4096
 
 
-class Saved(NamedTuple):
+@dataclass(frozen=True)
+class Saved:
     """What a file holds: the fields of a ``Recogniser``."""
 
     model: Model
     descriptor: Descriptor
     layout: Layout
     cleaning: Cleaning
-    synthetic: bool
-    novelty: Novelty | None
-    centring: Centring
-    baselines: Baselines | None
+    synthetic: bool = False
+    novelty: Novelty | None = None
+    centring: Centring = field(default_factory=Centring)
+    baselines: Baselines | None = None
 
 
 def save(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -150,7 +151,7 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     centring = Centring(**about["centring"])
     # A missing setting would silently take today's default. A user's own model may have gained arguments.
     _require(about["descriptor"], descriptor.settings)
-    _require(about["cleaning"], (field.name for field in fields(cleaning)))
+    _require(about["cleaning"], vars(cleaning))
     _require(about["centring"], vars(centring))
     _require(about["arguments"], model.get_params() if _is_ours(model) else ())
     if isinstance(model, ViewOptions):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,17 +10,15 @@ import torch
 from sklearn.base import clone
 
 from spdtorch.estimators.base import Model
-from spdtorch.estimators.charts import embed
 from spdtorch.estimators.rows import Rows
 from spdtorch.io import Clip
 from spdtorch.io.listing import Source, as_dataset
-from spdtorch.motion import Cleaning, Layout, Prepared, prepare
+from spdtorch.motion import Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.descriptor.batches import for_each_batch
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.preparation.live import LiveTake
 from spdtorch.recognition.annotations import targets
-from spdtorch.recognition.centres import Baselines, Centre, mean_row, own_mean, views_of
+from spdtorch.recognition.centres import Centre, mean_row, own_mean, views_of
 from spdtorch.recognition.model_file import Saved, load, save
 from spdtorch.recognition.novelty import Novelty
 from spdtorch.recognition.people import Centring, Described, People, Person, by_subject, less_centres, meet
@@ -36,7 +34,7 @@ from spdtorch.runtime.wording import listed
 
 
 @dataclass(frozen=True)
-class Recogniser:
+class Recogniser(Saved):
     """A fitted model, with the markers, cleaning and descriptor that it was trained on.
 
     >>> from spdtorch.models import Prototype
@@ -46,15 +44,6 @@ class Recogniser:
     >>> Recogniser.load(path).predict(Walkers(2, seed=1)).scores.shape
     (2, 5)
     """
-
-    model: Model
-    descriptor: Descriptor
-    layout: Layout
-    cleaning: Cleaning
-    synthetic: bool = False
-    novelty: Novelty | None = None
-    centring: Centring = field(default_factory=Centring)
-    baselines: Baselines | None = None
 
     @classmethod
     def fit(
@@ -153,28 +142,12 @@ class Recogniser:
         elif self.centring:
             takes = f"{self.centring.baseline} take" if self.centring.baseline else "earlier takes"
             raise OptionError(f"the model calibrates to the person: give their {takes} as reference=")
-        describer, dtype = self.model.describer(self.descriptor), getattr(torch, self.descriptor.dtype)
         place = resolve_device(device)
-
-        def label(windows: Clips) -> Prediction:
-            # Not through a Store, whose bookkeeping would cost a lone window as much as its descriptor.
-            rows = Rows.empty(len(windows.clips), self.model.width_, dtype, place)
-            for_each_batch(
-                windows,
-                np.arange(len(rows)),
-                lambda motion: embed(describer.describe(motion), self.model.chart),
-                lambda batch, values: rows[batch].write(values),
-                dtype,
-                place,
-            )
-            profiles = Profiler(windows).profiles() if self.novelty else None
-            return self._label(Described(windows.clips, rows, profiles), people, force)
-
         return Stream(
             LiveTake(markers, rate, units, self.cleaning, self.layout),
             window,
             hop,
-            label,
+            lambda windows: self._label(self._describe(windows, place, None), people, force),
             Prediction(
                 [],
                 self.model.classes_.tolist(),
@@ -271,12 +244,12 @@ class Recogniser:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` of numbers and JSON, without pickles."""
-        save(path, Saved(**vars(self)))
+        save(path, self)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that ``save`` wrote, in this release or an earlier one, and check it whole."""
-        return cls(*load(path))
+        return cls(**vars(load(path)))
 
 
 def _cut(prepared: Prepared, window: float | None, hop: float | None) -> Prepared | Windows:

@@ -21,17 +21,8 @@ from spdtorch.runtime.threads import thread_map
 _FETCHED = 64  # rows asked of the cache at once, which go to a GPU as one block
 _STATE_COPIES = 2  # scoring holds a fitted model's state, and a centred copy of it
 # The code that a cached row depends on, besides the modules that define its descriptor and its clips.
-_LAYERS = (
-    "runtime",
-    "linalg",
-    "geometry",
-    "io",
-    "estimators.charts",
-    "motion",
-    "recognition.store",
-    "synthetic",
-)
-_CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS), "numpy", "scipy", "torch")
+_LAYERS = "runtime linalg geometry io estimators.charts motion recognition.store synthetic"
+_CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS.split()), "numpy", "scipy", "torch")
 
 Watch = Callable[[int, np.ndarray], None]
 
@@ -168,11 +159,8 @@ class Store:
         for start in progress(range(0, len(index), _FETCHED), "cache") if cache else ():
             part = index[start : start + _FETCHED].tolist()
             found = {i: row for i, row in zip(part, thread_map(fetch, part), strict=True) if row is not None}
-            if found and self.device.type != "cpu":
+            if found:
                 keep(np.fromiter(found, int), torch.from_numpy(np.stack(list(found.values()))))
-                continue
-            for i, row in found.items():  # stacking them would only add a copy
-                keep(np.array([i]), torch.from_numpy(row)[None])
 
         def save(batch: np.ndarray, values: Tensor) -> None:
             keep(batch, values)

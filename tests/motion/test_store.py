@@ -127,12 +127,9 @@ def test_frames_are_uploaded_as_stored_and_widened_on_the_device(prepared, devic
     torch.testing.assert_close(arrived.cpu(), Motion.gather(prepared, np.arange(2), torch.float64).positions)
 
 
-def test_cached_rows_go_to_a_gpu_in_blocks(prepared, tmp_path, device, monkeypatch):
+def test_cached_rows_reach_the_device_unchanged(prepared, tmp_path, device):
     expected = Store(prepared, device="cpu", cache=Cache(tmp_path)).rows(Prototype()).tensor()
-    sizes, write = [], Rows.write
-    monkeypatch.setattr(Rows, "write", lambda rows, values: sizes.append(len(values)) or write(rows, values))
     rows = Store(prepared, device=device, cache=Cache(tmp_path)).rows(Prototype())
-    assert sizes == ([1, 7] if device.type == "cuda" else [1] * 8)
     assert torch.equal(rows.tensor().cpu(), expected)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import cross, vector_norm
-from torch.nn.functional import pad
 
 from spdtorch.geometry.pairs import root
 from spdtorch.io import Clip
@@ -16,9 +15,6 @@ from spdtorch.linalg.internal import matmul, torch_matmul
 from spdtorch.motion import Layout
 from spdtorch.runtime.devices import allocate, upload
 from spdtorch.runtime.threads import thread_map
-
-# A product over three terms leaves the vector units idle. Turning this many points at once takes half the time.
-_POINTS_AT_ONCE = 4
 
 
 class Clips(Protocol):
@@ -56,9 +52,7 @@ class Motion:
         Positions ``for_upload`` are pinned, and stay in float32 if stored so: ``part`` widens them on the card.
         """
         frames = thread_map(clips.frames, index.tolist())
-        longest = max(map(len, frames))
-        # Rounding the length up spares `turn` a padded copy.
-        shape = (len(index), longest + -longest % _POINTS_AT_ONCE, len(clips.layout.markers), 3)
+        shape = (len(index), max(map(len, frames)), len(clips.layout.markers), 3)
         if for_upload:
             stored = torch.float32 if all(clip.dtype == np.float32 for clip in frames) else dtype
             positions = torch.empty(shape, dtype=stored, device="cpu", pin_memory=True)
@@ -132,12 +126,8 @@ def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
 
 def _torso(positions: Tensor, layout: Layout) -> Tensor:
     """Return the torso's markers, measured from their centre."""
-    # Selecting and averaging along an axis before one of three is slow, so coordinates are laid side by side.
-    count, flat = len(layout.torso), positions.flatten(-2)
-    columns = upload((3 * np.array(layout.torso)[:, None] + np.arange(3)).ravel(), flat.device)
-    torso = flat.gather(-1, columns.expand(*flat.shape[:-1], -1))
-    centring = upload(np.kron(np.eye(count) - 1 / count, np.eye(3)), flat.device, flat.dtype)
-    return torch_matmul(torso, centring).unflatten(-1, (count, 3))
+    torso = positions.index_select(-2, upload(np.array(layout.torso), positions.device))
+    return torso - torso.mean(-2, keepdim=True)
 
 
 def body_size(motion: Motion) -> Tensor:
@@ -174,22 +164,13 @@ def normalise(motion: Motion, frame: str, axes: str, scale: bool) -> Motion:
 def follow(motion: Motion, origin: Tensor, axes: Tensor) -> Motion:
     """Return the described markers' ``(positions - origin) @ axes``, with an origin and axes for each frame."""
     positions = motion.positions[:, :, : motion.layout.described]
-    # Broadcasting along an axis of three is slow.
-    shifted = positions.flatten(2) - origin.flatten(2).repeat(1, 1, positions.shape[2])
-    return replace(motion, positions=matmul(shifted.unflatten(2, (-1, 3)), axes))
+    return replace(motion, positions=matmul(positions - origin, axes))
 
 
 def turn(motion: Motion, axes: Tensor) -> Motion:
     """Return the described markers' ``positions @ axes``, with ``(clips, 1, 3, 3)`` axes for all frames."""
     positions = motion.positions[:, :, : motion.layout.described]
-    coordinates, width = positions.flatten(1), 3 * _POINTS_AT_ONCE
-    count, length = coordinates.shape
-    if length % width:
-        coordinates = pad(coordinates, (0, -length % width))
-    eye = torch.eye(_POINTS_AT_ONCE, dtype=axes.dtype, device=axes.device)
-    block_diagonal = (eye[:, None, :, None] * axes[:, :, :, None]).reshape(count, width, width)
-    turned = torch_matmul(coordinates.view(count, -1, width), block_diagonal)
-    return replace(motion, positions=turned.flatten(1)[:, :length].view(positions.shape))
+    return replace(motion, positions=torch_matmul(positions.flatten(1, 2), axes[:, 0]).view(positions.shape))
 
 
 def difference(values: Tensor, gain: Tensor, out: Tensor) -> Tensor:

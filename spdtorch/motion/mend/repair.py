@@ -40,7 +40,7 @@ def find_glitches(
 ) -> np.ndarray:
     """Return a row (column, start, stop) for each glitch in (frames, markers, 3) positions with NaN at gaps.
 
-    ``size`` is the ``marker_spread``, by default in the first frame. ``hidden`` holds the gaps, if they are already known.
+    ``size`` is the ``marker_spread``, by default the first frame's. ``hidden`` holds the gaps, if they are known.
     A live stream can call this on its latest second or so, and trust it for frames that are ``LONGEST`` old.
 
     >>> positions = np.tile(np.eye(3), (20, 1, 1))

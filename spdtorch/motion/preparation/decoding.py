@@ -28,13 +28,7 @@ _BYTES_PER_WORKER = 2**23  # decoding less than this takes less time than starti
 _BINARY_SPEED = 8  # how many times faster C3D and NumPy files decode than text, byte for byte
 # The code that each kind of cache entry depends on.
 _RECORDING_CODE = ("spdtorch.io", __name__, "spdtorch.motion.preparation.survey", "numpy")
-_SURVEY_CODE = (
-    *_RECORDING_CODE,
-    "spdtorch.motion.body",
-    "spdtorch.motion.mend",
-    "spdtorch.motion.preparation",
-    "scipy",
-)
+_SURVEY_CODE = (*_RECORDING_CODE, "spdtorch.motion", "scipy")
 
 
 class _Pending(NamedTuple):
