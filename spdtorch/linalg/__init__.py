@@ -1,12 +1,10 @@
 """Functions of symmetric matrices, their derivatives, and the kernels behind them."""
 
-from spdtorch.linalg.congruences import congruence, whiten
+from spdtorch.linalg.coordinates import congruence, pack, unpack, whiten
 from spdtorch.linalg.covariances import covariance
 from spdtorch.linalg.cpu.loading import load_kernels
-from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, sqrtm
-from spdtorch.linalg.packing import pack, unpack
+from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, rectified_log, rectify, sqrtm
 from spdtorch.linalg.products import gram
-from spdtorch.linalg.rectifying import rectified_log, rectify
 
 __all__ = [
     "congruence",

@@ -2,10 +2,10 @@
 
 ``<g, D^k f(x)[h1, ..., hk]>`` is symmetric in ``g`` and all the ``h``. So every derivative of a derivative
 is again one of these, and the eigendecomposition is never differentiated: it has no derivative at
-repeated eigenvalues.
+repeated eigenvalues. Every formula is free of cancellation and of thresholds, so ties need no special case.
 """
 
-import inspect
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
@@ -13,12 +13,69 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.backends.batching import broadcast_matrices, is_small, map_batch
+from spdtorch.linalg.backends.batching import broadcast_matrices, map_batch
+from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.interop.tracing import differentiated, operator, tracked
 from spdtorch.linalg.products import gram, sandwich, symmetrise
-from spdtorch.linalg.routes import Call
-from spdtorch.linalg.spectral.derivatives import divided_differences, higher_derivative, scale_in_eigenbasis
-from spdtorch.linalg.spectral.dispatch import compute, spectral
+from spdtorch.linalg.routes import Call, backend_for
+from spdtorch.linalg.spectral.dispatch import by_svd, compute, spectral
+from spdtorch.linalg.spectral.jets import higher_derivative
+
+
+def _ratio(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Return ``function(x) / x`` for x >= 0 and a quotient that tends to 1 as x tends to 0."""
+    x = x.clamp_min(torch.finfo(x.dtype).eps ** 2)  # which changes no quotient, and is quicker than a mask
+    return function(x).div_(x)
+
+
+def _decay(x: Tensor) -> Tensor:
+    return x.neg().expm1_().neg_()
+
+
+def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
+    """Return ``(f(wi) - f(wj)) / (wi - wj)``, and ``f'(wi)`` where they are equal: ``(..., n) -> (..., n, n)``.
+
+    Between two zero eigenvalues a root's slope is infinite, and is given as 0. No change of a covariance's frames,
+    nor any other that keeps the rank, has a component there.
+    """
+    if name == "rectified_log":
+        assert p is not None
+        return divided_differences("rectify", w, p).mul_(
+            divided_differences("log", w.maximum(p[..., None]), None)
+        )
+    if name in ("sqrt", "power"):
+        w = w.clamp_min(0)
+    a, b = w[..., :, None], w[..., None, :]
+    if name == "sqrt":
+        return (a.sqrt() + b.sqrt()).reciprocal_().nan_to_num_(torch.nan, 0)
+    if name == "invsqrt":
+        a, b = a.sqrt(), b.sqrt()
+        return (a + b).mul_(a * b).reciprocal_().neg_()
+    if name == "rectify":  # the share of the interval that is above the floor
+        assert p is not None
+        over = w - p[..., None]
+        above, size = over.clamp_min(0), over.abs()
+        return (
+            (above[..., :, None] + above[..., None, :])
+            .div_(size[..., :, None] + size[..., None, :])
+            .nan_to_num_(0)
+        )
+    if name == "exp":
+        return _ratio(_decay, (a - b).abs_()).mul_(torch.maximum(a.exp(), b.exp()))
+    low = torch.minimum(a, b)
+    gap = (a - b).abs_().div_(low)
+    log_slope = _ratio(torch.log1p, gap)
+    if p is None:
+        return log_slope.div_(low)
+    p = p[..., None, None]
+    slope = p * _ratio(_decay, p.abs() * gap.log1p()) * torch.maximum(a.pow(p), b.pow(p)) * log_slope / low
+    from_zero = torch.maximum(a, b).pow(p - 1).nan_to_num_(torch.nan, 0) * (p != 0)
+    return from_zero.where(low == 0, slope)
+
+
+def scale_in_eigenbasis(h: Tensor, v: Tensor, slopes: Tensor) -> Tensor:
+    """Return ``v^T (slopes * (v h v^T)) v``, for ordinary tensors: the first derivative, given its slopes."""
+    return backend_for(v).differential(h, v, slopes)
 
 
 def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None = None) -> list[Tensor]:
@@ -26,15 +83,13 @@ def _daleckii_krein(name: str, h: Tensor, w: Tensor, v: Tensor, p: Tensor | None
     if h.shape[-3] == 1:
         return [scale_in_eigenbasis(h.squeeze(-3), v, divided_differences(name, w, p))]
     directions = [sandwich(v, direction) for direction in symmetrise(h).unbind(-3)]
-    return [sandwich(v.mT, higher_derivative(name, w, p, directions))]
+    return [sandwich(v.mT, higher_derivative(name, w, p, directions, divided_differences))]
 
 
 @operator(
     "(Tensor h, Tensor w, Tensor v, Tensor? p, str name) -> Tensor", lambda h, w, v, *_: v.new_empty(v.shape)
 )
 def _derivative(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None, name: str) -> Tensor:
-    if is_small(h):
-        return _daleckii_krein(name, h, w, v, p)[0].contiguous()
     inputs = [h, w, v] if p is None else [h, w, v, p]
     return map_batch(partial(_daleckii_krein, name), w.shape[:-1], *inputs, least=1)[0].contiguous()
 
@@ -108,8 +163,7 @@ class _Value(Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(*inputs: Any) -> tuple[Tensor, ...]:
-        call, p, factor, x = inputs  # binding named arguments would cost a small call a tenth
+    def forward(call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor) -> tuple[Tensor, ...]:
         return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, True)
 
     @staticmethod
@@ -127,10 +181,6 @@ class _Value(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> tuple[Tensor | None, ...]:
         return _Derivative._term(ctx, 0, tangents[-1]), None, None
-
-
-# Function.apply inspects this signature at every call, which is slow unless it is stored.
-_Value.forward.__signature__ = inspect.signature(_Value.forward)  # type: ignore[attr-defined]
 
 
 def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None) -> Tensor:
@@ -163,3 +213,16 @@ def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None
     return (_Derivative.apply if recorded else _Derivative.forward)(
         call, None, w.squeeze(-2), v, x, direction
     )
+
+
+def gram_evaluation(name: str, factor: Tensor, vectors: bool) -> Evaluation:
+    """`of_gram` for an ordinary tensor, with the eigenvalues and eigenvectors on request."""
+    product = factor if by_svd(factor) else gram(factor)  # the SVD needs only its shape
+    return compute(Call(name), product, None, factor, vectors)
+
+
+def of_gram(name: str, factor: Tensor) -> Tensor:
+    """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose."""
+    if tracked(factor):
+        return apply(Call(name), gram(factor), factor=factor.detach())
+    return gram_evaluation(name, factor, False).value

@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from spdtorch.linalg.backends.batching import map_batch, map_chunks
-from spdtorch.linalg.cholesky import identity
 from spdtorch.linalg.interop.tracing import opaque, public, tracked
-from spdtorch.linalg.products import gram
+from spdtorch.linalg.products import gram, identity
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.validation import as_floats, clearly_finite, require, validated
 from spdtorch.runtime.errors import OptionError

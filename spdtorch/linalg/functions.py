@@ -1,20 +1,22 @@
-"""Logarithm, exponential and powers of symmetric matrices."""
+"""Logarithm, exponential, powers and rectification of symmetric matrices."""
 
 import math
+from contextlib import suppress
 from numbers import Real
 
 import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.backends.interface import Evaluation
-from spdtorch.linalg.cholesky import identity
-from spdtorch.linalg.interop.tracing import public, readable, tracked
-from spdtorch.linalg.products import gram, matmul
-from spdtorch.linalg.routes import Bounds, Call
-from spdtorch.linalg.spectral.dispatch import by_svd, compute
+from spdtorch.linalg.autograd import gram_evaluation as gram_evaluation
+from spdtorch.linalg.autograd import of_gram as of_gram
+from spdtorch.linalg.backends import thresholds
+from spdtorch.linalg.backends.batching import broadcast_matrices
+from spdtorch.linalg.interop.tracing import opaque, public, surely, tracked
+from spdtorch.linalg.products import identity, matmul, symmetrise
+from spdtorch.linalg.routes import Bounds, Call, backend_for
 from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast, require
-from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.errors import MatrixError, OptionError
 
 METHODS = ("auto", "eigh", "matmul")
 
@@ -149,7 +151,7 @@ def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None
         return result
     # x**(p + d) = x**p exp(d log x). At d = 0 the second factor is I, and carries every derivative by p.
     log = apply(Call("log", call.method), x, factor=factor)
-    if not readable(call.check, log) or not log.isfinite().all():  # x**p log x tends to 0 with x
+    if not surely(log.isfinite(), call.check):  # x**p log x tends to 0 with x
         singular = ~log.detach().isfinite().all((-2, -1), keepdim=True)
         log = apply(Call("log", call.method), identity(x).where(singular, x), factor=factor)
         log = apply(Call("rectified_log"), x, rounding_level(x)[..., 0, 0]).where(singular, log)
@@ -157,14 +159,65 @@ def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None
     return matmul(result, apply(Call("exp"), shift), symmetric=True)
 
 
-def gram_evaluation(name: str, factor: Tensor, vectors: bool) -> Evaluation:
-    """`of_gram` for an ordinary tensor, with the eigenvalues and eigenvectors on request."""
-    product = factor if by_svd(factor) else gram(factor)  # the SVD needs only its shape
-    return compute(Call(name), product, None, factor, vectors)
+@public
+def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
+    """Return ``V diag(max(w, floor)) V^T`` for symmetric matrices ``(..., n, n)``.
+
+    ``floor`` is a number, or a tensor that broadcasts against the batch and gets a gradient. A positive floor
+    rises to at least ``8 eps |x|_F``, which rounding cannot undo, so the result always has a logarithm.
+    Derivatives are as for `logm`, except at an eigenvalue equal to the floor, where there is a corner.
+
+    >>> rectify(torch.diag(torch.tensor([-1.0, 2.0])), 0.5)
+    tensor([[0.5000, 0.0000],
+            [0.0000, 2.0000]])
+    """
+    (x,) = as_matrices(x)
+    call, floors = Call("rectify", check=check), _floors(x, floor, check)
+    if not isinstance(floor, Tensor):
+        return _rectify_those_below(call, x, floors)
+    if not tracked(floors):  # they may be more than the matrices
+        return _rectify_those_below(call, *broadcast_matrices(x, floors))
+    # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
+    shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
+    return apply(call, x - shift, floors.detach()[..., 0, 0]) + shift
 
 
-def of_gram(name: str, factor: Tensor) -> Tensor:
-    """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose."""
-    if tracked(factor):
-        return apply(Call(name), gram(factor), factor=factor.detach())
-    return gram_evaluation(name, factor, False).value
+@public
+def rectified_log(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
+    """Return ``logm(rectify(x, floor))``; for a positive number ``floor``, from one decomposition.
+
+    >>> rectified_log(torch.diag(torch.tensor([-1.0, 2.0])), 1.0)
+    tensor([[0.0000, 0.0000],
+            [0.0000, 0.6931]])
+    """
+    if isinstance(floor, Tensor) or not floor > 0:
+        return logm(rectify(x, floor, check), check=check)
+    (x,) = as_matrices(x)
+    return apply(Call("rectified_log", check=check), x, _floors(x, floor, check)[..., 0, 0])
+
+
+def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
+    """Return each matrix's floor ``(..., 1, 1)``. A positive one rises to where rounding cannot undo it."""
+    asked, least = per_matrix(floor, x), rounding_level(x)
+    if not isinstance(floor, Tensor):
+        return asked.maximum(least) if floor > 0 else asked.expand_as(least)
+    if check:
+        asked = (
+            asked * require(asked.detach()[..., 0, 0].isfinite(), "a floor must be finite")[..., None, None]
+        )
+    return least.where((asked > 0) & (asked < least), asked)
+
+
+def _rectify_those_below(call: Call, x: Tensor, floors: Tensor) -> Tensor:
+    """A matrix that is above its floor, as most are in a network's later blocks, is its own result."""
+    if x.is_cpu and x.shape[-1] >= thresholds.RECTIFY_TRIAL_ORDER and not opaque(x, floors):
+        # Twice a positive floor leaves a margin for rounding.
+        lowered = x.detach().addcmul(floors + floors.abs(), identity(x), value=-1)
+        above = backend_for(x).cholesky(lowered, x.dtype, True).valid
+        if above is None or above.all():
+            return symmetrise(x)
+        if above.any():
+            with suppress(MatrixError):  # the whole batch then names the matrix by its own position
+                rest = apply(call, x[~above], floors[~above][:, 0, 0])
+                return symmetrise(x).index_put_((~above,), rest)
+    return apply(call, x, floors[..., 0, 0])

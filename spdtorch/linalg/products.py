@@ -1,46 +1,53 @@
-"""Matrix products in full precision, differentiable, and on a backend's kernel where that pays."""
+"""Products and Cholesky factors in full precision: differentiable, and on a backend's kernel where that pays."""
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import map_tiles
-from spdtorch.linalg.backends.torch_products import torch_matmul
-from spdtorch.linalg.interop.tracing import only_backward, public, tracked
+from spdtorch.linalg.backends.interface import Factorisation, torch_cholesky
+from spdtorch.linalg.backends.torch_products import symmetrise as symmetrise
+from spdtorch.linalg.backends.torch_products import torch_matmul as torch_matmul
+from spdtorch.linalg.interop.tracing import constant, opaque, public, tracked
 from spdtorch.linalg.routes import TORCH, backend_for
-from spdtorch.linalg.validation import as_floats
+from spdtorch.linalg.validation import as_floats, examine_rest, validated
 from spdtorch.runtime.errors import OptionError
 
-__all__ = [
-    "gram",
-    "matmul",
-    "row_maxima",
-    "row_sums",
-    "sandwich",
-    "symmetric_product",
-    "symmetrise",
-    "torch_matmul",
-]
 
-_WORTH_A_FUNCTION = 2**13  # entries; for fewer, a backward pass in Python costs more than the kernels save
-_LARGEST_SHARED = 4  # times the size of each matrix that it multiplies
-_WORTH_TILES = 2**25  # multiplications; a smaller product is done before the pool's threads wake
+def identity(like: Tensor) -> Tensor:
+    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
-def symmetrise(x: Tensor) -> Tensor:
-    """Return ``(x + x.mT) / 2``, exactly symmetric and without overflow."""
-    return (TORCH if tracked(x) else backend_for(x)).symmetrise(x)
+def symmetric_part(x: Tensor, check: bool, beside: Tensor | None = None, wide: bool = False) -> Tensor:
+    """Return the symmetric part of a user's matrices, in float64 if ``wide``. It may be ``x``: never write to it.
+
+    ``check`` and ``beside`` are as for `validated`.
+    """
+    if not tracked(x) and (part := backend_for(x).if_well_formed(x, wide)) is not None:
+        return part
+    x = validated(x, x, beside=beside) if check else x
+    return symmetrise(x.double() if wide else x)
+
+
+def frobenius(u: Tensor, v: Tensor) -> Tensor:
+    """Return ``tr(u^T v)`` in float64, where the squares of float32 cannot underflow."""
+    return (u.double() * v.double()).sum((-2, -1))
+
+
+def squared_norm(x: Tensor) -> Tensor:
+    """Return ``|x|_F^2``."""
+    return x.square().sum((-2, -1))
 
 
 def row_sums(x: Tensor) -> Tensor:
-    """Return ``x.sum(-1)``, which torch is slow to take over short rows."""
-    return (TORCH if tracked(x) else backend_for(x)).reduce_rows(x, False)
+    return x.sum(-1)
 
 
 def row_maxima(x: Tensor) -> Tensor:
-    """Return ``x.amax(-1)`` likewise."""
-    return (TORCH if tracked(x) else backend_for(x)).reduce_rows(x, True)
+    return x.amax(-1)
 
 
 class _Multiply(Function):
@@ -62,17 +69,20 @@ class _Multiply(Function):
 
 def _worth_a_function(a: Tensor, b: Tensor) -> bool:
     """`_Multiply` gives a shared matrix one gradient for each of the batch, so that matrix must not be large."""
-    if max(a.ndim, b.ndim) == 2 or max(a.numel(), b.numel()) < _WORTH_A_FUNCTION:
+    if max(a.ndim, b.ndim) == 2 or max(a.numel(), b.numel()) < thresholds.PRODUCT_FUNCTION_ENTRIES:
         return False
     shared, batch = (a, b) if a.ndim == 2 else (b, a)
-    return shared.ndim > 2 or shared.numel() <= _LARGEST_SHARED * batch.shape[-2] * batch.shape[-1]
+    return (
+        shared.ndim > 2
+        or shared.numel() <= thresholds.PRODUCT_SHARED_RATIO * batch.shape[-2] * batch.shape[-1]
+    )
 
 
 def _multiply(a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
     """Return ``a @ b``. Of a product that is ``known_symmetric``, a kernel computes only one triangle."""
     if not tracked(a, b):
         return backend_for(b).multiply(a, b, known_symmetric)
-    if _worth_a_function(a, b) and b.is_cpu and only_backward(a, b):
+    if _worth_a_function(a, b) and b.is_cpu and not opaque(a, b):
         return _Multiply.apply(a, b, known_symmetric)
     return torch_matmul(a, b, known_symmetric)
 
@@ -110,13 +120,102 @@ def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
     first, second = u.shape, other.shape
     if len(first) < 2 or len(second) < 2 or first[-1] != second[-1] or u.dtype is not other.dtype:
         raise OptionError(f"expected rows of one length and dtype, not {tuple(first)} and {tuple(second)}")
-    one_large_table = (
-        len(first) == len(second) == 2 and first[0] * second[0] * (first[1] + 100) > _WORTH_TILES
-    )
-    if not one_large_table or not u.is_cpu or tracked(u, other):
+    one_table = u.ndim == 2 and other.ndim == 2
+    large = first[-2] * second[-2] * (first[-1] + 100) > thresholds.TILED_PRODUCT
+    if not (one_table and large and u.is_cpu) or tracked(u, other):
         return _multiply(u, other.mT, known_symmetric=v is None)
 
     def tile(rows: slice, columns: slice) -> Tensor:
         return _multiply(u[rows], other[columns].mT, known_symmetric=v is None and rows == columns)
 
     return map_tiles(tile, u, None if v is None else other)
+
+
+def try_factorise(x: Tensor) -> Factorisation:
+    """Return the float64 factors of ordinary tensors, and which are clearly symmetric and definite."""
+    return backend_for(x).cholesky(x, torch.float64, True)
+
+
+@constant
+def _lower_weights(dtype: torch.dtype, device: torch.device, n: int, below: float, on: float) -> Tensor:
+    eye = torch.eye(n, dtype=dtype, device=device)
+    return torch.full_like(eye, below).tril_(-1).add_(eye, alpha=on)
+
+
+def weigh_lower(x: Tensor, below: float, on: float) -> Tensor:
+    """Return the lower triangle, times one number ``below`` the diagonal and another ``on`` it."""
+    return x * _lower_weights(x, x.shape[-1], below, on)
+
+
+class _Factorise(Function):
+    """`factorise` with both passes on the CPU's kernels. Torch's take the matrices one at a time."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, check: bool, dtype: torch.dtype | None) -> Tensor:
+        ctx.save_for_backward(factor := factorise(x, check, dtype))
+        return factor
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        (factor,) = ctx.saved_tensors
+        whitened = symmetrise(weigh_lower(matmul(factor.mT, grads[0]), 1, 0.5))
+        return sandwich(invert_lower(factor).mT, whitened), None, None
+
+
+class _InvertLower(Function):
+    """`invert_lower` likewise."""
+
+    @staticmethod
+    def forward(ctx: Any, factor: Tensor) -> Tensor:
+        ctx.save_for_backward(inverse := invert_lower(factor))
+        return inverse
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        transposed = ctx.saved_tensors[0].mT
+        return weigh_lower(matmul(matmul(transposed, grads[0]), transposed), -1, -1)
+
+
+def factorise(x: Tensor, check: bool = False, dtype: torch.dtype | None = None) -> Tensor:
+    """Return the lower Cholesky factor, in ``dtype``, of the symmetric part of ``x``; NaN where there is none."""
+    if not tracked(x):
+        factor, valid = backend_for(x).cholesky(x, dtype or x.dtype, check)
+        if check and valid is not None:
+            examine_rest(x, valid, positive=True)
+        return factor
+    if x.is_cpu and not opaque(x):
+        return _Factorise.apply(x, check, dtype)
+    factor = torch_cholesky(x.to(dtype or x.dtype))
+    return validated(factor, x, factor) if check else factor
+
+
+def cholesky(x: Tensor, check: bool) -> Tensor:
+    """Return the factor of a user's matrices, in float64: products of factors square the condition."""
+    return factorise(x, check, torch.float64)
+
+
+def invert_lower(factor: Tensor) -> Tensor:
+    if not tracked(factor):
+        return backend_for(factor).invert_lower(factor)
+    if factor.is_cpu and not opaque(factor):
+        return _InvertLower.apply(factor)
+    return TORCH.invert_lower(factor)
+
+
+def inverse(x: Tensor, check: bool) -> Tensor:
+    """Return the inverse of SPD matrices, in float64."""
+    return gram(invert_lower(cholesky(x, check)).mT)
+
+
+def log_determinant(factor: Tensor) -> Tensor:
+    """Return log det ``factor @ factor.mT`` for a triangular factor."""
+    return 2 * factor.diagonal(0, -2, -1).log().sum(-1)
+
+
+def log_determinants_of_sums(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> tuple[Tensor, ...]:
+    """Return ``log det(a[rows] + b[columns])`` for symmetric matrices, and its rounding error in units of eps."""
+    if not tracked(a, b) and (fused := backend_for(a).fused_log_determinants(a)):
+        return fused(a, rows, b, columns).unbind(1)
+    sums = a.index_select(0, rows) + b.index_select(0, columns)
+    factor = factorise(sums)
+    return log_determinant(factor), (sums.diagonal(0, -2, -1) / factor.diagonal(0, -2, -1).square()).sum(-1)

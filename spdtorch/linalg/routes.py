@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.interface import Backend, GpuBackend
 from spdtorch.linalg.cpu.numba_backend import NumbaBackend
 from spdtorch.linalg.cuda.triton_backend import TritonBackend
@@ -12,7 +13,6 @@ Bounds = tuple[float, float]
 
 TORCH, GPU, TRITON = Backend(), GpuBackend(), TritonBackend()
 CPU: Backend = NumbaBackend()
-_LARGEST_ORDER = 512  # a larger matrix does not fit the cache, and LAPACK's blocked algorithms win
 
 
 @dataclass
@@ -33,5 +33,5 @@ class Call:
 def backend_for(x: Tensor) -> Backend:
     """Return the backend for matrices like ``x``, whatever their number and whatever calls came before."""
     if not x.is_cpu:
-        return TRITON if x.is_cuda and x.shape[-1] <= TRITON.largest_order else GPU
-    return CPU if x.shape[-1] <= _LARGEST_ORDER else TORCH
+        return TRITON if x.is_cuda and x.shape[-1] <= thresholds.TRITON_ORDER else GPU
+    return CPU if x.shape[-1] <= thresholds.KERNEL_ORDER else TORCH

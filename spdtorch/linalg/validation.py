@@ -48,7 +48,7 @@ def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _as_square(given: Tensor) -> Tensor:
-    x = given if type(given) is Tensor and given.dtype in EPS else as_floats(given)
+    x = as_floats(given)
     shape = x.shape
     if len(shape) < 2 or shape[-1] != shape[-2] or shape[-1] == 0:
         raise OptionError(f"expected square matrices of shape (..., n, n), not {tuple(x.shape)}")
@@ -64,7 +64,7 @@ def as_matrices(*tensors: Tensor) -> list[Tensor]:
     matrices = list(map(_as_square, tensors))
     for first, second in combinations(matrices, 2):
         a, b = first.shape, second.shape
-        if a != b and (a[-1] != b[-1] or (len(a) > 2 < len(b) and not broadcasts(a, b))):
+        if a[-1] != b[-1] or not broadcasts(a, b):
             raise OptionError(f"matrices of shapes {tuple(a)} and {tuple(b)} do not broadcast")
     return matrices
 
@@ -192,9 +192,7 @@ def after(check: Tensor, result: Tensor) -> Tensor:
 
 def clearly_finite(x: Tensor) -> bool:
     """A quick test of semi-definite matrices, where any overflow shows on the diagonal. It makes a GPU wait."""
-    return not opaque(x) and math.isfinite(
-        (x if x.numel() < 2**12 or x.shape[-1] < 16 else x.diagonal(0, -2, -1)).sum().item()
-    )
+    return not opaque(x) and math.isfinite(x.diagonal(0, -2, -1).sum().item())
 
 
 def without_overflow(result: Tensor) -> Tensor:

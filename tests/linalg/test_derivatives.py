@@ -9,8 +9,7 @@ from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 
 import spdtorch
 from spdtorch.linalg import rectify
-from spdtorch.linalg.cholesky import factorise, invert_lower
-from spdtorch.linalg.products import matmul, sandwich
+from spdtorch.linalg.products import factorise, invert_lower, matmul, sandwich
 from tests.matrices import (
     array,
     precise,

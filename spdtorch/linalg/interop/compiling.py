@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from spdtorch.linalg.interop.exporting import call_while_tracing
+from spdtorch.linalg.interop.tracing import call_while_tracing
 
 
 @torch.compiler.allow_in_graph

@@ -1,64 +1,87 @@
 """Making eager code (threads, Numba, checks that read values) work under autograd, vmap and compile."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, TypeVar, cast
+from functools import lru_cache, wraps
+from typing import Any, NoReturn, TypeVar, cast
 
 import torch
 from numpy import ndarray
 from torch import Tensor
 
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.interop.arrays import call_with_arrays
-from spdtorch.linalg.interop.exporting import call_while_tracing
 from spdtorch.linalg.interop.torch_private import (
     dispatch_mode_count,
-    forward_mode_active,
+    forward_level,
     is_legacy_batched,
     jit_tracing,
     transforms_active,
 )
-from spdtorch.runtime.devices import explain_full
+from spdtorch.runtime.devices import capturing, explain_full
+from spdtorch.runtime.errors import OptionError
 
 F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 _library = torch.library.Library("spdtorch", "DEF")
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def _watched(tensors: tuple[Tensor, ...], by_autograd: bool) -> bool:
-    if transforms_active() or dispatch_mode_count():
-        return True
-    for x in tensors:
-        if type(x) not in _PLAIN or (by_autograd and x.requires_grad) or x.is_meta or is_legacy_batched(x):
-            return True
-    return False
-
-
 def opaque(*tensors: Tensor) -> bool:
-    """Whether the values cannot be read: under vmap or another transform, while compiling, on meta."""
-    return _watched(tensors, False)
+    """Whether more than a plain backward pass is at work: forward mode, vmap, a compiler, the meta device.
+
+    Only torch's operations may then touch the tensors, and no code may branch on their values.
+    """
+    if transforms_active() or dispatch_mode_count() or forward_level() >= 0:
+        return True
+    return any(type(x) not in _PLAIN or x.is_meta or is_legacy_batched(x) for x in tensors)
 
 
 def differentiated(*tensors: Tensor) -> bool:
     """Whether a derivative may be asked for. ``requires_grad`` is False in forward mode and under vmap."""
-    if forward_mode_active() or transforms_active():
+    if transforms_active() or forward_level() >= 0:
         return True
     return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
 
 
 def tracked(*tensors: Tensor) -> bool:
-    """Whether these tensors are `opaque` or `differentiated`, so that only torch operations may touch them."""
-    return forward_mode_active() or _watched(tensors, torch.is_grad_enabled())
+    """Whether these tensors are `opaque` or `differentiated`, so that no kernel may be handed them."""
+    return opaque(*tensors) or differentiated(*tensors)
+
+
+def surely(condition: Tensor, check: bool = False) -> bool:
+    """Whether all of ``condition`` is known to hold, so that a shortcut may be taken.
+
+    It is not known under a transform. Nor is it on a GPU, unless ``check`` gives leave to wait for the device.
+    """
+    return (check or condition.is_cpu) and not opaque(condition) and bool(condition.all())
 
 
 def only_backward(*tensors: Tensor) -> bool:
-    """Whether all that may watch these tensors is a plain backward pass, which a simple ``Function`` can serve."""
-    return not (forward_mode_active() or opaque(*tensors))
+    return not opaque(*tensors)
 
 
 def readable(check: bool, *tensors: Tensor) -> bool:
-    """Whether code may branch on these values. On a GPU that waits, which only a check has leave to do."""
     return (check or tensors[0].is_cpu) and not opaque(*tensors)
+
+
+def constant(make: Callable[..., R]) -> Callable[..., R]:
+    """Keep the tables that ``make(dtype, device, *sizes)`` builds, as ``get(like, *sizes)``. Never write to one."""
+
+    def lasting(*key: Any) -> R:
+        with torch.inference_mode(False):  # a later call may be differentiated
+            return make(*key)
+
+    small, large = lru_cache(32)(lasting), lru_cache(1)(lasting)
+
+    def get(like: Tensor, *sizes: float) -> R:
+        if opaque(like) or (not like.is_cpu and capturing(like.device)):  # it would hold no values yet
+            return make(like.dtype, like.device, *sizes)
+        return (small if max(sizes) <= thresholds.KEPT_TABLE_ORDER else large)(
+            like.dtype, like.device, *sizes
+        )
+
+    return get
 
 
 def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
@@ -95,6 +118,31 @@ def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
         return cast(F, call)
 
     return register
+
+
+def _refuse_gradient(ctx: Any, grad: Tensor) -> NoReturn:
+    raise OptionError(
+        "an exported spdtorch function has no gradient: train the original, or use torch.compile"
+    )
+
+
+_library.define("without_gradient(Tensor result, Tensor[] inputs) -> Tensor")
+_library.impl("without_gradient", lambda result, inputs: result.clone(), "CompositeExplicitAutograd")
+torch.library.register_autograd("spdtorch::without_gradient", _refuse_gradient, lib=_library)
+
+
+def call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call an entry point for a tracer. An exported graph drops custom derivatives, so its backward pass raises."""
+    if jit_tracing():
+        raise OptionError("torch.jit.trace cannot record spdtorch: use torch.compile or torch.export")
+    result = function(*args, **kwargs)
+    if not torch.compiler.is_exporting():
+        return result
+    given = [value if isinstance(value, list | tuple) else [value] for value in (*args, *kwargs.values())]
+    inputs = [x for values in given for x in values if isinstance(x, Tensor) and x.is_floating_point()]
+    if isinstance(result, Tensor):
+        return torch.ops.spdtorch.without_gradient(result, inputs)
+    return tuple(torch.ops.spdtorch.without_gradient(part, inputs) for part in result)
 
 
 def public(function: F) -> F:

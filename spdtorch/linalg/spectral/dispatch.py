@@ -1,5 +1,6 @@
 """Functions of symmetric matrices on ordinary tensors: run a backend in chunks, then check the result."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.batching import COPIES, Tensors, is_small, map_batch, map_chunks
+from spdtorch.linalg.backends.batching import COPIES, Tensors, map_batch, map_chunks
 from spdtorch.linalg.backends.eigensolver import compose, evaluate
 from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.backends.tuning import fastest
@@ -19,13 +20,10 @@ from spdtorch.linalg.spectral import newton_schulz
 from spdtorch.linalg.spectral.refinement import (
     GRADED,
     Solver,
-    by_singular_values,
-    doubtful,
     graded,
     in_sorted_order,
     overwrite,
     pick,
-    plainly_fine,
     redo_in_float64,
     refuse_failed_products,
 )
@@ -34,6 +32,7 @@ from spdtorch.linalg.validation import EPS, well_formed
 Algorithm = Callable[[Call, Tensor, Tensor | None, bool], Evaluation]
 
 _GRAM_LIMIT = 1e-8  # below this reciprocal condition, a Gram matrix is decomposed through its factor
+_LARGEST_LOG = {dtype: math.log(torch.finfo(dtype).max) for dtype in EPS}
 
 
 def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vectors: bool) -> Evaluation:
@@ -41,25 +40,39 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
 
     ``p`` ``(...)`` is the exponent or floor. A ``factor`` with ``factor @ factor.mT = x`` adds accuracy.
     """
-    shape, n = x.shape, x.shape[-1]
-    if len(shape) != 3:
-        x, p = x.reshape(-1, n, n), None if p is None else p.reshape(-1)
+    batch, n = x.shape[:-2], x.shape[-1]
+    x, p = x.reshape(-1, n, n), None if p is None else p.reshape(-1)
     if factor is not None:
-        result = _of_factor(call, x, p, factor if len(shape) == 3 else factor.reshape(-1, n, n), vectors)
+        result = _of_factor(call, x, p, factor.reshape(-1, n, n), vectors)
     else:
         algorithm = _choose(call, x, vectors)
         result = _run(algorithm, call, x, p, vectors)
-        if _reads_spectrum(algorithm, call, x) and not plainly_fine(
-            call, result.spectrum, p, GRADED[x.dtype]
+        if (
+            _reads_spectrum(algorithm, call, x)
+            and _doubtful(call, result.spectrum, p, GRADED[x.dtype]) is not None
         ):
-            _refine(result, algorithm, call, x, p, shape[:-2])
-    if len(shape) == 3:
-        return result
-    if result.vectors is None:
-        return Evaluation(result.value.view(*shape), result.spectrum)
-    return Evaluation(
-        result.value.view(*shape), result.spectrum.reshape(*shape[:-1]), result.vectors.reshape(*shape)
-    )
+            _refine(result, algorithm, call, x, p, batch)
+    return Evaluation(*(part.reshape(*batch, *part.shape[1:]) for part in result if part is not None))
+
+
+def _doubtful(call: Call, spectrum: Tensor, p: Tensor | None, margin: float) -> Tensor | None:
+    """Return the positions, if any, of matrices that are malformed, near overflow or not clearly definite."""
+
+    def fine(low: Any, high: Any, exponent: Any) -> Any:  # of numbers or tensors; False for NaN
+        if not call.positive:
+            return high < (_LARGEST_LOG[spectrum.dtype] if call.name == "exp" else math.inf)
+        if exponent is None:
+            return low > margin * high
+        return (low > margin * high) & (low**exponent + high**exponent < math.inf)
+
+    if not spectrum.numel():
+        return None
+    # One test of the whole batch usually settles it, and torch is slow to reduce short rows.
+    low, high = spectrum.aminmax()
+    if fine(low.item(), high.item(), None) if p is None else fine(low, high, torch.stack(p.aminmax())).all():
+        return None
+    passed = fine(spectrum.amin(-1), spectrum.amax(-1), p)
+    return None if passed.all() else (~passed).nonzero()[:, 0]
 
 
 def by_svd(factor: Tensor) -> bool:
@@ -69,14 +82,21 @@ def by_svd(factor: Tensor) -> bool:
 
 def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors: bool) -> Evaluation:
     """Return ``f(x)`` for ``x = factor @ factor.mT``: from the factor, where ``x`` is too ill-conditioned."""
-    rounding = x.shape[-1] * EPS[x.dtype] if call.name == "sqrt" else 0.0  # only a root may be singular
     if call.method == "auto" and by_svd(factor):
-        result = by_singular_values(call.name, factor, p, rounding)
-        return result if vectors else Evaluation(result.value, result.spectrum)
+        return _run(_by_singular_values, call, factor, p, vectors)
     result = _run(_choose(call, x, vectors), call, x, p, vectors)
-    if (at := doubtful(call, result.spectrum, p, _GRAM_LIMIT)) is not None:
-        overwrite(result, at, by_singular_values(call.name, factor[at], pick(p, at), rounding))
+    if (at := _doubtful(call, result.spectrum, p, _GRAM_LIMIT)) is not None:
+        overwrite(result, at, _run(_by_singular_values, call, factor[at], pick(p, at), vectors))
     return result
+
+
+def _by_singular_values(call: Call, factor: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
+    """Return ``f(factor @ factor.mT)`` from an SVD of the factor, whose condition is the root of the matrix's."""
+    backend = backend_for(factor)
+    w, v = backend.gram_eigen(factor)
+    if call.name == "sqrt":  # only a root may be singular, and it would magnify values of rounding's size
+        w = w.masked_fill(w < (w.shape[-1] * EPS[w.dtype]) ** 2 * w.amax(-1, keepdim=True), 0)
+    return Evaluation(backend.compose(evaluate(call.name, w, p), v), w, v)
 
 
 def _by_backend(call: Call, x: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
@@ -115,8 +135,6 @@ def _run(algorithm: Algorithm, call: Call, x: Tensor, p: Tensor | None, vectors:
     def run(x: Tensor, p: Tensor | None = None) -> Any:
         return algorithm(call, x, p, vectors)[: 3 if vectors else 2]
 
-    if is_small(x):
-        return Evaluation(*run(x, p))
     copies = newton_schulz.COPIES if algorithm is _by_products else COPIES
     least = backend_for(x).least_chunk if call.method == "auto" and algorithm is not _by_products else 1
     return Evaluation(*map_chunks(run, x, *([] if p is None else [p]), copies=copies, least=least))
@@ -151,14 +169,15 @@ def _refine(
         overwrite(result, at, redone)
     if not call.check and algorithm is not _by_products:
         return
-    if (at := doubtful(call, result.spectrum, p, 4 * EPS[x.dtype])) is None:
+    if (at := _doubtful(call, result.spectrum, p, 4 * EPS[x.dtype])) is None:
         return
     if call.method == "matmul":
         refuse_failed_products(call, x[at], result.value[at], at, batch)
         redone = _run(algorithm, replace(call, check=False), x[at], pick(p, at), vectors)
     else:
         solve = _sorted_solver(_by_backend if call.method == "auto" else _by_eigh, call, x, True)
-        redone = redo_in_float64(solve, call, x[at], pick(p, at), at, batch)
+        of_factor = partial(_run, _by_singular_values, call, vectors=True)
+        redone = redo_in_float64(solve, of_factor, call, x[at], pick(p, at), at, batch)
     overwrite(result, at, redone)
 
 

@@ -10,8 +10,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.cholesky import factorise, identity, invert_lower
-from spdtorch.linalg.products import matmul, symmetrise
+from spdtorch.linalg.products import factorise, identity, invert_lower, matmul, symmetrise
 from spdtorch.linalg.routes import Bounds
 from spdtorch.linalg.validation import EPS
 

@@ -3,17 +3,15 @@
 The first pass treats all alike, and its spectrum tells which to send here.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.batching import Tensors, is_small, map_chunks
 from spdtorch.linalg.backends.eigensolver import compose, evaluate
 from spdtorch.linalg.backends.interface import Evaluation
-from spdtorch.linalg.cholesky import factorise, log_determinant
-from spdtorch.linalg.routes import Call, backend_for
+from spdtorch.linalg.products import factorise, log_determinant
+from spdtorch.linalg.routes import Call
 from spdtorch.linalg.validation import (
     EPS,
     examine,
@@ -27,45 +25,11 @@ from spdtorch.linalg.validation import (
 Solver = Callable[[Tensor, Tensor | None], Evaluation]
 
 GRADED = {torch.float32: 1e-4, torch.float64: 1e-6}  # a diagonal that spans more is worth sorting
-_LARGEST_LOG = {dtype: math.log(torch.finfo(dtype).max) for dtype in EPS}
-
-
-def _ceiling(call: Call, dtype: torch.dtype) -> float:
-    return _LARGEST_LOG[dtype] if call.name == "exp" else math.inf
-
-
-def plainly_fine(call: Call, spectrum: Tensor, p: Tensor | None, margin: float) -> bool:
-    """A cheap test that no matrix is `doubtful`, which is the usual case."""
-    if not spectrum.numel():
-        return True
-    low, high, ratio = backend_for(spectrum).spread(spectrum)
-    if not (high < _ceiling(call, spectrum.dtype) and (ratio > margin or not call.positive)):
-        return False
-    if call.name != "power" or p is None:
-        return True
-    return p.abs().max().item() * max(-math.log(low), math.log(high)) < _LARGEST_LOG[spectrum.dtype] - 1
-
-
-def doubtful(call: Call, spectrum: Tensor, p: Tensor | None, margin: float) -> Tensor | None:
-    """Return the positions, if any, of matrices that are malformed, near overflow or not clearly definite."""
-    if plainly_fine(call, spectrum, p, margin):
-        return None
-
-    def fine(low: Tensor, high: Tensor) -> Tensor:  # False for NaN
-        if not call.positive:
-            return high < _ceiling(call, spectrum.dtype)
-        return low > margin * high if p is None else (low > margin * high) & (low**p + high**p < math.inf)
-
-    passed = fine(spectrum.amin(-1), spectrum.amax(-1))
-    return None if passed.all() else (~passed).nonzero()[:, 0]
 
 
 def graded(x: Tensor) -> Tensor | None:
     """Return the positions, if any, of matrices whose rows differ widely in scale."""
-    diagonal = x.diagonal(0, -2, -1)
-    if backend_for(x).spread(diagonal)[2] > GRADED[x.dtype]:
-        return None
-    low, high = diagonal.aminmax(dim=-1)
+    low, high = x.diagonal(0, -2, -1).aminmax(dim=-1)
     at = (low < GRADED[x.dtype] * high).nonzero()[:, 0]
     return at if len(at) else None
 
@@ -102,24 +66,6 @@ def in_sorted_order(solve: Solver, largest_first: bool, x: Tensor, p: Tensor | N
     return Evaluation(_permute(y, back), w, None if v is None else _permute_columns(v, back))
 
 
-def by_singular_values(name: str, factor: Tensor, p: Tensor | None, rounding: float = 0.0) -> Evaluation:
-    """Return ``f(factor @ factor.mT)`` from an SVD of the factor, whose condition is the root of the matrix's.
-
-    Singular values below ``rounding`` times the largest are zero.
-    """
-    backend = backend_for(factor)
-
-    def run(factor: Tensor, p: Tensor | None = None) -> Tensors:
-        w, v = backend.gram_eigen(factor)
-        if rounding and not (w.is_cpu and w.numel() and backend.spread(w)[2] > rounding**2):
-            w = w.masked_fill(w < rounding**2 * w.amax(-1, keepdim=True), 0)
-        return backend.compose(evaluate(name, w, p), v), w, v
-
-    return Evaluation(
-        *(run(factor, p) if is_small(factor) else map_chunks(run, factor, *([] if p is None else [p])))
-    )
-
-
 def natural_scale(call: Call) -> float:
     """The size against which asymmetry is at least judged: near zero, ``exp x`` is ``I + x``."""
     return 1.0 if call.name == "exp" else 0.0
@@ -140,7 +86,13 @@ def _refuse_any(wrong: Tensor, at: Tensor, batch: Sequence[int], problem: str) -
 
 
 def _settle_definiteness(
-    call: Call, result: Evaluation, x: Tensor, p: Tensor | None, at: Tensor, batch: Sequence[int]
+    of_factor: Solver,
+    call: Call,
+    result: Evaluation,
+    x: Tensor,
+    p: Tensor | None,
+    at: Tensor,
+    batch: Sequence[int],
 ) -> None:
     """Raise for matrices outside the function's domain, and mend ``result`` for those at its edge."""
     assert result.vectors is not None
@@ -158,7 +110,7 @@ def _settle_definiteness(
     unresolved &= ~is_singular
     if unresolved.any():  # definite, but the rows' scales differ by more than float64 resolves
         factor = factorise(x[unresolved].double())
-        redone = by_singular_values(call.name, factor, pick(p, unresolved))
+        redone = of_factor(factor, pick(p, unresolved))
         agrees = (redone.spectrum.log().sum(-1) - log_determinant(factor)).abs() < 1e-3
         _refuse_any(~agrees, at[unresolved], batch, "is too ill-conditioned to decompose: rescale its rows")
         overwrite(result, unresolved, redone)
@@ -167,7 +119,13 @@ def _settle_definiteness(
 
 
 def redo_in_float64(
-    solve: Solver, call: Call, x: Tensor, p: Tensor | None, at: Tensor, batch: Sequence[int]
+    solve: Solver,
+    of_factor: Solver,
+    call: Call,
+    x: Tensor,
+    p: Tensor | None,
+    at: Tensor,
+    batch: Sequence[int],
 ) -> Evaluation:
     """Redo doubtful matrices, and raise for those that are invalid. ``at`` is their position in the batch."""
     if call.check:
@@ -177,7 +135,7 @@ def redo_in_float64(
     if not call.check:
         return result
     if call.positive:
-        _settle_definiteness(call, result, x, p, at, batch)
+        _settle_definiteness(of_factor, call, result, x, p, at, batch)
     overflow = ~result.value.to(x.dtype).isfinite().all((-2, -1))
     if overflow.any():
         largest = result.spectrum[overflow][0].max()
