@@ -38,6 +38,8 @@ def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
     Between two zero eigenvalues a root's slope is infinite, and is given as 0. No change of a covariance's frames,
     nor any other that keeps the rank, has a component there.
     """
+    if (slopes := backend_for(w).fused_slopes(name, w, p)) is not None:
+        return slopes
     if name == "rectified_log":
         assert p is not None
         return divided_differences("rectify", w, p).mul_(

@@ -131,6 +131,12 @@ _library.impl("without_gradient", lambda result, inputs: result.clone(), "Compos
 torch.library.register_autograd("spdtorch::without_gradient", _refuse_gradient, lib=_library)
 
 
+def _items(args: Any, kwargs: Any) -> list[Any]:
+    """Return a call's arguments, with the members of a list or tuple in its place."""
+    values = (*args, *kwargs.values())
+    return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+
+
 def call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call an entry point for a tracer. An exported graph drops custom derivatives, so its backward pass raises."""
     if jit_tracing():
@@ -138,8 +144,7 @@ def call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) -> 
     result = function(*args, **kwargs)
     if not torch.compiler.is_exporting():
         return result
-    given = [value if isinstance(value, list | tuple) else [value] for value in (*args, *kwargs.values())]
-    inputs = [x for values in given for x in values if isinstance(x, Tensor) and x.is_floating_point()]
+    inputs = [x for x in _items(args, kwargs) if isinstance(x, Tensor) and x.is_floating_point()]
     if isinstance(result, Tensor):
         return torch.ops.spdtorch.without_gradient(result, inputs)
     return tuple(torch.ops.spdtorch.without_gradient(part, inputs) for part in result)
@@ -158,11 +163,9 @@ def public(function: F) -> F:
         if dispatch_mode_count() or jit_tracing():
             return call_while_tracing(function, args, kwargs)
         try:
-            for value in (*args, *kwargs.values()) if kwargs else args:
-                if isinstance(value, ndarray) or (
-                    type(value) in (list, tuple) and ndarray in map(type, value)
-                ):
-                    return call_with_arrays(function, args, kwargs)
+            given = _items(args, kwargs)
+            if any(isinstance(item, ndarray) for item in given):
+                return call_with_arrays(function, args, kwargs, [x for x in given if isinstance(x, Tensor)])
             return function(*args, **kwargs)
         except torch.OutOfMemoryError as error:
             raise explain_full(error) from None

@@ -120,11 +120,8 @@ def _by_products(call: Call, x: Tensor, p: Tensor | None, vectors: bool) -> Eval
 def _choose(call: Call, x: Tensor, vectors: bool) -> Algorithm:
     if call.method != "auto":
         return _by_products if call.method == "matmul" else _by_eigh
-    if (
-        backend_for(x).tries_products
-        and not vectors
-        and call.name not in ("power", "rectify", "rectified_log")
-    ):
+    products_serve = not vectors and call.name in ("log", "exp", "sqrt", "invsqrt")
+    if products_serve and backend_for(x).tries_products:
         return fastest([_by_backend, _by_products], x, call)
     return _by_backend
 
