@@ -26,8 +26,10 @@ def symmetric_part(x: Tensor, check: bool, beside: Tensor | None = None, wide: b
 
     ``check`` and ``beside`` are as for `validated`.
     """
-    if not tracked(x) and (part := backend_for(x).if_well_formed(x, wide)) is not None:
-        return part
+    if not opaque(x) and backend_for(x).exactly_symmetric(x.detach()):
+        if not tracked(x):  # else the gradient still has to be made symmetric
+            return x.double() if wide else x
+        check = False
     x = validated(x, x, beside=beside) if check else x
     return symmetrise(x.double() if wide else x)
 
