@@ -1,7 +1,6 @@
 """What every model shares. A model sees each clip as one vector, computed once for all folds."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,23 +9,23 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from spdtorch.estimators.calibration import Temperature, fit_temperature, held_out_scores, probabilities
 from spdtorch.estimators.charts import embed
 from spdtorch.estimators.fold import Fold
-from spdtorch.estimators.inputs import as_batch, as_labels, as_names
+from spdtorch.estimators.inputs import as_batch, as_targets
+from spdtorch.estimators.learner import Learner, State, Tested, Trained
 from spdtorch.estimators.rows import Rows
-from spdtorch.runtime.devices import room
+from spdtorch.estimators.targets import Targets, number
+from spdtorch.runtime.devices import ceiling
 from spdtorch.runtime.errors import DataError, ResourceError
-from spdtorch.runtime.limit import get_limit
 from spdtorch.runtime.memory import chosen_budget
 from spdtorch.runtime.options import check_options
 
-State = dict[str, Tensor]
-
-# Any machine has this many bytes, and reading its limit would take longer than so small a fit.
+# There is always room for this many bytes, and reading the limit would take longer than so small a fit.
 _ALWAYS_FITS = 2**20
+
+__all__ = ["MODELS", "Model", "State", "Tested", "Trained", "Work", "number"]
 
 MODELS: dict[str, type["Model"]] = {}
 
@@ -38,16 +37,11 @@ class Work(NamedTuple):
     score: float
 
 
-def number(values: ArrayLike) -> np.ndarray:
-    """Number the distinct values from 0, in sorted order."""
-    return np.unique(values, return_inverse=True)[1]
-
-
-class Model(ClassifierMixin, BaseEstimator, ABC):
+class Model(ClassifierMixin, BaseEstimator, Learner):
     """A scikit-learn classifier of ``(clips, n, n)`` SPD matrices, given as an array or a tensor.
 
-    A subclass writes ``learn`` and ``score_rows``. It then works in every protocol, gives probabilities and
-    can be saved.
+    A subclass writes ``score_rows``, and ``learn`` or ``train``: see ``Learner``. It then works in every
+    protocol, gives probabilities and can be saved.
     """
 
     name: ClassVar[str]
@@ -87,63 +81,23 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
         score = width * (3 + count / 40)
         return Work(count * score, score)
 
-    @abstractmethod
-    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
-        """Return all that ``score_rows`` needs. Classes and subjects are numbered from 0, with none empty."""
-
-    @abstractmethod
-    def score_rows(self, state: State, rows: Rows) -> Tensor:
-        """Return ``(len(rows), classes)`` scores; the highest wins."""
-
-    def cross_scores(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[Tensor]:
-        """Yield each fold's test scores, over the classes that it trains on. Override it to share work."""
-        for _, train, test in folds:
-            state = self.learn(rows[train], number(classes[train]), number(subjects[train]))
-            yield self.score_rows(state, rows[test])
-
-    def learn_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
-    ) -> tuple[State, Tensor]:
-        """Return the state, and training clips' scores in fits that left their subject out.
-
-        Clips that were not scored get NaN. Override this and the next if the model needs no refits for them.
-        """
-        return self.learn(rows, classes, subjects), self._refit_held_out(rows, classes, subjects)
-
-    def _refit_held_out(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> Tensor:
-        everything = Fold("all", np.arange(len(rows)), np.arange(0))
-        return next(held_out_scores(self.cross_scores, rows, classes, subjects, [everything]))
-
-    def cross_scores_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield each fold's test scores, and its training clips' scores as in ``learn_with_held_out``."""
-        held_out = held_out_scores(self.cross_scores, rows, classes, subjects, folds)
-        return zip(self.cross_scores(rows, classes, subjects, folds), held_out, strict=True)
-
     def cross_calibrated(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[tuple[Tensor, float]]:
+        self, rows: Rows, targets: Targets, folds: Sequence[Fold]
+    ) -> Iterator[tuple[torch.Tensor, float]]:
         """Yield each fold's test scores, and the temperature that its training clips alone give them."""
-        results = self._with_held_out("cross_scores")(self, rows, classes, subjects, folds)
-        for fold, (scores, held_out) in zip(folds, results, strict=True):
-            yield scores, fit_temperature(held_out.numpy(force=True), number(classes[fold.train]))
-
-    def _with_held_out(self, method: str) -> Callable[..., Any]:
-        """Return ``METHOD_with_held_out``, but not an inherited one that would bypass a subclass's ``method``."""
-        name = f"{method}_with_held_out"
-        owner = next(cls for cls in type(self).__mro__ if {method, name} & set(vars(cls)))
-        return getattr(owner if name in vars(owner) else Model, name)
+        refitted = held_out_scores(self, rows, targets, folds)  # which does nothing until it is asked
+        for fold, (scores, held_out) in zip(folds, self.cross_validate(rows, targets, folds), strict=True):
+            yield (
+                scores,
+                fit_temperature(next(refitted) if held_out is None else held_out, targets[fold.train]),
+            )
 
     def require(self, count: int, width: int, device: torch.device) -> None:
         """Refuse a job that does not fit, before any work is spent on it."""
         need = self.memory(count, width) * torch.float64.itemsize
-        if device.type == "cpu" and need <= (chosen_budget() or _ALWAYS_FITS):
+        if need <= min(chosen_budget() or _ALWAYS_FITS, _ALWAYS_FITS):
             return
-        limit = get_limit() if device.type == "cpu" else room(device)
-        if need > limit:
+        if need > (limit := ceiling(device)):
             raise ResourceError(
                 f"the {self.name} model needs {need / 2**30:.3g} GiB for {count:,} clips, but the memory "
                 f"budget is {limit / 2**30:.3g} GiB: raise it (runtime.memory_gb), or use "
@@ -152,32 +106,25 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     def fit_rows(self, rows: Rows, labels: ArrayLike, subjects: ArrayLike | None = None) -> Self:
         """Like ``fit``, from rows already made."""
+        return self.fit_targets(rows, as_targets(len(rows), labels, subjects))
+
+    def fit_targets(self, rows: Rows, targets: Targets) -> Self:
+        """Like ``fit``, from rows and targets already made."""
         self.check()
-        labels = as_labels(labels)
-        groups = np.zeros(len(rows), int) if subjects is None else as_names(subjects, "subjects")
-        if labels.shape != (len(rows),) or groups.shape != labels.shape:
+        if len(targets.names) < 2:
             raise DataError(
-                f"{len(rows)} clips need one label and one subject each, not {labels.shape} labels"
-            )
-        names, classes = np.unique(labels, return_inverse=True)
-        if len(names) < 2:
-            raise DataError(
-                f"training needs two labels or more, but the clips are of one class: {names.tolist()}"
+                f"training needs two labels or more, but the clips are of one class: {targets.names.tolist()}"
             )
         self.require(len(rows), rows.width, rows.device)
         self._temperature = Temperature(None)  # lets go of an earlier fit's rows
-        learn, training = self._with_held_out("learn"), (rows, classes, number(groups))
-        if learn is Model.learn_with_held_out:
-            self.state_ = self.learn(*training)
+        self.state_, held_out = self.train(rows, targets)
+        if held_out is None:
             # The copy keeps today's arguments for the refits, whatever `set_params` does meanwhile.
-            refit = copy(self)._refit_held_out
-            self._temperature = Temperature(
-                lambda: fit_temperature(refit(*training).numpy(force=True), classes)
-            )
+            refits = copy(self), rows, targets, [Fold.of_all(len(rows))]
+            self._temperature = Temperature(lambda: fit_temperature(next(held_out_scores(*refits)), targets))
         else:
-            self.state_, held_out = learn(self, *training)
-            self._temperature = Temperature(fit_temperature(held_out.numpy(force=True), classes))
-        self.classes_, self.width_ = names, rows.width
+            self._temperature = Temperature(fit_temperature(held_out, targets))
+        self.classes_, self.width_ = targets.names, rows.width
         return self
 
     def calibrate(self) -> float | None:
@@ -237,5 +184,5 @@ class Model(ClassifierMixin, BaseEstimator, ABC):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the label with the highest score for each clip."""
-        best = self.class_scores(X).argmax(1)
+        best = self.class_scores(X).argmax(1)  # first, as it refuses a model that is not fitted
         return self.classes_[best]

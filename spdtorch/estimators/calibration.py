@@ -10,12 +10,13 @@ from contextlib import suppress
 import numpy as np
 import torch
 from scipy.optimize import brentq
+from scipy.special import softmax
 from torch import Tensor
 
 from spdtorch.estimators.fold import Fold, evenly, inner_groups
+from spdtorch.estimators.learner import Learner
 from spdtorch.estimators.rows import Rows
-
-CrossScores = Callable[[Rows, np.ndarray, np.ndarray, Sequence[Fold]], Iterator[Tensor]]
+from spdtorch.estimators.targets import Targets
 
 # A model that must be refitted leaves out this many parts of its training clips in turn.
 _PARTS = 3
@@ -24,11 +25,6 @@ _SCORED, _USED = 128, 1024
 # The range of the temperature, in units of the scores' spread.
 _COLDEST, _HOTTEST = 1e-3, 1e2
 _BINS = 10
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(1, keepdims=True))
-    return weights / weights.sum(1, keepdims=True)
 
 
 def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
@@ -41,20 +37,21 @@ def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
     """
     behind = scores - scores.max(1, keepdims=True).astype(np.float64)
     if np.isfinite(temperature):
-        return _softmax(behind / temperature)
+        return softmax(behind / temperature, 1)
     spread = -behind.min(1, keepdims=True, where=np.isfinite(behind), initial=0)
-    return _softmax(behind / (_HOTTEST * np.where(spread > 0, spread, 1)))
+    return softmax(behind / (_HOTTEST * np.where(spread > 0, spread, 1)), 1)
 
 
-def fit_temperature(held_out: np.ndarray, classes: np.ndarray) -> float:
+def fit_temperature(held_out: Tensor, targets: Targets) -> float:
     """Return the temperature at which the winners of held-out scores are as probable as they are often right.
 
     Unlike maximum likelihood, this is not swayed by a few clips that are badly wrong. Clips without a finite
     score for their true class are ignored. If none is left, the temperature is infinite.
     """
-    usable = np.flatnonzero(np.isfinite(held_out[np.arange(len(classes)), classes]))
+    given, classes = held_out.numpy(force=True), targets.classes
+    usable = np.flatnonzero(np.isfinite(given[np.arange(len(classes)), classes]))
     usable = usable[evenly(len(usable), _USED)]
-    scores = np.where(np.isfinite(held_out[usable]), held_out[usable], -np.inf).astype(np.float64)
+    scores = np.where(np.isfinite(given[usable]), given[usable], -np.inf).astype(np.float64)
     behind = scores - scores.max(1, keepdims=True)
     gaps = -behind[np.isfinite(behind) & (behind < 0)]
     if not len(gaps):
@@ -68,8 +65,9 @@ def fit_temperature(held_out: np.ndarray, classes: np.ndarray) -> float:
         return float(np.mean(1 / np.exp(behind / np.exp(log_temperature)).sum(1)) - accuracy)
 
     low, high = np.log(gaps.mean() * np.array([_COLDEST, _HOTTEST]))
-    found = low if excess(low) <= 0 else high if excess(high) >= 0 else brentq(excess, low, high, xtol=1e-10)
-    return float(np.exp(found))
+    if excess(low) <= 0:
+        return float(np.exp(low))
+    return float(np.exp(high if excess(high) >= 0 else brentq(excess, low, high, xtol=1e-10)))
 
 
 class Temperature:
@@ -109,10 +107,10 @@ def calibration_error(probabilities: np.ndarray, classes: np.ndarray) -> float:
 
 
 def _inner_splits(
-    fold: Fold, classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray, shared: bool
+    fold: Fold, targets: Targets, takes: np.ndarray, shared: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the clips to refit on and the clips to score, all from the fold's training clips."""
-    train = fold.train
+    train, classes, subjects = fold.train, targets.classes, targets.subjects
     groups = inner_groups(classes[train], subjects[train], takes[train])
     parts, teams = groups % _PARTS, subjects % (_PARTS + 1)
     by_subject = np.array_equal(groups, np.unique(subjects[train], return_inverse=True)[1])
@@ -128,9 +126,7 @@ def _inner_splits(
             yield rest, own[evenly(len(own), _SCORED)]
 
 
-def held_out_scores(
-    cross_scores: CrossScores, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-) -> Iterator[Tensor]:
+def held_out_scores(model: Learner, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tensor]:
     """Yield each fold's ``(training clips, classes)`` scores from refits that left the clips' subjects out.
 
     No refit that a fold uses sees its test clips. Clips that are not scored, and classes that a refit lacks,
@@ -139,22 +135,22 @@ def held_out_scores(
     refits: dict[bytes, Fold] = {}
     needs: list[list[tuple[bytes, np.ndarray]]] = [[] for _ in folds]
     for fold, needed in zip(folds, needs, strict=True):
-        for train, scored in _inner_splits(fold, classes, subjects, rows.takes, shared=len(folds) > 2):
+        for train, scored in _inner_splits(fold, targets, rows.takes, shared=len(folds) > 2):
             key = train.tobytes()
             refits[key] = Fold(
-                "inner", train, np.union1d(scored, refits[key].test if key in refits else scored)
+                "inner", train, np.union1d(scored, refits[key].test) if key in refits else scored
             )
             needed.append((key, scored))
     results: dict[bytes, np.ndarray] = {}
     # A model may refuse part of its training set as too small. It is then left with fewer scores, or none.
     with suppress(ValueError):
-        scores = cross_scores(rows, classes, subjects, list(refits.values())) if refits else ()
-        for key, result in zip(refits, scores, strict=True):
-            results[key] = result.numpy(force=True)
+        tested = model.cross_validate(rows, targets, list(refits.values())) if refits else ()
+        for key, (scores, _) in zip(refits, tested, strict=True):
+            results[key] = scores.numpy(force=True)
     for fold, needed in zip(folds, needs, strict=True):
-        table = np.full((len(rows), classes.max() + 1), np.nan)
+        table = np.full((len(rows), len(targets.names)), np.nan)
         for key, scored in needed:
             if key in results:
                 _, train, test = refits[key]
-                table[np.ix_(scored, np.unique(classes[train]))] = results[key][test.searchsorted(scored)]
-        yield torch.from_numpy(table[np.ix_(fold.train, np.unique(classes[fold.train]))])
+                table[np.ix_(scored, targets.columns(train))] = results[key][test.searchsorted(scored)]
+        yield torch.from_numpy(table[np.ix_(fold.train, targets.columns(fold.train))])

@@ -14,6 +14,11 @@ class Fold(NamedTuple):
     train: np.ndarray
     test: np.ndarray
 
+    @classmethod
+    def of_all(cls, count: int) -> "Fold":
+        """Return the fold that trains on all of ``count`` clips, and tests none."""
+        return cls("all", np.arange(count), np.arange(0))
+
 
 def evenly(count: int, most: int) -> np.ndarray:
     """Return all indices below ``count``, or ``most`` of them, one from each of so many equal runs."""

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 from torch import Tensor
 
+from spdtorch.estimators.targets import Targets
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
 
@@ -34,7 +35,7 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
             x = X.detach() if X.dtype == torch.float32 else X.detach().double()
         else:
             # Scikit-learn's checks take longer than a small fit, so plain batches of matrices go without.
-            plain = type(X) is np.ndarray and X.ndim == 3 and X.size and X.dtype in _FLOATS
+            plain = type(X) is np.ndarray and X.ndim == 3 and X.size > 0 and X.dtype in _FLOATS
             array = X if plain else check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
             x = torch.from_numpy(np.array(array, order="C"))
     except ValueError as error:
@@ -72,14 +73,18 @@ def as_names(values: ArrayLike | Tensor, what: str) -> np.ndarray:
     return names
 
 
-def as_labels(values: ArrayLike | Tensor | None) -> np.ndarray:
-    """Return class labels as an array. A column is taken with scikit-learn's warning."""
-    if values is None:
+def as_targets(count: int, y: ArrayLike | Tensor | None, subjects: ArrayLike | Tensor | None) -> Targets:
+    """Return the labels and subjects of ``count`` samples. A column is taken with scikit-learn's warning."""
+    if y is None:
         raise DataError("a classifier requires y to be passed, but the target y is None")
-    labels = as_names(values, "labels")
+    labels = as_names(y, "labels")
     if labels.dtype.kind == "f" and (labels % 1).any():
         raise DataError("Unknown label type: continuous. Group the values into a few classes")
-    return column_or_1d(labels, warn=True) if labels.shape[1:] == (1,) else labels
+    labels = column_or_1d(labels, warn=True) if labels.shape[1:] == (1,) else labels
+    groups = np.zeros(count, int) if subjects is None else as_names(subjects, "subjects")
+    if labels.shape != (count,) or groups.shape != (count,):
+        raise DataError(f"{count} clips need one label and one subject each, not {labels.shape} labels")
+    return Targets.of(labels, groups)
 
 
 def refuse_ratings(labels: np.ndarray) -> None:
@@ -89,9 +94,8 @@ def refuse_ratings(labels: np.ndarray) -> None:
         numbers = np.char.replace(names, ",", ".").astype(float)
     except ValueError:
         return
-    if len(names) > _MOST_RATINGS and (
-        (numbers != numbers.round()).any() or len(labels) < _LEAST_CLIPS * len(names)
-    ):
+    has_fractions, are_rare = (numbers != numbers.round()).any(), len(labels) < _LEAST_CLIPS * len(names)
+    if len(names) > _MOST_RATINGS and (has_fractions or are_rare):
         raise DataError(
             f"the labels look like continuous ratings ({len(names)} distinct numbers, such as "
             f"{listed(names[:3].tolist())}): group them into a few classes"

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.estimators.base import Model, State, number
+from spdtorch.estimators.base import Model, State, Tested, Trained
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.kernels import BLOCK, Kernels, Tables, View, similarity
 from spdtorch.estimators.landmarks import choose_landmarks, landmark_count
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.solvers import blend, solve_dual, solve_on_landmarks
+from spdtorch.estimators.targets import Targets
 from spdtorch.estimators.task import Task
 from spdtorch.linalg import gram
 from spdtorch.runtime.devices import upload
@@ -73,28 +74,17 @@ class Ridge(Model):
         # A fold may have just few enough clips for the exact fit.
         exact = min(count, _SHARED * (most or count))
         need = (tables + 3 * kernels) * exact**2 + exact * max(2 * BLOCK, kept)
-        return max(need, (tables + kernels + 3) * count * landmark_count(count, most) * (count > exact))
+        if count == exact:
+            return need
+        return max(need, (tables + kernels + 3) * count * landmark_count(count, most))
 
-    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
-        return self.learn_with_held_out(rows, classes, subjects)[0]
-
-    def cross_scores(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[Tensor]:
-        return (scores for scores, _ in self.cross_scores_with_held_out(rows, classes, subjects, folds))
-
-    def learn_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
-    ) -> tuple[State, Tensor]:
-        """Return the state, and each training clip's scores in a fit without its inner group."""
-        split = self._split(Fold("all", np.arange(len(rows)), np.arange(0)), classes, subjects)
-        task, kernels, duals, held_out = self._fit(
-            self._tables(rows, [split]), split, rows, classes, subjects
-        )
+    def train(self, rows: Rows, targets: Targets) -> Trained:
+        split = self._split(Fold.of_all(len(rows)), targets)
+        task, kernels, duals, held_out = self._fit(self._tables(rows, [split]), split, rows, targets)
         by_view = torch.tensordot(kernels.gains, duals, 1)
         landmarks = upload(split.landmarks, rows.device)
         used = by_view.flatten(1).any(1).tolist()
-        state = {"bias": torch.full_like(task.targets[0], 1 / task.targets.shape[1])}
+        state = {"bias": task.mean.clone()}
         for i, (view, duals) in enumerate(zip(self.views(rows.width), by_view, strict=True)):
             own, variance = rows.columns(view.columns), kernels.variances[i]
             if view.linear:
@@ -109,7 +99,7 @@ class Ridge(Model):
                 kept = own[split.landmarks].tensor().clone()
                 state |= {f"rows{i}": kept, f"duals{i}": duals, f"variance{i}": variance}
                 state["bias"] -= kernels.means[i] @ duals
-        return state, held_out
+        return Trained(state, held_out)
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
         scores = state["bias"].repeat(len(rows), 1)
@@ -124,25 +114,21 @@ class Ridge(Model):
                     )
         return scores
 
-    def cross_scores_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield each fold's test scores, and its training clips' scores as in ``learn_with_held_out``."""
-
-        def score(tables: Tables, split: Split) -> tuple[Tensor, Tensor]:
-            _, kernels, duals, held_out = self._fit(tables, split, rows, classes, subjects)
+    def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
+        def test(tables: Tables, split: Split) -> Tested:
+            task, kernels, duals, held_out = self._fit(tables, split, rows, targets)
             centred = kernels.values[:, len(split.train) :] - (kernels.gains.T @ kernels.means)[:, None]
-            return (centred @ duals).sum(0) + 1 / duals.shape[2], held_out
+            return Tested((centred @ duals).sum(0) + task.mean, held_out)
 
-        for splits in self._sharing([self._split(fold, classes, subjects) for fold in folds]):
+        for splits in self._sharing([self._split(fold, targets) for fold in folds]):
             tables = self._tables(rows, splits)
             for split in splits:
-                yield score(tables, split)
+                yield test(tables, split)
             del tables
 
-    def _split(self, fold: Fold, classes: np.ndarray, subjects: np.ndarray) -> Split:
-        _, train, test = fold
-        return Split(train, test, choose_landmarks(classes[train], subjects[train], self.most_landmarks))
+    def _split(self, fold: Fold, targets: Targets) -> Split:
+        classes, subjects = targets.classes[fold.train], targets.subjects[fold.train]
+        return Split(fold.train, fold.test, choose_landmarks(classes, subjects, self.most_landmarks))
 
     def _sharing(self, splits: Sequence[Split]) -> Iterator[list[Split]]:
         """Yield runs of splits that are all exact or all not, and whose landmarks fit in one table."""
@@ -164,11 +150,9 @@ class Ridge(Model):
         landmarks = np.unique(np.concatenate([split.train[split.landmarks] for split in splits]))
         return Tables(rows, self.views(rows.width), clips, landmarks, _is_exact(splits[0]))
 
-    def _fit(
-        self, tables: Tables, split: Split, rows: Rows, classes: np.ndarray, subjects: np.ndarray
-    ) -> Fit:
+    def _fit(self, tables: Tables, split: Split, rows: Rows, targets: Targets) -> Fit:
         train, test, landmarks = split
-        task = Task(number(classes[train]), number(subjects[train]), rows.device, rows.takes[train])
+        task = Task(targets[train], rows.takes[train], rows.device)
         places = upload(landmarks, rows.device)
         shares = task.weights[places] / task.weights[places].sum()
         kernels = tables.kernels(np.r_[train, test], train[landmarks], task.weights, shares)

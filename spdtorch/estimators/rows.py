@@ -13,14 +13,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from spdtorch.linalg.products import torch_matmul
-from spdtorch.runtime.devices import allocate, chunk_length, room, upload
+from spdtorch.runtime.devices import add_by_group, allocate, cached_length, chunk_length, room, upload
 from spdtorch.runtime.errors import ResourceError
 
 T = TypeVar("T")
-
-# A block that stays in the processor's cache is worked on faster than a larger one.
-_CPU_BLOCK_BYTES = 2**23
 
 
 class _File:
@@ -164,8 +160,7 @@ class Rows:
     def blocks(self, most: int | None = None) -> Iterator[tuple[slice, Tensor]]:
         """Yield the rows as ``(slice, tensor)`` pairs that fit the device's room, of ``most`` rows if given."""
         stride = self.width * self.dtype.itemsize
-        if most is None and self.device.type == "cpu":
-            most = max(1, _CPU_BLOCK_BYTES // stride)
+        most = most or cached_length(stride, self.device)
         step = chunk_length(min(len(self), most or len(self)), 4 * stride, self.device)
         for start in range(0, len(self), step):
             part = slice(start, min(start + step, len(self)))
@@ -174,16 +169,8 @@ class Rows:
     def sums(self, groups: np.ndarray, count: int) -> Tensor:
         """Return the ``(count, width)`` sums of the rows in each of ``count`` groups, in one pass."""
         sums = torch.zeros(count, self.width, dtype=self.dtype, device=self.device)
-        if self.device.type == "cpu":
-            for part, block in self.blocks():
-                sums.index_add_(0, upload(groups[part], self.device, torch.int64), block)
-            return sums
-        order = np.argsort(groups, kind="stable")  # so that a block holds few groups
-        for part, block in self[order].blocks():
-            # A product, not index_add_, whose order of addition varies from run to run on a GPU.
-            present, local = np.unique(groups[order[part]], return_inverse=True)
-            members = upload(np.eye(len(present))[:, local], self.device, self.dtype)
-            sums[upload(present, self.device)] += torch_matmul(members, block)
+        for part, block in self.blocks():
+            add_by_group(sums, upload(groups[part], self.device, torch.int64), block)
         return sums
 
     def means(self, groups: np.ndarray) -> Tensor:

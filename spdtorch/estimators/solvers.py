@@ -143,7 +143,7 @@ def blend(solution: Solution, task: Task) -> tuple[Tensor, Tensor]:
     With only one group, nothing is left to fit on, and those scores are NaN.
     """
     shares = _shares(solution.held_out, task)[..., None, None]
-    scores = (shares * solution.unseen).sum((0, 1)) + 1 / task.targets.shape[1]
+    scores = (shares * solution.unseen).sum((0, 1)) + task.mean
     return (shares * solution.coefficients).sum(1), scores if task.groups.any() else scores.fill_(torch.nan)
 
 

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from spdtorch.estimators.base import State, number
+from spdtorch.estimators.base import Model, Tested, Trained
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.kernels import View
 from spdtorch.estimators.options import TangentOptions
 from spdtorch.estimators.ridge import Ridge
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.solvers import Solution, blend, solve_primal
+from spdtorch.estimators.targets import Targets
 from spdtorch.estimators.task import Task
 
 # From this many clips per feature, the primal problem is cheaper to solve than the dual (kernel) one.
@@ -33,33 +32,26 @@ class Tangent(Ridge, TangentOptions):
         return [View(slice(0, width), linear=True)]
 
     def memory(self, count: int, width: int) -> int:
+        if count < _TALL * width:
+            return super().memory(count, width)
         # A fold may have just too few clips for the primal problem, and so still solve the dual.
-        return super().memory(min(count, _TALL * width), width) + 3 * count * width * (count >= _TALL * width)
+        return super().memory(_TALL * width, width) + 3 * count * width
 
-    def learn_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
-    ) -> tuple[State, Tensor]:
+    def train(self, rows: Rows, targets: Targets) -> Trained:
         if len(rows) < _TALL * rows.width:
-            return super().learn_with_held_out(rows, classes, subjects)
-        task, x = Task(classes, subjects, rows.device, rows.takes), rows.tensor().double()
+            return super().train(rows, targets)
+        task, x = Task(targets, rows.takes, rows.device), rows.tensor().double()
         # Measured from one row, a column that never varies is centred to exactly zero.
         centre = x[0] + task.weights @ (x - x[0])
         x = x - centre
         variance = task.weights @ torch.linalg.vector_norm(x, dim=1).square()
         prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
-        solution = solve_primal(x, prior, task, task.inner, self.tried(len(rows)))
+        solution = solve_primal(x, prior, task, task.merged(len(rows)), self.tried(len(rows)))
         coefficients, held_out = blend(Solution(*(part[None] for part in solution)), task)
         weights = coefficients[0].T.contiguous()
-        return {"bias": 1 / len(weights) - weights @ centre, "weights0": weights}, held_out
+        return Trained({"bias": task.mean - weights @ centre, "weights0": weights}, held_out)
 
-    def cross_scores_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[tuple[Tensor, Tensor]]:
+    def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
         if len(rows) < _TALL * rows.width:
-            yield from super().cross_scores_with_held_out(rows, classes, subjects, folds)
-            return
-        for _, train, test in folds:
-            state, held_out = self.learn_with_held_out(
-                rows[train], number(classes[train]), number(subjects[train])
-            )
-            yield self.score_rows(state, rows[test]), held_out
+            return super().cross_validate(rows, targets, folds)
+        return Model.cross_validate(self, rows, targets, folds)  # primal problems have no table to share

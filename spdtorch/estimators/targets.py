@@ -1,6 +1,6 @@
 """What a model is trained to say of each clip, and whose clip it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,7 +36,10 @@ class Targets:
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
         """Return the targets of some clips, without the labels and subjects that they lack."""
-        return self.of(self.names[self.classes[index]], self.subjects[index])
+        present, classes = np.unique(self.classes[index], return_inverse=True)
+        return replace(
+            self, names=self.names[present], classes=classes, subjects=number(self.subjects[index])
+        )
 
     def columns(self, index: np.ndarray) -> np.ndarray:
         """Return the places in ``names`` of the scores of a model that is trained on the clips at ``index``."""

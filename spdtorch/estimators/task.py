@@ -1,35 +1,22 @@
 """The training clips of one fit: their weights, targets and inner groups."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.estimators.base import number
 from spdtorch.estimators.fold import inner_groups
+from spdtorch.estimators.targets import Targets
 from spdtorch.runtime.devices import upload
 
 
 class Task:
-    """``weights`` sum to 1, ``targets`` are centred one-hot labels, and ``groups`` are left out in turn."""
+    """``weights`` sum to 1, ``targets`` are centred on their ``mean``, and ``groups`` are left out in turn."""
 
-    def __init__(
-        self, classes: np.ndarray, subjects: np.ndarray, device: torch.device, takes: np.ndarray | None = None
-    ) -> None:
-        # Classes weigh the same. Within one, a subject's clips are correlated, so their total weight grows
-        # only as the square root of their number.
-        cells = number(subjects * (classes.max() + 1) + classes)
-        weights = np.bincount(cells)[cells] ** -0.5
-        shares = np.bincount(classes, weights)
-        self.weights = upload(weights / (len(shares) * shares[classes]), device)
-        self.targets = upload(np.eye(len(shares))[classes] - 1 / len(shares), device)
-        self.groups = inner_groups(classes, subjects, np.arange(len(classes)) if takes is None else takes)
-
-    @cached_property
-    def inner(self) -> tuple[Tensor, ...]:
-        """The clips of each group."""
-        return self.merged(len(self.groups))
+    def __init__(self, targets: Targets, takes: np.ndarray, device: torch.device) -> None:
+        weights, values = targets.balanced_weights, targets.values
+        mean = weights @ values
+        self.weights, self.mean, self.targets = (upload(x, device) for x in (weights, mean, values - mean))
+        self.groups = inner_groups(targets.classes, targets.subjects, takes)
 
     def merged(self, most: int) -> tuple[Tensor, ...]:
         """Return the clips of each of at most ``most`` sets of whole groups."""

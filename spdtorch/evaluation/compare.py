@@ -69,9 +69,8 @@ def compare(folder: str | os.PathLike[str]) -> Comparison:
                 planned[here] = dict(enumerate(_read(here / PLAN)["jobs"]))
             if JOB in files:
                 job = _read(here / JOB)
-                next((planned[sweep] for sweep in here.parents if sweep in planned), {}).pop(
-                    job["number"], None
-                )
+                waiting = next((planned[sweep] for sweep in here.parents if sweep in planned), {})
+                waiting.pop(job["number"], None)
                 if job["error"] is not None:
                     failed.append((place, job["overrides"], job["error"]))
             # A run of several methods repeats the results of one of them, which have their own folders.

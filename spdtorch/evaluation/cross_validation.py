@@ -7,17 +7,18 @@ from time import perf_counter
 import numpy as np
 import torch
 
-from spdtorch.estimators.base import Model, number
+from spdtorch.estimators.base import Model
 from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation.candidates import Candidate, candidates
 from spdtorch.evaluation.grid import Grid
-from spdtorch.evaluation.permutation import PERMUTATIONS, shuffled_classes
+from spdtorch.evaluation.permutation import PERMUTATIONS, shuffled
 from spdtorch.evaluation.protocols import LeaveOneSubjectOut, Protocol
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.trial import Trial, inner_folds
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.annotations import targets_of
 from spdtorch.recognition.people import Centring, People
 from spdtorch.recognition.store import Store, number_takes
 from spdtorch.runtime.cache import Cache
@@ -58,7 +59,7 @@ def evaluate(
     >>> evaluate(prepare(Walkers(16)), Descriptor(), Prototype()).confusion.shape
     (5, 5)
     """
-    targets(prepared)  # refuses clips without labels
+    targets_of(prepared)  # refuses clips without labels
     PERMUTATIONS.check("permutations", permutations)
     protocol = protocol or LeaveOneSubjectOut()
     store = store or Store(prepared, descriptor, device, cache)
@@ -66,23 +67,21 @@ def evaluate(
         raise OptionError("the store was made from other clips or another descriptor: make one for these")
     people = People(prepared, Centring(recentre, baseline), store.cache)
     prepared = people.scored
-    labels, subject_names = targets(prepared)
-    names, classes = np.unique(labels, return_inverse=True)
-    subjects, takes = number(subject_names), number_takes(prepared.clips)
+    targets, takes = targets_of(prepared), number_takes(prepared.clips)
+    subjects = np.array([clip.subject for clip in prepared.clips])
     whole_takes = {"takes": takes} if "takes" in signature(protocol.split).parameters else {}
 
-    def split(classes: np.ndarray) -> list[Fold]:
-        return protocol.split(names[classes], subject_names, seed, **whole_takes)
+    def split(targets: Targets) -> list[Fold]:
+        return protocol.split(targets.names[targets.classes], subjects, seed, **whole_takes)
 
-    folds = split(classes)
-    _check_folds(folds, names, classes, cut=bool(whole_takes) and len(np.unique(takes)) < len(takes))
+    folds = split(targets)
+    _check_folds(folds, targets, cut=bool(whole_takes) and len(np.unique(takes)) < len(takes))
     for fold in folds if tune else ():
-        inner_folds(fold, classes, subjects, takes)  # refuses now what would fail after the descriptors
-    real = Trial(classes, subjects, bool(tune), calibrate)
-    shuffled = shuffled_classes(classes, subjects, takes, permutations, seed)
-    null = [Trial(relabelled, subjects, tuning=bool(tune)) for relabelled in shuffled]
+        inner_folds(fold, targets, takes)  # refuses now what would fail after the descriptors
+    real = Trial(targets, bool(tune), calibrate)
+    null = [Trial(relabelled, bool(tune)) for relabelled in shuffled(targets, takes, permutations, seed)]
 
-    scores, chosen = np.full((len(classes), len(names)), -np.inf), dict[int, Candidate]()
+    scores, chosen = np.full((len(targets), len(targets.names)), -np.inf), dict[int, Candidate]()
     timings, start = {"descriptors": 0.0, "classification": 0.0}, perf_counter()
     for candidate in candidates(store, model.seeded(seed), tune, people, declining=calibrate):
         described = perf_counter()
@@ -90,14 +89,16 @@ def evaluate(
             scores[folds[i].test], chosen[i] = fold_scores, candidate
         for trial in progress(null, "permutations"):
             # Stratified folds have seen the labels too.
-            trial.offer(candidate, split(trial.classes))
+            trial.offer(candidate, split(trial.targets))
         timings["descriptors"] += described - start
-        timings["classification"] += (start := perf_counter()) - described
+        start = perf_counter()
+        timings["classification"] += start - described
 
     by_fold = [chosen[i] for i in range(len(folds))]
     usual = max(by_fold, key=by_fold.count)
     return Evaluation(
         prepared,
+        targets,
         usual.model.describer(usual.descriptor),
         usual.model,
         protocol,
@@ -115,14 +116,13 @@ def evaluate(
     )
 
 
-def _check_folds(folds: Sequence[Fold], names: np.ndarray, classes: np.ndarray, cut: bool) -> None:
+def _check_folds(folds: Sequence[Fold], targets: Targets, cut: bool) -> None:
     """Refuse folds that cannot learn. ``cut`` says that they had to keep several clips of a take together."""
     cure = "The clips of a take stay in one fold: record each label in more takes, or use protocol=loso"
     for fold in folds:
-        if len(seen := names[np.unique(classes[fold.train])].tolist()) < 2:
-            raise DataError(
-                f"fold {fold.name!r} would train on the labels {seen} alone: it needs two or more"
-                + f". {cure}" * cut
-            )
+        if len(seen := targets[fold.train].names.tolist()) < 2:
+            cause = f"fold {fold.name!r} would train on the labels {seen} alone: it needs two or more"
+            raise DataError(f"{cause}. {cure}" if cut else cause)
+    classes = targets.classes
     if cut and not any(np.isin(classes[test], classes[train]).any() for _, train, test in folds):
         raise DataError(f"nothing is left to test, because no fold trains on a label that it tests. {cure}")

@@ -23,9 +23,7 @@ def format_options(options: Mapping[str, Any]) -> str:
     >>> format_options({"model.penalty": None, "descriptor.frame": "lab"})
     'model.penalty=null descriptor.frame=lab'
     """
-    return " ".join(
-        f"{key}={json.dumps(value, default=str).strip(chr(34))}" for key, value in options.items()
-    )
+    return " ".join(f"{key}=" + json.dumps(value, default=str).strip('"') for key, value in options.items())
 
 
 def combinations(grid: Grid, known: Collection[str]) -> list[dict[str, Any]]:

@@ -25,7 +25,8 @@ def format_comparison(evaluations: Mapping[str, Sequence[Evaluation]]) -> str:
             ]
             for name, (one,) in evaluations.items()
         ]
-        if all(p_values := [one.p_value or 0 for (one,) in evaluations.values()]):
+        p_values = [one.p_value for (one,) in evaluations.values() if one.p_value is not None]
+        if len(p_values) == len(evaluations):
             for row, cell in zip(rows, ["against chance", *map(format_p, p_values)], strict=True):
                 row.append(cell)
     else:

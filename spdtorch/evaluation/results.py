@@ -16,9 +16,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from spdtorch.estimators import calibration
-from spdtorch.estimators.base import Model, number
+from spdtorch.estimators.base import Model
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.grid import format_options
 from spdtorch.evaluation.permutation import p_value
@@ -28,7 +29,6 @@ from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confu
 from spdtorch.io.tables import write_table
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.recognition.annotations import targets
 from spdtorch.recognition.novelty import cross_reasons
 from spdtorch.recognition.profiles import Profiles
 from spdtorch.recognition.store import number_takes
@@ -69,6 +69,7 @@ class Evaluation:
     def __init__(
         self,
         prepared: Prepared,
+        targets: Targets,
         descriptor: Descriptor,
         model: Model,
         protocol: Protocol,
@@ -86,11 +87,11 @@ class Evaluation:
         null_scores: Sequence[float],
     ) -> None:
         self.prepared, self.descriptor, self.model, self.protocol = prepared, descriptor, model, protocol
-        self.folds, self.timings, self.recentred = folds, timings, recentred
+        self.targets, self.folds, self.timings, self.recentred = targets, folds, timings, recentred
         self.tested = np.sort(np.concatenate([fold.test for fold in folds]))
         self.clips = [prepared.clips[i] for i in self.tested]
         self.rows, self.scores = rows[self.tested], scores[self.tested]
-        names, classes = np.unique([clip.label for clip in prepared.clips], return_inverse=True)
+        names, classes = targets.names, targets.classes
         subjects, owner = np.unique([clip.subject for clip in self.clips], return_inverse=True)
         self.labels: list[str] = names.tolist()
         self.subjects: list[str] = subjects.tolist()
@@ -125,10 +126,9 @@ class Evaluation:
     @cached_property
     def probabilities(self) -> np.ndarray:
         """``(clips, labels)`` probabilities, calibrated inside each fold's training clips."""
-        classes, subjects = map(number, targets(self.prepared))
         for chosen in () if self._temperatures else set(self.chosen):
             own = {i: fold for i, fold in enumerate(self.folds) if self.chosen[i] is chosen}
-            results = chosen.model.cross_calibrated(chosen.rows, classes, subjects, list(own.values()))
+            results = chosen.model.cross_calibrated(chosen.rows, self.targets, list(own.values()))
             self._temperatures |= {i: temperature for i, (_, temperature) in zip(own, results, strict=True)}
         probabilities = np.empty_like(self.scores)
         for i, temperature in self._temperatures.items():
@@ -144,7 +144,7 @@ class Evaluation:
     @cached_property
     def reasons(self) -> np.ndarray:
         """Why a model trained in its fold would decline each clip, or "" if it would label it."""
-        return cross_reasons(self._profiles(), number(targets(self.prepared)[1]), self.folds)[self.tested]
+        return cross_reasons(self._profiles(), self.targets.subjects, self.folds)[self.tested]
 
     @property
     def declined_share(self) -> float:
@@ -154,10 +154,7 @@ class Evaluation:
     def fit_fold(self, index: int) -> FoldFit:
         """Fit the model of ``folds[index]`` again, on its training clips and with the options that it chose."""
         fold, chosen = self.folds[index], self.chosen[index]
-        labels, subjects = targets(self.prepared)
-        model = clone(chosen.model).fit_rows(
-            chosen.rows[fold.train], labels[fold.train], subjects[fold.train]
-        )
+        model = clone(chosen.model).fit_targets(chosen.rows[fold.train], self.targets[fold.train])
         return FoldFit(fold, model, model.describer(chosen.descriptor), chosen.rows)
 
     @property
@@ -193,7 +190,7 @@ class Evaluation:
         return "\n".join(
             [
                 f"{self.model.name}, {self.protocol.title}: {len(self.clips)} "
-                f"{'synthetic ' * self.prepared.synthetic}clips of {len(self.subjects)} subjects",
+                f"{'synthetic ' if self.prepared.synthetic else ''}clips of {len(self.subjects)} subjects",
                 "",
                 format_confusion(self.confusion, self.labels),
                 "",

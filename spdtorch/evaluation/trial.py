@@ -9,6 +9,7 @@ from torch import Tensor
 
 from spdtorch.estimators.fold import Fold, inner_groups
 from spdtorch.estimators.ridge import Ridge
+from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.scores import balanced_accuracy_of
 from spdtorch.runtime.errors import DataError
@@ -25,18 +26,16 @@ class Trial:
         calibrate: Without tuning, also keep each fold's temperature in ``temperatures``, by the fold's index.
     """
 
-    def __init__(
-        self, classes: np.ndarray, subjects: np.ndarray, tuning: bool, calibrate: bool = False
-    ) -> None:
-        self.classes, self.subjects, self.tuning, self.calibrate = classes, subjects, tuning, calibrate
+    def __init__(self, targets: Targets, tuning: bool, calibrate: bool = False) -> None:
+        self.targets, self.tuning, self.calibrate = targets, tuning, calibrate
         self.temperatures: dict[int, float] = {}
-        self._predicted = np.full(len(classes), -1, np.int32)
+        self._predicted = np.full(len(targets), -1, np.int32)
         self._best: dict[int, float] = {}
 
     @property
     def balanced_accuracy(self) -> float:
         tested = self._predicted >= 0
-        return balanced_accuracy_of(self.classes[tested], self._predicted[tested])
+        return balanced_accuracy_of(self.targets.classes[tested], self._predicted[tested])
 
     def offer(self, candidate: Candidate, folds: Sequence[Fold]) -> dict[int, np.ndarray]:
         """Return the ``(test clips, classes)`` scores of each fold that takes the candidate, by its index."""
@@ -58,17 +57,18 @@ class Trial:
     def _judge_in_closed_form(
         self, candidate: Candidate, folds: Sequence[Fold]
     ) -> Iterator[tuple[np.ndarray, float]]:
-        results = candidate.model.cross_scores_with_held_out(
-            candidate.rows, self.classes, self.subjects, folds
-        )
+        results = candidate.model.cross_validate(candidate.rows, self.targets, folds)
         for fold, (scores, held_out) in zip(folds, results, strict=True):
+            if held_out is None:  # a subclass that learns in its own way
+                yield from self._judge_by_refitting(candidate, [fold])
+                continue
             predicted = self._widen(held_out, fold).argmax(1)
-            yield self._widen(scores, fold), balanced_accuracy_of(self.classes[fold.train], predicted)
+            yield self._widen(scores, fold), balanced_accuracy_of(self.targets.classes[fold.train], predicted)
 
     def _judge_by_refitting(
         self, candidate: Candidate, folds: Sequence[Fold]
     ) -> Iterator[tuple[np.ndarray, float]]:
-        inner = [inner_folds(fold, self.classes, self.subjects, candidate.rows.takes) for fold in folds]
+        inner = [inner_folds(fold, self.targets, candidate.rows.takes) for fold in folds]
         # In one call, so that the model shares its table of distances among them all.
         results = self._scores(
             candidate, [each for fold, own in zip(folds, inner, strict=True) for each in (fold, *own)]
@@ -77,34 +77,34 @@ class Trial:
             scores = next(results)
             predicted = np.concatenate([next(results).argmax(1) for _ in own])
             left_out = np.concatenate([fold.test for fold in own])
-            yield scores, balanced_accuracy_of(self.classes[left_out], predicted)
+            yield scores, balanced_accuracy_of(self.targets.classes[left_out], predicted)
 
     def _scores(self, candidate: Candidate, folds: Sequence[Fold]) -> Iterator[np.ndarray]:
-        model, job = candidate.model, (candidate.rows, self.classes, self.subjects)
+        model, job = candidate.model, (candidate.rows, self.targets)
         if self.calibrate and not self.tuning:
             for i, (scores, self.temperatures[i]) in enumerate(model.cross_calibrated(*job, folds)):
                 yield self._widen(scores, folds[i])
             return
         # Shuffled labels or an inner fold may leave one class to train on, which is then always predicted.
         learns = list(map(self._can_learn, folds))
-        results = iter(model.cross_scores(*job, list(compress(folds, learns))) if any(learns) else ())
+        results = iter(model.cross_validate(*job, list(compress(folds, learns))) if any(learns) else ())
         for fold, fitted in zip(folds, learns, strict=True):
-            yield self._widen(next(results) if fitted else torch.zeros(len(fold.test), 1), fold)
+            yield self._widen(next(results).scores if fitted else torch.zeros(len(fold.test), 1), fold)
 
     def _can_learn(self, fold: Fold) -> bool:
-        return bool(np.ptp(self.classes[fold.train]))
+        return bool(np.ptp(self.targets.classes[fold.train]))
 
     def _widen(self, scores: Tensor, fold: Fold) -> np.ndarray:
         """Add a column of minus infinity for each class that the fold does not train on."""
-        wide = np.full((len(scores), self.classes.max() + 1), -np.inf)
-        wide[:, np.unique(self.classes[fold.train])] = scores.numpy(force=True)
+        wide = np.full((len(scores), len(self.targets.names)), -np.inf)
+        wide[:, self.targets.columns(fold.train)] = scores.numpy(force=True)
         return wide
 
 
-def inner_folds(fold: Fold, classes: np.ndarray, subjects: np.ndarray, takes: np.ndarray) -> list[Fold]:
+def inner_folds(fold: Fold, targets: Targets, takes: np.ndarray) -> list[Fold]:
     """Split a fold's training clips by whole subjects, or by whole takes where no class has two subjects."""
     train = fold.train
-    parts = inner_groups(classes[train], subjects[train], takes[train]) % _INNER_FOLDS
+    parts = inner_groups(targets.classes[train], targets.subjects[train], takes[train]) % _INNER_FOLDS
     if not parts.any():
         raise DataError(f"tuning leaves out whole takes, but fold {fold.name!r} trains on one: add takes")
     return [Fold(fold.name, train[parts != part], train[parts == part]) for part in np.unique(parts)]

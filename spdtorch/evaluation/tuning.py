@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from spdtorch.estimators.base import Model, number
+from spdtorch.estimators.base import Model
 from spdtorch.estimators.fold import Fold
 from spdtorch.evaluation.candidates import candidates
 from spdtorch.evaluation.grid import Grid
 from spdtorch.evaluation.trial import Trial, inner_folds
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.annotations import targets_of
 from spdtorch.recognition.people import Centring, People
 from spdtorch.recognition.store import Store, number_takes
 from spdtorch.runtime.cache import Cache
@@ -47,13 +47,13 @@ def choose(
     >>> tuned.options == {"model.k": tuned.model.k}
     True
     """
-    targets(prepared)  # refuses clips without labels
+    targets_of(prepared)  # refuses clips without labels
     people = People(prepared, Centring(recentre, baseline), cache)
-    classes, subjects = map(number, targets(people.scored))
-    clips = np.arange(len(classes))
+    targets = targets_of(people.scored)
+    clips = np.arange(len(targets))
     fold = Fold("all", clips, clips[:1])  # its test clip plays no part in the choice
-    inner_folds(fold, classes, subjects, number_takes(people.scored.clips))
-    trial, store = Trial(classes, subjects, tuning=True), Store(prepared, descriptor, device, cache)
+    inner_folds(fold, targets, number_takes(people.scored.clips))
+    trial, store = Trial(targets, tuning=True), Store(prepared, descriptor, device, cache)
     for candidate in candidates(store, model.seeded(seed), tune, people):
         if trial.offer(candidate, [fold]):
             best = Tuned(candidate.descriptor, candidate.model, candidate.options)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from spdtorch.estimators.inputs import refuse_ratings
+from spdtorch.estimators.targets import Targets
 from spdtorch.motion import Prepared
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
@@ -17,3 +18,8 @@ def targets(prepared: Prepared) -> tuple[np.ndarray, np.ndarray]:
     labels, subjects = np.array([(clip.label, clip.subject) for clip in prepared.clips]).T
     refuse_ratings(labels)
     return labels, subjects
+
+
+def targets_of(prepared: Prepared) -> Targets:
+    """Return what a model is to learn of the clips."""
+    return Targets.of(*targets(prepared))

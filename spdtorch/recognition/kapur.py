@@ -33,7 +33,9 @@ def _fit_logistic(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:
 def _score_logistic(state: State, x: Tensor) -> Tensor:
     logits = gram(x, state["weights"]) + state["bias"]
     # With two classes scikit-learn keeps one output: the second's log-odds.
-    return (torch.cat([0 * logits, logits], 1) if logits.shape[1] == 1 else logits).softmax(1)
+    if logits.shape[1] == 1:
+        logits = torch.cat([torch.zeros_like(logits), logits], 1)
+    return logits.softmax(1)
 
 
 def _fit_bayes(x: np.ndarray, y: np.ndarray, seed: int) -> Arrays:

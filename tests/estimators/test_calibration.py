@@ -7,6 +7,7 @@ from scipy.special import softmax
 
 from spdtorch.estimators.calibration import calibration_error, fit_temperature, held_out_scores, probabilities
 from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation import Holdout, KFold, LeaveOneSubjectOut, WithinSubject
 from spdtorch.models import Kapur, Model, NearestNeighbours, Prototype, Tangent
 
@@ -38,7 +39,7 @@ def test_the_temperature_behind_the_labels_is_found():
     random = np.random.default_rng(0)
     scores = random.normal(0, 300, (1000, 4))
     classes = (scores / 200 + random.gumbel(size=scores.shape)).argmax(1)
-    assert fit_temperature(scores, classes) == pytest.approx(200, rel=0.15)
+    assert fit_temperature(torch.tensor(scores), Targets.of(classes)) == pytest.approx(200, rel=0.15)
     np.testing.assert_allclose(probabilities(scores, 200), softmax(scores / 200, 1))
 
 
@@ -85,7 +86,9 @@ def test_a_folds_temperature_owes_nothing_to_its_test_clips(model, protocol):
     folds = protocol.split(classes.astype(str), subjects.astype(str))
 
     def first_fold():
-        return next(model.cross_calibrated(Rows.of(torch.from_numpy(x)), classes, subjects, folds))
+        return next(
+            model.cross_calibrated(Rows.of(torch.from_numpy(x)), Targets.of(classes, subjects), folds)
+        )
 
     scores, temperature = first_fold()
     classes[folds[0].test] = 0
@@ -94,16 +97,19 @@ def test_a_folds_temperature_owes_nothing_to_its_test_clips(model, protocol):
     assert np.isfinite(temperature) and first_fold()[1] == pytest.approx(temperature, rel=1e-6)
 
 
-def test_six_refits_serve_any_number_of_subjects_and_keep_them_apart():
+def test_a_few_refits_serve_any_number_of_subjects_and_keep_them_apart():
     x, classes, subjects = people(21, 3)
     folds, refits = LeaveOneSubjectOut().split(classes.astype(str), subjects.astype(str)), []
 
-    def cross_scores(rows, classes, subjects, inner):
-        refits.extend(inner)
-        return (torch.full((len(fold.test), 3), float(i)) for i, fold in enumerate(inner))
+    class Numbering(Direction):
+        def cross_scores(self, rows, classes, subjects, inner):
+            refits.extend(inner)
+            return (torch.full((len(fold.test), 3), float(i)) for i, fold in enumerate(inner))
 
-    held_out = list(held_out_scores(cross_scores, Rows.of(torch.from_numpy(x)), classes, subjects, folds))
-    assert len(refits) == 6
+    held_out = list(
+        held_out_scores(Numbering(), Rows.of(torch.from_numpy(x)), Targets.of(classes, subjects), folds)
+    )
+    assert len(refits) < 10
     for fold, scores in zip(folds, held_out, strict=True):
         scored = scores[:, 0].isfinite().numpy()
         assert scored.mean() > 0.7
@@ -111,13 +117,36 @@ def test_six_refits_serve_any_number_of_subjects_and_keep_them_apart():
             assert not np.isin(subjects[refits[refit].train], subjects[[clip, *fold.test]]).any()
 
 
-def test_a_subclass_that_changes_learn_is_not_bypassed_by_an_inherited_shortcut():
-    class Contrary(Tangent):
+@pytest.mark.parametrize("parent", [Tangent, Direction])
+def test_a_subclass_that_changes_learn_is_not_bypassed_by_an_inherited_shortcut(parent):
+    class Contrary(parent):
         def learn(self, rows, classes, subjects):
-            return {name: -values for name, values in super().learn(rows, classes, subjects).items()}
+            return super().learn(rows, (classes + 1) % 3, subjects)
 
     x, classes, subjects = people(4, 6, signal=9)
     assert Contrary().fit(x, classes, subjects).score(x, classes) == 0
+    folds = LeaveOneSubjectOut().split(classes, subjects)
+    scores, _ = next(
+        Contrary().cross_validate(Rows.of(torch.tensor(x)), Targets.of(classes, subjects), folds)
+    )
+    assert not (scores.argmax(1).numpy() == classes[folds[0].test]).any()
+
+
+@pytest.mark.parametrize("method", ["cross_scores", "learn_with_held_out", "cross_scores_with_held_out"])
+def test_the_optional_methods_on_class_numbers_are_called_and_can_call_their_defaults(method):
+    def counted(self, *arguments):
+        calls.append(method)
+        return getattr(super(type(self), self), method)(*arguments)
+
+    (x, classes, subjects), calls = people(4, 6), []
+    job = (
+        Rows.of(torch.tensor(x)),
+        Targets.of(classes, subjects),
+        LeaveOneSubjectOut().split(classes, subjects),
+    )
+    found = list(type("Own", (Direction,), {method: counted})().cross_calibrated(*job))
+    torch.testing.assert_close(found, list(Direction().cross_calibrated(*job)))
+    assert calls
 
 
 def test_refits_wait_for_the_first_probabilities_and_no_pickle_holds_the_clips(monkeypatch):

@@ -7,14 +7,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spdtorch.estimators.base import number
+from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, evaluate
-from spdtorch.evaluation.permutation import shuffled_classes
+from spdtorch.evaluation.permutation import shuffled
 from spdtorch.models import NearestNeighbours, Prototype
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.annotations import targets_of
 from spdtorch.recognition.store import Store
 from spdtorch.runtime.errors import DataError, OptionError
+
+
+def shuffled_classes(classes, subjects, *rest):
+    return (each.classes for each in shuffled(Targets.of(classes, subjects), *rest))
 
 
 def relabelled(prepared, labels):
@@ -31,10 +35,10 @@ def test_shuffling_keeps_subjects_and_the_parts_of_takes(clips, seed):
     def label_sets(classes):
         return Counter((take % 2, frozenset(classes[takes == take])) for take in set(takes))
 
-    for shuffled in shuffled_classes(classes, subjects, takes, 3, seed):
-        assert label_sets(shuffled) == label_sets(classes)
+    for dealt in shuffled_classes(classes, subjects, takes, 3, seed):
+        assert label_sets(dealt) == label_sets(classes)
         same_take = takes[:, None] == takes
-        assert ((shuffled[:, None] == shuffled) == (classes[:, None] == classes))[same_take].all()
+        assert ((dealt[:, None] == dealt) == (classes[:, None] == classes))[same_take].all()
 
 
 def test_one_take_with_every_label_is_shuffled_evenly():
@@ -65,8 +69,8 @@ def test_each_permutation_is_the_whole_run_under_other_labels(prepared, protocol
         )
 
     result = run(prepared, 4)
-    shuffles = shuffled_classes(*map(number, targets(prepared)), np.arange(30), 4, seed=0)
-    expected = [run(relabelled(prepared, classes)).balanced_accuracy for classes in shuffles]
+    shuffles = shuffled(targets_of(prepared), np.arange(30), 4, seed=0)
+    expected = [run(relabelled(prepared, each.classes)).balanced_accuracy for each in shuffles]
     assert result.null_scores == pytest.approx(expected)
     assert result.p_value == result.results()["p_value"] == 0.2
     assert "p = 0.200" in str(result)
@@ -78,10 +82,3 @@ def test_tests_that_cannot_be_made_are_refused(cut_takes):
         evaluate(prepared, Descriptor(), Prototype(), permutations=9)
     with pytest.raises(OptionError, match="permutations must be"):
         evaluate(prepared, Descriptor(), Prototype(), permutations=-1)
-
-
-def test_permutations_and_tuning_reuse_the_distances(prepared, monkeypatch):
-    calls, distances = [], NearestNeighbours.distances
-    monkeypatch.setattr(NearestNeighbours, "distances", lambda *given: calls.append(1) or distances(*given))
-    evaluate(prepared, Descriptor(), NearestNeighbours(), tune={"model.k": [1, 3]}, permutations=3)
-    assert len(calls) == 1

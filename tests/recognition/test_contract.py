@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
 
+from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, WithinSubject, evaluate
 from spdtorch.io import open_dataset, write_packed
 from spdtorch.models import Kapur, Learned, Multiview, NearestNeighbours, Prototype, Recogniser, Tangent
@@ -43,11 +44,11 @@ def test_shuffled_labels_score_at_chance(prepared, walks, model):
     _, labels, subjects = walks
     rows = Store(prepared, device="cpu").rows(model)
     folds, hits = LeaveOneSubjectOut().split(labels, subjects), []
-    subjects = np.unique(subjects, return_inverse=True)[1]
     for seed in range(4):
         classes = np.random.default_rng(seed).permutation(np.unique(labels, return_inverse=True)[1])
-        for fold, result in zip(folds, model.cross_scores(rows, classes, subjects, folds), strict=True):
-            hits += list(result.argmax(1).numpy() == classes[fold.test])
+        results = model.cross_validate(rows, Targets.of(classes, subjects), folds)
+        for fold, result in zip(folds, results, strict=True):
+            hits += list(result.scores.argmax(1).numpy() == classes[fold.test])
     assert abs(np.mean(hits) - 0.2) < 3 * np.sqrt(0.2 * 0.8 / len(hits))
 
 

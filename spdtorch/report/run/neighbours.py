@@ -4,10 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.estimators.base import number
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.linalg import gram
-from spdtorch.recognition.annotations import targets
 from spdtorch.report.run import feature_space
 
 # The search reads at most this many numbers: clips times the width of their vectors.
@@ -25,7 +23,7 @@ def trained_on(run: Evaluation) -> np.ndarray:
 
 def searched(run: Evaluation, trained: np.ndarray) -> np.ndarray:
     """Return the clips among which neighbours are sought: all of ``trained``, or a sample of them."""
-    classes = number(targets(run.prepared)[0])[trained]
+    classes = run.targets.classes[trained]
     return trained[feature_space.even_sample(classes, _MOST_SEARCHED // run.rows.width)]
 
 
@@ -47,7 +45,7 @@ def nearest(
     # Squared distances, less each query's own squared length, which leaves their order as it is.
     queries, others = scaled(queries), (scaled(block) for _, block in rows[pool].blocks(_BLOCK))
     blocks = [torch.linalg.vecdot(block, block) - 2 * gram(queries, block) for block in others]
-    distances, classes = torch.cat(blocks, 1).numpy(force=True), number(targets(run.prepared)[0])[pool]
+    distances, classes = torch.cat(blocks, 1).numpy(force=True), run.targets.classes[pool]
     found = np.full(wanted.shape, -1)
     for row, clip in enumerate(clips):
         trained = np.isin(pool, run.folds[run.fold_of[clip]].train)

@@ -8,7 +8,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from spdtorch.estimators.base import number
 from spdtorch.estimators.charts import flat_metric
 from spdtorch.estimators.fold import evenly
 from spdtorch.estimators.rows import Rows
@@ -16,7 +15,6 @@ from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.motion import Layout
 from spdtorch.motion.descriptor.covariance import Descriptor
-from spdtorch.recognition.annotations import targets
 from spdtorch.runtime.errors import MatrixError
 
 _BATCH_NUMBERS = 2**22
@@ -38,9 +36,8 @@ class Occluder:
 
     def __init__(self, run: Evaluation, fold: int, parts: Sequence[Sequence[int]]) -> None:
         chosen, train = run.chosen[fold], run.folds[fold].train
-        classes, subjects = (number(column)[train] for column in targets(run.prepared))
-        self.model, self.rows, self.classes = chosen.model, chosen.rows, np.unique(classes)
-        self.state = self.model.learn(self.rows[train], number(classes), number(subjects))
+        self.model, self.rows, self.classes = chosen.model, chosen.rows, run.targets.columns(train)
+        self.state = self.model.train(self.rows[train], run.targets[train]).state
         owners = _owners(chosen, run.prepared.layout)
         masks = np.array([np.isin(owners, markers).any(0) for markers in [[], *parts]])
         self.masks = torch.as_tensor(masks, device=self.rows.device)
