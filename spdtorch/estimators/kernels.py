@@ -32,7 +32,7 @@ def similarity(squares: Tensor, variance: Tensor, linear: bool) -> Tensor:
 
 def squared_distances(rows: Rows, others: Rows | None, dtype: torch.dtype) -> Tensor:
     """Return the table of squared distances to ``others``, or among the rows, a block at a time."""
-    table = allocate((len(rows), len(others or rows)), dtype, rows.device).zero_()
+    table = allocate((len(rows), len(rows if others is None else others)), dtype, rows.device).zero_()
     for start in range(0, rows.width, BLOCK):
         part = slice(start, start + BLOCK)
         if others is None:

@@ -144,7 +144,9 @@ def blend(solution: Solution, task: Task) -> tuple[Tensor, Tensor]:
     """
     shares = _shares(solution.held_out, task)[..., None, None]
     scores = (shares * solution.unseen).sum((0, 1)) + task.mean
-    return (shares * solution.coefficients).sum(1), scores if task.groups.any() else scores.fill_(torch.nan)
+    return (shares * solution.coefficients).sum(1), scores if task.groups.max() > 0 else scores.fill_(
+        torch.nan
+    )
 
 
 def _shares(held_out: Tensor, task: Task) -> Tensor:

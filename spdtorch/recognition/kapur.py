@@ -4,8 +4,7 @@ Each is imported when it is fitted, which spares every other run half a second.
 """
 
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -110,17 +109,12 @@ def _score_svm(state: State, x: Tensor) -> Tensor:
     return wins + lead / (3 * (lead.abs() + 1))
 
 
-class Classifier(NamedTuple):
-    fit: Callable[[np.ndarray, np.ndarray, int], Arrays]
-    score: Callable[[State, Tensor], Tensor]
-
-
 CLASSIFIERS = {
-    "logistic": Classifier(_fit_logistic, _score_logistic),
-    "bayes": Classifier(_fit_bayes, _score_bayes),
-    "tree": Classifier(_fit_tree, _score_tree),
-    "mlp": Classifier(_fit_mlp, _score_mlp),
-    "svm": Classifier(_fit_svm, _score_svm),
+    "logistic": (_fit_logistic, _score_logistic),
+    "bayes": (_fit_bayes, _score_bayes),
+    "tree": (_fit_tree, _score_tree),
+    "mlp": (_fit_mlp, _score_mlp),
+    "svm": (_fit_svm, _score_svm),
 }
 
 
@@ -147,7 +141,7 @@ class Kapur(Model, KapurOptions):
         return 4 * count * width + (2 * width**2 if self.classifier == "mlp" else 0)
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
-        x = rows.tensor()
+        x, (fit, _) = rows.tensor(), CLASSIFIERS[self.classifier]
         spread, centre = torch.std_mean(x, 0, correction=0)
         # Scaling would blow up a feature that varies by rounding alone, such as a fixed joint's.
         gain = spread.reciprocal().where(spread > 8 * torch.finfo(x.dtype).eps * x.abs().max(), 0)
@@ -158,7 +152,7 @@ class Kapur(Model, KapurOptions):
             # The perceptron swallows Ctrl-C, warns, and would be scored half trained.
             warnings.filterwarnings("error", "Training interrupted")
             try:
-                arrays = CLASSIFIERS[self.classifier].fit(scaled, classes, self.seed or 0)
+                arrays = fit(scaled, classes, self.seed or 0)
             except UserWarning:
                 raise KeyboardInterrupt from None
         state = {"centre": centre, "gain": gain}
@@ -168,5 +162,5 @@ class Kapur(Model, KapurOptions):
         return state
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
-        score = CLASSIFIERS[self.classifier].score
+        _, score = CLASSIFIERS[self.classifier]
         return torch.cat([score(state, (x - state["centre"]) * state["gain"]) for _, x in rows.blocks()])

@@ -1,5 +1,6 @@
 """The figures of an evaluation. Each stays legible, and quick to draw, however many things it shows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ def label_colours(count: int) -> list[str]:
 
 def _name_ticks(axis: Any, names: Sequence[str], inches: float = np.inf, most: int = _MOST_NAMES) -> None:
     """Label evenly spaced ticks of an axis that is ``inches`` long, slanting labels that would overlap."""
-    places = range(0, len(names), -(-len(names) // most))
+    places = range(0, len(names), math.ceil(len(names) / most))
     shown = [short(names[place]) for place in places]
     room = inches / len(shown)
     slant = {"rotation": 45 if room > 0.2 else 90, "ha": "right", "va": "center", "rotation_mode": "anchor"}

@@ -35,7 +35,7 @@ def plot_sweep(
         copies: Further paths to save the figure under.
     """
     intervals = [None] * len(names) if intervals is None else intervals
-    if not 0 < len(names) == len(scores) == len(intervals):
+    if len(names) == 0 or len(scores) != len(names) or len(intervals) != len(names):
         raise OptionError(
             f"each of one or more runs needs a name and a score: got {len(names)} and {len(scores)}"
         )
@@ -53,7 +53,7 @@ def plot_sweep(
         axes.plot(100 * np.array(scores)[order], range(len(order)), "o", c=BLUE, ms=4.5)
         axes.set_yticks(range(len(order)), [short(names[run], 80) for run in order])
         spread = ", with its 95% interval over subjects" if any(intervals) else ""
-        legend = ["* cannot be told from the best"] * any(tied)
+        legend = ["* cannot be told from the best"] if any(tied) else []
         if chance is not None:
             axes.axvline(100 * chance, c=GREY, lw=0.8, ls="--")
             legend.append("the dashed line is chance")
