@@ -5,9 +5,11 @@ own route, so a caller never has to ask how a tensor is being watched or where i
 """
 
 from spdtorch.linalg.cholesky import cholesky, factorise, identity, inverse, invert_lower
-from spdtorch.linalg.interop.torch_private import jit_script_for_import
+from spdtorch.linalg.interop.state import refresh
+from spdtorch.linalg.interop.torch_private import TorchBatchNorm, jit_script_for_import
 from spdtorch.linalg.interop.tracing import public
 from spdtorch.linalg.products import matmul, sandwich, symmetric_product, symmetrise, torch_matmul
+from spdtorch.linalg.projection import project
 from spdtorch.linalg.spectral.dispatch import eigenvectors
 from spdtorch.linalg.symmetric import frobenius, squared_norm, symmetric_part
 from spdtorch.linalg.validation import EPS, SKEW, after, as_floats, as_matrices, cast, require, validated
@@ -15,6 +17,7 @@ from spdtorch.linalg.validation import EPS, SKEW, after, as_floats, as_matrices,
 __all__ = [
     "EPS",
     "SKEW",
+    "TorchBatchNorm",
     "after",
     "as_floats",
     "as_matrices",
@@ -28,7 +31,9 @@ __all__ = [
     "invert_lower",
     "jit_script_for_import",
     "matmul",
+    "project",
     "public",
+    "refresh",
     "require",
     "sandwich",
     "squared_norm",
