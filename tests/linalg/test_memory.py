@@ -7,7 +7,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from spdtorch.linalg import gram
-from spdtorch.linalg.constants import constant
+from spdtorch.linalg.interop.tracing import constant
 
 
 @pytest.mark.parametrize("swapped", [False, True])

@@ -17,10 +17,6 @@ from spdtorch.linalg.backends.torch_products import symmetrise, torch_matmul
 from spdtorch.linalg.validation import clear_pivots, well_formed
 from spdtorch.runtime.devices import capturing
 
-# The least and greatest of a batch's eigenvalues, and a lower bound on each matrix's least over its greatest,
-# which is 0 unless all are positive. The first two are NaN if any eigenvalue is.
-Spread = tuple[float, float, float]
-
 
 class Evaluation(NamedTuple):
     """A function of symmetric matrices ``(B, n, n)``."""
@@ -91,47 +87,17 @@ class Backend:
         factor, *valid = map_batch(run, x.shape[:-2], x, least=1)
         return Factorisation(factor, valid[0] if check else None)
 
-    def spread(self, spectrum: Tensor) -> Spread:
-        """Summarise a ``spectrum`` ``(B, k)`` that is not empty."""
-        low, high = map(float, spectrum.aminmax())
-        return low, high, low / high if low > 0 else 0.0
-
     def gram_eigen(self, factor: Tensor) -> Eigen:
         """Decompose ``factor @ factor.mT`` by an SVD of ``factor`` ``(B, n, n)``; NaN values if it is not finite."""
         u, values = map_lapack(lambda part: torch.linalg.svd(part.nan_to_num(0, 0, 0))[:2], factor)
         return Eigen(values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan), u.mT)
 
-    # These five are differentiable here, and take any batches that broadcast.
-
-    def reduce_rows(self, x: Tensor, largest: bool) -> Tensor:
-        """Return each row's sum, or its ``largest`` entry."""
-        return x.amax(-1) if largest else x.sum(-1)
-
-    def gather(self, x: Tensor, positions: Tensor, weights: Tensor) -> Tensor:
-        """Return ``x[..., positions] * weights``."""
-        return x.gather(-1, positions.expand(*x.shape[:-1], -1)) * weights
-
-    def symmetrise(self, x: Tensor) -> Tensor:
-        return symmetrise(x)
-
     def invert_lower(self, factor: Tensor) -> Tensor:
+        """Invert lower triangular matrices ``(..., n, n)``. Here that is differentiable."""
         eye = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
         return torch.linalg.solve_triangular(factor, eye, upper=False)
 
-    def frobenius(self, u: Tensor, v: Tensor, of_gap: bool) -> Tensor:
-        """Return ``tr(u^T v)`` or, ``of_gap``, ``|u - v|_F^2``, in float64."""
-        if of_gap:
-            u = v = u - v
-        return (u.double().square() if u is v else u.double() * v.double()).sum((-2, -1))
-
     # Fused operations. Where a backend has none, the caller's differentiable formula runs.
-
-    def if_well_formed(self, x: Tensor, wide: bool) -> Tensor | None:
-        """Return the symmetric part, in float64 if ``wide``, if one quick pass finds all of ``x`` `well_formed`.
-
-        It may be ``x`` itself.
-        """
-        return None
 
     def exactly_symmetric(self, x: Tensor) -> bool:
         """Whether one quick pass, which must not wait for a GPU, finds all of ``x`` finite and equal to ``x.mT``."""

@@ -40,6 +40,13 @@ PRODUCT_SHARED_RATIO = (
 RECTIFY_TRIAL_ORDER = 24  # from here a Cholesky factorisation costs under a tenth of a decomposition
 KEPT_TABLE_ORDER = 256  # a table of indices takes up to 1 MB here; of larger ones only the latest is kept
 
+# Geometry
+
+NEWTON_ORDER = (
+    32  # above it, a logarithm is so much quicker without eigenvectors that a mean skips its Hessian
+)
+PAIRS_WORTH_A_PRODUCT = 2**10  # from so many pairs in each of a batch of flat tables, a product beats a list
+
 # The GPU
 
 TRITON_ORDER = 32  # a larger matrix does not fit a Triton program's registers
