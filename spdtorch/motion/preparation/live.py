@@ -12,7 +12,7 @@ from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.skeleton import Rig
 from spdtorch.motion.body.units import scale_to, sizes_of
 from spdtorch.motion.mend import gaps
-from spdtorch.motion.mend.repair import LONGEST, body_size, find_glitches
+from spdtorch.motion.mend.repair import LONGEST, find_glitches, marker_spread
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.common import CommonSkeleton
 from spdtorch.motion.preparation.plan import Plan, plan_clip
@@ -87,7 +87,7 @@ class LiveTake:
             plan.scale = scale_to(
                 self.layout, survey.units, float(sizes_of(survey.pose[indices], self.layout))
             )
-        return Start(plan, body_size(survey.pose))
+        return Start(plan, marker_spread(survey.pose))
 
     def plan(self, positions: np.ndarray, start: Start) -> Plan:
         """Plan any stretch of the take that began with ``start``."""
