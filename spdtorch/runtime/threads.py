@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -18,6 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 no_fork = Lock()  # a fork waits for its holder, whose other locks the child would inherit, held for ever
+_threads: ContextVar[int | None] = ContextVar("spdtorch_threads", default=None)
 _OMP_PAUSE_SOFT = 1
 
 
@@ -42,20 +43,28 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=no_fork.release, after_in_child=no_fork.release)
 
 
-@contextmanager
-def _single_threaded() -> Iterator[None]:
-    """Keep torch's operations on the calling thread. No other thread is affected.
+def thread_count() -> int:
+    """Return how many threads `thread_map` may use here."""
+    return _threads.get() or torch.get_num_threads()
 
-    ``torch.set_num_threads`` would change the whole process, and leave torch's batched LU wrong for large matrices.
+
+@contextmanager
+def serial_torch(threads: int | None = None) -> Iterator[None]:
+    """Keep torch's operations on the calling thread, and give `thread_map` so many ``threads``, or what it had.
+
+    OpenMP's threads spin after each operation, on the cores that the pool needs, and stall for milliseconds while
+    NumPy's do. No other thread is affected. ``torch.set_num_threads`` would change the whole process, and leave
+    torch's batched LU wrong for large matrices.
     """
     set_openmp, set_mkl = _native("omp_set_num_threads"), _native("MKL_Set_Num_Threads_Local")
-    openmp, mkl = torch.get_num_threads(), set_mkl(1)
-    set_openmp(1)
+    token, openmp, mkl = _threads.set(threads or thread_count()), torch.get_num_threads(), set_mkl(1)
     try:
+        set_openmp(1)
         yield
     finally:
         set_openmp(openmp)
         set_mkl(mkl)
+        _threads.reset(token)
 
 
 @cache
@@ -65,11 +74,11 @@ def _pool(size: int, process: int) -> ThreadPoolExecutor:
 
 
 def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Return ``[function(item) for item in items]``, computed on ``torch.get_num_threads()`` threads.
+    """Return ``[function(item) for item in items]``, computed on `thread_count` threads.
 
     The caller is one of them, so it never waits for a thread that has found no free core. No gradients are recorded.
     """
-    threads = torch.get_num_threads()
+    threads = thread_count()
     if threads == 1 or len(items) < 2:
         with torch.no_grad():
             return [function(item) for item in items]
@@ -78,7 +87,7 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     errors: dict[int, BaseException] = {}
 
     def take_items() -> None:
-        with _single_threaded(), torch.inference_mode(inference), torch.no_grad(), suppress(IndexError):
+        with serial_torch(1), torch.inference_mode(inference), torch.no_grad(), suppress(IndexError):
             while not errors:
                 index, item = waiting.popleft()
                 try:

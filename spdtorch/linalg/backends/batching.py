@@ -11,7 +11,7 @@ from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.runtime.devices import allocate, run_chunked
 from spdtorch.runtime.memory import chunks, get_budget
-from spdtorch.runtime.threads import thread_map
+from spdtorch.runtime.threads import thread_count, thread_map
 
 Tensors = tuple[Tensor, ...]
 
@@ -33,7 +33,7 @@ def split(
     count: int, item_bytes: int, cost: int = 0, copies: int = COPIES, least: int = thresholds.LEAST_CHUNK
 ) -> list[slice]:
     """Split a batch into equal chunks, as many for each thread, that fit the memory budget when run at once."""
-    threads = torch.get_num_threads()
+    threads = thread_count()
     if is_small(count * item_bytes, copies):
         if cost < thresholds.THREAD_WORK:
             return chunks(count, item_bytes)
@@ -115,7 +115,7 @@ def map_tiles(function: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor |
     (height, depth), width = u.shape, len(u if v is None else v)
     side = int(math.sqrt(get_budget() / (COPIES * u.element_size())))
     if u.is_cpu:  # small enough for the cache, and enough of them for every thread
-        many = torch.get_num_threads() > 1 and height * width * (depth + 40) // 4 >= thresholds.THREAD_WORK
+        many = thread_count() > 1 and height * width * (depth + 40) // 4 >= thresholds.THREAD_WORK
         half = max(thresholds.LEAST_TILE, max(height, width) // 2 + 1)
         side = min(side, thresholds.TILE, half if many else side)
     if max(height, width) <= side:

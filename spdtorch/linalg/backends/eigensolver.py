@@ -1,4 +1,4 @@
-"""Eigensolvers in plain torch, and functions of a matrix from its eigenvalues."""
+"""Eigensolvers in plain torch."""
 
 from collections.abc import Callable
 from itertools import combinations
@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.torch_products import symmetrise, torch_matmul
+from spdtorch.linalg.backends.torch_products import compose as compose
+from spdtorch.linalg.backends.torch_products import evaluate as evaluate
+from spdtorch.linalg.backends.torch_products import symmetrise
 from spdtorch.linalg.validation import well_formed
 from spdtorch.runtime.devices import run_chunked
 
@@ -20,26 +22,11 @@ class Eigen(NamedTuple):
     vectors: Tensor  # (B, n, n), in rows; may be empty if they were not asked for
 
 
-def evaluate(name: str, w: Tensor, p: Tensor | None) -> Tensor:
-    """Apply a function to eigenvalues ``(..., n)``. ``p`` ``(...)`` is power's exponent or rectify's floor."""
-    if name in ("sqrt", "power"):  # rounding leaves a singular matrix with slightly negative eigenvalues
-        return w.clamp_min(0).sqrt_() if p is None else w.clamp_min(0).pow_(p[..., None])
-    if p is not None:
-        return w.maximum(p[..., None]) if name == "rectify" else w.maximum(p[..., None]).log_()
-    return w.rsqrt() if name == "invsqrt" else getattr(w, name)()
-
-
 def guarded(solver: Callable[[Tensor, bool], Eigen], x: Tensor, check: bool, vectors: bool) -> Eigen:
     """Run a solver on the symmetric parts. Invalid matrices, which would make it raise, get NaN eigenvalues."""
     valid = well_formed(x) if check else x.isfinite().all((-2, -1))
     w, v = solver(symmetrise(x).nan_to_num_(0, 0, 0), vectors)
     return Eigen(w.where(valid[:, None], torch.nan), v)
-
-
-def compose(values: Tensor, v: Tensor) -> Tensor:
-    """Return the symmetric matrices with these eigenvalues and eigenvectors."""
-    half = torch_matmul(v.mT, (values * 0.5).unsqueeze(-1) * v)
-    return half + half.mT
 
 
 def eigh(x: Tensor, vectors: bool = True) -> Eigen:

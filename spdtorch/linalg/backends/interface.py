@@ -12,8 +12,8 @@ from torch import Tensor
 
 from spdtorch.linalg.backends import eigensolver, thresholds
 from spdtorch.linalg.backends.batching import Tensors, map_batch, map_lapack
-from spdtorch.linalg.backends.eigensolver import Eigen, compose, evaluate
-from spdtorch.linalg.backends.torch_products import symmetrise, torch_matmul
+from spdtorch.linalg.backends.eigensolver import Eigen
+from spdtorch.linalg.backends.torch_products import compose, evaluate, symmetrise, torch_matmul
 from spdtorch.linalg.validation import clear_pivots, well_formed
 from spdtorch.runtime.devices import capturing
 

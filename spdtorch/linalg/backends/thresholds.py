@@ -10,6 +10,7 @@ of an n x n matrix.
 CHUNK_BYTES = 2**21  # of input in a chunk: its temporaries then stay in the processor's cache
 SMALL_BATCH_BYTES = 2 * CHUNK_BYTES  # up to here a batch runs whole, and each kernel shares it among threads
 LEAST_CHUNK = 16  # the CPU's eigensolver needs this many matrices to fill its SIMD lanes
+SERIAL_ENTRIES = 2**18  # on inputs this small torch's own threads gain little, and get in the kernels' way
 THREAD_WORK = 2**21  # for less `batching.work`, waking a thread of the pool costs more than it saves
 KERNEL_THREAD_COST = 2**22  # nor for a smaller share of a kernel's cost: this is about 0.1 ms
 EIGEN_PRODUCTS, JACOBI_PRODUCTS = 10, 30  # the eigensolver and Jacobi's SVD cost as much as so many products

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import broadcast_matrices
-from spdtorch.linalg.backends.eigensolver import Eigen, evaluate
+from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.backends.interface import Backend, Evaluation, Factorisation
+from spdtorch.linalg.backends.torch_products import evaluate
 from spdtorch.linalg.cpu import quadrature
 from spdtorch.linalg.cpu.loading import Kernel, get_kernel
 from spdtorch.linalg.validation import EPS, SKEW
 from spdtorch.runtime.devices import allocate
-from spdtorch.runtime.threads import thread_map
+from spdtorch.runtime.threads import thread_count, thread_map
 
 _LANES = 32  # the most matrices that a kernel takes at once
 _NO_WEIGHTS = {torch.float32: np.empty((0, 0), np.float32), torch.float64: np.empty((0, 0))}
@@ -30,7 +31,7 @@ def _product_cost(rows: int, depth: int, columns: int) -> int:
 def _run(kernel: Kernel, cost: int, **arguments: Any) -> bool:
     """Run a kernel on as many threads as repay its ``cost`` for each item. Return False if any run of it did."""
     count = max([len(arguments[name]) for name in kernel.batched])
-    threads = min(count, count * cost // thresholds.KERNEL_THREAD_COST, torch.get_num_threads())
+    threads = min(count, count * cost // thresholds.KERNEL_THREAD_COST, thread_count())
     if threads < 2:
         return kernel.compiled(**arguments) is not False
     length = math.ceil(count / threads)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.eigensolver import compose, evaluate
 from spdtorch.linalg.backends.interface import Backend
+from spdtorch.linalg.backends.torch_products import compose, evaluate
 from spdtorch.linalg.validation import EPS
 from spdtorch.runtime.devices import seconds
 
