@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.estimators.base import State, Work, number
+from spdtorch.estimators.base import State, Tested, Work
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.metric_model import TILE, MetricModel
 from spdtorch.estimators.options import NearestNeighboursOptions
 from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Targets
 from spdtorch.runtime.errors import OptionError
 
 
@@ -39,16 +40,14 @@ class NearestNeighbours(MetricModel, NearestNeighboursOptions):
         tiles = (rows[start : start + TILE] for start in range(0, len(rows), TILE))
         return torch.cat([self._vote(self.distances(tile, known), state["classes"]) for tile in tiles])
 
-    def cross_scores(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[Tensor]:
+    def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
         if 2 * sum(len(fold.train) * len(fold.test) for fold in folds) < len(rows) ** 2:
-            yield from super().cross_scores(rows, classes, subjects, folds)
+            yield from super().cross_validate(rows, targets, folds)
             return
         distances = rows.remembered(("distances", self.metric), lambda: self.distances(rows))
         for _, train, test in folds:
-            known = torch.as_tensor(number(classes[train]), device=rows.device)
-            yield self._vote(distances[test.tolist()][:, train.tolist()], known)
+            known = torch.as_tensor(targets[train].classes, device=rows.device)
+            yield Tested(self._vote(distances[test.tolist()][:, train.tolist()], known))
 
     def _vote(self, distances: Tensor, classes: Tensor) -> Tensor:
         if self.k > len(classes):

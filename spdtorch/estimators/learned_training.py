@@ -1,151 +1,205 @@
-"""Training the weight of the learned metric, for all inner folds in one batch."""
+"""Training a `LearnedMetric` for the nearest prototype, and judging it on subjects that were held out."""
 
-from collections.abc import Iterator
-from itertools import count
+from copy import deepcopy
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
-from spdtorch.estimators.learned_sample import Sample
-from spdtorch.linalg.products import symmetrise, torch_matmul
+from spdtorch.estimators.fold import inner_groups
+from spdtorch.estimators.options import LearnedOptions
+from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Targets, number
+from spdtorch.geometry import distance, euclidean_distances
+from spdtorch.linalg import gram, pack, unpack
+from spdtorch.linalg.internal import project, torch_matmul
+from spdtorch.nn import LearnedMetric, RiemannianAdam
+from spdtorch.runtime.devices import upload
 
 # The share of its mean eigenvalue that is added to the within-class scatter.
 _SHRINKAGE = 0.03
 # The softmax's inverse temperature. It is low, so that every clip has a gradient, not only the misclassified.
 _INVERSE_TEMPERATURE = 4.0
-# The weight of the penalty on the distance from the start.
-_REGULARISATION = 0.1
-# Adam's decay rates, for the gradient and for its squared length. Over so few steps, more momentum overshoots.
-_MOMENTUM, _SCALE_MOMENTUM = 0.5, 0.999
+# The weight of the penalty on the squared distance from the start.
+_REGULARISATION = 0.05
+# Adam's decay rates. Over so few steps, more momentum overshoots.
+_BETAS = 0.5, 0.999
+# Training ends when a run of this many rounds brings no better validation loss.
+_PATIENCE = 6
+# How sure a gain must be. With the few subjects of most data sets, a stricter test declines real gains.
+_CONFIDENCE = 0.85
 
 
-def _products(a: Tensor, b: Tensor) -> Tensor:
-    return torch_matmul(a, b.mT)
+class Sample:
+    """The class sums of each group of whole subjects, and up to ``most`` of its clips: ``(groups, clips, ...)``.
 
-
-class Training:
-    """Fits that classify each group's clips by the prototypes of the fit's other groups.
-
-    Prototypes that included a clip's own subject would leak its label, and fit even random labels. With
-    ``validating``, fit ``f`` never sees group ``f``; without, there is one fit, on all groups.
-
-    A metric is held as its squared weight ``W^2``, ``(fits, rank, rank)``. Tables are ``(groups, fits, ...)``.
+    Any weight gives a true metric, so single precision is enough to find one. The logs are centred first.
     """
 
-    def __init__(self, sample: Sample, validating: bool) -> None:
-        self.sample, like = sample, sample.sums
-        others = 1 - torch.eye(len(like), dtype=like.dtype, device=like.device)
-        self.trains = others if validating else torch.ones_like(others[:, :1])
-        sources = others[:, None] * self.trains.mT
-        counts = torch_matmul(sources, sample.counts)
-        self.known = counts > 0
-        self.shares = self.known / self.known.to(like).sum(-1, keepdim=True).clamp_min(1)
-        sums = torch_matmul(sources, like.flatten(1)).view(*counts.shape, -1)
-        self.prototypes = sums.div_(counts.clamp_min(1)[..., None])
-        self.plain = torch.eye(sample.rank, dtype=like.dtype, device=like.device).repeat(
-            counts.shape[1], 1, 1
-        )
+    def __init__(self, rows: Rows, targets: Targets, rank: int, groups: int, most: int, seed: int) -> None:
+        classes, subjects = targets.classes, inner_groups(targets.classes, targets.subjects, rows.takes)
+        group_of, order = subjects % groups, np.random.default_rng(seed).permutation(len(rows))
+        shape = group_of.max() + 1, len(targets.names)
+        members = [order[group_of[order] == group][:most] for group in range(shape[0])]
+        self.sizes = np.array([len(own) for own in members])
+        # Smaller groups are padded with clips of no weight.
+        self.index = np.array([np.resize(own, self.sizes.max()) for own in members])
+        self.drawn = np.arange(self.sizes.max()) < self.sizes[:, None]
+        self.subjects, drawn = subjects[self.index], self.index[self.drawn]
+        weights = np.zeros(self.index.shape)
+        weights[self.drawn] = Targets.of(classes[drawn], subjects[drawn]).balanced_weights
+        self.targets = upload(targets.values[self.index] * weights[..., None], rows.device).float()
 
-    def whitened(self) -> Tensor:
-        """Return ``W = S^(-1/4)`` for each fit's within-class scatter ``S``, with shrinkage.
+        cells = group_of * shape[1] + classes
+        sums = rows.sums(cells, shape[0] * shape[1]).unflatten(0, shape)
+        counts = upload(np.bincount(cells, minlength=shape[0] * shape[1]).reshape(*shape, 1), rows.device)
+        self.means, centre = sums.sum(0) / counts.sum(0), sums.sum((0, 1)) / len(rows)
+        self.sums, self.counts = (sums - counts * centre).float(), counts
+        # A variance within the rounding of the logs, which a division must not magnify.
+        eps = torch.finfo(rows.dtype).eps
+        self.negligible = (eps * (centre.square().mean() + eps)).float()
+
+        def centred(index: np.ndarray) -> Tensor:
+            return torch.cat([(block - centre).float() for _, block in rows[index].blocks()])
+
+        self.logs = centred(self.index.ravel()).unflatten(0, self.index.shape)
+        logs = unpack(centred(order[:most]))
+        self.plain = LearnedMetric(logs.shape[-1], min(rank, logs.shape[-1]), logs.device, logs.dtype)
+        variances = self.plain.align(logs)[-rank - 1 :].clamp_min(self.negligible)
+        # The variance of the first direction left out, as a share of that of the last one kept.
+        self.left_out = variances[0] / variances[-self.plain.columns]
+        projection = self.plain.projection.requires_grad_(False).detach()
+        self.projected = torch.stack([torch_matmul(unpack(own), projection) for own in self.logs])
+
+    def whitening(self, groups: Tensor) -> Tensor:
+        """Return ``W = S^(-1/4)`` for the within-class scatter ``S`` of these groups, with shrinkage.
 
         It shrinks the directions in which clips of one class differ most, which is where people differ.
         """
-        sample, members = self.sample, self.sample.targets.sign()
-        blocks = (sample.blocks(sample.vectors) * sample.weights.sign()[..., None, None]).flatten(1, 2)
-        moments = torch_matmul(self.trains.mT, torch_matmul(blocks.mT, blocks).flatten(1))
-        sums = torch_matmul(self.trains.mT, torch_matmul(members.mT, sample.vectors).flatten(1))
-        counts = torch_matmul(self.trains.mT, members.sum(1)).clamp_min(1)
-        between = sample.blocks(sums.view(*counts.shape, -1) / counts[..., None].sqrt()).flatten(1, 2)
-        values, axes = torch.linalg.eigh(moments.view_as(self.plain) - torch_matmul(between.mT, between))
-        values = values.clamp_min(0)
-        shrinkage = _SHRINKAGE * values.mean(-1, keepdim=True) + sample.negligible
+        members, projected = self.targets[groups].sign().flatten(0, 1), self.projected[groups].flatten(0, 1)
+        means = torch_matmul((members / members.sum(0).clamp_min(1)).mT, projected.flatten(1))
+        residuals = projected.flatten(1) * members.sum(1, keepdim=True) - torch_matmul(members, means)
+        values, axes = torch.linalg.eigh(gram(residuals.view(-1, self.plain.columns).mT))
+        shrinkage = _SHRINKAGE * values.mean() + self.negligible
         # The directions outside the projection keep a weight of 1, so they set the unit.
-        unit = values[:, :1] * sample.left_out + shrinkage
-        return _products(axes * ((values + shrinkage) / unit)[:, None] ** -0.25, axes)
+        unit = values[0] * self.left_out + shrinkage
+        return gram(axes * ((values + shrinkage) / unit) ** (-1 / 8))
 
-    def _closeness(
-        self, vectors: Tensor, prototypes: Tensor, metric: Tensor, shares: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return minus the squared distances ``(groups, fits, clips, classes)``, and the prototypes' variance.
+    def prototypes(self, groups: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the class means of each row of ``groups``, and which classes it has at all."""
+        counts = self.counts[groups].sum(1)
+        return self.sums[groups].sum(1) / counts.clamp_min(1), counts[..., 0] > 0
 
-        The distances lack each clip's own squared norm, which is the same for all classes.
+    def logits(self, metric: LearnedMetric, logs: Tensor, prototypes: Tensor, known: Tensor) -> Tensor:
+        """Return minus the squared distances ``(groups, clips, classes)``, less what all classes share.
+
+        Their unit is the prototypes' own variance, so that shrinking noise pays as stretching signal does.
         """
-        weighed = self.sample.weigh(prototypes, metric)
-        inner = _products(weighed.flatten(1, 2), vectors).unflatten(1, weighed.shape[1:3]).mT
-        among, shares = _products(weighed, prototypes), shares[..., None, :]
-        norms = among.diagonal(dim1=-2, dim2=-1)[..., None, :]
-        variance = _products(norms - torch_matmul(shares, among), shares)
-        return 2 * inner - norms, variance.clamp_min(0) + self.sample.negligible
-
-    def train(self, start: Tensor, learning_rate: float, batch_size: int) -> Iterator[Tensor]:
-        """Yield the metrics after each round of Riemannian Adam from the weights ``start``.
-
-        With ``W^2 = F F^T``, the steps are taken in the frame of ``F``. There the affine-invariant metric is the
-        Euclidean one and the momentum needs no transport, so no step decomposes a matrix. That is why this is not
-        geoopt's optimiser: its steps call ``torch.linalg.eigh`` several times, and each call waits for a GPU.
-        """
-        sample, eye = self.sample, self.plain
-        change, momentum, scale = eye, torch.zeros_like(eye), torch.zeros_like(eye[:, :1, :1])
-        sizes = sample.weights.count_nonzero(1)[:, None]
-        places = torch.arange(min(batch_size, sample.index.shape[1]), device=eye.device)
-        groups = torch.arange(len(sizes), device=eye.device)[:, None]
-        # Any weight gives a true metric, so single precision is enough to find the direction of a step.
-        clips, prototypes = sample.vectors.float(), self.prototypes.float()
-        vectors, targets, factor = clips, sample.targets, start
-        for done in count(1):
-            if len(places) < sample.index.shape[1]:
-                batch = groups, (places + (done - 1) * len(places)) % sizes
-                vectors = clips[batch]
-                targets = sample.targets[batch] * (sizes / len(places))[..., None]
-            gradient = self._gradient(vectors, targets, prototypes, _products(factor, factor))
-            gradient = symmetrise(torch_matmul(factor.mT, torch_matmul(gradient, factor)))
-            # Near the start, this is the gradient of `LearnedMetric.penalty` for the change since then.
-            gradient = gradient + _REGULARISATION / 4 * (torch_matmul(change.mT, change) - eye)
-            momentum = momentum.lerp(gradient, 1 - _MOMENTUM)
-            scale = scale.lerp(gradient.square().sum((1, 2), keepdim=True), 1 - _SCALE_MOMENTUM)
-            length = (scale / (1 - _SCALE_MOMENTUM**done)).sqrt() + torch.finfo(eye.dtype).eps
-            step = momentum / length * (-learning_rate / (1 - _MOMENTUM**done))
-            # The exponential to second order, which is positive definite for any step.
-            change = torch_matmul(change, eye + step + torch_matmul(step, step) / 2)
-            factor = torch_matmul(start, change)
-            yield _products(factor, factor)
-
-    def _gradient(self, vectors: Tensor, targets: Tensor, prototypes: Tensor, metric: Tensor) -> Tensor:
-        """Return the gradient of each fit's class-balanced cross-entropy."""
-        targets = targets[:, None] * (self.known * self.trains[..., None])[:, :, None]
-        targets = targets / targets.sum((0, 2, 3), keepdim=True).clamp_min(torch.finfo(targets.dtype).tiny)
-        with torch.enable_grad():
-            closeness, variance = self._closeness(
-                vectors, prototypes, metric.requires_grad_().float(), self.shares.float()
-            )
-            # In units of the prototypes' own variance, so that shrinking noise pays as stretching signal does.
-            losses = _cross_entropy(closeness * (_INVERSE_TEMPERATURE / variance), self.known, targets)
-            return torch.autograd.grad(losses.sum(), metric)[0]
-
-    def _held_out(self, metric: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return ``_closeness`` and the known classes for each group in the fit that never saw it."""
-        prototypes, shares, known = (
-            table.diagonal().movedim(-1, 0)[:, None] for table in (self.prototypes, self.shares, self.known)
-        )
-        return *self._closeness(self.sample.vectors, prototypes, metric[:, None], shares), known
-
-    def held_out_losses(self, metric: Tensor) -> Tensor:
-        """Return each clip's loss at the best temperature, because only the order of the distances matters."""
-        closeness, variance, known = self._held_out(metric)
-        powers = torch.arange(-8, 8, 0.25, dtype=metric.dtype, device=metric.device)
-        logits = closeness / variance * 2 ** powers[:, None, None]
-        losses = _cross_entropy(logits, known, self.sample.targets[:, None] * known[:, :, None])
-        return losses.index_select(1, losses.sum((0, 2)).argmin()[None])[:, 0]
-
-    def held_out_scores(self, metric: Tensor) -> Tensor:
-        """Return minus the distances ``(groups, clips, classes)``, with NaN for classes that a fit lacks."""
-        sample, (closeness, _, known) = self.sample, self._held_out(metric)
-        change = sample.weigh(sample.vectors, metric) - sample.weigh(sample.vectors, self.plain)
-        norms = sample.norms + torch.linalg.vecdot(change, sample.vectors)
-        return -(norms[..., None] - closeness[:, 0]).clamp_min(0).sqrt().where(known, torch.nan)
+        # <M a M, M b M> = <a, M^2 b M^2>, so only the few prototypes have to be weighed.
+        weighed = pack(project(unpack(prototypes), gram(metric.matrix())))
+        among, shares = gram(weighed, prototypes), (known / known.sum(1, keepdim=True).clamp_min(1))[:, None]
+        norms = among.diagonal(0, -2, -1)[:, None]
+        variance = gram(norms - torch_matmul(shares.to(among), among), shares.to(among))
+        return (2 * gram(logs, weighed) - norms) / (variance.clamp_min(0) + self.negligible)
 
 
 def _cross_entropy(logits: Tensor, known: Tensor, targets: Tensor) -> Tensor:
-    """Return each clip's weighted loss over the known classes. The targets of the others must be 0."""
-    return -(logits.where(known[:, :, None], -1e30).log_softmax(-1) * targets).sum(-1)
+    """Return each clip's weighted loss over the ``known`` classes."""
+    known = known[:, None]
+    return -(logits.where(known, -1e30).log_softmax(-1) * targets).where(known, 0).sum(-1)
+
+
+class Training:
+    """A metric in training on some groups, each of which it classifies by the prototypes of the others.
+
+    Prototypes that included a clip's own subject would leak its label, and fit even random labels.
+    """
+
+    def __init__(self, sample: Sample, groups: np.ndarray, whitened: bool, options: LearnedOptions) -> None:
+        self.sample, self.groups, self.options = sample, groups, options
+        self.metric, self.rounds = deepcopy(sample.plain), 0
+        if whitened:
+            self.metric.weight.copy_(sample.whitening(upload(groups, sample.logs.device)))
+        self.start = self.metric.weight.detach().clone()
+
+    @cached_property
+    def _optimiser(self) -> RiemannianAdam:
+        return RiemannianAdam([self.metric.weight], self.options.learning_rate, _BETAS)
+
+    @cached_property
+    def _prototypes(self) -> tuple[Tensor, Tensor]:
+        others = np.array([self.groups[self.groups != group] for group in self.groups])
+        return self.sample.prototypes(upload(others, self.start.device))
+
+    @torch.enable_grad()
+    def step(self) -> None:
+        """Take one step on the class-balanced cross-entropy of the next mini-batch of each group."""
+        sample, device, (prototypes, known) = self.sample, self.start.device, self._prototypes
+        sizes = sample.sizes[self.groups, None]
+        length = min(self.options.batch_size, sample.sizes.max())
+        places = (np.arange(length) + self.rounds * length) % np.maximum(sizes, length)
+        batch = upload(self.groups[:, None], device), upload(places, device)
+        targets = sample.targets[batch] * upload(np.maximum(sizes / length, 1)[..., None], device).float()
+        logits = _INVERSE_TEMPERATURE * sample.logits(self.metric, sample.logs[batch], prototypes, known)
+        total = (targets * known[:, None]).sum().clamp_min(torch.finfo(targets.dtype).tiny)
+        penalty = distance(
+            self.metric.on_manifold("weight"), self.start, "riemann", squared=True, check=False
+        )
+        self._optimiser.zero_grad()
+        (_cross_entropy(logits, known, targets).sum() / total + _REGULARISATION * penalty).backward()
+        self._optimiser.step()
+        self.rounds += 1
+
+
+class Candidate(NamedTuple):
+    """A way to train, with the inner folds' metrics and the losses of the clips that they held out."""
+
+    whitened: bool
+    rounds: int
+    metrics: list[LearnedMetric]
+    losses: np.ndarray
+
+
+def _if_better(new: Candidate, old: Candidate, subjects: np.ndarray) -> Candidate:
+    """Return ``new`` if it passes a paired, one-sided t-test: a gain from a few subjects is likely chance."""
+    gains = np.bincount(number(subjects.ravel()), (old.losses - new.losses).ravel())
+    error = gains.std(ddof=1) / len(gains) ** 0.5
+    # A gain within the rounding of the losses is none, however well the subjects agree on it.
+    rounding = np.finfo(old.losses.dtype).eps ** 0.5 * old.losses.sum() / len(gains)
+    return new if gains.mean() > rounding + stdtrit(len(gains) - 1, _CONFIDENCE) * error else old
+
+
+def validate(sample: Sample, options: LearnedOptions) -> tuple[Candidate, Tensor]:
+    """Return the way to train that serves held-out groups best, and their scores ``(groups, clips, classes)``."""
+    groups = np.arange(len(sample.index))
+    others = np.array([groups[groups != group] for group in groups])
+    prototypes, known = sample.prototypes(upload(others, sample.logs.device))
+    temperatures = 2 ** torch.arange(8, -8, -0.25, device=known.device)[:, None, None, None]
+
+    def judged(folds: list[Training], whitened: bool) -> Candidate:
+        metrics = [deepcopy(fold.metric) for fold in folds]
+        held_out = zip(metrics, sample.logs.split(1), prototypes.split(1), known.split(1), strict=True)
+        logits = torch.cat([sample.logits(*fold) for fold in held_out])
+        # At the best temperature, because only the order of the distances matters.
+        losses = _cross_entropy(logits / temperatures, known, sample.targets).numpy(force=True)
+        return Candidate(whitened, folds[0].rounds, metrics, losses[losses.sum((1, 2)).argmin()])
+
+    folds = {way: [Training(sample, own, way, options) for own in others] for way in (False, True)}
+    best = judged(folds[False], False)
+    if len(groups) >= 3:
+        best = start = _if_better(judged(folds[True], True), best, sample.subjects)
+        for rounds in range(1, options.rounds + 1):
+            for fold in folds[start.whitened]:
+                fold.step()
+            best = min(best, judged(folds[start.whitened], start.whitened), key=lambda way: way.losses.sum())
+            if rounds % _PATIENCE == 0 and best.rounds <= rounds - _PATIENCE:
+                break
+        best = _if_better(best, start, sample.subjects)
+    distances = [
+        euclidean_distances(*(pack(metric.weigh(unpack(packed))) for packed in held_out))
+        for metric, *held_out in zip(best.metrics, sample.logs, prototypes, strict=True)
+    ]
+    return best, -torch.stack(distances).where(known[:, None], torch.nan)

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.estimators.base import State, Work, number
+from spdtorch.estimators.base import State, Tested, Trained, Work
 from spdtorch.estimators.charts import flat_metric
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.metric_model import MetricModel
 from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Targets, number
 from spdtorch.geometry import mean
 from spdtorch.linalg import pack, unpack
-from spdtorch.linalg.products import torch_matmul
+from spdtorch.linalg.internal import torch_matmul
 from spdtorch.runtime.devices import room
 
 
@@ -68,23 +69,21 @@ class Prototype(MetricModel):
             return Work(count * width, 3 * width)
         return Work(40 * count * self.pair_work(width), 5 * self.pair_work(width))
 
-    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+    def train(self, rows: Rows, targets: Targets) -> Trained:
         if self.flat:
-            return {"prototypes": rows.means(classes)}  # eq. 6: the rows are the logs
-        groups = torch.as_tensor(classes, device=rows.device)
-        return {"prototypes": pack(mean(unpack(rows.tensor()), self.metric, groups=groups))}  # eq. 5
+            return Trained({"prototypes": rows.means(targets.classes)})  # eq. 6: the rows are the logs
+        groups = torch.as_tensor(targets.classes, device=rows.device)
+        return Trained({"prototypes": pack(mean(unpack(rows.tensor()), self.metric, groups=groups))})  # eq. 5
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
         return -self.distances(rows, Rows.of(state["prototypes"]))
 
-    def cross_scores(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[Tensor]:
+    def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
         if not self.flat:
-            yield from super().cross_scores(rows, classes, subjects, folds)
+            yield from super().cross_validate(rows, targets, folds)
             return
-        for fold, means in zip(folds, _cross_means(rows, classes, folds), strict=True):
-            yield self.score_rows({"prototypes": means}, rows[fold.test])
+        for fold, means in zip(folds, _cross_means(rows, targets.classes, folds), strict=True):
+            yield Tested(self.score_rows({"prototypes": means}, rows[fold.test]))
 
     @property
     def prototypes_(self) -> Tensor:

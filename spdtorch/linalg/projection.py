@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.interop.tracing import differentiated, only_backward, public
-from spdtorch.linalg.products import matmul, sandwich, symmetric_product, torch_matmul
-from spdtorch.linalg.symmetric import symmetric_part
+from spdtorch.linalg.interop.tracing import differentiated, opaque, public
+from spdtorch.linalg.products import matmul, sandwich, symmetric_part, symmetric_product, torch_matmul
 from spdtorch.linalg.validation import cast
 
 
@@ -44,8 +43,6 @@ class _Projection(Function):
 def project(x: Tensor, weight: Tensor) -> Tensor:
     """Return ``weight.mT @ x @ weight`` for symmetric ``x``, exactly symmetric and in the dtype of ``x``."""
     weight = cast(weight, x.dtype)
-    if type(weight) is not Tensor:  # the kernels take no subclass, such as geoopt's
-        weight = weight.view_as(weight)
-    if differentiated(x, weight) and only_backward(x, weight):
+    if differentiated(x, weight) and not opaque(x, weight):
         return _Projection.apply(x, weight)
     return sandwich(weight.mT, symmetric_part(x, False))

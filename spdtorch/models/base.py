@@ -1,5 +1,6 @@
 """What a model of your own builds on."""
 
-from spdtorch.estimators.base import Model, State, Work
+from spdtorch.estimators.base import Model, State, Tested, Trained, Work
+from spdtorch.estimators.targets import Targets
 
-__all__ = ["Model", "State", "Work"]
+__all__ = ["Model", "State", "Targets", "Tested", "Trained", "Work"]

@@ -11,10 +11,17 @@ from torch.types import Device
 
 from spdtorch.geometry import get_metric
 from spdtorch.linalg import expm
-from spdtorch.linalg.cholesky import factorise, identity
-from spdtorch.linalg.interop.tracing import opaque, public
-from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.validation import SKEW, after, as_matrices, require, validated
+from spdtorch.linalg.internal import (
+    SKEW,
+    TorchBatchNorm,
+    as_matrices,
+    factorise,
+    identity,
+    public,
+    require,
+    symmetrise,
+    validated,
+)
 from spdtorch.nn.covariances import mean_eigenvalue
 from spdtorch.nn.statistics import Domains, Statistics, chart_for, observe, with_pooled
 from spdtorch.runtime.errors import OptionError
@@ -31,8 +38,8 @@ def ridged(x: Tensor, share: float = 0.0) -> Tensor:
 
 def _refuse_indefinite(x: Tensor) -> Tensor:
     """Return ``x`` if it is finite, symmetric and, with a wide margin for rounding, semi-definite."""
-    factor = factorise(ridged(x.detach(), 2 * SKEW[x.dtype]), check=True)
-    return after(0 * factor[:, 0, 0], x)
+    lifted = ridged(x.detach(), 2 * SKEW[x.dtype])
+    return validated(x, lifted, factorise(lifted))
 
 
 @public
@@ -65,7 +72,7 @@ def _normalise(
     if training:
         v, variance, running = observe(x, domains, running, chart, steps, momentum)
     else:
-        if index is not None and (opaque(index) or not running.batches[index].all()):
+        if index is not None:
             running = with_pooled(running, chart)
         v, variance = chart.log(x, running.mean, domains), running.variance
     deviation = (variance + eps * chart.squared_unit(running.mean)).sqrt()
@@ -77,7 +84,7 @@ def _normalise(
     return y, *running
 
 
-class BatchNorm(Module):
+class BatchNorm(TorchBatchNorm):
     """Move a batch's mean to a learned ``bias``, and its standard deviation to a learned ``scale``.
 
     Under ``riemann`` that is ``bias^1/2 (mean^-1/2 x mean^-1/2)^(scale / deviation) bias^1/2``; in general it is
@@ -88,7 +95,7 @@ class BatchNorm(Module):
         size: The matrices are ``(..., size, size)``, and all leading dimensions are the batch.
         domains: How many subjects or sessions keep statistics of their own. Each call then names each matrix's.
         metric: Any that has `to_tangent`.
-        momentum: The weight of a new batch in the running statistics.
+        momentum: The weight of a new batch in the running statistics. With None they are a plain average.
         steps: Karcher steps from the arithmetic mean.
         affine: Whether to learn ``bias`` and ``scale``, which start as the identity and 1.
         eps: Added to the variance; relative to the mean's size, under a metric that has units.
@@ -101,13 +108,15 @@ class BatchNorm(Module):
     running_mean: Tensor
     running_variance: Tensor
     batches: Tensor
+    # It derives from torch's batch norms for `update_bn` to find it, but has none of their parameters and buffers.
+    track_running_stats = False
 
     def __init__(
         self,
         size: int,
         domains: int | None = None,
         metric: str = "riemann",
-        momentum: float = 0.1,
+        momentum: float | None = 0.1,
         steps: int = 1,
         affine: bool = True,
         eps: float = 1e-5,
@@ -115,12 +124,12 @@ class BatchNorm(Module):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        super().__init__()
+        Module.__init__(self)
         count = 1 if domains is None else domains
         for name, value in {"size": size, "domains": count, "steps": steps}.items():
             if not isinstance(value, Integral) or value < 1:
                 raise OptionError(f"{name} must be a whole number from 1, not {value!r}")
-        if not (0 <= momentum <= 1 and 0 < eps < math.inf):
+        if not (0 <= (momentum or 0) <= 1 and 0 < eps < math.inf):
             raise OptionError(f"momentum must be from 0 to 1 and eps above 0, not {momentum} and {eps}")
         if not get_metric(metric).defines("log_map"):
             get_metric(metric).undefined("tangent space to normalise in")
@@ -147,7 +156,7 @@ class BatchNorm(Module):
         torch.nn.init.zeros_(self.log_scale)
 
     @property
-    def bias(self) -> Tensor:
+    def bias(self) -> Tensor:  # type: ignore[override]
         return expm(symmetrise(self.log_bias))
 
     @property
@@ -159,7 +168,7 @@ class BatchNorm(Module):
 
     def forward(self, x: Tensor, domain: Domain = None) -> Tensor:
         """``domain`` holds integers over the first dimensions of ``x``, or is one for the whole batch."""
-        return self._run(x, domain, self.training, self.momentum)
+        return self._run(x, domain, self.training, self.momentum or 0.0)
 
     @torch.no_grad()
     def adapt(self, x: Tensor, domain: Domain = None) -> Tensor:

@@ -10,8 +10,7 @@ from torch.nn import Module, Parameter
 from torch.types import Device
 
 from spdtorch.linalg import covariance
-from spdtorch.linalg.cholesky import identity
-from spdtorch.linalg.validation import as_matrices
+from spdtorch.linalg.internal import as_matrices, identity
 from spdtorch.runtime.errors import OptionError
 
 

@@ -10,7 +10,7 @@ from torch.nn import Module, Parameter
 from torch.types import Device
 
 from spdtorch.linalg import logm, pack, rectify
-from spdtorch.linalg.projection import project
+from spdtorch.linalg.internal import project
 from spdtorch.nn.manifolds import STIEFEL, ManifoldModule
 from spdtorch.runtime.errors import OptionError
 
@@ -35,7 +35,7 @@ class BiMap(ManifoldModule):
         torch.nn.init.orthogonal_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return project(self.accept(x), self.weight)
+        return project(self.accept(x), self.on_manifold("weight"))
 
 
 def positive_floor(floor: object) -> float:

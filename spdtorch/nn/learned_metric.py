@@ -9,9 +9,7 @@ from torch.types import Device
 
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram, logm, pack
-from spdtorch.linalg.interop.tracing import public
-from spdtorch.linalg.products import matmul, sandwich
-from spdtorch.linalg.validation import as_matrices
+from spdtorch.linalg.internal import as_matrices, factorise, identity, matmul, project, public
 from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule
 from spdtorch.runtime.errors import OptionError
 
@@ -23,6 +21,11 @@ def _weigh(logs: Tensor, u: Tensor, w: Tensor) -> Tensor:
     projected = matmul(logs, u)
     half = gram(projected + matmul(change, matmul(u.mT, projected)) / 2, change)
     return logs + (half + half.mT)
+
+
+@public
+def _penalty(weight: Tensor) -> Tensor:
+    return weight.diagonal().sum() - 2 * factorise(weight).diagonal().log().sum() - len(weight)
 
 
 class LearnedMetric(ManifoldModule):
@@ -43,7 +46,7 @@ class LearnedMetric(ManifoldModule):
     ) -> None:
         super().__init__(size, size if rank is None else rank)
         self.projection = Parameter(torch.empty(size, self.columns, device=device, dtype=dtype))
-        self.weight = Parameter(self.projection.new_empty(self.columns, self.columns))
+        self.weight = Parameter(torch.empty(self.columns, self.columns, device=device, dtype=dtype))
         self.reset_parameters()
 
     @torch.no_grad()
@@ -52,28 +55,34 @@ class LearnedMetric(ManifoldModule):
         self.weight.zero_().fill_diagonal_(1)
 
     @torch.no_grad()
-    def align(self, logs: Tensor) -> None:
-        """Point the projection at the directions in which these logs vary most: a good place to start."""
+    def align(self, logs: Tensor) -> Tensor:
+        """Point the projection at the directions in which these logs vary most: a good place to start.
+
+        Return their scatter along each principal direction, in ascending order.
+        """
         logs = self.accept(logs).reshape(-1, self.size, self.size)
         scatter = gram((logs - logs.mean(0)).flatten(0, 1).mT)
-        self.projection.copy_(torch.linalg.eigh(scatter.double()).eigenvectors[:, -self.columns :])
+        variances, directions = torch.linalg.eigh(scatter.double())
+        self.projection.copy_(directions[:, -self.columns :])
+        return variances
 
     def matrix(self) -> Tensor:
         """Return ``M``."""
-        eye = torch.eye(self.size, dtype=self.weight.dtype, device=self.weight.device)
-        return eye + sandwich(self.projection, self.weight - eye[: self.columns, : self.columns])
+        weight = self.on_manifold("weight")
+        change = project(weight - identity(weight), self.on_manifold("projection").mT)
+        return identity(change) + change
 
     def penalty(self) -> Tensor:
         """Return ``tr W - log det W - rank``, which is 0 at ``W = I`` and grows away from it.
 
         Add it to a loss in place of weight decay, which would draw ``W`` to zero.
         """
-        return self.weight.trace() - self.weight.logdet() - self.columns
+        return _penalty(self.on_manifold("weight"))
 
     def weigh(self, logs: Tensor) -> Tensor:
         """Return ``M logs M`` for symmetric ``logs``, in ``O(size^2 rank)`` for each."""
         logs = self.accept(logs)
-        return _weigh(logs, self.projection.to(logs.dtype), self.weight.to(logs.dtype))
+        return _weigh(logs, *(self.on_manifold(name).to(logs.dtype) for name in ("projection", "weight")))
 
     def forward(self, x: Tensor, check: bool = True) -> Tensor:
         """Return vectors ``(..., n(n+1)/2)`` whose Euclidean distances are this metric's."""
@@ -84,7 +93,8 @@ class LearnedMetric(ManifoldModule):
         a, b = as_matrices(self.accept(a), b)
         gap = self.weigh(logm(a, check=check) - logm(b, check=check))
         # Equal matrices are exactly zero apart, even if their logs differ by rounding.
-        gap = gap - gap.detach() * (a == b).all((-2, -1), keepdim=True)
+        equal = (a == b).all((-2, -1), keepdim=True)
+        gap = (gap - gap.detach()).where(equal, gap)
         return gap.square().sum((-2, -1)) if squared else torch.linalg.vector_norm(gap, dim=(-2, -1))
 
     def pairwise_distance(

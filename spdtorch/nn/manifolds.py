@@ -10,16 +10,16 @@ from torch.nn import Module, Parameter
 
 from spdtorch.geometry import distance, exp_map, log_map, transport
 from spdtorch.linalg import expm, rectify
-from spdtorch.linalg.interop.torch_private import jit_script_for_import
-from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.validation import as_matrices
+from spdtorch.linalg.internal import EPS, as_matrices, jit_script_for_import, refresh, symmetrise
 from spdtorch.runtime.errors import OptionError
 
 with jit_script_for_import():
     import geoopt
 
 RiemannianAdam = geoopt.optim.RiemannianAdam
-RiemannianOptimiser = geoopt.optim.mixin.OptimMixin  # what all of geoopt's optimisers derive from
+
+# A weight within this many roundings of its manifold is left as it is, so that a module's results repeat exactly.
+_ROUNDINGS = 16
 
 
 class SPD(geoopt.SymmetricPositiveDefinite):
@@ -45,7 +45,10 @@ class SPD(geoopt.SymmetricPositiveDefinite):
         return result[..., None, None] if keepdim else result
 
     def projx(self, x: Tensor) -> Tensor:
-        return rectify(symmetrise(x), torch.finfo(x.dtype).eps ** 0.5 * float(x.detach().abs().max()))
+        """Reflect the eigenvalues that are below a small floor. Clamped ones would get no gradient to recover by."""
+        x, limits = symmetrise(x), torch.finfo(x.dtype)
+        floor = (limits.eps**0.5 * x.detach().abs().amax((-2, -1))).clamp_min(limits.tiny**0.5)
+        return 2 * rectify(x, floor, check=False) - x
 
 
 class Stiefel(geoopt.EuclideanStiefel):
@@ -55,17 +58,19 @@ class Stiefel(geoopt.EuclideanStiefel):
         return object.__new__(cls)  # geoopt's would pick one of its own classes
 
     def projx(self, x: Tensor) -> Tensor:
-        return self.retr(x, torch.zeros_like(x))  # geoopt's SVD takes several times as long
+        # Geoopt's SVD takes several times as long, and has no derivative on the manifold itself.
+        q, r = torch.linalg.qr(x)
+        return q.where(r.diagonal(0, -2, -1)[..., None, :] >= 0, -q)
 
 
 STIEFEL = Stiefel()
 
 
 class ManifoldModule(Module):
-    """A module on ``size`` x ``size`` matrices whose parameters named in ``manifolds`` stay geoopt's.
+    """A module on ``size`` x ``size`` matrices that keeps the parameters named in ``manifolds`` on them.
 
-    Torch puts a plain parameter in their place in ``load_state_dict(assign=True)`` and in some moves between
-    devices, after which the optimiser would silently step off the manifold.
+    Geoopt's optimisers step along the manifolds. Any other update may leave them, so a parameter is projected
+    back whenever it is used, read or saved.
     """
 
     manifolds: ClassVar[dict[str, geoopt.Manifold]]
@@ -90,7 +95,34 @@ class ManifoldModule(Module):
             raise OptionError(f"{self} takes shape (..., {self.size}, {self.size}), not {tuple(x.shape)}")
         return x
 
+    def on_manifold(self, name: str) -> Tensor:
+        """Return a parameter's projection onto its manifold, which also becomes its value.
+
+        Gradients pass through the projection, so they never reward a step off the manifold.
+        """
+        stored = self._parameters[name] if name in self._parameters else getattr(self, name)
+        given = stored if stored.dtype in EPS else stored.float()  # half precision has no factorisations
+        point = self.manifolds[name].projx(given)
+        given, projected = given.detach(), point.detach()
+        strayed = (projected - given).norm() > _ROUNDINGS * EPS[given.dtype] * given.norm()
+        value = projected.where(strayed, given)
+        if isinstance(stored, geoopt.ManifoldParameter):  # not a tensor that a caller has lent to the module
+            refresh(stored, value)
+        return value + (point - projected)
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        if name in self.manifolds and isinstance(found, geoopt.ManifoldParameter):
+            self.on_manifold(name)
+        return found
+
+    def _save_to_state_dict(self, *args: Any) -> None:
+        for name in self.manifolds:
+            getattr(self, name)  # which projects it
+        super()._save_to_state_dict(*args)
+
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Keep it geoopt's: ``load_state_dict(assign=True)`` and some moves between devices bring a plain one."""
         if name in self.manifolds and param is not None and not isinstance(param, geoopt.ManifoldParameter):
             # Geoopt's own constructor reads the values, which a meta or empty tensor does not have.
             kept = Parameter.__new__(geoopt.ManifoldParameter, param.detach(), param.requires_grad)

@@ -10,8 +10,7 @@ from torch.nn import Linear, Module, ModuleList
 from torch.types import Device
 
 from spdtorch.linalg import pack, rectified_log, rectify
-from spdtorch.linalg.cholesky import identity
-from spdtorch.linalg.validation import as_matrices
+from spdtorch.linalg.internal import as_matrices, identity
 from spdtorch.nn.batch_norm import BatchNorm, Domain, ridged
 from spdtorch.nn.covariances import mean_eigenvalue
 from spdtorch.nn.layers import BiMap, positive_floor

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from spdtorch.geometry import from_tangent, geodesic, to_tangent
 from spdtorch.linalg import expm, invsqrtm, pack, rectified_log, unpack
-from spdtorch.linalg.cholesky import factorise, invert_lower
-from spdtorch.linalg.projection import project
+from spdtorch.linalg.internal import factorise, invert_lower, project
 
 
 class Statistics(NamedTuple):

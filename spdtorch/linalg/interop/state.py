@@ -1,5 +1,6 @@
 """Updating a module's stored tensors from its forward pass."""
 
+import torch
 from torch import Tensor
 
 from spdtorch.linalg.interop.tracing import opaque
@@ -10,5 +11,5 @@ def refresh(stored: Tensor, equivalent: Tensor) -> None:
 
     As no result depends on it, this is skipped where writing is not allowed: in a trace or a transform.
     """
-    if not (opaque(equivalent) or stored.is_inference()):
+    if not (torch.compiler.is_compiling() or opaque(equivalent) or stored.is_inference()):
         stored.data.copy_(equivalent.detach())
