@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from spdtorch.motion.arrays import Frames, library, like
+
 # A joint's parent, and the length of the bone from there in an adult of 1.75 m.
 _LIMBS = {
     "shoulder": ("neck", 0.18), "elbow": ("shoulder", 0.29), "wrist": ("elbow", 0.26),
@@ -54,25 +56,31 @@ class Rig:
         self.sources = centres[[row[joint] for joint in joints]] != 0
         """(joints, markers) flags of the markers that each joint's centre is estimated from."""
 
-    def calibrate(self, frames: np.ndarray) -> np.ndarray:
+    def calibrate(self, frames: Frames) -> Frames:
         """Return the factor for each axis that gives this person the standard size and right-handed axes.
 
         ``frames`` is (frames, markers, 3), without gaps. One will do, and more are surer.
         """
         sample = frames[:: max(1, len(frames) // SAMPLES)]
-        bones = self.bones @ sample
-        total = np.median(np.linalg.norm(bones, axis=-1).sum(axis=-1))
-        scale = self.lengths.sum() / total if total > 0 else 1.0
-        return scale * np.array([-1 if self._forwardness(sample, _unit(bones)) < 0 else 1, 1, 1])
+        xp, bones = library(frames), like(frames, self.bones) @ sample
+        total = xp.quantile(xp.linalg.vector_norm(bones, axis=-1).sum(-1), 0.5)
+        host = sample if isinstance(sample, np.ndarray) else sample.numpy(force=True)
+        signs = like(
+            frames, [-1.0 if self._forwardness(host, _unit(self.bones @ host)) < 0 else 1.0, 1.0, 1.0]
+        )
+        return signs * (self.lengths.sum() / total) if total > 0 else signs
 
-    def __call__(self, frames: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    def __call__(self, frames: Frames, factors: Frames) -> Frames:
         """Map (frames, markers, 3) positions to (frames, joints, 3), each frame by itself. See ``calibrate``."""
-        # With time last, this takes three large products in place of a small one for each frame.
-        by_axis = np.multiply(frames.T, factors[:, None, None], order="C")
-        bones = self.bones @ by_axis
-        lengths = np.sqrt(np.einsum("ijk,ijk->jk", bones, bones))
-        bones /= np.where(lengths > 0, lengths, 1)
-        return np.ascontiguousarray((self.chains @ bones + (self.pelvis @ by_axis)[:, None]).T)
+        xp = library(frames)
+        to_bones, chains, pelvis = (like(frames, matrix) for matrix in (self.bones, self.chains, self.pelvis))
+        # With markers first, this takes three large products in place of a small one for each frame.
+        by_marker = frames.swapaxes(0, 1).reshape(frames.shape[1], -1)
+        bones = (to_bones @ by_marker).reshape(-1, len(frames), 3)
+        squares = xp.einsum("bfi,bfi->bf", bones, bones)[..., None]
+        directions = bones * xp.sign(factors) / xp.sqrt(xp.where(squares > 0, squares, 1))
+        joints = (chains @ directions.reshape(len(bones), -1)).reshape(-1, len(frames), 3)
+        return (joints + (pelvis @ by_marker).reshape(-1, 3) * factors).swapaxes(0, 1)
 
     def _forwardness(self, frames: np.ndarray, directions: np.ndarray) -> float:
         """Return how far the toes and face point, and the knees and elbows bend, as in right-handed axes."""

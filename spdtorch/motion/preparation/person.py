@@ -11,6 +11,7 @@ import numpy as np
 
 from spdtorch.io.names import folded, marker_key
 from spdtorch.io.physical_markers import physical
+from spdtorch.motion.arrays import Frames, library, pick
 from spdtorch.motion.body.anatomy import landmarks
 from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.torso import KNOWN, Roles, find_roles, roles_as_spelt
@@ -46,15 +47,16 @@ class Person:
     def _plain(self) -> list[tuple[int, ...]]:
         return [(column,) for column in range(len(self.columns))]
 
-    def take(self, positions: np.ndarray, indices: Sequence[int] | None = None) -> np.ndarray:
+    def take(self, positions: Frames, indices: Sequence[int] | None = None) -> Frames:
         """Return the markers at ``indices`` (or all) from a recording's positions, uncopied if possible."""
         columns = list(self.columns) if indices is None else [self.columns[index] for index in indices]
         if positions.shape[1] == len(columns) and columns == self._plain:
             return positions
-        taken = positions.take([pieces[0] for pieces in columns], axis=1)
+        taken = pick(positions, [pieces[0] for pieces in columns])
         for index, pieces in enumerate(columns):
             for piece in pieces[1:]:
-                np.copyto(taken[:, index], positions[:, piece], where=np.isnan(taken[:, index]))
+                xp = library(taken)
+                taken[:, index] = xp.where(xp.isnan(taken[:, index]), positions[:, piece], taken[:, index])
         return taken
 
 
