@@ -15,7 +15,7 @@ from spdtorch.geometry.maps import (
 from spdtorch.geometry.means.averages import mean, median
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import METRICS, get_metric
-from spdtorch.geometry.pairs import euclidean_distances
+from spdtorch.linalg.internal import euclidean_distances
 
 __all__ = [
     "METRICS",

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Metric
-from spdtorch.linalg.symmetric import symmetric_part
-from spdtorch.linalg.validation import as_matrices
+from spdtorch.linalg.internal import as_matrices, symmetric_part
 
 
 def one_dtype(metric: Metric, check: bool, matrices: list[Tensor], wide: bool = False) -> list[Tensor]:

@@ -1,11 +1,7 @@
-"""Distances between matrices: one to one, or all pairs.
-
-A quick formula serves where its own error estimate allows. Near pairs, where it cancels, take the exact one.
-"""
+"""Distances between matrices: one to one, or all pairs."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import product
 
 import torch
@@ -13,51 +9,27 @@ from torch import Tensor
 
 from spdtorch.geometry.arguments import accept_points, one_dtype
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.joining import on_both
-from spdtorch.geometry.metric import Metric, QuickFormula
+from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.geometry.operand import Operand
-from spdtorch.geometry.pairs import (
-    TOLERANCE,
-    Formula,
+from spdtorch.linalg.internal import (
+    Operand,
     all_pairs,
+    as_matrices,
+    broadcasts,
+    cast,
     flat_pairs,
     over_pairs,
+    public,
     root,
-    zero_where_equal,
+    thresholds,
 )
-from spdtorch.linalg.interop.tracing import public, readable, tracked
-from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast
 from spdtorch.runtime.errors import OptionError
-
-_WORTH_A_PRODUCT = 2**10  # pairs in each of a batch of tables
 
 
 def _finish(metric: Metric, squared: Tensor, keep_square: bool) -> Tensor:
     if metric.is_divergence:
         return squared.square() if keep_square else squared
     return squared if keep_square else root(squared)
-
-
-def _squared(metric: Metric, quick: list[QuickFormula], tolerance: float, a: Operand, b: Operand) -> Tensor:
-    """Try the first quick formula, and pass the pairs that it is too coarse for on to the next."""
-    if not quick:
-        return zero_where_equal(metric.squared_distance(a, b), a, b)
-    squared, error = quick[0](a, b)
-    slack = squared.sub(error, alpha=EPS[squared.dtype] / tolerance)
-    if not slack.numel() or slack.min().item() > 0:
-        return squared
-    redo = ~(slack > 0)
-    return squared.masked_scatter(
-        redo, _squared(metric, quick[1:], tolerance, a.select(redo), b.select(redo))
-    )
-
-
-def _formula(metric: Metric, check: bool, a: Tensor, b: Tensor) -> Formula:
-    """Return the squared distance to use for these matrices."""
-    if not readable(check, a, b):  # choosing among formulas reads values
-        return partial(_squared, metric, [], 0.0)
-    return partial(_squared, metric, metric.quick_formulas(tracked(a, b)), TOLERANCE[a.dtype])
 
 
 def _terms(metric: Metric, x: Tensor, check: bool) -> dict[str, Tensor]:
@@ -76,15 +48,10 @@ def _positions(x: Tensor) -> Tensor:
 def _operands(metric: Metric, a: Tensor, b: Tensor, check: bool) -> tuple[Sequence[int], Operand, Operand]:
     """Return the batch that two operands broadcast to, and the two sides of its pairs."""
     batch = a.shape[:-2]
-    count = math.prod(batch)
-    rows: Sequence[Tensor | range] = [range(count)] * 2
-    if b.ndim == 2 < a.ndim:
-        rows = range(count), torch.zeros(count, dtype=torch.int64, device=a.device)
-    elif b.shape != a.shape:
+    rows: Sequence[Tensor | range] = [range(math.prod(batch))] * 2
+    if b.shape != a.shape:
         indices = torch.broadcast_tensors(_positions(a), _positions(b))
         batch, rows = indices[0].shape, [index.flatten() for index in indices]
-    elif terms := on_both(lambda x: _terms(metric, x, check), a, b):
-        return batch, Operand(terms, range(count)), Operand(terms, range(count, 2 * count))
     return batch, Operand(_terms(metric, a, check), rows[0]), Operand(_terms(metric, b, check), rows[1])
 
 
@@ -96,7 +63,7 @@ def _batched_tables(metric: Metric, sets: list[Tensor], squared: bool, check: bo
     rows, columns = torch.broadcast_tensors(_positions(a)[..., i], _positions(b)[..., j])
     terms = [_terms(metric, x, check) for x in sets]
     operands = Operand(terms[0], rows.flatten()), Operand(terms[-1], columns.flatten())
-    values = _finish(metric, over_pairs(_formula(metric, check, a, b), *operands), squared).view(rows.shape)
+    values = _finish(metric, over_pairs(metric.squared_distance, *operands), squared).view(rows.shape)
     table = values.new_zeros(*rows.shape[:-1], height * width).index_copy(-1, i * width + j, values)
     table = table.unflatten(-1, (height, width)).to(a.dtype)
     return table + table.mT if alone else table
@@ -152,12 +119,8 @@ def distance(
     geometry = get_metric(metric)
     a, b = accept_points(geometry, check, a, b)
     batch, first, second = _operands(geometry, a, b, check)
-    formula = _formula(geometry, check, a, b)
-    in_place = isinstance(geometry, FlatMetric) and a.shape == b.shape  # nothing is gathered, so no chunks
-    result = _finish(
-        geometry, formula(first, second) if in_place else over_pairs(formula, first, second), squared
-    )
-    return cast(result if len(batch) == 1 else result.view(*batch) if batch else result[0], a.dtype)
+    result = _finish(geometry, over_pairs(geometry.squared_distance, first, second), squared)
+    return cast(result.view(batch), a.dtype)
 
 
 @public
@@ -183,13 +146,11 @@ def pairwise_distance(
         )
     geometry, batched = get_metric(metric), max(a.ndim, b.ndim) > 3
     sets = one_dtype(geometry, check, sets)
-    large = a.shape[-3] * b.shape[-3] >= _WORTH_A_PRODUCT and a.numel() * b.numel() > 0
+    large = a.shape[-3] * b.shape[-3] >= thresholds.PAIRS_WORTH_A_PRODUCT and a.numel() > 0 and b.numel() > 0
     if isinstance(geometry, FlatMetric) and (large or not batched):
         return _flat_tables(geometry, sets, squared, check)
     if batched:
         return _batched_tables(geometry, sets, squared, check)
-    formula = _formula(geometry, check, sets[0], sets[-1])
     left, *right = (_terms(geometry, x, check) for x in sets)
-    return cast(
-        _finish(geometry, all_pairs(formula, left, right[0] if right else None), squared), sets[0].dtype
-    )
+    table = all_pairs(geometry.squared_distance, left, right[0] if right else None)
+    return cast(_finish(geometry, table, squared), sets[0].dtype)

@@ -1,19 +1,13 @@
 """Metrics that are Euclidean in some chart: everything follows from the chart and its differential."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.joining import on_each
-from spdtorch.geometry.metric import Average, Descent, Metric, Terms, frobenius, squared_norm
-from spdtorch.geometry.operand import Operand
-from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.functions import per_matrix
-from spdtorch.linalg.packing import pack, unpack
-from spdtorch.linalg.symmetric import squared_gap
+from spdtorch.geometry.metric import Average, Descent, Metric, Terms
+from spdtorch.linalg import pack, unpack
+from spdtorch.linalg.internal import Operand, Weights, frobenius, per_matrix, squared_norm
 
 
 class FlatMetric(Metric):
@@ -34,10 +28,6 @@ class FlatMetric(Metric):
     @abstractmethod
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
         """The inverse of `push`: the differential of `to_matrix` at ``point``, applied to ``step``."""
-
-    def each(self, step: Callable[[Tensor], Tensor], a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-        """Return ``step(a), step(b)``, for the chart or its differential."""
-        return on_each(step, a, b)
 
     def to_symmetric(self, point: Tensor) -> Tensor:
         """Return a matrix whose upper triangle is that of a symmetric matrix with the point's norm."""
@@ -60,7 +50,8 @@ class FlatMetric(Metric):
         return Terms(point=self.to_point(x, check))
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return squared_gap(a.point, b.point)
+        gap = a.point - b.point
+        return frobenius(gap, gap)
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         return self.to_matrix(average(self.to_point(x, check)))
@@ -73,12 +64,12 @@ class FlatMetric(Metric):
         return Descent(gap, squared_norm(gap))
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
-        start, end = self.each(partial(self.to_point, check=check), a, b)
+        start, end = self.to_point(a, check), self.to_point(b, check)
         return self.to_matrix(start.lerp(end, per_matrix(t, start, end)))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        origin, point = self.each(partial(self.to_point, check=check), base, x)
-        return self.lift(point - origin, origin)
+        origin = self.to_point(base, check)
+        return self.lift(self.to_point(x, check) - origin, origin)
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.to_matrix(self.to_point(base, check) + self.push(v, base, False))
@@ -87,15 +78,11 @@ class FlatMetric(Metric):
         return self.lift(self.push(v, a, check), self.to_point(b, check))
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        if v is u:
-            return frobenius(pushed := self.push(u, base, check), pushed)
-        if base.ndim == 2:
-            return frobenius(*self.each(partial(self.push, base=base, check=check), u, v))
-        return frobenius(self.push(u, base, check), self.push(v, base, False))
+        pushed = self.push(u, base, check)
+        return frobenius(pushed, pushed if v is u else self.push(v, base, False))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
-        point, origin = self.each(partial(self.embed, check=check), x, base)
-        return point - origin
+        return self.embed(x, check) - self.embed(base, check)
 
     def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.to_matrix(self.from_symmetric(v) + self.to_point(base, check))

@@ -8,10 +8,8 @@ from torch import Tensor
 
 from spdtorch.geometry.arguments import accept_points, accept_vectors
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.linalg.cholesky import identity
-from spdtorch.linalg.interop.tracing import public
-from spdtorch.linalg.packing import unpack
-from spdtorch.linalg.validation import as_floats, as_matrices, cast, without_overflow
+from spdtorch.linalg import unpack
+from spdtorch.linalg.internal import as_floats, as_matrices, cast, identity, public, without_overflow
 
 
 @public

@@ -8,25 +8,11 @@ from typing import NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.operand import Operand
-from spdtorch.geometry.pairs import root
-from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.cholesky import cholesky
-from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import gram, symmetrise
-from spdtorch.linalg.symmetric import frobenius as frobenius
-from spdtorch.linalg.symmetric import squared_norm as squared_norm
-from spdtorch.linalg.validation import after
+from spdtorch.linalg import gram, pack
+from spdtorch.linalg.internal import Operand, Weights, cholesky, root, squared_norm, symmetrise, tied_to
 from spdtorch.runtime.errors import OptionError
 
 Terms = SimpleNamespace  # named tensors that are computed once for a matrix, such as its Cholesky factor
-
-
-class Estimate(NamedTuple):
-    """A squared distance from a quick formula, and its rounding error in units of eps."""
-
-    squared: Tensor
-    error: Tensor
 
 
 class Descent(NamedTuple):
@@ -38,7 +24,6 @@ class Descent(NamedTuple):
 
 Average = Callable[[Tensor], Tensor]
 Hessian = Callable[[Tensor], Tensor]
-QuickFormula = Callable[[Operand, Operand], Estimate]
 
 
 class Metric(ABC):
@@ -50,7 +35,6 @@ class Metric(ABC):
     is_divergence = False  # if so, `squared_distance` is what `distance` returns, with no root taken
     is_smooth = True  # if not, the squared distance has corners, and `descent` is no gradient of it
     takes_singular = False  # if so, an iterative mean may be singular too
-    newton_order = 0  # up to this order, a mean on the CPU takes Newton steps by `hessian`
     has_median = True  # it needs the length of `descent`'s direction to be the distance
 
     @property
@@ -73,7 +57,7 @@ class Metric(ABC):
     def widen(self, x: Tensor, check: bool) -> Tensor:
         """Return float32 matrices in float64, once they have been judged at their own precision."""
         wide = symmetrise(x).double()
-        return after(0 * self.to_point(x.detach(), check)[..., 0, 0], wide) if check else wide
+        return tied_to(wide, self.to_point(x.detach(), check)) if check else wide
 
     # Distances
 
@@ -84,10 +68,6 @@ class Metric(ABC):
     @abstractmethod
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         """Return the squared distances, without cancellation when they are small."""
-
-    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
-        """Return cheaper ways to `squared_distance`, cheapest first. Each serves where its error allows."""
-        return []
 
     # Means and medians. A step is in coordinates that `retract` carries along to the next centre.
 
@@ -111,10 +91,6 @@ class Metric(ABC):
         """Return the direction in which the centre comes closer to ``point`` fastest."""
         self.undefined("iterative mean")
 
-    def quick_descent(self, centre: Terms, point: Tensor) -> Descent:
-        """`descent`, but it may give NaN where accuracy would take a wait for the device. It has no derivative."""
-        return self.descent(centre, point)
-
     def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
         """Return `descent`'s two results, and whatever else `hessian` needs. It has no derivative."""
         return self.descent(centre, point)
@@ -126,10 +102,6 @@ class Metric(ABC):
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
         """Return ``point`` moved by ``step``."""
         return point + step
-
-    def quick_retract(self, point: Tensor, step: Tensor, length: float) -> Tensor:
-        """`retract` to second order at least, for steps no longer than ``length``. It has no derivative."""
-        return self.retract(point, step)
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
         """Return the first step's multiple of the mean `descent`, given the mean squared distance."""

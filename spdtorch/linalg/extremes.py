@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.interop.tracing import differentiated
-from spdtorch.linalg.products import row_maxima
+from spdtorch.linalg.autograd import apply, of_gram
+from spdtorch.linalg.gram_eigenvalues import accurate_eigen
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.spectral.dispatch import eigenvalues
 from spdtorch.linalg.validation import EPS
@@ -24,6 +24,15 @@ def _largest(x: Tensor, w: Tensor) -> Tensor:
 def extreme_eigenvalues(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the smallest and largest eigenvalues ``(..., 1, 1)``. At a tie, the derivative is their mean's."""
     w = eigenvalues(x.detach())
-    if not differentiated(x):
-        return -row_maxima(-w)[..., None, None], row_maxima(w)[..., None, None]
+    if not tracked(x):
+        return w.amin(-1)[..., None, None], w.amax(-1)[..., None, None]
     return -_largest(-x, -w), _largest(x, w)
+
+
+def extreme_logs(lower: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the `extreme_eigenvalues` of ``log(lower @ lower.mT)``, for lower triangular factors."""
+    if tracked(lower):
+        return extreme_eigenvalues(of_gram("log", lower))
+    n, shape = lower.shape[-1], (*lower.shape[:-2], 1, 1)
+    w = accurate_eigen(lower.reshape(-1, n, n), vectors=False).values
+    return w.amin(-1).log().view(shape), w.amax(-1).log().view(shape)

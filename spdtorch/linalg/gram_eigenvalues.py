@@ -1,38 +1,91 @@
-"""Eigenvalues of Gram matrices with estimates of their errors, for the quick formulas of distances."""
+"""Eigenvalues of ``factor @ factor.mT``, on which the curved distances rest.
 
-from functools import partial
-from typing import NamedTuple
+An eigensolver is accurate relative to the largest eigenvalue, and forming that product squares the factor's condition.
+Where this would show, the small eigenvalues come from the factor's inverse, or from its singular values.
+"""
 
+from typing import Any
+
+import torch
 from torch import Tensor
+from torch.autograd import Function
 
-from spdtorch.linalg.products import gram, row_maxima
+from spdtorch.linalg.autograd import of_gram
+from spdtorch.linalg.backends.eigensolver import Eigen
+from spdtorch.linalg.interop.tracing import opaque, tracked
+from spdtorch.linalg.products import gram, invert_lower, matmul
 from spdtorch.linalg.routes import backend_for
-from spdtorch.linalg.spectral.dispatch import by_svd
+
+_LARGEST_ERROR = 1e8  # of an eigenvalue that is kept, relative and in units of eps
 
 
-class Eigenvalues(NamedTuple):
-    values: Tensor
-    errors: Tensor  # relative, in units of eps
+def _errors(w: Tensor) -> Tensor:
+    return (w.amax(-1, keepdim=True) / w).abs_()
 
 
-def _conditions(w: Tensor) -> Tensor:
-    """Return each row's largest eigenvalue over each of its eigenvalues."""
-    return row_maxima(w).unsqueeze(-1) / w
-
-
-def gram_eigenvalues(factor: Tensor, inverse: Tensor | None) -> Eigenvalues:
-    """Return the eigenvalues of ``factor @ factor.mT``, for a chunk of factors ``(B, n, n)``.
-
-    A solver is accurate relative to the largest eigenvalue. So the factor's ``inverse``, if given, supplies the
-    small ones.
-    """
-    if inverse is None and by_svd(factor):  # its error is relative to the largest singular value
-        w = backend_for(factor).gram_eigen(factor).values
-        return Eigenvalues(w, _conditions(w).sqrt_().mul_(4))
-    decompose = partial(backend_for(factor).decompose, check=False, vectors=False)
-    w = decompose(gram(factor)).values
+def gram_eigenvalues(factor: Tensor, inverse: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues for ordinary factors ``(B, n, n)``, and their relative errors in units of eps."""
+    backend = backend_for(factor)
+    if (
+        inverse is None and factor.shape[-1] <= backend.svd_order
+    ):  # its error is relative to the largest singular value
+        w = backend.gram_eigen(factor).values
+        return w, 4 * _errors(w).sqrt_()
+    w = backend.decompose(gram(factor), False, False).values
     if inverse is None:
-        return Eigenvalues(w, _conditions(w).abs_())
-    w, reciprocals = w.sort().values, decompose(gram(inverse)).values.sort(descending=True).values
-    errors, other_errors = _conditions(w).abs_(), _conditions(reciprocals).abs_()
-    return Eigenvalues(w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors))
+        return w, _errors(w)
+    w, reciprocals = w.sort().values, backend.decompose(gram(inverse), False, False).values
+    reciprocals = reciprocals.sort(descending=True).values
+    errors, other_errors = _errors(w), _errors(reciprocals)
+    return w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors)
+
+
+def accurate_eigen(lower: Tensor, vectors: bool) -> Eigen:
+    """Decompose ``lower @ lower.mT`` for ordinary triangular factors ``(B, n, n)``, whatever their condition."""
+    backend = backend_for(lower)
+    if lower.shape[-1] <= backend.svd_order:
+        return backend.gram_eigen(lower)
+    w, v = backend.decompose(gram(lower), False, vectors)
+    doubtful = ~(w.amin(-1) * _LARGEST_ERROR > w.amax(-1))
+    if not doubtful.any():
+        return Eigen(w, v)
+    if vectors:
+        w[doubtful], v[doubtful] = backend.gram_eigen(lower[doubtful])
+        return Eigen(w, v)
+    lower = lower[doubtful]
+    redone, errors = gram_eigenvalues(lower, invert_lower(lower))
+    unresolved = ~(errors.amax(-1) < _LARGEST_ERROR)
+    if unresolved.any():
+        redone[unresolved] = backend.gram_eigen(lower[unresolved]).values
+    w[doubtful] = redone
+    return Eigen(w, v)
+
+
+def _by_matrix_logarithm(lower: Tensor) -> Tensor:
+    return of_gram("log", lower).square().sum((-2, -1))
+
+
+class _SquaredLogNorm(Function):
+    """The gradient is ``4 U diag(log w / w) U^T lower``, for the eigenvalues ``w`` and eigenvectors ``U``."""
+
+    @staticmethod
+    def forward(ctx: Any, lower: Tensor) -> Tensor:
+        w, v = accurate_eigen(lower, vectors=True)
+        ctx.save_for_backward(lower, w, v)
+        return w.log().square().sum(-1)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        (lower, w, v), (grad,) = ctx.saved_tensors, grads
+        if torch.is_grad_enabled():  # for higher derivatives, which eigenvectors lack at repeated eigenvalues
+            return torch.autograd.grad(_by_matrix_logarithm(lower), lower, grad, create_graph=True)[0]
+        # The factor is rotated first, or the large slopes of small eigenvalues would magnify its rounding.
+        slopes = 4 * grad[..., None] * w.log() / w
+        return matmul(v.mT, slopes[..., None] * matmul(v, lower))
+
+
+def squared_log_norm(lower: Tensor) -> Tensor:
+    """Return ``|log(lower @ lower.mT)|_F^2`` for lower triangular factors ``(B, n, n)``."""
+    if not tracked(lower):
+        return accurate_eigen(lower, vectors=False).values.log().square().sum(-1)
+    return _by_matrix_logarithm(lower) if opaque(lower) else _SquaredLogNorm.apply(lower)

@@ -4,42 +4,66 @@ These are plain functions of tensors. Each works under autograd, vmap and compil
 own route, so a caller never has to ask how a tensor is being watched or where it lives.
 """
 
-from spdtorch.linalg.cholesky import cholesky, factorise, identity, inverse, invert_lower
+# ruff: noqa: F401
+
+from spdtorch.linalg.autograd import (
+    differential,
+    divided_differences,
+    gram_evaluation,
+    lyapunov,
+    of_gram,
+    scale_in_eigenbasis,
+)
+from spdtorch.linalg.backends import thresholds
+from spdtorch.linalg.backends.batching import map_matrices
+from spdtorch.linalg.euclidean import euclidean_distances, flat_pairs
+from spdtorch.linalg.extremes import extreme_eigenvalues, extreme_logs
+from spdtorch.linalg.functions import per_matrix, power
+from spdtorch.linalg.gram_eigenvalues import squared_log_norm
+from spdtorch.linalg.implicit import conjugate_gradients, dot, tied_to, with_derivatives
 from spdtorch.linalg.interop.state import refresh
 from spdtorch.linalg.interop.torch_private import TorchBatchNorm, jit_script_for_import
-from spdtorch.linalg.interop.tracing import public
-from spdtorch.linalg.products import matmul, sandwich, symmetric_product, symmetrise, torch_matmul
+from spdtorch.linalg.interop.tracing import operator, public
+from spdtorch.linalg.pairs import Estimate, Operand, all_pairs, first_accurate, over_pairs, root
+from spdtorch.linalg.products import (
+    cholesky,
+    factorise,
+    frobenius,
+    identity,
+    inverse,
+    invert_lower,
+    log_determinant,
+    log_determinants_of_sums,
+    matmul,
+    sandwich,
+    squared_norm,
+    symmetric_part,
+    symmetric_product,
+    symmetrise,
+    torch_matmul,
+    weigh_lower,
+)
 from spdtorch.linalg.projection import project
+from spdtorch.linalg.routes import Call
+from spdtorch.linalg.semidefinite import (
+    factor_terms,
+    procrustes_gap,
+    semidefinite_factor,
+    semidefinite_terms,
+    squared_procrustes_distance,
+)
 from spdtorch.linalg.spectral.dispatch import eigenvectors
-from spdtorch.linalg.symmetric import frobenius, squared_norm, symmetric_part
-from spdtorch.linalg.validation import EPS, SKEW, after, as_floats, as_matrices, cast, require, validated
-
-__all__ = [
-    "EPS",
-    "SKEW",
-    "TorchBatchNorm",
-    "after",
-    "as_floats",
-    "as_matrices",
-    "cast",
-    "cholesky",
-    "eigenvectors",
-    "factorise",
-    "frobenius",
-    "identity",
-    "inverse",
-    "invert_lower",
-    "jit_script_for_import",
-    "matmul",
-    "project",
-    "public",
-    "refresh",
-    "require",
-    "sandwich",
-    "squared_norm",
-    "symmetric_part",
-    "symmetric_product",
-    "symmetrise",
-    "torch_matmul",
-    "validated",
-]
+from spdtorch.linalg.square import invert, log_abs_determinant
+from spdtorch.linalg.validation import (
+    EPS,
+    SKEW,
+    after,
+    as_floats,
+    as_matrices,
+    broadcasts,
+    cast,
+    require,
+    validated,
+    without_overflow,
+)
+from spdtorch.linalg.weights import Weights, label_range

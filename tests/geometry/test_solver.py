@@ -1,7 +1,5 @@
 """The search for means and medians: its parts against textbook formulas, and the sets that strain it."""
 
-import weakref
-
 import numpy as np
 import pytest
 import torch
@@ -10,9 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import spdtorch
 from spdtorch import covariance, mean, median
 from spdtorch.geometry.means import solver
-from spdtorch.geometry.means.moves import LBFGS, Anderson, newton_move
+from spdtorch.geometry.means.moves import LBFGS, Anderson
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.linalg.spectral.dispatch import of_gram_or_nan
+from spdtorch.linalg.internal import conjugate_gradients
 from spdtorch.reference.spd import riemann_residual
 from tests.matrices import array, relative, spd, symmetric, tensor
 
@@ -20,9 +18,9 @@ from tests.matrices import array, relative, spd, symmetric, tensor
 def test_the_compact_form_is_bfgs_on_the_latest_pairs():
     rng, hessian = np.random.default_rng(0), spd(20, 2, 10)
     step, moves = rng.normal(size=(2, 1, 20)), rng.normal(size=(15, 2, 1, 20))
-    memory = LBFGS(step, np.ones((2, 1, 1)))
+    memory = LBFGS(tensor(step), tensor(np.ones((2, 1, 1))))
     for move in moves:
-        memory.add(move, move @ hessian)
+        memory.add(tensor(move), tensor(move @ hessian))
     for problem in range(2):
         pairs = [(s, hessian[problem] @ s) for s in moves[-12:, problem, 0]]
         s, y = pairs[-1]
@@ -30,35 +28,22 @@ def test_the_compact_form_is_bfgs_on_the_latest_pairs():
         for s, y in pairs:
             projection = np.eye(20) - np.outer(s, y) / (s @ y)
             inverse = projection @ inverse @ projection.T + np.outer(s, s) / (s @ y)
-        np.testing.assert_allclose(memory.move(step)[problem, 0], inverse @ step[problem, 0], atol=1e-12)
+        np.testing.assert_allclose(
+            memory.move(tensor(step))[problem, 0], inverse @ step[problem, 0], atol=1e-12
+        )
 
 
 def test_anderson_solves_a_linear_problem_that_its_moves_span():
     rng = np.random.default_rng(0)
-    jacobian, step = rng.normal(size=(4, 4)), rng.normal(size=(1, 1, 4))
-    memory = Anderson(step, np.ones((1, 1, 1)))
-    for move in [*rng.normal(size=(6, 1, 1, 4)), 0 * step]:
+    jacobian, step = tensor(rng.normal(size=(4, 4))), tensor(rng.normal(size=(1, 1, 4)))
+    memory = Anderson(step, tensor([[[1]]]))
+    for move in [*tensor(rng.normal(size=(6, 1, 1, 4))), torch.zeros_like(step)]:
         memory.add(move, move @ jacobian)
     np.testing.assert_allclose(memory.move(step) @ jacobian, step, atol=1e-8)
 
 
-@pytest.mark.parametrize("length", [1e-3, 0.2, 3, 30])
-def test_the_quick_retraction_follows_the_geodesic(length, device):
-    metric, step = get_metric("riemann"), tensor(symmetric(4, 1), device)
-    point, step = tensor(spd(4, 1), device), step * length / step.norm()
-    error = torch.linalg.solve(metric.retract(point, step), metric.quick_retract(point, step, length))
-    assert np.linalg.norm(array(error)[0] - np.eye(4)) < min(length**3, length / 100)
-
-
-def test_a_log_that_needs_a_second_look_is_nan(device):
-    factors = tensor([np.diag([1, 1e-2]), np.diag([1, 1e-5])], device)
-    logs = of_gram_or_nan("log", factors)
-    assert relative(logs[0], np.diag([0, np.log(1e-4)])) < 1e-14
-    assert logs[1].isnan().all()
-
-
 @pytest.mark.parametrize(("n", "count", "condition"), [(3, 9, 1e10), (8, 5, 1e11)])
-def test_a_mean_of_matrices_too_spread_for_the_quick_search(n, count, condition, device):
+def test_a_mean_of_very_widely_spread_matrices(n, count, condition, device):
     x = tensor(spd(n, count, condition), device)
     centre = mean(x, "riemann")
     assert spdtorch.to_tangent(x, centre, "riemann").mean(0).norm() < 1e-7
@@ -95,7 +80,7 @@ def passes(monkeypatch):
 def test_few_passes_suffice_whatever_the_matrices_sizes(passes, device):
     x = spd(8, 50, 100) * np.geomspace(1e-9, 1e9, 50)[:, None, None]
     assert riemann_residual(array(mean(tensor(x, device), "riemann")), x) < 1e-8
-    assert 2 <= len(passes) <= (4 if device.type == "cpu" else 9)
+    assert 2 <= len(passes) <= 4
 
 
 @pytest.mark.parametrize("name", ["riemann", "logdet"])
@@ -110,14 +95,12 @@ def test_the_hessian_is_the_fall_of_the_descent(name):
     assert relative(metric.hessian(direction, *curvature)(step), (behind - ahead) / 2e-5) < 1e-7
 
 
-def test_a_newton_move_solves_each_problem_of_a_batch():
-    hessian, step = (
-        spd(6, 3, 10),
-        np.random.default_rng(0).normal(size=(3, 1, 6)) * [[[1e-9]], [[0]], [[1e-6]]],
-    )
-    with np.errstate(invalid="ignore"):
-        move = newton_move(lambda x: x @ hessian, step, 1e-16)
-    np.testing.assert_allclose(move, step @ np.linalg.inv(hessian), rtol=1e-5)
+def test_conjugate_gradients_solve_each_system_of_a_batch():
+    matrices = tensor(spd(6, 4, 10) * [[[1]], [[1]], [[1]], [[-1]]])
+    target = tensor(np.random.default_rng(0).normal(size=(4, 1, 6)) * [[[1e-9]], [[0]], [[1e-6]], [[1]]])
+    solution, residual = conjugate_gradients(lambda x: x @ matrices, target, tensor(1e-32), 12)
+    np.testing.assert_allclose(solution[:3], (target @ matrices.inverse())[:3], rtol=1e-5)
+    assert (residual > 1e-32).flatten().tolist() == [False, False, False, True]  # the last is indefinite
 
 
 @pytest.mark.parametrize(("count", "n", "rank"), [(6, 8, 3), (20, 5, 1)])
@@ -147,18 +130,3 @@ def test_groups_use_no_atomic_sum_off_the_cpu(average):
         average(x, "riemann", groups=groups, init=init, steps=1).sum().backward()
     assert "index_put" in operators
     assert not operators & {"index_add", "scatter_add"}
-
-
-def test_a_search_holds_the_eigenvectors_of_one_pass_at_a_time(monkeypatch):
-    hessians, alive, mean_state = [], [], solver.mean_state
-
-    def watched(*args):
-        alive.append(sum(hessian() is not None for hessian in hessians))
-        state = mean_state(*args)
-        hessians.append(weakref.ref(state.hessian))
-        return state
-
-    monkeypatch.setattr(solver, "mean_state", watched)
-    mean(tensor(spd(6, 20, 100)), "riemann")
-    assert len(alive) > 2
-    assert not any(alive)

@@ -1,16 +1,11 @@
-"""Tables under a flat metric where no value may be read, as on a GPU with ``check=False``."""
+"""Tables under a flat metric with ``check=False``, which on a GPU read no value."""
 
 import numpy as np
 import pytest
 import torch
 
 import spdtorch
-from spdtorch.geometry import pairs
-
-
-@pytest.fixture(autouse=True)
-def _as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(pairs, "readable", lambda *_: False)
+from spdtorch.geometry import euclidean_distances
 
 
 @pytest.mark.parametrize("depth", [3, 253, 33411])
@@ -23,7 +18,7 @@ def test_near_pairs_keep_their_accuracy_at_any_scale(depth, dtype, device):
     length = np.maximum.outer(*[np.linalg.norm(exact, axis=1)] * 2)
     near, floor, tolerance = (1e-7, 1e-11, 1e-9) if dtype == torch.float64 else (1e-4, 1e-7, 2e-5)
     for other in (None, u.clone()):
-        table = pairs.euclidean_distances(u, other, check=False).cpu().double().numpy()
+        table = euclidean_distances(u, other, check=False).cpu().double().numpy()
         allowed = np.where(expected > near * length, tolerance / 2 * expected, floor * length)
         assert (abs(table - expected) <= allowed).all()
         assert (table[expected == 0] == 0).all()

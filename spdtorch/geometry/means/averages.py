@@ -11,10 +11,16 @@ from spdtorch.geometry.arguments import one_dtype
 from spdtorch.geometry.means.implicit import centre
 from spdtorch.geometry.means.unrolled import take_steps
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.interop.tracing import opaque, public
-from spdtorch.linalg.products import symmetrise
-from spdtorch.linalg.validation import as_matrices, cast, require
+from spdtorch.linalg.internal import (
+    Weights,
+    as_matrices,
+    cast,
+    identity,
+    label_range,
+    public,
+    require,
+    symmetrise,
+)
 from spdtorch.runtime.errors import OptionError
 
 _TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-5}
@@ -151,11 +157,7 @@ def _average(
 def _weighted_average(axis: int, shares: Weights, empty: Tensor | None, terms: Tensor) -> Tensor:
     """Average along ``axis``. An empty group gets the identity, from which no mean or gradient comes out NaN."""
     total = shares.sum(terms.movedim(axis, -3))
-    if empty is None:
-        return total
-    return total + empty[..., None, None] * torch.eye(
-        *total.shape[-2:], dtype=total.dtype, device=total.device
-    )
+    return total if empty is None else total + empty[..., None, None] * identity(total)
 
 
 def _like_centres(init: Tensor, x: Tensor, axis: int, count: int | None) -> Tensor:
@@ -190,13 +192,16 @@ def _groups(
         raise OptionError(problem)
     labels = labels.long()
     count = init.shape[axis - x.ndim] if init is not None and init.ndim >= x.ndim - axis else 0
-    if count > 1 or (count and opaque(labels)):
-        if check:
-            labels = labels * require((labels >= 0) & (labels < count), f"{problem} to init's {count - 1}")
-        return labels, count
-    if not size or labels.min() < 0 or labels.max() >= max(size, _MOST_GROUPS):
-        raise OptionError(problem)
-    return labels, int(labels.max()) + 1
+    if count <= 1:  # one init may serve any number of groups
+        if size == 0:
+            raise OptionError(problem)
+        low, high = label_range(labels, assumed=(0, 0) if count else None)
+        if low < 0 or high >= max(size, _MOST_GROUPS):
+            raise OptionError(problem)
+        count = high + 1
+    if check and init is not None:
+        labels = labels * require((labels >= 0) & (labels < count), f"{problem} to init's {count - 1}")
+    return labels, count
 
 
 def _weights(

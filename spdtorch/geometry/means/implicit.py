@@ -17,12 +17,12 @@ from spdtorch.geometry.means.solver import solve
 from spdtorch.geometry.means.states import descents, descents_with_curvature, mean_hessian
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.interop.tracing import differentiated, operator, tracked
+from spdtorch.linalg.internal import Weights, conjugate_gradients, dot, operator, with_derivatives
 from spdtorch.runtime.errors import ConvergenceError, OptionError
 
 _ORDER = 2
 _SINGULAR_TOLERANCE = 1e-8
+_ACCURACY, _MOST_PRODUCTS = 1e-11, 1000  # of a solve with the Hessian
 _PROBLEM = "Tensor items, Tensor values, Tensor? groups, int count, str metric, bool is_median"
 
 
@@ -32,10 +32,6 @@ class _Problem:
     is_median: bool
     count: int
     transposed: bool = False
-
-
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum((-2, -1), keepdim=True)
 
 
 def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
@@ -95,26 +91,6 @@ def _symmetric_system(
     return lambda step: second(first(step)), second(target)  # the normal equations
 
 
-def _conjugate_gradients(product: Callable[[Tensor], Tensor], target: Tensor) -> Tensor | None:
-    """Solve ``product(step) = target`` to rounding; None if the map is not positive definite."""
-    step = torch.zeros_like(target)
-    residual = direction = target
-    size = first = dot(residual, residual)
-    for _ in range(1000):
-        active = size > 1e-22 * first
-        if not active.any():
-            return step.where(first.isfinite(), torch.nan)
-        image = product(direction)
-        curvature = dot(direction, image)
-        if (active & ~(curvature > 0)).any():
-            break
-        amount = (size / curvature).where(active, 0)
-        step, residual = step + amount * direction, residual - amount * image.where(active, 0)
-        size, previous = dot(residual, residual), size
-        direction = (residual + size / previous * direction).where(active, 0)
-    return None
-
-
 @operator(
     f"(Tensor descent, Tensor point, {_PROBLEM}, bool transposed) -> Tensor",
     lambda descent, *_: descent.new_empty(descent.shape),
@@ -144,8 +120,10 @@ def _inverse_hessian(
             origin = point.new_zeros(point.shape, requires_grad=True)
             field = _negative_gradient(geometry, geometry.retract(point, origin), items, weights, is_median)
             hessian, target = _symmetric_system(geometry, point, -field, origin, descent, transposed)
-        if (step := _conjugate_gradients(hessian, target)) is not None:
-            return step.contiguous()
+        goal = _ACCURACY**2 * dot(target, target)
+        step, residual = conjugate_gradients(hessian, target, goal, _MOST_PRODUCTS)
+        if not (residual > goal).any():
+            return step.where(goal.isfinite(), torch.nan).contiguous()
     cause = "median is not unique, or is" if is_median else "mean is"
     raise ConvergenceError(
         f"this {metric} {cause} too ill-conditioned to differentiate: rescale, add a ridge, lower tol, or give steps="
@@ -225,40 +203,32 @@ def centre(
     max_iter: int,
 ) -> Tensor:
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
-    if not tracked(items, weights.values, *([] if start is None else [start])):
-        return solve(metric, items, weights, start, is_median, tol, tol, max_iter)[0]
-    fixed, values = items.detach(), weights.values.expand(items.shape[:-2])
-    start = None if start is None else start.detach()
-    # Eigenvalues that are still on their way to zero make the Hessian indefinite.
-    aim = min(tol, _SINGULAR_TOLERANCE) if metric.takes_singular and differentiated(items, values) else tol
-    solution, pinned = _solve(
-        fixed,
-        values.detach(),
-        weights.groups,
-        weights.count,
-        metric.name,
-        is_median,
-        start,
-        tol,
-        aim,
-        max_iter,
-    )
-    if not differentiated(items, values):
-        return solution
+    values, groups, count = weights.values.expand(items.shape[:-2]), weights.groups, weights.count
+    problem = _Problem(metric.name, is_median, count)
 
-    # A median that sits on an item follows that item, and depends on no other.
-    on_item = replace(weights, values=pinned.to(values.dtype))
-    coincident = on_item.total(on_item.values)
-    free = replace(weights, values=values * weights.spread(coincident == 0, -1))
-    problem, point = _Problem(metric.name, is_median, weights.count), solution
-    for _ in range(_ORDER):
-        descent = _negative_gradient(metric, point, items, free, is_median)
-        step = _InverseHessian.apply(
-            descent - descent.detach(), problem, solution, fixed, free.values.detach(), free.groups
-        )
-        point = metric.retract(point, step + _OrderLimit.apply(descent, 0))
-    if not is_median:
+    def search(items: Tensor, values: Tensor, start: Tensor | None, aim: float) -> tuple[Tensor, Tensor]:
+        constants = items.detach(), values.detach(), groups, count, metric.name, is_median
+        return _solve(*constants, None if start is None else start.detach(), tol, aim, max_iter)
+
+    solution, pinned = search(items, values, start, tol)
+
+    def newton_steps(higher: bool, solution: Tensor, items: Tensor, values: Tensor) -> Tensor:
+        if metric.takes_singular and not is_median and tol > _SINGULAR_TOLERANCE:
+            # Eigenvalues that are still on their way to zero make the Hessian indefinite.
+            solution, _ = search(items, values, solution, _SINGULAR_TOLERANCE)
+        point, weights = solution, Weights(values, groups, count)
+        for _ in range(_ORDER if higher else 1):
+            descent = _negative_gradient(metric, point, items, weights, is_median)
+            constants = solution, items.detach(), values.detach(), groups
+            step = _InverseHessian.apply(descent - descent.detach(), problem, *constants)
+            point = metric.retract(point, step + _OrderLimit.apply(descent, 0) if higher else step)
         return point
-    return point.where(
-        coincident[..., None, None] == 0, on_item.sum(items) / coincident.clamp_min(1)[..., None, None]
-    )
+
+    if not is_median:
+        return with_derivatives(newton_steps, solution, items, values)
+    # A median that sits on an item follows that item, and depends on no other.
+    on_item = Weights(pinned.to(values.dtype), groups, count)
+    coincident = on_item.total(on_item.values)
+    free = with_derivatives(newton_steps, solution, items, values * on_item.spread(coincident == 0, -1))
+    coincident = coincident[..., None, None]
+    return free.where(coincident == 0, on_item.sum(items) / coincident.clamp_min(1))

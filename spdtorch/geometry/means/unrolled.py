@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from spdtorch.geometry.means.states import descents
-from spdtorch.geometry.metric import Metric, squared_norm
-from spdtorch.geometry.weights import Weights
+from spdtorch.geometry.metric import Metric
+from spdtorch.linalg.internal import Weights, squared_norm
 
 _BOLDNESS = 1.25  # over the cautious step size, so that all but widely spread matrices get whole steps
 

@@ -5,8 +5,8 @@ import math
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.linalg.cholesky import cholesky, invert_lower, weigh_lower
-from spdtorch.linalg.products import gram, matmul, sandwich
+from spdtorch.linalg import gram
+from spdtorch.linalg.internal import cholesky, invert_lower, matmul, sandwich, weigh_lower
 
 
 def relative_change(factor: Tensor, v: Tensor) -> Tensor:

@@ -4,9 +4,7 @@ from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Average
-from spdtorch.linalg.cholesky import inverse
-from spdtorch.linalg.products import sandwich, symmetrise
-from spdtorch.linalg.square import invert
+from spdtorch.linalg.internal import inverse, invert, sandwich, symmetrise
 
 
 class Harmonic(FlatMetric):

@@ -5,12 +5,34 @@ As in pyRiemann this is the divergence itself, not its root, and the mean minimi
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import Average, Estimate, Metric, QuickFormula, Terms
-from spdtorch.geometry.operand import Operand
-from spdtorch.linalg.cholesky import factorise, inverse, invert_lower
-from spdtorch.linalg.functions import of_gram
-from spdtorch.linalg.products import matmul, sandwich
-from spdtorch.linalg.symmetric import frobenius, squared_norm, symmetric_part
+from spdtorch.geometry.metric import Average, Metric, Terms
+from spdtorch.linalg.internal import (
+    Estimate,
+    Operand,
+    factorise,
+    first_accurate,
+    frobenius,
+    inverse,
+    invert_lower,
+    matmul,
+    of_gram,
+    sandwich,
+    squared_norm,
+    symmetric_part,
+)
+
+
+def _by_inverses(a: Operand, b: Operand) -> Estimate:
+    """``tr((a - b) (b^-1 - a^-1)) / 2``."""
+    gap = a.x - b.x
+    error = 10 * squared_norm(gap.detach()).sqrt_() * (a.inverse_norm + b.inverse_norm)
+    return Estimate(frobenius(gap, b.inverse - a.inverse) / 2, error)
+
+
+def _without_cancellation(a: Operand, b: Operand) -> Tensor:
+    """``tr(a^-1 (a - b) b^-1 (a - b)) / 2``."""
+    gap = a.x - b.x
+    return frobenius(matmul(a.inverse, gap), matmul(gap, b.inverse)) / 2
 
 
 class KullbackSym(Metric):
@@ -23,18 +45,7 @@ class KullbackSym(Metric):
         return Terms(x=symmetric_part(x, False, wide=True), inverse=inverted, inverse_norm=inverse_norm)
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        """``tr(a^-1 (a - b) b^-1 (a - b)) / 2``, in which nothing cancels."""
-        gap = a.x - b.x
-        return frobenius(matmul(a.inverse, gap), matmul(gap, b.inverse)) / 2
-
-    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
-        def from_inverses(a: Operand, b: Operand) -> Estimate:
-            """``tr((a - b) (b^-1 - a^-1)) / 2``."""
-            gap = a.x - b.x
-            error = 10 * squared_norm(gap.detach()).sqrt_() * (a.inverse_norm + b.inverse_norm)
-            return Estimate(frobenius(gap, b.inverse - a.inverse) / 2, error)
-
-        return [from_inverses]
+        return first_accurate([_by_inverses], _without_cancellation, a, b)
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         """The affine-invariant midpoint of the arithmetic and harmonic means."""

@@ -4,9 +4,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.metrics.chol import Cholesky, relative_change
-from spdtorch.linalg.cholesky import cholesky
-from spdtorch.linalg.interop.tracing import tracked
-from spdtorch.linalg.products import matmul
+from spdtorch.linalg.internal import cholesky, matmul
 
 
 def _diagonal(x: Tensor) -> Tensor:
@@ -26,7 +24,7 @@ class LogCholesky(Cholesky):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         factor = cholesky(x, check)
         logs = _diagonal(factor).clone().log()  # torch is slow on a strided diagonal
-        return _set_diagonal(factor.clone() if tracked(factor) else factor, logs)
+        return _set_diagonal(factor.clone(), logs)
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return super().to_matrix(_factor(point))

@@ -3,49 +3,55 @@
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Estimate, Hessian, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.metric import Descent, Hessian, Terms
 from spdtorch.geometry.metrics.riemann import AffineInvariant
-from spdtorch.geometry.operand import Operand
-from spdtorch.linalg.cholesky import (
+from spdtorch.linalg import gram
+from spdtorch.linalg.internal import (
+    Estimate,
+    Operand,
     cholesky,
     factorise,
+    first_accurate,
     identity,
     invert_lower,
+    log_abs_determinant,
     log_determinant,
     log_determinants_of_sums,
+    matmul,
+    sandwich,
+    squared_norm,
+    symmetric_part,
 )
-from spdtorch.linalg.products import gram, matmul, row_sums, sandwich
-from spdtorch.linalg.square import log_abs_determinant
-from spdtorch.linalg.symmetric import symmetric_part
+
+
+def _by_definition(a: Operand, b: Operand) -> Estimate:
+    of_midpoint, error = log_determinants_of_sums(a.terms["half"], a.index, b.terms["half"], b.index)
+    of_ends = a.log_det.lerp(b.log_det, 0.5)
+    return Estimate(of_midpoint - of_ends, error + of_ends.abs())
+
+
+def _without_cancellation(a: Operand, b: Operand) -> Tensor:
+    """``-log det(I - e^2) / 2``, where ``e = m^-1/2 (a - m) m^-1/2`` for the midpoint ``m``."""
+    midpoint_factor = factorise(a.half + b.half)
+    e = sandwich(invert_lower(midpoint_factor), a.half - b.half)
+    near = squared_norm(e) < 0.5
+    # Each Cholesky pivot of I - e^2 is 1 minus a sum of squares, whose log log1p takes accurately.
+    square = gram(e * near[..., None, None])
+    below = factorise(identity(e) - square) * (1 - identity(e))
+    deficit = square.diagonal(0, -2, -1) + below.square().sum(-1)
+    far = log_determinant(midpoint_factor) - (a.log_det + b.log_det) / 2
+    return torch.where(near, -0.5 * (-deficit).log1p().sum(-1), far)
 
 
 class LogDet(AffineInvariant):
     has_median = False
-    newton_order = 2**31  # any: a product with its Hessian is a quarter of a pass
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
         log_det = log_determinant(cholesky(x, check))
         return Terms(half=symmetric_part(x, False, wide=True) * 0.5, log_det=log_det)
 
-    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
-        def by_definition(a: Operand, b: Operand) -> Estimate:
-            of_midpoint, error = log_determinants_of_sums(a.terms["half"], a.index, b.terms["half"], b.index)
-            of_ends = a.log_det.lerp(b.log_det, 0.5)
-            return Estimate(of_midpoint - of_ends, error + of_ends.abs())
-
-        return [by_definition]
-
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        # With m the midpoint and e = m^-1/2 (a - m) m^-1/2, d^2 = -log det(I - e^2) / 2. Each Cholesky pivot
-        # of I - e^2 is 1 minus a sum of squares, whose log log1p takes without cancellation.
-        midpoint_factor = factorise(a.half + b.half)
-        e = sandwich(invert_lower(midpoint_factor), a.half - b.half)
-        near = squared_norm(e) < 0.5
-        square = gram(e * near[..., None, None])
-        below = factorise(identity(e) - square) * (1 - identity(e))
-        deficit = square.diagonal(0, -2, -1) + row_sums(below.square().flatten(0, 1)).view(e.shape[:2])
-        by_definition = log_determinant(midpoint_factor) - (a.log_det + b.log_det) / 2
-        return torch.where(near, -0.5 * row_sums((-deficit).log1p()), by_definition)
+        return first_accurate([_by_definition], _without_cancellation, a, b)
 
     def precompute_centre(self, point: Tensor) -> Terms:
         terms = super().precompute_centre(point)

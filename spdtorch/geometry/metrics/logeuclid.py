@@ -3,9 +3,8 @@
 from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.linalg.autograd import differential
-from spdtorch.linalg.functions import expm, logm
-from spdtorch.linalg.routes import Call
+from spdtorch.linalg import expm, logm
+from spdtorch.linalg.internal import Call, differential
 
 
 class LogEuclid(FlatMetric):

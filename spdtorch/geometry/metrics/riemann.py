@@ -4,33 +4,31 @@ Cholesky factors stand in for square roots. With ``a = A A^T`` and ``b = B B^T``
 the eigenvalues of ``a^-1/2 b a^-1/2``, and is the Gram matrix of ``A^-1 B``.
 """
 
-import math
-from functools import partial
 from typing import cast
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import (
-    Descent,
-    Estimate,
-    Hessian,
-    Metric,
-    QuickFormula,
-    Terms,
+from spdtorch.geometry.metric import Descent, Hessian, Metric, Terms
+from spdtorch.linalg import expm, gram, pack
+from spdtorch.linalg.internal import (
+    Call,
+    Operand,
+    Weights,
+    cholesky,
+    divided_differences,
+    factorise,
     frobenius,
+    gram_evaluation,
+    invert,
+    invert_lower,
+    matmul,
+    of_gram,
+    power,
+    sandwich,
+    scale_in_eigenbasis,
+    squared_log_norm,
     squared_norm,
 )
-from spdtorch.geometry.operand import Operand
-from spdtorch.geometry.weights import Weights
-from spdtorch.linalg.cholesky import cholesky, factorise, identity, invert_lower
-from spdtorch.linalg.functions import expm, gram_evaluation, of_gram, power
-from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
-from spdtorch.linalg.packing import pack
-from spdtorch.linalg.products import gram, matmul, row_maxima, row_sums, sandwich, torch_matmul
-from spdtorch.linalg.routes import Call
-from spdtorch.linalg.spectral.derivatives import divided_differences, scale_in_eigenbasis
-from spdtorch.linalg.spectral.dispatch import of_gram_or_nan
-from spdtorch.linalg.square import invert
 
 
 def whitened_log(inverse_factor: Tensor, factor: Tensor) -> Tensor:
@@ -64,7 +62,7 @@ class AffineInvariant(Metric):
 
     def first_guess(self, points: Tensor, weights: Weights) -> Tensor:
         """The arithmetic mean of the matrices at unit determinant, at their determinants' geometric mean."""
-        log_sizes = row_sums(points.diagonal(0, -2, -1).log()) / points.shape[-1]
+        log_sizes = points.diagonal(0, -2, -1).log().mean(-1)
         shape = weights.sum(gram(points), (-2 * log_sizes).exp_())
         shape.diagonal(0, -2, -1).mul_(1 + 1e-13)  # or rounding could leave it indefinite
         factor = factorise(shape)
@@ -78,44 +76,16 @@ class AffineInvariant(Metric):
         # Moving the factor this way is parallel transport, so whitened steps stay comparable.
         return matmul(point, expm(step / 2, check=False))
 
-    def quick_retract(self, point: Tensor, step: Tensor, length: float) -> Tensor:
-        """The exponential by scaling, three terms of its series and squaring, which never waits for the device."""
-        if not length < 1e3:
-            return self.retract(point, step)
-        squarings = max(0, math.frexp(4 * length)[1])
-        small = step * 0.5 ** (squarings + 1)
-        exponential = identity(small).add(torch_matmul(small, small), alpha=0.5).add_(small)
-        for _ in range(squarings):
-            exponential = torch_matmul(exponential, exponential)
-        return torch_matmul(point, exponential)
-
     def length_scale(self, points: Tensor, weights: Weights) -> float:
         return 1.0
 
 
 class Riemann(AffineInvariant):
-    newton_order = 32  # above it, a logarithm is much quicker without its eigenvectors
-
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return squared_norm(whitened_log(a.inverse_factor, b.factor))
-
-    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
-        def from_eigenvalues(with_inverse: bool, a: Operand, b: Operand) -> Estimate:
-            inverse = matmul(b.inverse_factor, a.factor) if with_inverse else None
-            eigenvalues, errors = gram_eigenvalues(matmul(a.inverse_factor, b.factor), inverse)
-            logs = eigenvalues.log()
-            return Estimate(row_sums(logs * logs), row_maxima(logs.abs_().mul_(errors)))
-
-        return [] if differentiable else [partial(from_eigenvalues, False), partial(from_eigenvalues, True)]
+        return squared_log_norm(matmul(a.inverse_factor, b.factor))
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         log = whitened_log(centre.inverse_factor, point)
-        return Descent(log, squared_norm(log))
-
-    def quick_descent(self, centre: Terms, point: Tensor) -> Descent:
-        if point.is_cpu:
-            return self.descent(centre, point)
-        log = of_gram_or_nan("log", matmul(centre.inverse_factor, point))
         return Descent(log, squared_norm(log))
 
     def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:

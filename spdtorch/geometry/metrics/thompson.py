@@ -8,22 +8,26 @@ inductive mean (Mostajeran et al. 2024): the matrix at which their velocities su
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.metric import Descent, Estimate, QuickFormula, Terms, squared_norm
+from spdtorch.geometry.metric import Descent, Terms
 from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size, whitened_log
-from spdtorch.geometry.operand import Operand
-from spdtorch.linalg.cholesky import cholesky, identity, invert_lower
-from spdtorch.linalg.extremes import extreme_eigenvalues
-from spdtorch.linalg.functions import per_matrix
-from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
-from spdtorch.linalg.interop.tracing import differentiated
-from spdtorch.linalg.products import gram, matmul, row_maxima, sandwich
-from spdtorch.linalg.symmetric import symmetric_part
+from spdtorch.linalg import gram
+from spdtorch.linalg.internal import (
+    Operand,
+    cholesky,
+    extreme_eigenvalues,
+    extreme_logs,
+    identity,
+    invert_lower,
+    matmul,
+    per_matrix,
+    sandwich,
+    squared_norm,
+    symmetric_part,
+)
 
 
 def _exprel(x: Tensor) -> Tensor:
     """Return ``(exp x - 1) / x``, with its derivatives at zero."""
-    if not differentiated(x):
-        return (x.expm1() / x).masked_fill_(x == 0, 1)
     small = x.abs() < 1e-3
     safe = x.masked_fill(small, 1)
     return torch.where(small, 1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5))), safe.expm1() / safe)
@@ -34,13 +38,12 @@ def _velocity(x: Tensor, base: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return low * base + (x * (-low).exp() - base) / _exprel(high - low)
 
 
-def _spectral_norm(x: Tensor) -> Tensor:
-    low, high = extreme_eigenvalues(x)
+def _largest_size(low: Tensor, high: Tensor) -> Tensor:
     return high.maximum(-low)[..., 0, 0]
 
 
 def _log_extremes(x: Tensor, base: Tensor, check: bool) -> tuple[Tensor, Tensor]:
-    return extreme_eigenvalues(whitened_log(invert_lower(cholesky(base, check)), cholesky(x, check)))
+    return extreme_logs(matmul(invert_lower(cholesky(base, check)), cholesky(x, check)))
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -56,15 +59,7 @@ class Thompson(AffineInvariant):
     is_smooth = False
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return _spectral_norm(whitened_log(a.inverse_factor, b.factor)).square()
-
-    def quick_formulas(self, differentiable: bool) -> list[QuickFormula]:
-        def from_eigenvalues(a: Operand, b: Operand) -> Estimate:
-            eigenvalues, errors = gram_eigenvalues(matmul(a.inverse_factor, b.factor), None)
-            largest = row_maxima(eigenvalues.log().abs_())
-            return Estimate(largest.square(), largest * row_maxima(errors))
-
-        return [] if differentiable else [from_eigenvalues]
+        return _largest_size(*extreme_logs(matmul(a.inverse_factor, b.factor))).square()
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         log = whitened_log(centre.inverse_factor, point)
@@ -92,7 +87,7 @@ class Thompson(AffineInvariant):
         return low.exp() * (base + _exprel(high - low) * (v - low * base))
 
     def norm(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        return _spectral_norm(_whitened(v, base, check))
+        return _largest_size(*extreme_eigenvalues(_whitened(v, base, check)))
 
 
 METRIC = Thompson()

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.torch_products import torch_matmul
+from spdtorch.linalg.interop.tracing import opaque
+from spdtorch.linalg.products import torch_matmul
 
 
 @dataclass(slots=True)
@@ -62,3 +63,11 @@ class Weights:
         zeros = x.new_zeros(self.count, *x.shape[1:])
         totals = zeros.index_add(0, groups, x) if x.is_cpu else zeros.index_put((groups,), x, accumulate=True)
         return totals.movedim(0, dim).contiguous()
+
+
+def label_range(labels: Tensor, assumed: tuple[int, int] | None) -> tuple[int, int]:
+    """Return the least and greatest label, or what may be ``assumed`` where they cannot be read, as under vmap."""
+    if assumed and opaque(labels):
+        return assumed
+    low, high = torch.stack(labels.aminmax()).tolist()
+    return low, high

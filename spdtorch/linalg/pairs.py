@@ -1,0 +1,153 @@
+"""A formula over many pairs of matrices, a chunk of pairs at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from spdtorch.linalg.backends.batching import split
+from spdtorch.linalg.interop.tracing import opaque, tracked
+from spdtorch.linalg.validation import EPS
+from spdtorch.runtime.devices import run_chunked
+from spdtorch.runtime.memory import chunks
+from spdtorch.runtime.threads import thread_map
+
+TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-5}  # the relative error allowed in a squared distance
+_COPIES, _RECORDED_COPIES = 16, 32  # float64 matrices that a formula holds for a pair; and under autograd
+
+
+@dataclass
+class Operand:
+    """One side of a list of pairs: named ``terms`` ``(N, ...)`` of N matrices, and which of the N each pair takes.
+
+    Reading a term as an attribute gathers it for the pairs, so a formula copies only what it uses. The term
+    ``matrix`` is the caller's input.
+
+    >>> Operand({"matrix": torch.tensor([[[1.0]], [[2.0]]])}, torch.tensor([1, 1, 0])).matrix.flatten()
+    tensor([2., 2., 1.])
+    """
+
+    terms: dict[str, Tensor]
+    rows: Tensor | range
+
+    def __len__(self) -> int:
+        return len(self.rows) if isinstance(self.rows, range) else self.rows.shape[0]
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name not in self.__dict__.get("terms", ()):
+            raise AttributeError(name)
+        return self.gather(self.terms[name])
+
+    def gather(self, values: Tensor) -> Tensor:
+        """Turn a value for each matrix into a value for each pair."""
+        if isinstance(self.rows, range):
+            return values if len(self) == len(values) else values[self.rows.start : self.rows.stop]
+        if len(values) == 1:  # one matrix against many
+            return values.expand(len(self), *values.shape[1:])
+        return values.index_select(0, self.rows)
+
+    @property
+    def index(self) -> Tensor:
+        if isinstance(self.rows, range):
+            return torch.arange(self.rows.start, self.rows.stop, device=self.terms["matrix"].device)
+        return self.rows
+
+    def select(self, pairs: Tensor | slice) -> "Operand":
+        return Operand(self.terms, self.rows[pairs] if isinstance(pairs, slice) else self.index[pairs])
+
+
+class Estimate(NamedTuple):
+    """A squared distance from a formula whose terms may cancel, and its rounding error in units of eps."""
+
+    squared: Tensor
+    error: Tensor
+
+
+Formula = Callable[[Operand, Operand], Tensor]
+
+
+def root(squared: Tensor) -> Tensor:
+    """A square root whose gradient at zero is zero."""
+    if not tracked(squared):
+        return squared.relu().sqrt_()
+    zero = squared <= 0
+    return squared.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
+def _may_read(x: Tensor) -> bool:
+    return x.is_cpu and not opaque(x)
+
+
+def first_accurate(
+    estimates: Sequence[Callable[[Operand, Operand], Estimate]], exact: Formula, a: Operand, b: Operand
+) -> Tensor:
+    """Give each pair the first of the ``estimates`` whose error is within `TOLERANCE`, or else the ``exact`` one."""
+    matrices = a.terms["matrix"]
+    if not estimates or not _may_read(matrices):
+        return exact(a, b)
+    squared, error = estimates[0](a, b)
+    accurate = squared > error * (EPS[squared.dtype] / TOLERANCE[matrices.dtype])
+    if accurate.all():
+        return squared
+    rest = ~accurate
+    return squared.masked_scatter(rest, first_accurate(estimates[1:], exact, a.select(rest), b.select(rest)))
+
+
+def zero_where_equal(squared: Tensor, a: Operand, b: Operand) -> Tensor:
+    """Remove the distance that rounding leaves between equal matrices, and keep the derivatives."""
+
+    def corners(side: Operand) -> Tensor:
+        last_rows = side.terms["matrix"].detach()[:, -1]
+        return side.gather(last_rows[:, 0] + last_rows[:, -1])
+
+    if not _may_read(squared):
+        return squared - squared.detach() * (a.matrix == b.matrix).all((-2, -1))
+    equal = corners(a) == corners(b)  # two entries tell most matrices apart
+    if not equal.any():
+        return squared
+    equal = equal.masked_scatter(equal, (a.select(equal).matrix == b.select(equal).matrix).all((-2, -1)))
+    return squared - squared.detach() * equal
+
+
+def over_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
+    """Apply ``formula`` to the listed pairs, holding a chunk of them at a time, in the backward pass too."""
+
+    def some(chunk: slice, *_: Tensor) -> Tensor:
+        pairs = a.select(chunk), b.select(chunk)
+        return zero_where_equal(formula(*pairs), *pairs)
+
+    terms, count = (*a.terms.values(), *b.terms.values()), len(a)
+    matrix_bytes = 8 * math.prod(a.terms["matrix"].shape[1:])
+    if count < 2:
+        return some(slice(0, count))
+    if tracked(*terms):
+        pieces = chunks(count, _RECORDED_COPIES * matrix_bytes)
+        if len(pieces) > 1 and not opaque(*terms):
+            return torch.cat([checkpoint(some, piece, *terms, use_reentrant=False) for piece in pieces])
+        parts = [some(piece) for piece in pieces]
+    elif terms[0].is_cpu:
+        parts = thread_map(some, split(count, matrix_bytes))
+    else:
+        parts = list(run_chunked(some, count, _COPIES * matrix_bytes, terms[0].device))
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def all_pairs(formula: Formula, a: dict[str, Tensor], b: dict[str, Tensor] | None) -> Tensor:
+    """Return the table of ``formula`` for two sets' terms; without ``b``, symmetric with a zero diagonal."""
+    x, width = a["matrix"], len((b or a)["matrix"])
+
+    def band(rows: slice) -> Tensor:
+        height = rows.stop - rows.start
+        i, j = torch.triu_indices(height, width, -height if b else rows.start + 1, device=x.device)
+        values = over_pairs(formula, Operand(a, i + rows.start), Operand(b or a, j))
+        filled = values if b else values.new_zeros(height * width).index_copy(0, i * width + j, values)
+        return filled.view(height, width)
+
+    # A pair's indices and results take a few numbers, so even their list is made a band of rows at a time.
+    bands = [band(rows) for rows in chunks(len(x), 8 * _RECORDED_COPIES * width) or [slice(0, 0)]]
+    table = torch.cat(bands) if len(bands) > 1 else bands[0]
+    return table if b else table + table.mT
