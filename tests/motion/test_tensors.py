@@ -6,7 +6,6 @@ import torch
 
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor, Moments, Views
-from spdtorch.runtime.errors import OptionError
 from spdtorch.synthetic import Walkers
 
 CASES = [
@@ -61,5 +60,8 @@ def test_a_motionless_float32_batch_has_finite_gradients(takes, kind, device):
 
 def test_a_gradient_is_never_dropped_beside_an_array(takes):
     clips, about = takes
-    with pytest.raises(OptionError, match="all must be tensors"):
-        Descriptor(**about).fit_transform([clips[0], torch.tensor(clips[1], requires_grad=True)])
+    tensor = torch.tensor(clips[1], requires_grad=True)
+    result = Descriptor(**about).fit_transform([clips[0], tensor])
+    np.testing.assert_allclose(result.detach(), Descriptor(**about).fit_transform(clips[:2]), atol=1e-8)
+    result.sum().backward()
+    assert tensor.grad.any()

@@ -13,7 +13,6 @@ from torch import Tensor
 from spdtorch.io import Recording
 from spdtorch.io.listing import as_dataset
 from spdtorch.linalg import covariance
-from spdtorch.linalg.interop.tracing import differentiated
 from spdtorch.motion import Layout, Prepared, prepare
 from spdtorch.motion.descriptor.batches import describe_checked, for_each_batch
 from spdtorch.motion.descriptor.kinematics import Motion, normalise, with_velocity
@@ -67,12 +66,8 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
     def add_floor(self, matrices: Tensor, gain: float = 1) -> Tensor:
         """Add the noise floor, times ``gain``, and the ridge, in place."""
         diagonal = matrices.diagonal(0, -2, -1)
-        diagonal += self.noise_level(diagonal.mean(-1, keepdim=True), gain)
+        diagonal += (gain * self.floor) ** 2 + self.ridge * diagonal.mean(-1, keepdim=True)
         return matrices
-
-    def noise_level(self, mean_variance: Tensor, gain: float = 1) -> Tensor:
-        """Return what is added to the diagonal of a covariance whose own diagonal has this mean."""
-        return (gain * self.floor) ** 2 + self.ridge * mean_variance
 
     def feature_markers(self, layout: Layout | int) -> np.ndarray:
         """Return ``(2, width)``: the pair of markers that each feature is computed from.
@@ -135,22 +130,15 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
         return Recording(positions, tuple(map(str, names)), self.rate)
 
     def _describe_all(self, prepared: Prepared, given: Any) -> Any:
-        tensors = [clip for clip in given if isinstance(clip, Tensor)] if isinstance(given, list) else []
-        index, dtype, device = np.arange(len(prepared.clips)), getattr(torch, self.dtype), torch.device("cpu")
-        if differentiated(*tensors) or not all(tensor.is_cpu for tensor in tensors):
-            if len(tensors) < len(given) or len({tensor.device for tensor in tensors}) > 1:
-                raise OptionError(
-                    "a clip is on a GPU or needs a gradient, so all must be tensors on its device"
-                )
-            return describe_tensors(tensors, prepared, self.describe, dtype)
-        first = describe_checked(
-            prepared, self.describe, index[:1], Motion.gather(prepared, index[:1], dtype)
-        )
-        result = allocate((len(index), *first.shape[1:]), dtype, device)
+        one, dtype, device = np.arange(1), getattr(torch, self.dtype), torch.device("cpu")
+        if isinstance(given, list) and any(isinstance(clip, Tensor) for clip in given):
+            return describe_tensors(given, prepared, self.describe, dtype)
+        first = describe_checked(prepared, self.describe, one, Motion.gather(prepared, one, dtype))
+        result = allocate((len(prepared), *first.shape[1:]), dtype, device)
         result[:1] = first
 
         def keep(batch: np.ndarray, values: Tensor) -> None:
             result[batch.tolist()] = values
 
-        for_each_batch(prepared, index[1:], self.describe, keep, dtype, device)
-        return result if tensors else result.numpy()
+        for_each_batch(prepared, np.arange(1, len(prepared)), self.describe, keep, dtype, device)
+        return result.numpy()

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.linalg import cross, vector_norm
 
-from spdtorch.geometry.pairs import root
 from spdtorch.io import Clip
-from spdtorch.linalg.internal import matmul, torch_matmul
+from spdtorch.linalg.internal import matmul, root, torch_matmul
 from spdtorch.motion import Layout
 from spdtorch.runtime.devices import allocate, upload
 from spdtorch.runtime.threads import thread_map

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from spdtorch.geometry.pairs import root
 from spdtorch.linalg import gram, logm, pack
-from spdtorch.linalg.internal import torch_matmul
+from spdtorch.linalg.internal import root, torch_matmul
 from spdtorch.motion import Layout
 from spdtorch.motion.descriptor.covariance import Descriptor, marker_count
 from spdtorch.motion.descriptor.filtering import smooth, thin

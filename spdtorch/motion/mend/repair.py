@@ -198,6 +198,3 @@ def _strays(
     reach = size * (_SMALLEST + _JERK * (np.minimum(start - lost, found - stop) + 1) / rate)
     stray = detour > reach + 2 * _norm(after - before)
     return list(zip(column[stray].tolist(), start[stray].tolist(), stop[stray].tolist(), strict=True))
-
-
-body_size = marker_spread
