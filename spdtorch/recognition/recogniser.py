@@ -17,7 +17,7 @@ from spdtorch.motion import Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.preparation.live import LiveTake
-from spdtorch.recognition.annotations import targets
+from spdtorch.recognition.annotations import targets_of
 from spdtorch.recognition.centres import Centre, mean_row, own_mean, views_of
 from spdtorch.recognition.model_file import Saved, load, save
 from spdtorch.recognition.novelty import Novelty
@@ -66,11 +66,11 @@ class Recogniser(Saved):
         model, centring = clone(model.seeded(seed)), Centring(recentre, baseline)
         model.check()
         centring.check_chart(model.chart)
-        subjects = targets(prepared)[1]
+        subjects = targets_of(prepared).subjects
         people = People(prepared, centring, cache)
         rows = Store(prepared, descriptor, device, cache).rows(model, watch=people.profiler.watch)
         views = views_of(model.describer(descriptor), rows.width)
-        model.fit_rows(people.centred(rows, views), *targets(people.scored))
+        model.fit_targets(people.centred(rows, views), targets_of(people.scored))
         model.calibrate()
         novelty = Novelty.fit(people.profiler.profiles(), subjects)
         about_data = prepared.layout, prepared.cleaning, prepared.synthetic

@@ -1,6 +1,7 @@
 """A data set of emotional walks, shaped like that of Daoudi et al. and generated on demand."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from spdtorch.io import Clip, Dataset, Outline, Recording, write_c3d
 from spdtorch.io.tables import write_table
+from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import Count, check_options
 from spdtorch.runtime.progress import progress
@@ -92,8 +94,12 @@ class Walkers(Dataset):
         folder = Path(folder)
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise OptionError(f"{folder} is already in use: name a new or empty folder")
-        for index, clip in enumerate(progress(self.clips, "writing")):
-            write_c3d(folder / f"{clip.name}.c3d", self.load(index))
+
+        def write(index: int) -> None:
+            write_c3d(folder / f"{self.clips[index].name}.c3d", self.load(index))
+
+        with ThreadPoolExecutor(core_count()) as threads:
+            list(progress(threads.map(write, range(len(self))), "writing", len(self)))
         rows = [(f"{clip.name}.c3d", clip.subject, clip.label, "yes") for clip in self.clips]
         write_table(folder / "labels.csv", ("file", "subject", "label", "synthetic"), rows)
         return folder / "labels.csv"
