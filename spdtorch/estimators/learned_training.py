@@ -199,7 +199,7 @@ def validate(sample: Sample, options: LearnedOptions) -> tuple[Candidate, Tensor
                 break
         best = _if_better(best, start, sample.subjects)
     distances = [
-        euclidean_distances(*(pack(metric.weigh(unpack(packed))) for packed in held_out))
-        for metric, *held_out in zip(best.metrics, sample.logs, prototypes, strict=True)
+        euclidean_distances(pack(metric.weigh(unpack(logs))), pack(metric.weigh(unpack(means))))
+        for metric, logs, means in zip(best.metrics, sample.logs, prototypes, strict=True)
     ]
     return best, -torch.stack(distances).where(known[:, None], torch.nan)

@@ -14,26 +14,10 @@ from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets, number
 from spdtorch.geometry import mean
 from spdtorch.linalg import pack, unpack
-from spdtorch.linalg.internal import torch_matmul
-from spdtorch.runtime.devices import room
 
 
 def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iterator[Tensor]:
     """Yield the class means of each fold's training rows, without reading them all for each fold."""
-    # A cell holds the clips of one class that train in the same folds, so a fold's sums are sums of cells.
-    cells = classes
-    for fold in folds:
-        cells = 2 * cells
-        cells[fold.train] += 1
-        cells = number(cells)
-    first_clips = np.unique(cells, return_index=True)[1]
-    if 2 * len(first_clips) <= len(rows) and rows[first_clips].nbytes <= room(rows.device) // 16:
-        sums = rows.sums(cells, len(first_clips))
-        for _, train, _ in folds:
-            own, trained = number(classes[train]), np.zeros((classes.max() + 1, len(sums)))
-            trained[own, cells[train]] = 1 / np.bincount(own)[own]
-            yield torch_matmul(sums.new_tensor(trained[: own.max() + 1]), sums)
-        return
     count = classes.max() + 1
     totals = rows.sums(classes, count)
     for _, train, _ in folds:

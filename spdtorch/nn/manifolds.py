@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from spdtorch.geometry import distance, exp_map, log_map, transport
-from spdtorch.linalg import expm, rectify
+from spdtorch.geometry import exp_map, transport
+from spdtorch.linalg import rectify
 from spdtorch.linalg.internal import EPS, as_matrices, jit_script_for_import, refresh, symmetrise
 from spdtorch.runtime.errors import OptionError
 
@@ -23,26 +23,16 @@ _ROUNDINGS = 16
 
 
 class SPD(geoopt.SymmetricPositiveDefinite):
-    """Geoopt's affine-invariant manifold, on our matrix functions.
+    """Geoopt's affine-invariant manifold, with the steps of its optimisers on our matrix functions.
 
-    Geoopt's own give NaN gradients at repeated eigenvalues, and call TorchScript, which torch has removed.
+    Geoopt's own give NaN gradients at repeated eigenvalues, and call TorchScript, which torch is removing.
     """
 
     def expmap(self, x: Tensor, u: Tensor) -> Tensor:
         return exp_map(u, x, "riemann", check=False)
 
-    def logmap(self, x: Tensor, u: Tensor) -> Tensor:
-        return log_map(u, x, "riemann", check=False)
-
-    def random(self, *size: int, **placement: Any) -> Tensor:
-        return expm(symmetrise(torch.randn(*size, **placement)) / 2)
-
     def transp(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return transport(v, x, y, "riemann", check=False)
-
-    def dist(self, x: Tensor, y: Tensor, keepdim: bool = False) -> Tensor:
-        result = distance(x, y, "riemann")
-        return result[..., None, None] if keepdim else result
 
     def projx(self, x: Tensor) -> Tensor:
         """Reflect the eigenvalues that are below a small floor. Clamped ones would get no gradient to recover by."""
@@ -100,8 +90,9 @@ class ManifoldModule(Module):
 
         Gradients pass through the projection, so they never reward a step off the manifold.
         """
-        stored = self._parameters[name] if name in self._parameters else getattr(self, name)
-        given = stored if stored.dtype in EPS else stored.float()  # half precision has no factorisations
+        # A copy that DataParallel makes holds its weights as plain attributes.
+        stored: Any = self._parameters[name] if name in self._parameters else getattr(self, name)
+        given = stored if stored.dtype in EPS else stored.float()  # half precision has no QR
         point = self.manifolds[name].projx(given)
         given, projected = given.detach(), point.detach()
         strayed = (projected - given).norm() > _ROUNDINGS * EPS[given.dtype] * given.norm()
