@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.autograd import gram_evaluation as gram_evaluation
-from spdtorch.linalg.autograd import of_gram as of_gram
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import broadcast_matrices
 from spdtorch.linalg.interop.tracing import opaque, public, surely, tracked

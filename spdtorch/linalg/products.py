@@ -36,20 +36,14 @@ def symmetric_part(x: Tensor, check: bool, beside: Tensor | None = None, wide: b
 
 def frobenius(u: Tensor, v: Tensor) -> Tensor:
     """Return ``tr(u^T v)`` in float64, where the squares of float32 cannot underflow."""
-    return (u.double() * v.double()).sum((-2, -1))
+    return squared_norm(u.double()) if u is v else (u.double() * v.double()).sum((-2, -1))
 
 
 def squared_norm(x: Tensor) -> Tensor:
     """Return ``|x|_F^2``."""
-    return x.square().sum((-2, -1))
-
-
-def row_sums(x: Tensor) -> Tensor:
-    return x.sum(-1)
-
-
-def row_maxima(x: Tensor) -> Tensor:
-    return x.amax(-1)
+    if tracked(x):  # the norm itself has a corner at zero
+        return x.square().sum((-2, -1))
+    return torch.linalg.vector_norm(x, dim=(-2, -1)).square_()  # which makes no copy of x
 
 
 class _Multiply(Function):

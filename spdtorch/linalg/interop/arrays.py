@@ -27,8 +27,9 @@ def _convert(value: Any, device: torch.device | None) -> Any:
     return value
 
 
-def call_with_arrays(function: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
-    """Call a function of tensors on arrays. Return an array, unless there are ``tensors`` among the arguments."""
+def call_with_arrays(function: Callable[..., Any], args: Any, kwargs: Any, given: list[Any]) -> Any:
+    """Call a function of tensors on arrays. Return an array, unless a tensor is among the values ``given``."""
+    tensors = [x for x in given if isinstance(x, Tensor)]
     device = max((x.device for x in tensors), key=lambda device: device.type != "cpu", default=None)
     options = {name: _convert(value, device) for name, value in kwargs.items()}
     result = function(*(_convert(value, device) for value in args), **options)

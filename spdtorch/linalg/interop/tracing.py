@@ -1,6 +1,8 @@
 """Making eager code (threads, Numba, checks that read values) work under autograd, vmap and compile."""
 
+import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache, wraps
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -19,6 +21,7 @@ from spdtorch.linalg.interop.torch_private import (
 )
 from spdtorch.runtime.devices import capturing, explain_full
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.threads import serial_torch
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
@@ -55,14 +58,6 @@ def surely(condition: Tensor, check: bool = False) -> bool:
     It is not known under a transform. Nor is it on a GPU, unless ``check`` gives leave to wait for the device.
     """
     return (check or condition.is_cpu) and not opaque(condition) and bool(condition.all())
-
-
-def only_backward(*tensors: Tensor) -> bool:
-    return not opaque(*tensors)
-
-
-def readable(check: bool, *tensors: Tensor) -> bool:
-    return (check or tensors[0].is_cpu) and not opaque(*tensors)
 
 
 def constant(make: Callable[..., R]) -> Callable[..., R]:
@@ -137,7 +132,7 @@ def _items(args: Any, kwargs: Any) -> list[Any]:
     return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
 
 
-def call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call an entry point for a tracer. An exported graph drops custom derivatives, so its backward pass raises."""
     if jit_tracing():
         raise OptionError("torch.jit.trace cannot record spdtorch: use torch.compile or torch.export")
@@ -161,12 +156,14 @@ def public(function: F) -> F:
 
             return call_in_graph(name, *args, **kwargs)
         if dispatch_mode_count() or jit_tracing():
-            return call_while_tracing(function, args, kwargs)
+            return _call_while_tracing(function, args, kwargs)
+        given = _items(args, kwargs)
+        entries = sum(math.prod(x.shape) for x in given if isinstance(x, Tensor | ndarray))
         try:
-            given = _items(args, kwargs)
-            if any(isinstance(item, ndarray) for item in given):
-                return call_with_arrays(function, args, kwargs, [x for x in given if isinstance(x, Tensor)])
-            return function(*args, **kwargs)
+            with serial_torch() if entries <= thresholds.SERIAL_ENTRIES else nullcontext():
+                if any(isinstance(x, ndarray) for x in given):
+                    return call_with_arrays(function, args, kwargs, given)
+                return function(*args, **kwargs)
         except torch.OutOfMemoryError as error:
             raise explain_full(error) from None
 

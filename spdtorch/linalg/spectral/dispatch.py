@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.backends.batching import COPIES, Tensors, map_batch, map_chunks
-from spdtorch.linalg.backends.eigensolver import compose, evaluate
 from spdtorch.linalg.backends.interface import Evaluation
+from spdtorch.linalg.backends.torch_products import compose, evaluate
 from spdtorch.linalg.backends.tuning import fastest
 from spdtorch.linalg.interop.tracing import operator
 from spdtorch.linalg.products import gram

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.eigensolver import compose, evaluate
 from spdtorch.linalg.backends.interface import Evaluation
+from spdtorch.linalg.backends.torch_products import compose, evaluate
 from spdtorch.linalg.products import factorise, log_determinant
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.validation import (

@@ -1,9 +1,0 @@
-from spdtorch.linalg.products import cholesky as cholesky
-from spdtorch.linalg.products import factorise as factorise
-from spdtorch.linalg.products import identity as identity
-from spdtorch.linalg.products import inverse as inverse
-from spdtorch.linalg.products import invert_lower as invert_lower
-from spdtorch.linalg.products import log_determinant as log_determinant
-from spdtorch.linalg.products import log_determinants_of_sums as log_determinants_of_sums
-from spdtorch.linalg.products import try_factorise as try_factorise
-from spdtorch.linalg.products import weigh_lower as weigh_lower

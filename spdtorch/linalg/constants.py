@@ -1,1 +1,0 @@
-from spdtorch.linalg.interop.tracing import constant as constant

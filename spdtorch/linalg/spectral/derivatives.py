@@ -1,2 +1,0 @@
-from spdtorch.linalg.autograd import divided_differences as divided_differences
-from spdtorch.linalg.autograd import scale_in_eigenbasis as scale_in_eigenbasis
