@@ -83,9 +83,7 @@ def compiles(monkeypatch, tmp_path, caplog):
 
     def attempt():
         caplog.clear()
-        table = np.empty((1, 1))
-        build.build("distances", "float64")(np.array([[3.0, 4.0]]), np.zeros((2, 1)), table, True)
-        assert table[0, 0] == 5
+        assert build.build("exactly_symmetric", "float64")(np.ones((1, 2, 2)))
         return "compiling" in caplog.text
 
     return attempt

@@ -6,7 +6,7 @@ import numpy as np
 
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, at, load, store, where, width
-from spdtorch.linalg.cpu.workspace import clear, mirror_blocks
+from spdtorch.linalg.cpu.workspace import fill, mirror_blocks
 
 MAX_RADIUS = 64.0  # half the spectrum's width, beyond which an eigendecomposition is quicker
 MAX_TERMS = 96
@@ -49,7 +49,7 @@ def exponential(
     lanes, digits = width(d), -math.log(simd.epsilon(d))
     terms = min(int(math.sqrt(2 * digits * radius) + digits / 3) + 2, MAX_TERMS - 2)
     size = (min(terms, n) + 2) * stride
-    clear(work, 2 * size + lanes)
+    fill(work, 2 * size + lanes, 0.0)
     newer, older = at(work, lanes), at(work, size + lanes)
     coefficient, following, total = 1.0, 0.0, 0.0
     for k in range(terms, -1, -1):
@@ -71,7 +71,7 @@ def exponential(
                 store(work, i, 0, load(work, i, 0) * (1 / coefficient))
             coefficient, following, total = 1.0, following / coefficient, total / coefficient
     for i in range(n):
-        clear(at(f, i * stride), i)
+        fill(at(f, i * stride), i, 0.0)
         for band in range(min(terms, i) + 1):
             f[i * stride + i - band] = newer[band * stride + i]
     mirror_blocks(f, n, stride)

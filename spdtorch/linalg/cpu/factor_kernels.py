@@ -8,7 +8,7 @@ import numpy as np
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_pair, store, where, width
 from spdtorch.linalg.cpu.transposing import into_lanes, out_of_lanes
-from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive
+from spdtorch.linalg.cpu.workspace import Array, aligned, fill, keep_alive
 
 _SWEEPS = 30  # Jacobi's method converges quadratically, and needs about a third of these
 
@@ -28,21 +28,20 @@ def _factorise(m: Pointer, n: int, shrink: float, limit: float) -> tuple[Any, An
     Return where that worked, where the matrix was symmetric too, and where its pivots were clear too: 1, or else 0.
     """
     lanes, zero = width(m), simd.zeros_like(load(m, 0, 0))
-    skew, largest, clear, failed = zero, zero, zero + 1, zero
+    skew, largest, clear, worked = zero, zero, zero + 1, zero + 1
     for j in range(n):
         diagonal = load(m, (j * n + j) * lanes, 0)
         pivot = _minus_products(diagonal * shrink, m, j * n, j * n, j)
         root = simd.sqrt(where((pivot > 0) & (pivot < np.inf), pivot, np.nan))
         store(m, (j * n + j) * lanes, 0, root)
         largest = where(diagonal > largest, diagonal, largest)
-        clear, failed = where(pivot > diagonal * limit, clear, 0), failed + root * 0
+        clear, worked = where(pivot > diagonal * limit, clear, 0), where(root > 0, worked, 0)
         for i in range(j + 1, n):
             lower, upper = load(m, (i * n + j) * lanes, 0), load(m, (j * n + i) * lanes, 0)
             skew = where(abs(lower - upper) > skew, abs(lower - upper), skew)
             entry = _minus_products(lower * 0.5 + upper * 0.5, m, i * n, j * n, j)
             store(m, (i * n + j) * lanes, 0, entry / root)
             store(m, (j * n + i) * lanes, 0, zero)
-    worked = where(failed == 0, 1, zero)
     symmetric = where(skew <= largest * limit, worked, 0)
     return worked, symmetric, symmetric * clear
 
@@ -65,8 +64,8 @@ def small_cholesky(x: Array, factor: Array, valid: Array, limit: float, margin: 
         store(successes, 0, 0, worked)
         for lane in range(group):
             valid[start + lane] = verdicts[lane] > 0
-            for i in range(0 if successes[lane] else n * n):
-                address(factor)[(start + lane) * n * n + i] = np.nan
+            if not successes[lane]:
+                fill(at(address(factor), (start + lane) * n * n), n * n, np.nan)
     keep_alive(memory)
     return bool(valid.all())
 

@@ -6,6 +6,8 @@ Reflector ``k`` is ``I - tau[k] v v^T``, with ``v`` in row ``k`` of a zero-padde
 
 import math
 
+import numpy as np
+
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, at, load, load_rows, store, where, width
 
@@ -90,7 +92,7 @@ def tridiagonalise(
             squares += row * row
         rest = simd.first_lanes(simd.sum_lanes(squares))[0]
         if rest > simd.epsilon(a) ** 4:
-            norm = math.copysign(math.sqrt(rest + 1.0 * last * last), last)
+            norm = math.copysign(math.sqrt(rest + np.float64(last) * last), last)
             e[(k - 1) * step] = -norm
             j = (k - 1) & -lanes
             store(v, j, 0, where(simd.iota(v, j, 1) == k - 1, last + norm, load(v, j, 0)))

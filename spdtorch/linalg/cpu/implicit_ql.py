@@ -24,9 +24,8 @@ def sweep(d: Pointer, e: Pointer, n: int, first: int, givens: Pointer, span: Poi
     for i in range(n - 2, first - 1, -1):
         here, off = load_pair(d, i * lanes, 0), load_pair(e, i * lanes, 0)
         coupled = off * off > abs(here * below) * (eps * eps / 4) + tiny
-        store(
-            e, i * lanes, 0, where(coupled, off, 0)
-        )  # or it could couple again while another lane sweeps there
+        # What has decoupled is set to zero, or it could couple again while another lane sweeps there.
+        store(e, i * lanes, 0, where(coupled, off, 0))
         top, bottom, g = where(coupled, i, top), where(coupled, end, bottom), where(coupled, end_value, g)
         d0, d1, e0 = where(coupled, here, d0), where(coupled, below, d1), where(coupled, off, e0)
         end, end_value, below = where(coupled, end, i), where(coupled, end_value, here), here

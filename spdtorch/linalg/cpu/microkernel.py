@@ -38,6 +38,11 @@ wide_tile, narrow_tile = _tile(2), _tile(1)
 
 
 @simd.inlined
+def _is_zero(p: Pointer, offset: int) -> bool:
+    return simd.first_lanes(simd.sum_lanes(abs(load(p, offset, 0))))[0] == 0
+
+
+@simd.inlined
 def read_strips(x: Pointer, depth: int, columns: int, down: int, right: int, strips: Pointer) -> None:
     """Pack a block with the strides ``down`` and ``right``, and record where each strip is not zero."""
     lanes = width(x)
@@ -54,14 +59,9 @@ def read_strips(x: Pointer, depth: int, columns: int, down: int, right: int, str
                     strip[k * lanes + lane] = x[k * down + (j + lane) * right]
         first, last = 0, depth
         if depth >= 32:  # skipping zero rows halves the work for a triangular factor
-            while (
-                first < last and simd.first_lanes(simd.sum_lanes(abs(load(strip, first * lanes, 0))))[0] == 0
-            ):
+            while first < last and _is_zero(strip, first * lanes):
                 first += 1
-            while (
-                first < last
-                and simd.first_lanes(simd.sum_lanes(abs(load(strip, (last - 1) * lanes, 0))))[0] == 0
-            ):
+            while first < last and _is_zero(strip, (last - 1) * lanes):
                 last -= 1
         strips[j * STRIP], strips[j * STRIP + 1] = first, last
 

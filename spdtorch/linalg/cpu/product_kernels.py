@@ -34,10 +34,11 @@ def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> N
                 read_strips(at(address(b), index * b0 + k * b1), depth, n, b1, b2, right)
             if not mirrored and (a0 or not again):
                 read_strips(at(address(a), index * a0 + k * a2), depth, m, a2, a1, left)
-            for j in range(0, m if weights.size else 0, lanes):
-                for i in range(depth):
-                    term = j * STRIP + (i + 1) * lanes
-                    store(left, term, 0, load(left, term, 0) * weights[index, k + i])
+            if weights.size:
+                for j in range(0, m, lanes):
+                    for i in range(depth):
+                        term = j * STRIP + (i + 1) * lanes
+                        store(left, term, 0, load(left, term, 0) * weights[index, k + i])
             add_product(sums, stride, m, n, left, right, k == 0, symmetric)
         workspace.write(sums, stride, m, n, 1.0, at(address(c), index * m * n), symmetric)
     keep_alive(memory)
@@ -99,8 +100,8 @@ def cholesky(x: Array, factor: Array, valid: Array, limit: float, margin: float)
         for i in range(n):
             clear &= r[i * stride + i] ** 2 > limit * a[i * n + i]
         transpose(r, stride, n, n, result, n)
-        for i in range(0 if worked else n * n):
-            result[i] = np.nan
+        if not worked:
+            workspace.fill(result, n * n, np.nan)
         valid[index] = worked and skew <= limit * largest
         if valid[index] and not clear:
             spare = at(r, rows * stride)
@@ -121,7 +122,7 @@ def inverse(factor: Array, result: Array) -> None:
     x = at(r, rows * stride)
     for index in range(len(factor)):
         triangular.read_lower(at(address(factor), index * n * n), n, r, stride)
-        workspace.clear(x, rows * stride)
+        workspace.fill(x, rows * stride, 0.0)
         triangular.invert(r, x, n, stride)
         workspace.write(x, stride, n, n, 1.0, at(address(result), index * n * n), False)
     keep_alive(memory)
@@ -151,18 +152,18 @@ def log_determinants(a: Array, rows: Array, b: Array, columns: Array, results: A
 def distances(u: Array, v: Array, table: Array, root: bool) -> None:
     """Set ``table`` to the distances, or their squares, from the rows of ``u`` to the columns of ``v``."""
     (count, depth), others, lanes = u.shape, v.shape[1], width(address(u))
-    for i in range(0, count, 4):
-        # Four rows at a time: the last four may overlap earlier ones. With under four, one at a time.
-        top, step = (min(i, count - 4), 1) if count >= 4 else (0, 0)
-        for row in range(top, top + 1 if step else count):
-            for j in range(0, others, lanes):
-                squares = simd.zeros_like(simd.splat_rows(address(u), 0, 0))
-                for block in range(0, depth, DEPTH):  # summing in blocks keeps a long sum accurate
-                    some = simd.zeros_like(squares)
-                    for k in range(block, min(block + DEPTH, depth)):
-                        gap = simd.splat_rows(address(u), row * depth + k, step * depth)
-                        gap -= load_first(address(v), k * others + j, others - j)
-                        some += gap * gap
-                    squares += some
-                result = simd.sqrt(squares) if root else squares
-                simd.store_first(address(table), row * others + j, step * others, others - j, result)
+    # Four rows at a time: the last four may overlap earlier ones. With under four, each is taken four times over.
+    height, step = (4, 1) if count >= 4 else (1, 0)
+    for i in range(0, count, height):
+        row = min(i, count - height)
+        for j in range(0, others, lanes):
+            squares = simd.zeros_like(simd.splat_rows(address(u), 0, 0))
+            for block in range(0, depth, DEPTH):  # summing in blocks keeps a long sum accurate
+                some = simd.zeros_like(squares)
+                for k in range(block, min(block + DEPTH, depth)):
+                    gap = simd.splat_rows(address(u), row * depth + k, step * depth)
+                    gap -= load_first(address(v), k * others + j, others - j)
+                    some += gap * gap
+                squares += some
+            result = simd.sqrt(squares) if root else squares
+            simd.store_first(address(table), row * others + j, step * others, others - j, result)

@@ -74,10 +74,6 @@ def rational(
                 rows = where(abs(rows) > flush, rows, 0)
                 store(state, q * lanes, lanes, rows)
                 total += rows
-            store(
-                f,
-                i * stride + j,
-                0,
-                simd.sum_registers(where(on_diagonal, constant, simd.zeros_like(load(d, 0, 0))), total),
-            )
+            start = where(on_diagonal, constant, simd.zeros_like(load(d, 0, 0)))
+            store(f, i * stride + j, 0, simd.sum_registers(start, total))
     mirror_blocks(f, n, stride)

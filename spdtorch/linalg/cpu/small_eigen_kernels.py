@@ -11,7 +11,7 @@ import numpy as np
 from spdtorch.linalg.cpu import implicit_ql, simd
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load, store, where, width
 from spdtorch.linalg.cpu.transposing import into_lanes, out_of_lanes
-from spdtorch.linalg.cpu.workspace import Array, aligned, clear, keep_alive, power_of_two
+from spdtorch.linalg.cpu.workspace import Array, aligned, fill, keep_alive, power_of_two
 
 
 @simd.inlined
@@ -34,7 +34,7 @@ def _normalise(a: Pointer, n: int, skew_limit: float, scales: Pointer) -> None:
             middle, gap = lower * 0.5 + upper * 0.5, abs(lower - upper)
             _set(a, i * n + j, middle)
             largest, skew = where(abs(middle) > largest, abs(middle), largest), where(gap > skew, gap, skew)
-            total += middle * 0
+            total += middle - middle  # NaN unless it is finite
     _set(scales, 0, largest)
     for lane in range(width(a)):
         scales[lane] = power_of_two(scales[lane], a)
@@ -131,10 +131,11 @@ def small_decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
     span, scales = at(givens, 4 * n * lanes), at(givens, (4 * n + 4) * lanes)
     for start in range(0, len(x), 2 * lanes):
         used = min(2 * lanes, len(x) - start)
-        clear(e, 2 * n * lanes)  # spare lanes must need no sweeps
+        fill(e, 2 * n * lanes, 0.0)  # spare lanes must need no sweeps
         for lane in range(0, used, lanes):
             a, group = at(matrices, lane * n * n), min(lanes, used - lane)
-            clear(a, n * n * lanes if group < lanes else 0)
+            if group < lanes:
+                fill(a, n * n * lanes, 0.0)
             into_lanes(at(address(x), (start + lane) * n * n), n * n, group, a, lanes)
             _normalise(a, n, skew_limit, at(scales, lane))
             _tridiagonalise(a, n, at(d, lane), at(e, lane), givens)
@@ -145,17 +146,15 @@ def small_decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
             first = implicit_ql.sweep(d, e, n, first, givens, span)
             if first == n:
                 break
-            for lane in range(0, used if v.size else 0, lanes):
-                _rotate(at(matrices, lane * n * n), n, first, at(givens, lane), at(span, lane))
+            if v.size:
+                for lane in range(0, used, lanes):
+                    _rotate(at(matrices, lane * n * n), n, first, at(givens, lane), at(span, lane))
+        scale = simd.load_pair(scales, 0, 0) * (1.0 if first == n else np.nan)
         for i in range(0, 2 * n * lanes, 2 * lanes):
-            store(
-                d,
-                i,
-                0,
-                simd.load_pair(d, i, 0) * simd.load_pair(scales, 0, 0) * (1.0 if first == n else np.nan),
-            )
+            store(d, i, 0, simd.load_pair(d, i, 0) * scale)
         out_of_lanes(d, 2 * lanes, n, used, at(address(w), start * n))
-        for lane in range(0, used if v.size else 0, lanes):
-            result = at(address(v), (start + lane) * n * n)
-            out_of_lanes(at(matrices, lane * n * n), lanes, n * n, min(lanes, used - lane), result)
+        if v.size:
+            for lane in range(0, used, lanes):
+                result = at(address(v), (start + lane) * n * n)
+                out_of_lanes(at(matrices, lane * n * n), lanes, n * n, min(lanes, used - lane), result)
     keep_alive(memory)

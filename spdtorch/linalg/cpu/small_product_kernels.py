@@ -7,7 +7,7 @@ import numpy as np
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load_first, splat_rows, store_first, width
 from spdtorch.linalg.cpu.transposing import mirror, transpose
-from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, symmetric_part
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, symmetrise
 
 _WIDEST = simd.REGISTER_BYTES // 16  # registers in a row of a tile, whose four rows then fill half of them
 
@@ -61,7 +61,10 @@ def _product(
                 for k in range(depth):
                     row += simd.splat(a, i * down + k * across, 0) * load_first(b, k * step + j, n - j)
                 store_first(c, i * n + j, 0, n - j, row)
-    for i in range(0, m if m >= 4 else 0, 4):
+        if symmetric:
+            mirror(c, m, n)
+        return
+    for i in range(0, m, 4):
         top = min(i, m - 4)  # the last four rows may overlap earlier ones
         end = top + 4 if symmetric else n
         for j in range(0, end, _WIDEST * lanes):
@@ -204,7 +207,8 @@ def small_differential(h: Array, v: Array, slopes: Array, c: Array) -> None:
         if index == 0 or v0:
             transpose(vectors, n, n, n, transposed, n)
         if index == 0 or h0:
-            symmetric_part(at(address(h), index * h0), n, direction)
+            symmetrise(at(address(h), index * h0), n, direction, n)
+            mirror(direction, n, n)
         _congruence(direction, n, 1, vectors, transposed, half, rotated, n, n)
         for i in range(0, size, width(half)):
             store_first(

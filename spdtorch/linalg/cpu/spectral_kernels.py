@@ -33,7 +33,7 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
     packed = at(scales, lanes)
     for start in range(0, count, lanes):
         group = min(lanes, count - start)
-        workspace.clear(e, n * lanes)
+        workspace.fill(e, n * lanes, 0.0)
         for lane in range(group):
             matrix = at(address(x), (start + lane) * n * n)
             scales[lane] = workspace.read_symmetric(matrix, n, a, stride, skew_limit)
@@ -45,7 +45,7 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
             next_givens, next_span = at(givens, sweeps * record), at(spans, 2 * sweeps * lanes)
             first = implicit_ql.sweep(d, e, n, first, next_givens, next_span)
             if vectors:
-                sweeps += first < n
+                sweeps += 1 if first < n else 0
                 if sweeps == kept or first == n:
                     for lane in range(group):
                         basis, span = at(z, lane * size), at(spans, lane)
@@ -127,8 +127,8 @@ def tridiagonal_function(
         else:
             factor, low, high = _by_series(d, e, n, scale, a, stride, spare)
         bounds[index, 0], bounds[index, 1] = low * scale, high * scale
-        complete &= low * scale == low * scale
-        if low == low:
+        complete &= not math.isnan(low * scale)
+        if not math.isnan(low):
             householder.transform_back(a, n, stride, reflectors, tau, work)
             workspace.write(a, stride, n, n, factor, at(address(y), index * n * n), True)
     keep_alive(memory)

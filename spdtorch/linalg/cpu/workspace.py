@@ -34,9 +34,9 @@ def keep_alive(memory: Array) -> None:
 
 
 @simd.routine
-def clear(p: Pointer, count: int) -> None:
+def fill(p: Pointer, count: int, value: float) -> None:
     for i in range(count):
-        p[i] = 0
+        p[i] = value
 
 
 @simd.routine
@@ -66,7 +66,7 @@ def symmetrise(x: Pointer, n: int, a: Pointer, stride: int) -> tuple[float, floa
                 below, above = np.float64(x[i * n + j]), np.float64(x[j * n + i])
                 a[i * stride + j] = a[j * stride + i] = entry = 0.5 * below + 0.5 * above
                 largest, skew = max(largest, abs(entry)), max(skew, abs(below - above))
-                unsound += entry * 0
+                unsound += entry - entry  # NaN unless it is finite
         return largest, skew + unsound
     sizes = gaps = zeros = simd.zeros_like(load(x, 0, 0))
     for i in range(0, n, lanes):
@@ -76,17 +76,8 @@ def symmetrise(x: Pointer, n: int, a: Pointer, stride: int) -> tuple[float, floa
             middle = lower * 0.5 + upper * 0.5
             simd.store_square(a, i * stride + j, stride, n - i, n - j, middle)
             sizes, gaps = simd.max_registers(sizes, abs(middle)), simd.max_registers(gaps, abs(lower - upper))
-            zeros += simd.sum_registers(simd.zeros_like(zeros), middle * 0)
+            zeros += simd.sum_registers(simd.zeros_like(zeros), middle - middle)
     return simd.largest_lane(sizes), simd.largest_lane(gaps) + simd.first_lanes(simd.sum_lanes(zeros))[0]
-
-
-@simd.inlined
-def symmetric_part(x: Pointer, n: int, y: Pointer) -> tuple[float, float]:
-    """`symmetrise` for a whole, contiguous ``y``."""
-    largest, skew = symmetrise(x, n, y, n)
-    if n > width(x):
-        mirror(y, n, n)
-    return largest, skew
 
 
 @simd.routine
