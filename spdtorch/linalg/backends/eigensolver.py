@@ -7,8 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.torch_products import compose as compose
-from spdtorch.linalg.backends.torch_products import evaluate as evaluate
 from spdtorch.linalg.backends.torch_products import symmetrise
 from spdtorch.linalg.validation import well_formed
 from spdtorch.runtime.devices import run_chunked
