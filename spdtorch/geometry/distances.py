@@ -1,9 +1,8 @@
 """Distances between matrices: one to one, or all pairs."""
 
 import math
-from collections.abc import Sequence
-from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,62 +31,23 @@ def _finish(metric: Metric, squared: Tensor, keep_square: bool) -> Tensor:
     return squared if keep_square else root(squared)
 
 
-def _terms(metric: Metric, x: Tensor, check: bool) -> dict[str, Tensor]:
-    """Return the metric's precomputed terms and ``x`` itself, with the batch flattened."""
-    terms = {**vars(metric.precompute(x, check)), "matrix": x}
-    if x.ndim == 3:
-        return terms
-    return {name: term.reshape(-1, *term.shape[x.ndim - 2 :]) for name, term in terms.items()}
-
-
-def _positions(x: Tensor) -> Tensor:
-    """Return each matrix's position in the flattened batch, in the batch's shape."""
-    return torch.arange(math.prod(x.shape[:-2]), device=x.device).view(x.shape[:-2])
-
-
-def _operands(metric: Metric, a: Tensor, b: Tensor, check: bool) -> tuple[Sequence[int], Operand, Operand]:
-    """Return the batch that two operands broadcast to, and the two sides of its pairs."""
-    batch = a.shape[:-2]
-    rows: Sequence[Tensor | range] = [range(math.prod(batch))] * 2
-    if b.shape != a.shape:
-        indices = torch.broadcast_tensors(_positions(a), _positions(b))
-        batch, rows = indices[0].shape, [index.flatten() for index in indices]
-    return batch, Operand(_terms(metric, a, check), rows[0]), Operand(_terms(metric, b, check), rows[1])
-
-
-def _batched_tables(metric: Metric, sets: list[Tensor], squared: bool, check: bool) -> Tensor:
-    """`pairwise_distance` of one or two batches of sets, as one list of pairs."""
-    a, b = sets[0], sets[-1]
-    height, width, alone = a.shape[-3], b.shape[-3], len(sets) == 1
-    i, j = torch.triu_indices(height, width, 1 if alone else -height, device=a.device)
-    rows, columns = torch.broadcast_tensors(_positions(a)[..., i], _positions(b)[..., j])
-    terms = [_terms(metric, x, check) for x in sets]
-    operands = Operand(terms[0], rows.flatten()), Operand(terms[-1], columns.flatten())
-    values = _finish(metric, over_pairs(metric.squared_distance, *operands), squared).view(rows.shape)
-    table = values.new_zeros(*rows.shape[:-1], height * width).index_copy(-1, i * width + j, values)
-    table = table.unflatten(-1, (height, width)).to(a.dtype)
-    return table + table.mT if alone else table
+def _operand(metric: Metric, x: Tensor, check: bool) -> Operand:
+    """Return the metric's terms and ``x`` itself as flat lists, with each matrix's position in the batch's shape."""
+    batch, terms = x.shape[:-2], {**vars(metric.precompute(x, check)), "matrix": x}
+    count = math.prod(batch)
+    terms = {name: term.reshape(count, *term.shape[len(batch) :]) for name, term in terms.items()}
+    return Operand(terms, torch.arange(count, device=x.device).view(batch))
 
 
 def _flat_tables(metric: FlatMetric, sets: list[Tensor], squared: bool, check: bool) -> Tensor:
     """`pairwise_distance` by one matrix product for each table."""
-
-    def table(a: dict[str, Tensor], b: dict[str, Tensor] | None = None) -> Tensor:
-        return flat_pairs(a, b, squared, check)
-
-    embedded = [{"vector": metric.embed(x, check), "matrix": x} for x in sets]
-    if sets[0].ndim == sets[-1].ndim == 3:
-        return table(*embedded)
-    batch = torch.broadcast_shapes(*(x.shape[:-3] for x in sets))
-    spread = [
-        (terms["vector"].expand(*batch, -1, -1), terms["matrix"].expand(*batch, -1, -1, -1))
-        for terms in embedded
-    ]
-    tables = [
-        table(*({"vector": vectors[index], "matrix": x[index]} for vectors, x in spread))
-        for index in product(*map(range, batch))
-    ]
-    return torch.stack(tables).unflatten(0, batch)
+    batch = np.broadcast_shapes(*(x.shape[:-3] for x in sets))
+    spread = [(metric.embed(x, check).expand(*batch, -1, -1), x.expand(*batch, -1, -1, -1)) for x in sets]
+    tables = []
+    for index in np.ndindex(batch):
+        a, *b = ({"vector": vectors[index], "matrix": x[index]} for vectors, x in spread)
+        tables.append(flat_pairs(a, b[0] if b else None, squared, check))
+    return torch.stack(tables).unflatten(0, batch) if batch else tables[0]
 
 
 @public
@@ -118,9 +78,12 @@ def distance(
     """
     geometry = get_metric(metric)
     a, b = accept_points(geometry, check, a, b)
-    batch, first, second = _operands(geometry, a, b, check)
+    first, second = _operand(geometry, a, check), _operand(geometry, b, check)
+    rows, columns = torch.broadcast_tensors(first.index, second.index)
+    for side, x, index in ((first, a, rows), (second, b, columns)):  # a side in its own order is never copied
+        side.rows = range(index.numel()) if x.shape[:-2] == index.shape else index.flatten()
     result = _finish(geometry, over_pairs(geometry.squared_distance, first, second), squared)
-    return cast(result.view(batch), a.dtype)
+    return cast(result.view(rows.shape), a.dtype)
 
 
 @public
@@ -149,8 +112,6 @@ def pairwise_distance(
     large = a.shape[-3] * b.shape[-3] >= thresholds.PAIRS_WORTH_A_PRODUCT and a.numel() > 0 and b.numel() > 0
     if isinstance(geometry, FlatMetric) and (large or not batched):
         return _flat_tables(geometry, sets, squared, check)
-    if batched:
-        return _batched_tables(geometry, sets, squared, check)
-    left, *right = (_terms(geometry, x, check) for x in sets)
+    left, *right = (_operand(geometry, x, check) for x in sets)
     table = all_pairs(geometry.squared_distance, left, right[0] if right else None)
     return cast(_finish(geometry, table, squared), sets[0].dtype)

@@ -103,7 +103,7 @@ def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) 
     other = b or a
     u, v = a["vector"], other["vector"]
     if opaque(u, v) or u.numel() == 0 or v.numel() == 0:
-        result = all_pairs(_squared_gaps, a, b)
+        result = all_pairs(_squared_gaps, Operand(a, range(len(u))), Operand(b, range(len(v))) if b else None)
         return (result if squared else root(result)).to(u.dtype)
     if not (check or u.is_cpu):
         return _without_reading(a, b, squared)

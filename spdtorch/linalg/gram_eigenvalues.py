@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.autograd import of_gram
+from spdtorch.linalg.autograd import apply, of_gram
 from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.interop.tracing import opaque, tracked
 from spdtorch.linalg.products import gram, invert_lower, matmul
-from spdtorch.linalg.routes import backend_for
+from spdtorch.linalg.routes import Call, backend_for
+from spdtorch.linalg.spectral.dispatch import eigenvalues
+from spdtorch.linalg.validation import EPS
 
 _LARGEST_ERROR = 1e8  # of an eigenvalue that is kept, relative and in units of eps
 
@@ -40,7 +42,7 @@ def gram_eigenvalues(factor: Tensor, inverse: Tensor | None = None) -> tuple[Ten
     return w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors)
 
 
-def accurate_eigen(lower: Tensor, vectors: bool) -> Eigen:
+def _accurate_eigen(lower: Tensor, vectors: bool) -> Eigen:
     """Decompose ``lower @ lower.mT`` for ordinary triangular factors ``(B, n, n)``, whatever their condition."""
     backend = backend_for(lower)
     if lower.shape[-1] <= backend.svd_order:
@@ -70,7 +72,7 @@ class _SquaredLogNorm(Function):
 
     @staticmethod
     def forward(ctx: Any, lower: Tensor) -> Tensor:
-        w, v = accurate_eigen(lower, vectors=True)
+        w, v = _accurate_eigen(lower, vectors=True)
         ctx.save_for_backward(lower, w, v)
         return w.log().square().sum(-1)
 
@@ -87,5 +89,33 @@ class _SquaredLogNorm(Function):
 def squared_log_norm(lower: Tensor) -> Tensor:
     """Return ``|log(lower @ lower.mT)|_F^2`` for lower triangular factors ``(B, n, n)``."""
     if not tracked(lower):
-        return accurate_eigen(lower, vectors=False).values.log().square().sum(-1)
+        return _accurate_eigen(lower, vectors=False).values.log().square().sum(-1)
     return _by_matrix_logarithm(lower) if opaque(lower) else _SquaredLogNorm.apply(lower)
+
+
+def _largest(x: Tensor, w: Tensor) -> Tensor:
+    top = w.amax(-1, keepdim=True)
+    # With a floor between the top eigenvalues and the rest, only they move the trace of the rectified matrix.
+    size = w.abs().amax(-1, keepdim=True)
+    tied = w >= top - 64 * EPS[x.dtype] * size
+    below = w.where(~tied, top - size - 1).amax(-1, keepdim=True)
+    floor = (below + w.where(tied, top).amin(-1, keepdim=True))[..., 0] / 2
+    trace = apply(Call("rectify"), x, floor).diagonal(0, -2, -1).sum(-1, keepdim=True)
+    return (top + (trace - trace.detach()) / tied.sum(-1, keepdim=True))[..., None]
+
+
+def extreme_eigenvalues(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the smallest and largest eigenvalues ``(..., 1, 1)``. At a tie, the derivative is their mean's."""
+    w = eigenvalues(x.detach())
+    if not tracked(x):
+        return w.amin(-1)[..., None, None], w.amax(-1)[..., None, None]
+    return -_largest(-x, -w), _largest(x, w)
+
+
+def extreme_logs(lower: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the `extreme_eigenvalues` of ``log(lower @ lower.mT)``, for lower triangular factors."""
+    if tracked(lower):
+        return extreme_eigenvalues(of_gram("log", lower))
+    n, shape = lower.shape[-1], (*lower.shape[:-2], 1, 1)
+    w = _accurate_eigen(lower.reshape(-1, n, n), vectors=False).values
+    return w.amin(-1).log().view(shape), w.amax(-1).log().view(shape)

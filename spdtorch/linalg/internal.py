@@ -17,9 +17,8 @@ from spdtorch.linalg.autograd import (
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import map_matrices
 from spdtorch.linalg.euclidean import euclidean_distances, flat_pairs
-from spdtorch.linalg.extremes import extreme_eigenvalues, extreme_logs
 from spdtorch.linalg.functions import per_matrix, power
-from spdtorch.linalg.gram_eigenvalues import squared_log_norm
+from spdtorch.linalg.gram_eigenvalues import extreme_eigenvalues, extreme_logs, squared_log_norm
 from spdtorch.linalg.implicit import conjugate_gradients, dot, tied_to, with_derivatives
 from spdtorch.linalg.interop.state import refresh
 from spdtorch.linalg.interop.torch_private import TorchBatchNorm, jit_script_for_import

@@ -136,18 +136,27 @@ def over_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def all_pairs(formula: Formula, a: dict[str, Tensor], b: dict[str, Tensor] | None) -> Tensor:
-    """Return the table of ``formula`` for two sets' terms; without ``b``, symmetric with a zero diagonal."""
-    x, width = a["matrix"], len((b or a)["matrix"])
+def all_pairs(formula: Formula, a: Operand, b: Operand | None) -> Tensor:
+    """Return the table ``(..., N, M)`` of ``formula``, for operands whose rows are ``(..., N)`` and ``(..., M)``.
 
-    def band(rows: slice) -> Tensor:
-        height = rows.stop - rows.start
-        i, j = torch.triu_indices(height, width, -height if b else rows.start + 1, device=x.device)
-        values = over_pairs(formula, Operand(a, i + rows.start), Operand(b or a, j))
-        filled = values if b else values.new_zeros(height * width).index_copy(0, i * width + j, values)
-        return filled.view(height, width)
+    Without ``b`` it is that of ``a`` against itself: symmetric, with a zero diagonal.
+    """
+    other = a if b is None else b
+    rows, columns, width = a.index, other.index, other.index.shape[-1]
+
+    def band(part: slice) -> Tensor:
+        height = part.stop - part.start
+        i, j = torch.triu_indices(height, width, part.start + 1 if b is None else -height, device=rows.device)
+        left, right = torch.broadcast_tensors(
+            rows[..., part].index_select(-1, i), columns.index_select(-1, j)
+        )
+        values = over_pairs(formula, Operand(a.terms, left.flatten()), Operand(other.terms, right.flatten()))
+        values = values.view(left.shape)
+        if b is None:
+            values = values.new_zeros(*left.shape[:-1], height * width).index_copy(-1, i * width + j, values)
+        return values.unflatten(-1, (height, width))
 
     # A pair's indices and results take a few numbers, so even their list is made a band of rows at a time.
-    bands = [band(rows) for rows in chunks(len(x), 8 * _RECORDED_COPIES * width) or [slice(0, 0)]]
-    table = torch.cat(bands) if len(bands) > 1 else bands[0]
-    return table if b else table + table.mT
+    parts = chunks(rows.shape[-1], 8 * _RECORDED_COPIES * columns.numel()) or [slice(0, 0)]
+    table = torch.cat([band(part) for part in parts], -2)
+    return table + table.mT if b is None else table

@@ -5,7 +5,6 @@ where it is and makes one more order of derivatives right.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -26,43 +25,23 @@ _ACCURACY, _MOST_PRODUCTS = 1e-11, 1000  # of a solve with the Hessian
 _PROBLEM = "Tensor items, Tensor values, Tensor? groups, int count, str metric, bool is_median"
 
 
-@dataclass(frozen=True)
-class _Problem:
-    metric: str
-    is_median: bool
-    count: int
-    transposed: bool = False
-
-
 def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
     """Return the weights, without the copies of ``groups`` that vmap makes."""
     return Weights(values, None if groups is None else groups[(0,) * (groups.ndim - 1)], count)
 
 
-def _shapes(
-    items: Tensor, values: Tensor, groups: Tensor | None, count: int, *_: Any
-) -> tuple[Tensor, Tensor]:
-    centres = items.new_empty(*items.shape[:-3], count, *items.shape[-2:])
-    return centres, values.new_empty(values.shape, dtype=torch.bool)
-
-
-@operator(f"({_PROBLEM}, Tensor? start, float tol, float aim, int max_iter) -> (Tensor, Tensor)", _shapes)
+@operator(
+    f"({_PROBLEM}, Tensor? start, float tol, int max_iter) -> (Tensor, Tensor)",
+    lambda items, values, _, count, *__: (
+        items.new_empty(*items.shape[:-3], count, *items.shape[-2:]),
+        values.new_empty(values.shape),
+    ),
+)
 def _solve(
-    items: Tensor,
-    values: Tensor,
-    groups: Tensor | None,
-    count: int,
-    metric: str,
-    is_median: bool,
-    start: Tensor | None,
-    tol: float,
-    aim: float,
-    max_iter: int,
-) -> tuple[Tensor, Tensor]:
-    point, pinned = solve(
-        get_metric(metric), items, _unbatched(values, groups, count), start, is_median, tol, aim, max_iter
-    )
-    pinned = values.new_zeros(values.shape, dtype=torch.bool) if pinned is None else pinned
+    items: Tensor, values: Tensor, groups: Tensor | None, count: int, metric: str, *options: Any
+) -> Any:
+    point, pinned = solve(get_metric(metric), items, _unbatched(values, groups, count), *options)
+    pinned = values.new_zeros(values.shape) if pinned is None else pinned.to(values.dtype)
     return point.contiguous(), pinned.contiguous()
 
 
@@ -92,23 +71,16 @@ def _symmetric_system(
 
 
 @operator(
-    f"(Tensor descent, Tensor point, {_PROBLEM}, bool transposed) -> Tensor",
+    f"(Tensor descent, bool transposed, Tensor point, {_PROBLEM}) -> Tensor",
     lambda descent, *_: descent.new_empty(descent.shape),
 )
 def _inverse_hessian(
-    descent: Tensor,
-    point: Tensor,
-    items: Tensor,
-    values: Tensor,
-    groups: Tensor | None,
-    count: int,
-    metric: str,
-    is_median: bool,
-    transposed: bool,
+    descent: Tensor, transposed: bool, point: Tensor, items: Tensor, *problem: Any
 ) -> Tensor:
     """Apply the inverse Hessian, or its transpose, by conjugate gradients."""
     if not descent.any():  # as in every forward pass
         return descent.new_zeros(descent.shape)
+    values, groups, count, metric, is_median = problem
     geometry, weights = get_metric(metric), _unbatched(values.detach(), groups, count)
     with torch.inference_mode(False), torch.enable_grad():  # an operator may be called with autograd off
         point, items, descent = point.detach(), items.detach(), descent.detach()
@@ -136,35 +108,24 @@ class _InverseHessian(Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(
-        descent: Tensor, problem: _Problem, point: Tensor, items: Tensor, values: Tensor, groups: Any
-    ) -> Tensor:
-        return _inverse_hessian(
-            descent,
-            point,
-            items,
-            values,
-            groups,
-            problem.count,
-            problem.metric,
-            problem.is_median,
-            problem.transposed,
-        )
+    def forward(descent: Tensor, transposed: bool, *problem: Any) -> Tensor:
+        return _inverse_hessian(descent, transposed, *problem)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.problem = inputs[1]
-        ctx.save_for_backward(*inputs[2:])
-        ctx.save_for_forward(*inputs[2:])
+        ctx.transposed, tensors, ctx.options = inputs[1], inputs[2:6], inputs[6:]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        transpose = replace(ctx.problem, transposed=not ctx.problem.transposed)
-        return _InverseHessian.apply(grads[0], transpose, *ctx.saved_tensors), None, None, None, None, None
+        return _InverseHessian.apply(grads[0], not ctx.transposed, *ctx.saved_tensors, *ctx.options), *[
+            None
+        ] * 8
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        return _InverseHessian.apply(tangents[0], ctx.problem, *ctx.saved_tensors)
+        return _InverseHessian.apply(tangents[0], ctx.transposed, *ctx.saved_tensors, *ctx.options)
 
 
 class _OrderLimit(Function):
@@ -204,30 +165,25 @@ def centre(
 ) -> Tensor:
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
     values, groups, count = weights.values.expand(items.shape[:-2]), weights.groups, weights.count
-    problem = _Problem(metric.name, is_median, count)
-
-    def search(items: Tensor, values: Tensor, start: Tensor | None, aim: float) -> tuple[Tensor, Tensor]:
-        constants = items.detach(), values.detach(), groups, count, metric.name, is_median
-        return _solve(*constants, None if start is None else start.detach(), tol, aim, max_iter)
-
-    solution, pinned = search(items, values, start, tol)
+    problem = items.detach(), values.detach(), groups, count, metric.name, is_median
+    solution, pinned = _solve(*problem, None if start is None else start.detach(), tol, max_iter)
 
     def newton_steps(higher: bool, solution: Tensor, items: Tensor, values: Tensor) -> Tensor:
+        problem = items.detach(), values.detach(), groups, count, metric.name, is_median
         if metric.takes_singular and not is_median and tol > _SINGULAR_TOLERANCE:
             # Eigenvalues that are still on their way to zero make the Hessian indefinite.
-            solution, _ = search(items, values, solution, _SINGULAR_TOLERANCE)
+            solution, _ = _solve(*problem, solution, _SINGULAR_TOLERANCE, max_iter)
         point, weights = solution, Weights(values, groups, count)
         for _ in range(_ORDER if higher else 1):
             descent = _negative_gradient(metric, point, items, weights, is_median)
-            constants = solution, items.detach(), values.detach(), groups
-            step = _InverseHessian.apply(descent - descent.detach(), problem, *constants)
+            step = _InverseHessian.apply(descent - descent.detach(), False, solution, *problem)
             point = metric.retract(point, step + _OrderLimit.apply(descent, 0) if higher else step)
         return point
 
     if not is_median:
         return with_derivatives(newton_steps, solution, items, values)
     # A median that sits on an item follows that item, and depends on no other.
-    on_item = Weights(pinned.to(values.dtype), groups, count)
+    on_item = Weights(pinned, groups, count)
     coincident = on_item.total(on_item.values)
     free = with_derivatives(newton_steps, solution, items, values * on_item.spread(coincident == 0, -1))
     coincident = coincident[..., None, None]

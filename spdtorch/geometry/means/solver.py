@@ -134,27 +134,23 @@ def solve(
     metric: Metric,
     items: Tensor,
     weights: Weights,
-    start: Tensor | None,
     is_median: bool,
+    start: Tensor | None,
     tol: float,
-    aim: float,
     max_iter: int,
 ) -> tuple[Tensor, Tensor | None]:
-    """Return the means or medians of points ``(..., N, n, n)``, and the items, if any, on which a median sits.
-
-    The search goes on towards a residual of ``aim``, and fails if it ends above ``tol``.
-    """
+    """Return the means or medians of points ``(..., N, n, n)``, and the items, if any, on which a median sits."""
     start = metric.first_guess(items, weights) if start is None else start
     unit = metric.length_scale(items, weights)
     unit = unit if isinstance(unit, Tensor) else start.new_full(start.shape[:-2], unit)
     problem = Problem(metric, items, weights, unit)
     search = _Search(problem, weiszfeld_state if is_median else mean_state, start)
-    converged = search.run(aim, max_iter)
+    converged = search.run(tol, max_iter)
     if is_median and not converged:
         passes, search = search.passes, _Search(problem, landing_state, search.point)
-        converged = search.run(aim, max_iter - passes)
+        converged = search.run(tol, max_iter - passes)
     residual = search.state.residual
-    if not converged and (residual > tol).any():
+    if not converged:
         raise ConvergenceError(
             f"the {metric.name} {'median' if is_median else 'mean'} did not converge: its residual is "
             f"{residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, add a ridge, "

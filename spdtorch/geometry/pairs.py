@@ -1,3 +1,0 @@
-"""Moved to `linalg`."""
-
-from spdtorch.linalg.internal import root as root
