@@ -10,6 +10,7 @@ import torch
 import spdtorch
 from spdtorch.linalg import routes
 from spdtorch.linalg.backends import eigensolver, thresholds, tuning
+from spdtorch.linalg.backends.torch_products import compose
 from spdtorch.linalg.spectral import dispatch
 from spdtorch.runtime.devices import run_chunked
 from tests.matrices import array, relative, rotated, spd, symmetric, tensor
@@ -134,7 +135,7 @@ def test_jacobi_converges(n, device):
     spectra = np.r_[10 ** rng.uniform(-14, 0, (3000, n)), 1 + 1e-8 * rng.integers(0, 3, (3000, n))]
     x = np.r_[rotated(spectra, 6000), symmetric(n, 3000), np.zeros((1, n, n))]
     w, v = eigensolver.jacobi(tensor(x, device))
-    assert np.abs(array(eigensolver.compose(w, v)) - x).max() < 1e-14
+    assert np.abs(array(compose(w, v)) - x).max() < 1e-14
     assert np.abs(array(v @ v.mT) - np.eye(n)).max() < 1e-14
 
 
@@ -145,7 +146,7 @@ def test_the_solver_gets_batches_below_its_limit(monkeypatch, device):
     with spdtorch.memory_budget(2**40):
         w, v = eigensolver.eigh_in_chunks(x)
     assert max(sizes) <= 16_000
-    assert relative(eigensolver.compose(w, v), x) < 1e-14
+    assert relative(compose(w, v), x) < 1e-14
 
 
 def test_out_of_memory_halves_the_chunk(device):

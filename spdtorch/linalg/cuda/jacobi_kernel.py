@@ -128,7 +128,7 @@ def _power(w: tl.tensor, p: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _evaluate(function: tl.tensor, w: tl.tensor, p: tl.tensor) -> tl.tensor:
-    """`eigensolver.evaluate`, in float64, because Triton's float32 exponential is an approximation."""
+    """`torch_products.evaluate`, in float64, because Triton's float32 exponential is an approximation."""
     # These floors keep a NaN, as tl.maximum does not.
     if (function == _SQRT) | (function == _POWER):
         w = tl.where(w < 0, 0.0, w)
