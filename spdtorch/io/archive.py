@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 
 from spdtorch.io import estimates
-from spdtorch.io.recording import MAX_MARKERS, Recording, has_fillers, mark_gaps, stated_rate
+from spdtorch.io.recording import MAX_MARKERS, Recording, has_fillers, mark_gaps
 from spdtorch.runtime.errors import DataError
 
 MAX_CLIPS = 2**21
@@ -130,7 +130,9 @@ class Archive(zipfile.ZipFile):
         return tuple(self.texts("markers"))
 
     def rates(self, count: int) -> list[float]:
-        return [stated_rate(float(rate)) for rate in self.values("rate", "fiu", count)]
+        if np.isnan(rates := self.values("rate", "fiu", count).astype(float)).any():
+            raise DataError("its frame rate is not a number: export it again")
+        return rates.tolist()
 
     def units(self) -> str | None:
         return self.texts("units", 1)[0] if "units" in self else None

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from spdtorch.io import tables
@@ -128,20 +129,17 @@ def _recordings(folder: Path) -> dict[str, Path]:
             if path.suffix.lower() in extensions() and path.name.lower() not in _MANIFESTS:
                 found[path.relative_to(folder).as_posix()] = path
     # Unrecognised text files are skipped, unless recordings have that extension: then they may be damaged ones.
-    kinds = {path.suffix.lower() for path in found.values() if not _is_other_text(path)}
+    kinds = set()
+    for path in found.values():
+        with suppress(DataError):
+            if path.suffix.lower() not in kinds and not _is_table(path):
+                kinds.add(path.suffix.lower())
     return {name: path for name, path in sorted(found.items()) if not kinds or path.suffix.lower() in kinds}
 
 
 def _raise(error: OSError) -> None:
     if not isinstance(error, PermissionError):  # such as lost+found
         raise error
-
-
-def _is_other_text(path: Path) -> bool:
-    try:
-        return path.suffix.lower() in tables.EXTENSIONS and format_of(path) is None
-    except (DataError, OSError):
-        return True
 
 
 def _match(files: dict[str, Path], pattern: str, labelled: bool) -> list[Clip]:

@@ -1,6 +1,5 @@
 """What every reader returns, and the limits that every reader keeps to."""
 
-import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -100,13 +99,6 @@ def check_length(promised: float, found: int) -> None:
             f"it is cut short: the header promises {promised:.0f} frames and the file holds {found}; "
             "copy or export it again"
         )
-
-
-def stated_rate(rate: float) -> float:
-    """Check a rate read from a header. There, NaN means a damaged file, not an unknown rate."""
-    if math.isnan(rate):
-        raise DataError("its frame rate is not a number: export it again")
-    return rate
 
 
 def has_fillers(positions: np.ndarray) -> bool:

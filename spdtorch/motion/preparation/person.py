@@ -43,14 +43,10 @@ class Person:
         known = {self.index[key] for key in landmarks(self.index).values()} | set(self.layout.torso)
         return np.array([index not in known for index in range(len(self.columns))])
 
-    @cached_property
-    def _plain(self) -> list[tuple[int, ...]]:
-        return [(column,) for column in range(len(self.columns))]
-
     def take(self, positions: Frames, indices: Sequence[int] | None = None) -> Frames:
         """Return the markers at ``indices`` (or all) from a recording's positions, uncopied if possible."""
         columns = list(self.columns) if indices is None else [self.columns[index] for index in indices]
-        if positions.shape[1] == len(columns) and columns == self._plain:
+        if columns == [(column,) for column in range(positions.shape[1])]:
             return positions
         taken = pick(positions, [pieces[0] for pieces in columns])
         for index, pieces in enumerate(columns):

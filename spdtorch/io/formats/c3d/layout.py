@@ -71,13 +71,13 @@ def find_layout(content: bytes, header: Header, parameters: Parameters) -> Layou
     layouts = _stated_layouts(content, end, header, parameters)
     if len(layouts) > 1:
         fits = {layout: _fit(content, end, layout) for layout in layouts}
-        best = max(fits.values())
+        _, zeros_follow = best = max(fits.values())
         layouts = [layout for layout in layouts if fits[layout] == best] if any(best) else layouts
         if any(best) and len({layout._replace(frames=0) for layout in layouts}) == 1:
             # The counts differ by what could be padding. Zeros are padding, and anything else is data.
-            layouts = [min(layouts) if best.zeros_follow else max(layouts)]
+            layouts = [min(layouts) if zeros_follow else max(layouts)]
     longest = max(layouts, key=lambda layout: layout.frames)
-    if len(layouts) == 1 or len({layout._replace(frames=0) for layout in layouts}) == 1:
+    if len({layout._replace(frames=0) for layout in layouts}) == 1:
         check_size(longest.frames, longest.points)
         check_length(longest.frames, max(0, len(content) - longest.start) // longest.frame_bytes)
     if len(layouts) > 1:
@@ -94,16 +94,10 @@ def find_layout(content: bytes, header: Header, parameters: Parameters) -> Layou
     return longest
 
 
-class _Fit(NamedTuple):
-    """The evidence for a layout, strongest first."""
-
-    ends_in_last_block: bool
-    zeros_follow: bool
-
-
-def _fit(content: bytes, end: int, layout: Layout) -> _Fit:
+def _fit(content: bytes, end: int, layout: Layout) -> tuple[bool, bool]:
+    """Return the evidence for a layout, strongest first: it ends in the last block, and only zeros follow."""
     rest = end - layout.stop
-    return _Fit(0 <= rest <= BLOCK, rest >= 0 and content.count(0, layout.stop, end) == rest)
+    return 0 <= rest <= BLOCK, rest >= 0 and content.count(0, layout.stop, end) == rest
 
 
 def _offset(block: float, header: Header) -> int:

@@ -8,7 +8,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -37,12 +37,8 @@ class Parameters(dict[str, list[Any]]):
 
     def texts(self, name: str) -> list[str]:
         """Return a list that, past 255 entries, goes on in NAME2, NAME3 and so on."""
-        values = list(self.get(name, ()))
-        for part in count(2):
-            if f"{name}{part}" not in self:
-                break
-            values += self[f"{name}{part}"]
-        return values
+        further = takewhile(self.__contains__, (f"{name}{part}" for part in count(2)))
+        return [text for part in (name, *further) for text in self.get(part, ())]
 
 
 def read_parameters(content: bytes, start: int, stop: int, processor: int) -> Parameters:
