@@ -96,12 +96,6 @@ class Job:
         shown = [path.relative_to(self.start) if path.is_relative_to(self.start) else path for path in paths]
         print(f"\nWritten to {' and '.join(map(str, shown))}")
 
-    @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self.timings[stage] = time.perf_counter() - began
-
     @cached_property
     def dataset(self) -> Dataset:
         names = {}
@@ -171,12 +165,13 @@ class Job:
         need_torso: bool = True,
     ) -> Prepared:
         """Read and clean the job's data, and show what was noticed on the way."""
-        with self.timed("reading"):
-            if self.common and self.cache:
-                run_once_across_jobs(self.common / key(self.config["data"]), len(self.dataset), self.decode)
-            dataset, cleaning = dataset or self.dataset, cleaning or self.cleaning
-            skip_bad = self.config["data"]["skip_bad"]
-            prepared = prepare(dataset, cleaning, layout, self.workers, self.cache, skip_bad, need_torso)
+        began = time.perf_counter()
+        if self.common and self.cache:
+            run_once_across_jobs(self.common / key(self.config["data"]), len(self.dataset), self.decode)
+        dataset, cleaning = dataset or self.dataset, cleaning or self.cleaning
+        skip_bad = self.config["data"]["skip_bad"]
+        prepared = prepare(dataset, cleaning, layout, self.workers, self.cache, skip_bad, need_torso)
+        self.timings["reading"] = time.perf_counter() - began
         for note in prepared.notes:
             print(note, file=sys.stderr)
         return prepared

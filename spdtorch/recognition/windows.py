@@ -1,7 +1,6 @@
 """Overlapping stretches of long recordings, presented as clips of their own."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,12 +8,6 @@ from numpy.typing import ArrayLike
 from spdtorch.motion import Prepared
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import Number
-
-
-class _Window(NamedTuple):
-    clip: int
-    start: int
-    stop: int
 
 
 def in_frames(window: float, hop: float | None, rate: float, name: str) -> tuple[int, int]:
@@ -56,12 +49,12 @@ class Windows:
 
     def __init__(self, prepared: Prepared, window: float, hop: float | None = None) -> None:
         self._prepared, self.layout = prepared, prepared.layout
-        self._spans: list[_Window] = []
+        self._spans: list[tuple[int, int, int]] = []  # each window's clip, first row and stop
         self.clips, self.times = [], []
         for i, (clip, rate) in enumerate(zip(prepared.clips, prepared.rates, strict=True)):
             (size, step), times = in_frames(window, hop, rate, clip.name), prepared.times(i)
             for start, stop in _spans(np.rint((times - times[0]) * rate).astype(int), size, step):
-                self._spans.append(_Window(i, start, stop))
+                self._spans.append((i, start, stop))
                 self.clips.append(clip)
                 self.times.append((times[start], times[stop - 1] + 1 / rate))
         source, starts, stops = np.array(self._spans).T

@@ -12,10 +12,10 @@ spdtorch.runtime.errors.OptionError: model.k must be a whole number from 1 to 9,
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache
 from inspect import signature
 from numbers import Integral, Real
 from typing import Annotated, Any, ClassVar, NamedTuple, get_args, get_origin
@@ -143,6 +143,7 @@ class Option(NamedTuple):
     default: Any = REQUIRED
 
 
+@cache  # reading the signatures would cost a quarter of a small fit, and every fit checks its options
 def declared(owner: type, prefix: str = "") -> dict[str, Option]:
     """Return the options of a class by name. An argument that is not ``Annotated`` is for Python alone.
 
@@ -165,12 +166,9 @@ def declared(owner: type, prefix: str = "") -> dict[str, Option]:
     return options
 
 
-# Reading a class's signatures costs a quarter of a small fit, and every fit checks its options.
-_declared_once: Callable[[type], Mapping[str, Option]] = lru_cache(maxsize=64)(declared)
-
-
 def check_options(owner: object, prefix: str, skip: Collection[str] = ()) -> None:
     """Raise ``OptionError`` if an attribute of ``owner`` holds a value that its declaration refuses."""
-    for name, option in _declared_once(type(owner)).items():
+    owner_class: type = type(owner)
+    for name, option in declared(owner_class).items():
         if name in vars(owner) and name not in skip:
             option.kind.check(prefix + name, vars(owner)[name])

@@ -9,11 +9,6 @@ from spdtorch.recognition.options import EXPORT_PARTS
 from spdtorch.runtime.options import Choice, Count, Device, Flag, Names, Number, Place, Source, Text
 
 Seed = Annotated[int | None, Count("seeds every random choice; null draws one", least=0, most=2**32 - 1)]
-Recentre = Annotated[bool, Flag("subtract each subject's mean, which uses a new subject's unlabelled clips")]
-Baseline = Annotated[
-    str | None,
-    Text("compare each clip with the same subject's clips of this label, and score the other labels"),
-]
 Out = Annotated[str | None, Place("where to write the result")]
 Overwrite = Annotated[bool, Flag("let the result replace a file that exists")]
 Up = Annotated[str | None, Choice("the vertical axis; null finds it", ("x", "y", "z", "-x", "-y", "-z"))]
@@ -53,10 +48,14 @@ class Runtime:
 
 
 @dataclass
-class Evaluate:
+class Training:
     seed: Seed = 0
-    recentre: Recentre = False
-    baseline: Baseline = None
+    recentre: Annotated[bool, Flag("subtract each subject's mean, found without labels")] = False
+    baseline: Annotated[str | None, Text("compare each clip with its subject's clips of this label")] = None
+
+
+@dataclass
+class Evaluate(Training):
     permutations: Annotated[int, PERMUTATIONS] = 0
     report: Annotated[bool, Flag("write report.html and its figures")] = True
     report_motion: Annotated[
@@ -65,10 +64,7 @@ class Evaluate:
 
 
 @dataclass
-class Fit:
-    seed: Seed = 0
-    recentre: Recentre = False
-    baseline: Baseline = None
+class Fit(Training):
     out: Out = None
     overwrite: Overwrite = False
 

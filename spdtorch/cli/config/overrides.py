@@ -14,6 +14,7 @@ from spdtorch.cli.config.options import GROUPS, kind_of
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.options import Names, Place, Source, Text
 
+_expand = os.path.expanduser  # Path.expanduser would raise on a file whose name merely starts with "~"
 _OVERRIDE = re.compile(r"[+~]{0,2}[A-Za-z_][\w./@-]*=")
 # Under these, + and ~ may add and remove keys.
 _OPEN = ("hydra", "model.", "models.", "protocols.")
@@ -79,11 +80,6 @@ def protect(override: str, sweep: bool) -> str:
     if sweep and isinstance(kind, Source) and not _exists(value):
         texts = _split(value) if re.match(_QUOTED, value) else _join_paths(value.split(","))
     return f"{key}={','.join(_text(text, isinstance(kind, Place)) for text in texts)}"
-
-
-def _expand(path: str) -> str:
-    # Path.expanduser would raise on a file whose name merely starts with "~".
-    return os.path.expanduser(path)  # noqa: PTH111
 
 
 def _exists(path: str) -> bool:

@@ -18,6 +18,7 @@ from spdtorch.report.rendering import counted, render
 from spdtorch.report.viewer.scene import encode, excerpt, stage
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.files import write_text
+from spdtorch.runtime.options import Count
 from spdtorch.runtime.wording import listed
 
 FORMAT = 1
@@ -104,8 +105,7 @@ def build_study(
         seed: Decides which clips are drawn. Without it the draw cannot be repeated, or guessed.
         up: The vertical axis, such as ``y``, if it is not to be judged from the body.
     """
-    if not isinstance(per_cell, int) or per_cell < 1:
-        raise OptionError(f"per_cell must be a whole number from 1, not {per_cell!r}")
+    Count("clips").check("per_cell", per_cell)
     for name, value in {"seconds": seconds, "deadline": 1 if deadline is None else deadline}.items():
         if not isinstance(value, int | float) or not 0.1 <= value <= 3600:
             raise OptionError(f"{name} must be from 0.1 to 3600 seconds, not {value!r}")
