@@ -58,12 +58,25 @@ def test_imports_point_up_the_layers(layer):
         assert layer == "cli" or name[0] not in ("hydra", "omegaconf"), f"{file} knows Hydra"
 
 
-def test_only_linalg_knows_of_backends():
-    inner = {"cpu", "cuda", "backend", "backend_for", "load_kernels"}
-    for layer in set(LAYERS) - {"linalg"}:
-        assert [
-            file for file, name in imports(layer) if name[:2] == ["spdtorch", "linalg"] and inner & {*name}
-        ] == []
+@pytest.mark.parametrize("layer", sorted(set(LAYERS) - {"linalg"}))
+def test_other_layers_reach_linalg_through_one_door(layer):
+    door = {"internal", *spdtorch.linalg.__all__} - {"load_kernels"}
+    past = [
+        (file, name)
+        for file, name in imports(layer)
+        if name[:2] == ["spdtorch", "linalg"] and name[2] not in door
+    ]
+    assert past == []
+
+
+@pytest.mark.parametrize("layer", ["geometry", "nn", "estimators"])
+def test_the_mathematics_asks_nothing_about_how_a_tensor_is_held(layer):
+    question = re.compile(
+        r"\b(tracked|opaque|differentiated|only_backward|readable)\(|\.is_(cpu|cuda)|device\.type"
+    )
+    assert [
+        p.name for p in (ROOT / layer).rglob("*.py") if question.search(p.read_text(encoding="utf-8"))
+    ] == []
 
 
 def test_linalg_has_no_import_circle():
