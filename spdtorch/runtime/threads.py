@@ -20,6 +20,7 @@ R = TypeVar("R")
 no_fork = Lock()  # a fork waits for its holder, whose other locks the child would inherit, held for ever
 _threads: ContextVar[int | None] = ContextVar("spdtorch_threads", default=None)
 _OMP_PAUSE_SOFT = 1
+_OMP_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @cache
@@ -30,7 +31,7 @@ def _native(name: str) -> Any:
     for library in ("libtorch_cpu.so", "libtorch_cpu.dylib", "torch_cpu.dll", "libiomp5md.dll"):
         with suppress(OSError, AttributeError):
             return getattr(ctypes.CDLL(str(folder / library)), name)
-    return lambda _: 0
+    return lambda *_: 0
 
 
 def _before_fork() -> None:
@@ -73,10 +74,12 @@ def _pool(size: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="spdtorch")
 
 
-def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def thread_map(function: Callable[[T], R], items: Sequence[T], native: bool = False) -> list[R]:
     """Return ``[function(item) for item in items]``, computed on `thread_count` threads.
 
     The caller is one of them, so it never waits for a thread that has found no free core. No gradients are recorded.
+    A ``native`` function spends its time in compiled code. Outside `serial_torch`, as in training, it borrows torch's
+    OpenMP threads, which are spinning on the cores that the pool would need.
     """
     threads = thread_count()
     if threads == 1 or len(items) < 2:
@@ -95,11 +98,14 @@ def thread_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
                 except BaseException as error:
                     errors[index] = error
 
+    if native and _threads.get() is None and len(items) >= threads:
+        _native("GOMP_parallel")(_OMP_TASK(lambda _: take_items()), None, threads, 0)  # Windows has none
     helpers: list[Future[None]] = []
     with suppress(RuntimeError):  # a pool takes no work once the main thread has returned
-        for _ in range(min(threads, len(items)) - 1):
+        for _ in range(min(threads, len(waiting)) - 1):
             helpers.append(_pool(threads - 1, os.getpid()).submit(copy_context().run, take_items))
-    take_items()
+    if waiting:
+        take_items()
     for helper in helpers:
         if not helper.cancel():
             helper.result()

@@ -103,8 +103,8 @@ def map_batch(
 
 
 def map_matrices(function: Callable[..., Sequence[Tensor]], *tensors: Tensor) -> Tensors:
-    """Apply a differentiable ``function`` of broadcasting matrices, in chunks when nothing records it."""
-    if tracked(*tensors):
+    """Apply a differentiable ``function`` of matrices that broadcast to the largest, in chunks if it pays."""
+    if tracked(*tensors) or all(map(is_small, tensors)):
         return tuple(function(*tensors))
     tensors = broadcast_matrices(*tensors)
     return map_batch(function, tensors[0].shape[:-2], *tensors)

@@ -8,11 +8,11 @@ of an n x n matrix.
 # Batches and threads
 
 CHUNK_BYTES = 2**21  # of input in a chunk: its temporaries then stay in the processor's cache
-SMALL_BATCH_BYTES = 2 * CHUNK_BYTES  # up to here a batch runs whole, and each kernel shares it among threads
+SMALL_BATCH_BYTES = 4 * CHUNK_BYTES  # up to here a batch runs whole, and each kernel shares it among threads
 LEAST_CHUNK = 16  # the CPU's eigensolver needs this many matrices to fill its SIMD lanes
-SERIAL_ENTRIES = 2**18  # on inputs this small torch's own threads gain little, and get in the kernels' way
+SERIAL_ENTRIES = 2**20  # on inputs this small torch's own threads gain little, and get in the kernels' way
 THREAD_WORK = 2**21  # for less `batching.work`, waking a thread of the pool costs more than it saves
-KERNEL_THREAD_COST = 2**22  # nor for a smaller share of a kernel's cost: this is about 0.1 ms
+KERNEL_THREAD_COST = 2**23  # nor for a smaller share of a kernel's cost: this is about 0.1 ms
 EIGEN_PRODUCTS, JACOBI_PRODUCTS = 10, 30  # the eigensolver and Jacobi's SVD cost as much as so many products
 HUGE_PAGE_BYTES = 2**22  # from here NumPy asks for huge pages, which are several times quicker to touch first
 TILED_PRODUCT = 2**25  # multiplications; a smaller product is done before the pool's threads wake

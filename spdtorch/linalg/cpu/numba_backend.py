@@ -42,7 +42,7 @@ def _run(kernel: Kernel, cost: int, **arguments: Any) -> bool:
         arguments | {name: arguments[name][start : start + length] for name in shared_out}
         for start in range(0, count, length)
     ]
-    return False not in thread_map(lambda part: kernel.compiled(**part), parts)
+    return False not in thread_map(lambda part: kernel.compiled(**part), parts, native=True)
 
 
 def _array(x: Tensor) -> Any:
