@@ -18,7 +18,7 @@ from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.interop.tracing import differentiated, operator, tracked
 from spdtorch.linalg.products import gram, sandwich, symmetrise
 from spdtorch.linalg.routes import Call, backend_for
-from spdtorch.linalg.spectral.dispatch import by_svd, compute, spectral
+from spdtorch.linalg.spectral.dispatch import compute, spectral
 from spdtorch.linalg.spectral.jets import higher_derivative
 
 
@@ -187,8 +187,6 @@ class _Value(Function):
 
 def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None) -> Tensor:
     """Return ``f(x)``. The exponents ``p`` ``(...)`` and a ``factor`` with ``factor @ factor.mT = x`` are constants."""
-    if not tracked(x):
-        return compute(call, x, p, factor, False).value
     if differentiated(x):
         return _Value.apply(call, p, factor, x)[0]
     return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, False)[0]
@@ -196,35 +194,23 @@ def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None 
 
 def lyapunov(x: Tensor, v: Tensor) -> Tensor:
     """Solve ``s x + x s = v`` for an SPD ``x``: the square root's `differential` at ``x^2``."""
-    if x.ndim != 2 or tracked(x, v):
-        return differential(Call("sqrt"), gram(x), v, x.detach())
-    _, w, vectors = compute(Call("sqrt"), x, None, None, True)  # the square need not be formed
-    assert vectors is not None
-    return scale_in_eigenbasis(v, vectors, divided_differences("sqrt", w * w, None))
+    return differential(Call("sqrt"), gram(x), v, x.detach())
 
 
 def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None = None) -> Tensor:
     """Return ``Df(x)[direction]``, broadcasting the two."""
-    recorded = tracked(x, direction)
-    if x.ndim == 2 and not recorded:  # one point serves every direction
-        _, w, v = compute(call, x, None, factor, True)
-        assert v is not None
-        return scale_in_eigenbasis(direction, v, divided_differences(call.name, w, None))
     _, w, v = spectral(x.detach(), None, factor, call.name, call.method, call.check, None, True)
+    if x.ndim == 2 and not tracked(x, direction):  # one point serves every direction
+        return scale_in_eigenbasis(direction, v, divided_differences(call.name, w, None))
     w, v, x, direction = broadcast_matrices(w.unsqueeze(-2), v, x, direction)
-    return (_Derivative.apply if recorded else _Derivative.forward)(
-        call, None, w.squeeze(-2), v, x, direction
-    )
+    return _Derivative.apply(call, None, w.squeeze(-2), v, x, direction)
 
 
 def gram_evaluation(name: str, factor: Tensor, vectors: bool) -> Evaluation:
     """`of_gram` for an ordinary tensor, with the eigenvalues and eigenvectors on request."""
-    product = factor if by_svd(factor) else gram(factor)  # the SVD needs only its shape
-    return compute(Call(name), product, None, factor, vectors)
+    return compute(Call(name), gram(factor), None, factor, vectors)
 
 
 def of_gram(name: str, factor: Tensor) -> Tensor:
     """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose."""
-    if tracked(factor):
-        return apply(Call(name), gram(factor), factor=factor.detach())
-    return gram_evaluation(name, factor, False).value
+    return apply(Call(name), gram(factor), factor=factor.detach())

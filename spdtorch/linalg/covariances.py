@@ -65,11 +65,6 @@ def covariance(
     return validated(result, result.diagonal(0, -2, -1).amax(-1)[..., None, None])
 
 
-def _cost(frames: int, n: int) -> int:
-    """The cost, in the units of `batching.work`, of covariances over this many frames in all."""
-    return frames * n * (n + 80) // 8
-
-
 def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
     if len({(s.shape[1:], s.dtype) for s in sequences}) != 1 or sequences[0].ndim != 2:
         raise OptionError("expected one or more tensors (frames, features) with the same features and dtype")
@@ -78,7 +73,7 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
         raise OptionError(f"{_TOO_SHORT}, and sequence {sizes.index(min(sizes))} has {min(sizes)}")
     if tracked(*sequences) or not first.is_cpu:
         return _of_tensor(pad_sequence(sequences, batch_first=True), sizes, None, None, 1, shrinkage, False)
-    cost, lengths = _cost(sum(sizes), first.shape[1]), torch.tensor(sizes, device="cpu")
+    n, lengths = first.shape[1], torch.tensor(sizes, device="cpu")
     fused = None if shrinkage == "ledoit_wolf" else backend_for(first).fused_covariance(first.dtype)
 
     def of_chunk(indices: Tensor, lengths: Tensor) -> list[Tensor]:
@@ -87,12 +82,13 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
             frames = torch.cat(part) if len(part) > 1 else part[0]
             result = fused(frames, lengths.cumsum(0) - lengths, lengths)
             return [_shrink(result, lengths, shrinkage)]
-        if len(part) > 1 and first.shape[1] * int(lengths.max()) < 2**14:
+        if len(part) > 1 and n * int(lengths.max()) < 2**14:
             padded = pad_sequence(part, batch_first=True)
             return [_of_tensor(padded, lengths, None, None, 1, shrinkage, False)]
         return [torch.stack([_plain(sequence, None, shrinkage) for sequence in part])]
 
-    item_bytes = max(*sizes, first.shape[1]) * first.shape[1] * first.element_size()
+    item_bytes = max(*sizes, n) * n * first.element_size()
+    cost = sum(sizes) * n * (n + 80) // 8  # in the units of `batching.work`
     indices = torch.arange(len(sizes), device="cpu")
     return map_chunks(of_chunk, indices, lengths, item_bytes=item_bytes, cost=cost, least=1)[0]
 

@@ -117,16 +117,12 @@ def rounding_level(x: Tensor) -> Tensor:
     return cast(size * (8 * EPS[x.dtype]) + torch.finfo(x.dtype).tiny, x.dtype)
 
 
-def _finite_number(value: float) -> float:
-    if not (isinstance(value, (float, Real)) and -math.inf < value < math.inf):
-        raise OptionError(f"expected a finite number, a tensor or an array, not {value!r}")
-    return float(value)
-
-
 def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
     """Return a number, or a tensor over the batch, in a shape that scales the matrices."""
     if not isinstance(value, Tensor):
-        return matrices[0].new_full((1, 1), _finite_number(value))
+        if not (isinstance(value, (float, Real)) and -math.inf < value < math.inf):
+            raise OptionError(f"expected a finite number, a tensor or an array, not {value!r}")
+        return matrices[0].new_full((1, 1), float(value))
     for x in matrices:
         if not broadcasts(value.shape, x.shape[:-2]):
             raise OptionError(
@@ -137,9 +133,9 @@ def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
 
 def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None) -> Tensor:
     """`powm` for a matrix whose shape and dtype are already checked."""
-    if not isinstance(p, Tensor):
-        return apply(call, x, x.new_full(x.shape[:-2], _finite_number(p)), factor)
     exponent = per_matrix(p, x)
+    if not isinstance(p, Tensor):
+        return apply(call, x, exponent[0, 0].expand(x.shape[:-2]).contiguous(), factor)
     if call.check:
         exponent = exponent * require(p.detach().isfinite().to(x.device), "p must be finite")[..., None, None]
     x, spread = torch.broadcast_tensors(x, exponent)
@@ -171,9 +167,7 @@ def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
     """
     (x,) = as_matrices(x)
     call, floors = Call("rectify", check=check), _floors(x, floor, check)
-    if not isinstance(floor, Tensor):
-        return _rectify_those_below(call, x, floors)
-    if not tracked(floors):  # they may be more than the matrices
+    if not (isinstance(floor, Tensor) and tracked(floors)):  # the floors may be more than the matrices
         return _rectify_those_below(call, *broadcast_matrices(x, floors))
     # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
     shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
@@ -200,9 +194,7 @@ def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
     if not isinstance(floor, Tensor):
         return asked.maximum(least) if floor > 0 else asked.expand_as(least)
     if check:
-        asked = (
-            asked * require(asked.detach()[..., 0, 0].isfinite(), "a floor must be finite")[..., None, None]
-        )
+        asked = asked * require(asked[..., 0, 0].isfinite(), "a floor must be finite")[..., None, None]
     return least.where((asked > 0) & (asked < least), asked)
 
 

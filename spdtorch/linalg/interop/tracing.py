@@ -72,9 +72,8 @@ def constant(make: Callable[..., R]) -> Callable[..., R]:
     def get(like: Tensor, *sizes: float) -> R:
         if opaque(like) or (not like.is_cpu and capturing(like.device)):  # it would hold no values yet
             return make(like.dtype, like.device, *sizes)
-        return (small if max(sizes) <= thresholds.KEPT_TABLE_ORDER else large)(
-            like.dtype, like.device, *sizes
-        )
+        kept = small if max(sizes) <= thresholds.KEPT_TABLE_ORDER else large
+        return kept(like.dtype, like.device, *sizes)
 
     return get
 

@@ -14,7 +14,6 @@ from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.backends.torch_products import compose, evaluate
 from spdtorch.linalg.backends.tuning import fastest
 from spdtorch.linalg.interop.tracing import operator
-from spdtorch.linalg.products import gram
 from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.spectral import newton_schulz
 from spdtorch.linalg.spectral.refinement import (
@@ -47,10 +46,7 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
     else:
         algorithm = _choose(call, x, vectors)
         result = _run(algorithm, call, x, p, vectors)
-        if (
-            _reads_spectrum(algorithm, call, x)
-            and _doubtful(call, result.spectrum, p, GRADED[x.dtype]) is not None
-        ):
+        if _reads_spectrum(algorithm, call, x):
             _refine(result, algorithm, call, x, p, batch)
     return Evaluation(*(part.reshape(*batch, *part.shape[1:]) for part in result if part is not None))
 
@@ -75,14 +71,9 @@ def _doubtful(call: Call, spectrum: Tensor, p: Tensor | None, margin: float) -> 
     return None if passed.all() else (~passed).nonzero()[:, 0]
 
 
-def by_svd(factor: Tensor) -> bool:
-    """Whether `compute` works from this square factor alone."""
-    return factor.dtype is torch.float64 and factor.shape[-1] <= backend_for(factor).svd_order
-
-
 def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors: bool) -> Evaluation:
     """Return ``f(x)`` for ``x = factor @ factor.mT``: from the factor, where ``x`` is too ill-conditioned."""
-    if call.method == "auto" and by_svd(factor):
+    if call.method == "auto" and x.shape[-1] <= backend_for(x).svd_order and x.dtype is torch.float64:
         return _run(_by_singular_values, call, factor, p, vectors)
     result = _run(_choose(call, x, vectors), call, x, p, vectors)
     if (at := _doubtful(call, result.spectrum, p, _GRAM_LIMIT)) is not None:
@@ -158,6 +149,8 @@ def _refine(
     result: Evaluation, algorithm: Algorithm, call: Call, x: Tensor, p: Tensor | None, batch: Sequence[int]
 ) -> None:
     """Look again at the matrices that are not plainly valid and well conditioned."""
+    if _doubtful(call, result.spectrum, p, GRADED[x.dtype]) is None:
+        return
     vectors = result.vectors is not None
     if call.positive and algorithm is not _by_products and (at := graded(x)) is not None:
         redone = _sorted_solver(algorithm, call, x, vectors)(x[at], pick(p, at))
@@ -216,10 +209,3 @@ def eigenvalues(x: Tensor) -> Tensor:
 def eigenvectors(x: Tensor) -> Tensor:
     """Return the eigenvectors, in rows and in any order, of symmetric matrices ``(B, n, n)``."""
     return backend_for(x).decompose(x, False).vectors
-
-
-def of_gram_or_nan(name: str, factor: Tensor) -> Tensor:
-    """Return ``f(factor @ factor.mT)``, or NaN where `compute` would need the factor: it then reads no value."""
-    value, spectrum, _ = compute(Call(name), gram(factor).flatten(0, -3), None, None, False)
-    low, high = spectrum.aminmax(dim=-1)
-    return value.where((low > _GRAM_LIMIT * high)[:, None, None], torch.nan).view(factor.shape)

@@ -45,14 +45,8 @@ def overwrite(result: Evaluation, at: Tensor, redone: Evaluation) -> None:
         result.vectors[at] = redone.vectors.to(result.value.dtype)
 
 
-def _permute_columns(x: Tensor, order: Tensor) -> Tensor:
-    return x.gather(2, order[:, None].expand_as(x))
-
-
 def _permute(x: Tensor, order: Tensor) -> Tensor:
-    count, n = order.shape
-    rows = order + torch.arange(0, count * n, n, device=x.device)[:, None]
-    return _permute_columns(x.reshape(-1, n).index_select(0, rows.flatten()).view(x.shape), order)
+    return x.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
 
 
 def in_sorted_order(solve: Solver, largest_first: bool, x: Tensor, p: Tensor | None) -> Evaluation:
@@ -63,7 +57,7 @@ def in_sorted_order(solve: Solver, largest_first: bool, x: Tensor, p: Tensor | N
     order = x.diagonal(0, -2, -1).argsort(descending=largest_first)
     back = order.argsort()
     y, w, v = solve(_permute(x, order), p)
-    return Evaluation(_permute(y, back), w, None if v is None else _permute_columns(v, back))
+    return Evaluation(_permute(y, back), w, None if v is None else v.take_along_dim(back[:, None], 2))
 
 
 def natural_scale(call: Call) -> float:
