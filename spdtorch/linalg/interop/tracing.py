@@ -144,6 +144,14 @@ def _call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) ->
     return tuple(torch.ops.spdtorch.without_gradient(part, inputs) for part in result)
 
 
+def _suits_serial_torch(x: Any) -> bool:
+    """Large work needs torch's own threads, and training keeps them busy anyway."""
+    if not isinstance(x, Tensor | ndarray) or x.ndim == 0:
+        return True
+    is_small = math.prod(x.shape) <= thresholds.SERIAL_ENTRIES and x.shape[-1] <= thresholds.KERNEL_ORDER
+    return is_small and not (isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled())
+
+
 def public(function: F) -> F:
     """Make an entry point take NumPy arrays, and be one node for ``torch.compile``, which cannot trace a ``jvp``."""
     name = f"{function.__module__}:{function.__qualname__}"
@@ -157,9 +165,8 @@ def public(function: F) -> F:
         if dispatch_mode_count() or jit_tracing():
             return _call_while_tracing(function, args, kwargs)
         given = _items(args, kwargs)
-        entries = sum(math.prod(x.shape) for x in given if isinstance(x, Tensor | ndarray))
         try:
-            with serial_torch() if entries <= thresholds.SERIAL_ENTRIES else nullcontext():
+            with serial_torch() if all(map(_suits_serial_torch, given)) else nullcontext():
                 if any(isinstance(x, ndarray) for x in given):
                     return call_with_arrays(function, args, kwargs, given)
                 return function(*args, **kwargs)
