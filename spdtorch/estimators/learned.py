@@ -12,7 +12,7 @@ from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import pack, unpack
-from spdtorch.linalg.internal import sandwich
+from spdtorch.linalg.internal import project
 from spdtorch.runtime.devices import room
 from spdtorch.runtime.errors import ResourceError
 
@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 _GROUPS = 5
 # The most clips drawn from a group, unless a mini-batch is larger.
 _DRAWN = 128
+
+
+def weigh(rows: Tensor, weighting: Tensor) -> Tensor:
+    """Return the packed ``M log M`` of packed logs, for a metric's matrix ``M``."""
+    return pack(project(unpack(rows), weighting))
 
 
 class Learned(Model, LearnedOptions):
@@ -52,9 +57,8 @@ class Learned(Model, LearnedOptions):
     def train(self, rows: Rows, targets: Targets) -> Trained:
         from spdtorch.estimators.learned_training import Sample, Training, validate
 
-        # Each inner fold holds every group's prototypes.
-        need = _GROUPS**2 * len(targets.names) * rows.width * torch.float64.itemsize
-        if need > room(rows.device):
+        # A step holds every group's prototypes, unpacked and with their gradients.
+        if 5 * _GROUPS * len(targets.names) * rows.width * torch.float64.itemsize > room(rows.device):
             raise ResourceError(
                 f"the learned model needs more than the memory budget for {len(targets.names)} labels: "
                 "raise it, or use model=prototype"
@@ -69,13 +73,13 @@ class Learned(Model, LearnedOptions):
         weighting = training.metric.to(rows.dtype).matrix()
         state = {
             "weighting": weighting,
-            "prototypes": pack(sandwich(weighting, unpack(sample.means))),
+            "prototypes": weigh(sample.means, weighting),
             "rounds": torch.full((), chosen.rounds, device=rows.device),
         }
         return Trained(state, torch.from_numpy(held_out))
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
-        weighed = (pack(sandwich(state["weighting"], unpack(block))) for _, block in rows.blocks(16))
+        weighed = (weigh(block, state["weighting"]) for _, block in rows.blocks(16))
         return -torch.cat([euclidean_distances(block, state["prototypes"]) for block in weighed])
 
     @property

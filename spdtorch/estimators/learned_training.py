@@ -1,7 +1,6 @@
 """Training a `LearnedMetric` for the nearest prototype, and judging it on subjects that were held out."""
 
 from copy import deepcopy
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +9,13 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from spdtorch.estimators.fold import inner_groups
+from spdtorch.estimators.learned import weigh
 from spdtorch.estimators.options import LearnedOptions
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets, number
 from spdtorch.geometry import distance, euclidean_distances
-from spdtorch.linalg import gram, pack, unpack
-from spdtorch.linalg.internal import project, torch_matmul
+from spdtorch.linalg import gram, unpack
+from spdtorch.linalg.internal import torch_matmul
 from spdtorch.nn import LearnedMetric, RiemannianAdam
 from spdtorch.runtime.devices import upload
 
@@ -57,7 +57,7 @@ class Sample:
         sums = rows.sums(cells, shape[0] * shape[1]).unflatten(0, shape)
         counts = upload(np.bincount(cells, minlength=shape[0] * shape[1]).reshape(*shape, 1), rows.device)
         self.means, centre = sums.sum(0) / counts.sum(0), sums.sum((0, 1)) / len(rows)
-        self.sums, self.counts = (sums - counts * centre).float(), counts
+        self.sums, self.counts = (sums - counts * centre).float(), counts.float()
         # A variance within the rounding of the logs, which a division must not magnify.
         eps = torch.finfo(rows.dtype).eps
         self.negligible = (eps * (centre.square().mean() + eps)).float()
@@ -88,18 +88,24 @@ class Sample:
         unit = values[0] * self.left_out + shrinkage
         return gram(axes * ((values + shrinkage) / unit) ** (-1 / 8))
 
-    def prototypes(self, groups: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the class means of each row of ``groups``, and which classes it has at all."""
-        counts = self.counts[groups].sum(1)
-        return self.sums[groups].sum(1) / counts.clamp_min(1), counts[..., 0] > 0
+    def prototypes(self, groups: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Return for each of these groups the class means of the others, and which classes those have."""
+        others = 1 - torch.eye(len(groups), device=self.sums.device)
+        sums, counts = (
+            torch_matmul(others, table[upload(groups, others.device)].flatten(1)).unflatten(
+                1, table.shape[1:]
+            )
+            for table in (self.sums, self.counts)
+        )
+        return sums / counts.clamp_min(1), counts[..., 0] > 0
 
-    def logits(self, metric: LearnedMetric, logs: Tensor, prototypes: Tensor, known: Tensor) -> Tensor:
+    def logits(self, weighting: Tensor, logs: Tensor, prototypes: Tensor, known: Tensor) -> Tensor:
         """Return minus the squared distances ``(groups, clips, classes)``, less what all classes share.
 
         Their unit is the prototypes' own variance, so that shrinking noise pays as stretching signal does.
         """
         # <M a M, M b M> = <a, M^2 b M^2>, so only the few prototypes have to be weighed.
-        weighed = pack(project(unpack(prototypes), gram(metric.matrix())))
+        weighed = weigh(prototypes, gram(weighting))
         among, shares = gram(weighed, prototypes), (known / known.sum(1, keepdim=True).clamp_min(1))[:, None]
         norms = among.diagonal(0, -2, -1)[:, None]
         variance = gram(norms - torch_matmul(shares.to(among), among), shares.to(among))
@@ -123,43 +129,37 @@ class Training:
         self.metric, self.rounds = deepcopy(sample.plain), 0
         if whitened:
             self.metric.weight.copy_(sample.whitening(upload(groups, sample.logs.device)))
-        self.start = self.metric.weight.detach().clone()
-
-    @cached_property
-    def _optimiser(self) -> RiemannianAdam:
-        return RiemannianAdam([self.metric.weight], self.options.learning_rate, _BETAS)
-
-    @cached_property
-    def _prototypes(self) -> tuple[Tensor, Tensor]:
-        others = np.array([self.groups[self.groups != group] for group in self.groups])
-        return self.sample.prototypes(upload(others, self.start.device))
+        self.weight = self.metric.weight
+        self.start = self.weight.detach().clone()
+        self.optimiser = RiemannianAdam([self.weight], options.learning_rate, _BETAS)
 
     @torch.enable_grad()
     def step(self) -> None:
         """Take one step on the class-balanced cross-entropy of the next mini-batch of each group."""
-        sample, device, (prototypes, known) = self.sample, self.start.device, self._prototypes
+        sample, device = self.sample, self.start.device
+        prototypes, known = sample.prototypes(self.groups)
         sizes = sample.sizes[self.groups, None]
         length = min(self.options.batch_size, sample.sizes.max())
         places = (np.arange(length) + self.rounds * length) % np.maximum(sizes, length)
         batch = upload(self.groups[:, None], device), upload(places, device)
         targets = sample.targets[batch] * upload(np.maximum(sizes / length, 1)[..., None], device).float()
-        logits = _INVERSE_TEMPERATURE * sample.logits(self.metric, sample.logs[batch], prototypes, known)
-        total = (targets * known[:, None]).sum().clamp_min(torch.finfo(targets.dtype).tiny)
-        penalty = distance(
-            self.metric.on_manifold("weight"), self.start, "riemann", squared=True, check=False
+        logits = _INVERSE_TEMPERATURE * sample.logits(
+            self.metric.matrix(), sample.logs[batch], prototypes, known
         )
-        self._optimiser.zero_grad()
+        total = (targets * known[:, None]).sum().clamp_min(torch.finfo(targets.dtype).tiny)
+        penalty = distance(self.weight, self.start, "riemann", squared=True, check=False)
+        self.optimiser.zero_grad()
         (_cross_entropy(logits, known, targets).sum() / total + _REGULARISATION * penalty).backward()
-        self._optimiser.step()
+        self.optimiser.step()
         self.rounds += 1
 
 
 class Candidate(NamedTuple):
-    """A way to train, with the inner folds' metrics and the losses of the clips that they held out."""
+    """A way to train, with the inner folds' ``M`` and the losses of the clips that they held out."""
 
     whitened: bool
     rounds: int
-    metrics: list[LearnedMetric]
+    weightings: list[Tensor]
     losses: np.ndarray
 
 
@@ -175,19 +175,20 @@ def _if_better(new: Candidate, old: Candidate, subjects: np.ndarray) -> Candidat
 def validate(sample: Sample, options: LearnedOptions) -> tuple[Candidate, Tensor]:
     """Return the way to train that serves held-out groups best, and their scores ``(groups, clips, classes)``."""
     groups = np.arange(len(sample.index))
-    others = np.array([groups[groups != group] for group in groups])
-    prototypes, known = sample.prototypes(upload(others, sample.logs.device))
+    prototypes, known = sample.prototypes(groups)
     temperatures = 2 ** torch.arange(8, -8, -0.25, device=known.device)[:, None, None, None]
 
     def judged(folds: list[Training], whitened: bool) -> Candidate:
-        metrics = [deepcopy(fold.metric) for fold in folds]
-        held_out = zip(metrics, sample.logs.split(1), prototypes.split(1), known.split(1), strict=True)
+        weightings = [fold.metric.matrix() for fold in folds]
+        held_out = zip(weightings, sample.logs.split(1), prototypes.split(1), known.split(1), strict=True)
         logits = torch.cat([sample.logits(*fold) for fold in held_out])
         # At the best temperature, because only the order of the distances matters.
         losses = _cross_entropy(logits / temperatures, known, sample.targets).numpy(force=True)
-        return Candidate(whitened, folds[0].rounds, metrics, losses[losses.sum((1, 2)).argmin()])
+        return Candidate(whitened, folds[0].rounds, weightings, losses[losses.sum((1, 2)).argmin()])
 
-    folds = {way: [Training(sample, own, way, options) for own in others] for way in (False, True)}
+    folds = {
+        way: [Training(sample, np.delete(groups, f), way, options) for f in groups] for way in (False, True)
+    }
     best = judged(folds[False], False)
     if len(groups) >= 3:
         best = start = _if_better(judged(folds[True], True), best, sample.subjects)
@@ -199,7 +200,7 @@ def validate(sample: Sample, options: LearnedOptions) -> tuple[Candidate, Tensor
                 break
         best = _if_better(best, start, sample.subjects)
     distances = [
-        euclidean_distances(pack(metric.weigh(unpack(logs))), pack(metric.weigh(unpack(means))))
-        for metric, logs, means in zip(best.metrics, sample.logs, prototypes, strict=True)
+        euclidean_distances(weigh(logs, weighting), weigh(means, weighting))
+        for weighting, logs, means in zip(best.weightings, sample.logs, prototypes, strict=True)
     ]
     return best, -torch.stack(distances).where(known[:, None], torch.nan)

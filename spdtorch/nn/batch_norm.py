@@ -84,7 +84,7 @@ def _normalise(
     return y, *running
 
 
-class BatchNorm(TorchBatchNorm):
+class BatchNorm(Module):
     """Move a batch's mean to a learned ``bias``, and its standard deviation to a learned ``scale``.
 
     Under ``riemann`` that is ``bias^1/2 (mean^-1/2 x mean^-1/2)^(scale / deviation) bias^1/2``; in general it is
@@ -108,8 +108,6 @@ class BatchNorm(TorchBatchNorm):
     running_mean: Tensor
     running_variance: Tensor
     batches: Tensor
-    # It derives from torch's batch norms for `update_bn` to find it, but has none of their parameters and buffers.
-    track_running_stats = False
 
     def __init__(
         self,
@@ -124,7 +122,7 @@ class BatchNorm(TorchBatchNorm):
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        Module.__init__(self)
+        super().__init__()
         count = 1 if domains is None else domains
         for name, value in {"size": size, "domains": count, "steps": steps}.items():
             if not isinstance(value, Integral) or value < 1:
@@ -134,7 +132,10 @@ class BatchNorm(TorchBatchNorm):
         if not get_metric(metric).defines("log_map"):
             get_metric(metric).undefined("tangent space to normalise in")
         self.size, self.domains, self.metric, self.affine = int(size), domains, metric, affine
-        self.momentum, self.steps, self.eps, self.check = momentum, int(steps), eps, check
+        self.steps, self.eps, self.check = int(steps), eps, check
+        # `update_bn` resets only torch's own batch norms and sets their momentum. This idle one passes both on.
+        self.averaging = TorchBatchNorm(1, momentum=momentum, affine=False, track_running_stats=False)
+        self.averaging.reset_running_stats = self.reset_running_stats  # type: ignore[method-assign]
 
         # As logarithms they need no constraint, and weight decay draws them to where they started.
         like = torch.empty((), device=device, dtype=dtype)
@@ -156,7 +157,15 @@ class BatchNorm(TorchBatchNorm):
         torch.nn.init.zeros_(self.log_scale)
 
     @property
-    def bias(self) -> Tensor:  # type: ignore[override]
+    def momentum(self) -> float | None:
+        return self.averaging.momentum
+
+    @momentum.setter
+    def momentum(self, momentum: float | None) -> None:
+        self.averaging.momentum = momentum
+
+    @property
+    def bias(self) -> Tensor:
         return expm(symmetrise(self.log_bias))
 
     @property

@@ -136,11 +136,13 @@ def test_update_bn_averages_the_statistics_anew():
     fresh = copy.deepcopy(net)
     fresh.norms[0].momentum = 0
     net(100 * x[0])
+    net = copy.deepcopy(net)
     update_bn(x, net)
     for batch in x:
         fresh(batch)
     torch.testing.assert_close(net.state_dict(), fresh.state_dict())
     assert net.norms[0].momentum == 0.1
+    assert torch.nn.SyncBatchNorm.convert_sync_batchnorm(net)(x[0]).equal(fresh(x[0]))
 
 
 def stored(value, weights_only):
