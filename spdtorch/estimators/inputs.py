@@ -34,19 +34,13 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
                 raise DataError("Complex data not supported")
             x = X.detach() if X.dtype == torch.float32 else X.detach().double()
         else:
-            # Scikit-learn's checks take longer than a small fit, so plain batches of matrices go without.
-            plain = type(X) is np.ndarray and X.ndim == 3 and X.size > 0 and X.dtype in _FLOATS
-            array = X if plain else check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
+            array = check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
             x = torch.from_numpy(np.array(array, order="C"))
     except ValueError as error:
         raise DataError(f"expected one matrix or one vector for each sample: {error}") from None
     if x.ndim not in ranks or not x.numel():
         kinds = "one SPD matrix or one vector" if 2 in ranks else "one matrix"
         raise DataError(f"expected {kinds} for each sample, not shape {tuple(x.shape)}")
-    named = hasattr(X, "columns") or hasattr(estimator, "feature_names_in_")
-    if not named and (fitting or getattr(estimator, "n_features_in_", None) == x.shape[1]):
-        estimator.n_features_in_ = x.shape[1]
-        return x
     try:
         validate_data(estimator, X if hasattr(X, "columns") else x, reset=fitting, skip_check_array=True)
     except ValueError as error:
