@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from spdtorch.estimators.task import Task
+from spdtorch.estimators.task import Task, padded
 from spdtorch.linalg import gram
 from spdtorch.runtime.devices import upload
 from spdtorch.runtime.errors import OptionError
@@ -27,15 +27,11 @@ _LANDMARK_GROUPS = 8
 class Solution(NamedTuple):
     """A clip scores its centred kernel values, or features, times ``coefficients``.
 
-    ``held_out`` has each training clip's scores from coefficients fitted without its group. They keep the
-    intercept of all clips, and so lean towards a group's own labels if each subject has few, as patients and
-    controls do. They only rank the candidates of a blend. For ``unseen`` the intercept too is fitted without the
-    group, so they show the true accuracy, and serve calibration and tuning.
+    ``held_out`` has each training clip's scores in a fit, intercept included, without its group.
     """
 
     coefficients: Tensor
     held_out: Tensor
-    unseen: Tensor
 
 
 def _check(failures: Tensor, penalties: Sequence[float]) -> None:
@@ -49,7 +45,7 @@ def _stack(solutions: Sequence[Solution], axis: int) -> Solution:
 
 def solve_dual(kernels: Tensor, task: Task, penalties: Sequence[float]) -> Solution:
     """Fit ``(kernels, clips, clips)`` exactly. They are overwritten."""
-    weights, groups = task.weights, task.padded()
+    weights, groups = task.weights, padded(task.groups, kernels.device)
     means = kernels @ weights  # centring the kernel matrix fits the intercept
     kernels.sub_(means[:, None]).sub_((means - (means @ weights)[:, None])[..., None])
     diagonal = kernels.diagonal(0, 1, 2).clone()
@@ -61,30 +57,24 @@ def solve_dual(kernels: Tensor, task: Task, penalties: Sequence[float]) -> Solut
         inverse = torch.cholesky_inverse(factor)
         del factor
         duals = inverse @ task.targets
-        residuals = _residuals(inverse, duals, weights, penalty / len(weights), groups)
-        solutions.append(Solution(duals, *(task.targets - residuals)))
+        # Refitting the intercept without each group takes this from the inverse.
+        inverse -= weights.outer(weights * (len(weights) / penalty))
+        solutions.append(Solution(duals, task.targets - left_out_residuals(inverse, duals, groups)))
     return _stack(solutions, 1)
 
 
-def _residuals(
-    inverse: Tensor, duals: Tensor, weights: Tensor, ridge: float, groups: Sequence[Tensor]
-) -> Tensor:
+def left_out_residuals(inverse: Tensor, duals: Tensor, groups: Sequence[Tensor]) -> Tensor:
     """Leave-one-group-out in closed form: in a fit without group g, its residuals are inv(G[g, g]) duals[g].
 
-    G is the ``inverse`` of the regularised kernel matrix. The second of the two results refits the intercept,
-    which takes ``outer(weights, weights) / ridge`` from G: a rank-one update (Sherman and Morrison).
+    G is the ``inverse`` of the regularised kernel matrix, and ``groups`` are ``padded``.
     """
     # The padding's index of -1 writes to a spare last row.
-    residuals = duals.new_empty(2, len(duals), duals.shape[1] + 1, duals.shape[2])
-    sides = torch.cat([duals, weights[:, None].expand(len(duals), -1, 1)], 2)
+    residuals = duals.new_empty(len(duals), duals.shape[1] + 1, duals.shape[2])
     for clips in groups:
         real, identity = clips >= 0, torch.eye(clips.shape[1], dtype=duals.dtype, device=duals.device)
         blocks = inverse[:, clips[..., None], clips[:, None]].where(real[..., None] & real[:, None], identity)
-        solved = torch.cholesky_solve(sides[:, clips], torch.linalg.cholesky_ex(blocks).L)
-        sums = (weights[clips] * real)[:, None] @ solved
-        plain, shift = solved[..., :-1], sums[..., :-1] / (ridge - sums[..., -1:])
-        residuals[:, :, clips] = torch.stack([plain, plain + solved[..., -1:] * shift])
-    return residuals[:, :, :-1]
+        residuals[:, clips] = torch.cholesky_solve(duals[:, clips], torch.linalg.cholesky_ex(blocks).L)
+    return residuals[:, :-1]
 
 
 def solve_primal(
@@ -105,17 +95,17 @@ def solve_primal(
         failures.append(failed)
         return torch.cholesky_solve(products, factor)
 
-    held_out, unseen = y.new_empty(2, len(penalties), *y.shape)
+    held_out = y.new_empty(len(penalties), *y.shape)
     for own in groups:
         part, roots = x[own], root[own]
         # Without the group the other clips are off centre. The last column gives the intercept that mends it.
         sides = torch.cat([products - part.T @ y[own], part.T @ roots], 1)
         scores, lever = (part @ fit(scatter - gram(part.T), sides)).split([y.shape[1], 1], -1)
         intercept = roots.T @ (scores - y[own]) / (1 - roots.T @ (lever + roots))
-        held_out[:, own], unseen[:, own] = scores, scores + (lever + roots) * intercept
+        held_out[:, own] = scores + (lever + roots) * intercept
     coefficients = fit(scatter, products)
     _check(torch.stack(failures), penalties)
-    return Solution(coefficients, held_out / root, unseen / root)
+    return Solution(coefficients, held_out / root)
 
 
 def solve_on_landmarks(
@@ -132,21 +122,18 @@ def solve_on_landmarks(
         prior = kernel[landmarks]
         prior -= prior.mean(0)
         prior.diagonal().add_(_LANDMARK_RIDGE)
-        duals, *scores = solve_primal(kernel.sub_(task.weights @ kernel), prior, task, groups, penalties)
-        solutions.append(Solution(duals - duals.mean(1, keepdim=True), *scores))
+        duals, held_out = solve_primal(kernel.sub_(task.weights @ kernel), prior, task, groups, penalties)
+        solutions.append(Solution(duals - duals.mean(1, keepdim=True), held_out))
     return _stack(solutions, 0)
 
 
 def blend(solution: Solution, task: Task) -> tuple[Tensor, Tensor]:
-    """Return each kernel's coefficients in the blend, and the blend's scores for clips of unseen groups.
-
-    With only one group, nothing is left to fit on, and those scores are NaN.
-    """
-    shares = _shares(solution.held_out, task)[..., None, None]
-    scores = (shares * solution.unseen).sum((0, 1)) + task.mean
-    return (shares * solution.coefficients).sum(1), scores if task.groups.max() > 0 else scores.fill_(
-        torch.nan
-    )
+    """Return each kernel's coefficients in the blend, and the blend's held-out scores."""
+    coefficients, held_out = solution
+    if task.groups.max() == 0:  # without the only group, nothing is left to fit on
+        return coefficients.mean(1) / len(coefficients), torch.full_like(task.targets, torch.nan)
+    shares = _shares(held_out, task)[..., None, None]
+    return (shares * coefficients).sum(1), (shares * held_out).sum((0, 1)) + task.mean
 
 
 def _shares(held_out: Tensor, task: Task) -> Tensor:

@@ -24,15 +24,16 @@ class Task:
         order = upload(np.argsort(sets, kind="stable"), self.weights.device)
         return order.split(np.bincount(sets).tolist())
 
-    def padded(self) -> list[Tensor]:
-        """Return the groups as rows of a few tables of clips, padded with -1, to be solved in batches."""
-        sizes, order = np.bincount(self.groups), np.argsort(self.groups, kind="stable")
-        starts, tables = sizes.cumsum() - sizes, []
-        # Groups share a table if they are of like size, so padding at most triples a group.
-        bands = (np.log(sizes.max() / sizes) / np.log(3)).astype(int)
-        for band in np.unique(bands):
-            own = bands == band
-            places = np.arange(sizes[own].max())
-            clips = order.take(starts[own, None] + places, mode="clip")
-            tables.append(upload(np.where(places < sizes[own, None], clips, -1), self.weights.device))
-        return tables
+
+def padded(groups: np.ndarray, device: torch.device) -> list[Tensor]:
+    """Return the clips of each group as rows of a few tables, padded with -1, to be solved in batches."""
+    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
+    starts, tables = sizes.cumsum() - sizes, []
+    # Groups share a table if they are of like size, so padding at most triples a group.
+    bands = (np.log(sizes.max() / sizes) / np.log(3)).astype(int)
+    for band in np.unique(bands):
+        own = bands == band
+        places = np.arange(sizes[own].max())
+        clips = order.take(starts[own, None] + places, mode="clip")
+        tables.append(upload(np.where(places < sizes[own, None], clips, -1), device))
+    return tables

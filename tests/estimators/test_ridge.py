@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.distance import cdist
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from spdtorch.estimators.landmarks import choose_landmarks
@@ -34,19 +33,6 @@ def people(count, subjects=6):
 
 def test_held_out_scores_equal_refitting_without_the_subject():
     points, subjects = np.random.default_rng(0).normal(size=(30, 5)), np.repeat(range(6), [1, 14, 2, 9, 1, 3])
-    grams = np.stack([points @ points.T, np.exp(-(cdist(points, points) ** 2) / 9)])
-    task = task_of(np.arange(30) % 3, subjects)
-    held_out, weights = solve_dual(torch.tensor(grams), task, [5, 0.7]).held_out, task.weights.numpy()
-    centre = np.eye(30) - weights
-    for kernel, ours in zip(centre @ grams @ centre.T, held_out[:, 1], strict=True):
-        for rest in subjects != np.arange(6)[:, None]:
-            refit = KernelRidge(alpha=0.7 / 30, kernel="precomputed")
-            refit.fit(kernel[rest][:, rest], task.targets[rest].numpy(), weights[rest])
-            np.testing.assert_allclose(ours[~rest], refit.predict(kernel[~rest][:, rest]), atol=1e-9)
-
-
-def test_unseen_scores_equal_refitting_the_intercept_too():
-    points, subjects = np.random.default_rng(0).normal(size=(30, 5)), np.repeat(range(6), [1, 14, 2, 9, 1, 3])
     task = task_of(subjects % 3, subjects)
     weights, expected = task.weights.numpy(), np.empty((30, 3))
     for rest in subjects != np.arange(6)[:, None]:
@@ -55,8 +41,8 @@ def test_unseen_scores_equal_refitting_the_intercept_too():
     dual = solve_dual(torch.tensor(points @ points.T)[None], task, [5, 0.7])
     centred = torch.tensor(points - weights @ points)
     primal = solve_primal(centred, torch.eye(5, dtype=torch.float64), task, task.merged(30), [5, 0.7])
-    np.testing.assert_allclose(dual.unseen[0, 1], expected, atol=1e-9)
-    np.testing.assert_allclose(primal.unseen[1], expected, atol=1e-9)
+    np.testing.assert_allclose(dual.held_out[0, 1], expected, atol=1e-9)
+    np.testing.assert_allclose(primal.held_out[1], expected, atol=1e-9)
 
 
 def test_a_label_for_each_subject_that_nothing_shows_gets_no_confidence():
