@@ -17,7 +17,8 @@ from spdtorch.estimators.landmarks import choose_landmarks, landmark_count
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.solvers import blend, solve_dual, solve_on_landmarks
 from spdtorch.estimators.targets import Targets
-from spdtorch.estimators.task import Task
+from spdtorch.estimators.task import Guests, Task
+from spdtorch.estimators.teams import Team, by_fold, form_teams
 from spdtorch.linalg import gram
 from spdtorch.runtime.devices import upload
 
@@ -28,11 +29,20 @@ _FEW_ROWS = 2
 
 
 class Split(NamedTuple):
-    """A fold's clips, and the places of its landmarks among those that it trains on."""
+    """A team's clips, and the places of its landmarks among those that it trains on."""
 
-    train: np.ndarray
-    test: np.ndarray
+    team: Team
     landmarks: np.ndarray
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.landmarks) == len(self.team.fold.train)
+
+    @property
+    def columns(self) -> np.ndarray:
+        """The clips that all are compared with: the landmarks and, in an exact fit, any guests."""
+        _, train, test = self.team.fold
+        return np.r_[train, test] if self.is_exact and len(self.team.members) > 1 else train[self.landmarks]
 
 
 class Fit(NamedTuple):
@@ -42,6 +52,7 @@ class Fit(NamedTuple):
     kernels: Kernels
     duals: Tensor
     held_out: Tensor
+    guests: Tensor
 
 
 class Ridge(Model):
@@ -79,8 +90,8 @@ class Ridge(Model):
         return max(need, (tables + kernels + 3) * count * landmark_count(count, most))
 
     def train(self, rows: Rows, targets: Targets) -> Trained:
-        split = self._split(Fold.of_all(len(rows)), targets)
-        task, kernels, duals, held_out = self._fit(self._tables(rows, [split]), split, rows, targets)
+        (split,) = self._splits(form_teams([Fold.of_all(len(rows))], targets), targets)
+        task, kernels, duals, held_out, _ = self._fit(self._tables(rows, [split]), split, rows, targets)
         by_view = torch.tensordot(kernels.gains, duals, 1)
         landmarks = upload(split.landmarks, rows.device)
         used = by_view.flatten(1).any(1).tolist()
@@ -115,29 +126,36 @@ class Ridge(Model):
         return scores
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
-        def test(tables: Tables, split: Split) -> Tested:
-            task, kernels, duals, held_out = self._fit(tables, split, rows, targets)
-            centred = kernels.values[:, len(split.train) :] - (kernels.gains.T @ kernels.means)[:, None]
-            return Tested((centred @ duals).sum(0) + task.mean, held_out)
+        def results() -> Iterator[Tested]:
+            for splits in self._sharing(self._splits(teams, targets)):
+                tables = self._tables(rows, splits)
+                for split in splits:
+                    yield self._test(tables, split, rows, targets)
+                del tables
 
-        for splits in self._sharing([self._split(fold, targets) for fold in folds]):
-            tables = self._tables(rows, splits)
-            for split in splits:
-                yield test(tables, split)
-            del tables
+        teams = form_teams(folds, targets)
+        return by_fold(teams, results(), folds)
 
-    def _split(self, fold: Fold, targets: Targets) -> Split:
-        classes, subjects = targets.classes[fold.train], targets.subjects[fold.train]
-        return Split(fold.train, fold.test, choose_landmarks(classes, subjects, self.most_landmarks))
+    def _test(self, tables: Tables, split: Split, rows: Rows, targets: Targets) -> Tested:
+        task, kernels, duals, held_out, guests = self._fit(tables, split, rows, targets)
+        if len(split.team.members) > 1:
+            return Tested(guests, held_out)
+        centred = kernels.values[:, len(held_out) :] - (kernels.gains.T @ kernels.means)[:, None]
+        return Tested((centred @ duals).sum(0) + task.mean, held_out)
 
-    def _sharing(self, splits: Sequence[Split]) -> Iterator[list[Split]]:
+    def _splits(self, teams: Sequence[Team], targets: Targets) -> Iterator[Split]:
+        for team in teams:
+            classes, subjects = targets.classes[team.fold.train], targets.subjects[team.fold.train]
+            yield Split(team, choose_landmarks(classes, subjects, self.most_landmarks))
+
+    def _sharing(self, splits: Iterator[Split]) -> Iterator[list[Split]]:
         """Yield runs of splits that are all exact or all not, and whose landmarks fit in one table."""
         run: list[Split] = []
         shared: set[int] = set()
         for split in splits:
-            own = set(split.train[split.landmarks].tolist())
+            own = set(split.columns.tolist())
             is_full = len(shared | own) > _SHARED * (self.most_landmarks or np.inf)
-            if run and (is_full or _is_exact(split) != _is_exact(run[0])):
+            if run and (is_full or split.is_exact != run[0].is_exact):
                 yield run
                 run, shared = [], set()
             run.append(split)
@@ -146,21 +164,24 @@ class Ridge(Model):
             yield run
 
     def _tables(self, rows: Rows, splits: Sequence[Split]) -> Tables:
-        clips = np.unique(np.concatenate([np.r_[split.train, split.test] for split in splits]))
-        landmarks = np.unique(np.concatenate([split.train[split.landmarks] for split in splits]))
-        return Tables(rows, self.views(rows.width), clips, landmarks, _is_exact(splits[0]))
+        folds = [split.team.fold for split in splits]
+        clips = np.unique(np.concatenate([np.r_[train, test] for _, train, test in folds]))
+        columns = np.unique(np.concatenate([split.columns for split in splits]))
+        return Tables(rows, self.views(rows.width), clips, columns, splits[0].is_exact)
 
     def _fit(self, tables: Tables, split: Split, rows: Rows, targets: Targets) -> Fit:
-        train, test, landmarks = split
+        (_, train, test), columns = split.team.fold, split.columns
         task = Task(targets[train], rows.takes[train], rows.device)
-        places = upload(landmarks, rows.device)
-        shares = task.weights[places] / task.weights[places].sum()
-        kernels = tables.kernels(np.r_[train, test], train[landmarks], task.weights, shares)
-        own = kernels.values[:, : len(train)]
-        if _is_exact(split):
-            solution = solve_dual(own, task, self.tried(len(train)))
+        guests = Guests(targets, split.team, task) if len(split.team.members) > 1 else None
+        places = upload(split.landmarks, rows.device)
+        shares = task.weights.new_zeros(len(columns))
+        shares[: len(places)] = task.weights[places] / task.weights[places].sum()
+        kernels = tables.kernels(np.r_[train, test], columns, task.weights, shares)
+        fitted = kernels.values if guests else kernels.values[:, : len(train)]
+        if split.is_exact:
+            solution = solve_dual(fitted, task, self.tried(len(train)), guests)
         else:
-            solution = solve_on_landmarks(own, places, task, self.tried(len(train)))
+            solution = solve_on_landmarks(fitted, places, task, self.tried(len(train)), guests)
         return Fit(task, kernels, *blend(solution, task))
 
 
@@ -171,7 +192,3 @@ def _squares(block: Tensor, landmarks: Tensor) -> Tensor:
     centre = landmarks.mean(0)
     u, v = block - centre, landmarks - centre
     return (u.square().sum(1, keepdim=True) + v.square().sum(1) - 2 * gram(u, v)).clamp_min_(0)
-
-
-def _is_exact(split: Split) -> bool:
-    return len(split.landmarks) == len(split.train)

@@ -11,7 +11,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from spdtorch.estimators.task import Task, padded
+from spdtorch.estimators.task import Guests, Task, padded
 from spdtorch.linalg import gram
 from spdtorch.runtime.devices import upload
 from spdtorch.runtime.errors import OptionError
@@ -27,11 +27,13 @@ _LANDMARK_GROUPS = 8
 class Solution(NamedTuple):
     """A clip scores its centred kernel values, or features, times ``coefficients``.
 
-    ``held_out`` has each training clip's scores in a fit, intercept included, without its group.
+    ``held_out`` has each training clip's scores in a fit, intercept included, without its group, and
+    ``guests`` has those of any ``Guests``.
     """
 
     coefficients: Tensor
     held_out: Tensor
+    guests: Tensor
 
 
 def _check(failures: Tensor, penalties: Sequence[float]) -> None:
@@ -43,27 +45,44 @@ def _stack(solutions: Sequence[Solution], axis: int) -> Solution:
     return Solution(*(torch.stack(parts, axis) for parts in zip(*solutions, strict=True)))
 
 
-def solve_dual(kernels: Tensor, task: Task, penalties: Sequence[float]) -> Solution:
-    """Fit ``(kernels, clips, clips)`` exactly. They are overwritten."""
-    weights, groups = task.weights, padded(task.groups, kernels.device)
-    means = kernels @ weights  # centring the kernel matrix fits the intercept
-    kernels.sub_(means[:, None]).sub_((means - (means @ weights)[:, None])[..., None])
-    diagonal = kernels.diagonal(0, 1, 2).clone()
+def solve_dual(
+    kernels: Tensor, task: Task, penalties: Sequence[float], guests: Guests | None = None
+) -> Solution:
+    """Fit ``(kernels, clips, clips)`` exactly, with any guests as the last clips. They are overwritten."""
+    weights, count, groups = task.weights, len(task.weights), padded(task.groups, kernels.device)
+    means = kernels[..., :count] @ weights  # centring the kernel matrix fits the intercept
+    kernels.sub_(means[:, None]).sub_((means - (means[:, :count] @ weights)[:, None])[..., None])
+    own, across, among = kernels[:, :count, :count], kernels[:, count:, :count], kernels[:, count:, count:]
+    diagonal = own.diagonal(0, 1, 2).clone()
     solutions = []
     for penalty in penalties:
-        kernels.diagonal(0, 1, 2).copy_(diagonal + penalty / (len(weights) * weights))
-        factor, failed = torch.linalg.cholesky_ex(kernels)
+        ridge = penalty / count
+        own.diagonal(0, 1, 2).copy_(diagonal + ridge / weights)
+        factor, failed = torch.linalg.cholesky_ex(own)
         _check(failed, [penalty])
         inverse = torch.cholesky_inverse(factor)
         del factor
         duals = inverse @ task.targets
-        # Refitting the intercept without each group takes this from the inverse.
-        inverse -= weights.outer(weights * (len(weights) / penalty))
-        solutions.append(Solution(duals, task.targets - left_out_residuals(inverse, duals, groups)))
+        scores = across @ duals
+        if guests:
+            scores = _with_other_guests(scores, (among - across @ inverse @ across.mT) / ridge, guests)
+        inverse -= weights.outer(weights / ridge)  # so that the intercept too is refitted without each group
+        solutions.append(Solution(duals, task.targets - _left_out_residuals(inverse, duals, groups), scores))
     return _stack(solutions, 1)
 
 
-def left_out_residuals(inverse: Tensor, duals: Tensor, groups: Sequence[Tensor]) -> Tensor:
+def _with_other_guests(scores: Tensor, covariance: Tensor, guests: Guests) -> Tensor:
+    """Return each group's scores once the other groups are trained on too.
+
+    A ridge is a Gaussian process. Given its ``scores`` for the guests and their posterior ``covariance``, adding
+    them is one more regression, on their residuals. The 1 is the variance of the intercept.
+    """
+    system = covariance + 1 + torch.diag(1 / guests.weights)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky_ex(system).L)
+    return guests.targets - _left_out_residuals(inverse, inverse @ (guests.targets - scores), guests.groups)
+
+
+def _left_out_residuals(inverse: Tensor, duals: Tensor, groups: Sequence[Tensor]) -> Tensor:
     """Leave-one-group-out in closed form: in a fit without group g, its residuals are inv(G[g, g]) duals[g].
 
     G is the ``inverse`` of the regularised kernel matrix, and ``groups`` are ``padded``.
@@ -78,14 +97,19 @@ def left_out_residuals(inverse: Tensor, duals: Tensor, groups: Sequence[Tensor])
 
 
 def solve_primal(
-    features: Tensor, prior: Tensor, task: Task, groups: Sequence[Tensor], penalties: Sequence[float]
+    features: Tensor,
+    prior: Tensor,
+    task: Task,
+    groups: Sequence[Tensor],
+    penalties: Sequence[float],
+    guests: Guests | None = None,
 ) -> Solution:
     """Fit centred ``(clips, n)`` features, penalising the coefficients' square in the ``(n, n)`` prior.
 
-    The result has no axis of kernels, and the features are overwritten.
+    Any guests are the last clips. The result has no axis of kernels, and the features are overwritten.
     """
     root = task.weights.sqrt()[:, None]
-    x, y = features.mul_(root), task.targets * root
+    x, y, others = features[: len(root)].mul_(root), task.targets * root, features[len(root) :]
     scatter, products = gram(x.T), x.T @ y
     ridges = torch.stack([prior * (penalty / len(x)) for penalty in penalties])
     failures = []
@@ -105,11 +129,14 @@ def solve_primal(
         held_out[:, own] = scores + (lever + roots) * intercept
     coefficients = fit(scatter, products)
     _check(torch.stack(failures), penalties)
-    return Solution(coefficients, held_out / root)
+    scores = others @ coefficients
+    if guests:
+        scores = _with_other_guests(scores, others @ fit(scatter, others.T), guests)
+    return Solution(coefficients, held_out / root, scores)
 
 
 def solve_on_landmarks(
-    kernels: Tensor, landmarks: Tensor, task: Task, penalties: Sequence[float]
+    kernels: Tensor, landmarks: Tensor, task: Task, penalties: Sequence[float], guests: Guests | None = None
 ) -> Solution:
     """Fit ``(kernels, clips, landmarks)`` by Nyström's method: all clips count, but only landmarks get a dual.
 
@@ -122,18 +149,21 @@ def solve_on_landmarks(
         prior = kernel[landmarks]
         prior -= prior.mean(0)
         prior.diagonal().add_(_LANDMARK_RIDGE)
-        duals, held_out = solve_primal(kernel.sub_(task.weights @ kernel), prior, task, groups, penalties)
-        solutions.append(Solution(duals - duals.mean(1, keepdim=True), held_out))
+        kernel -= task.weights @ kernel[: len(task.weights)]
+        duals, *scores = solve_primal(kernel, prior, task, groups, penalties, guests)
+        solutions.append(Solution(duals - duals.mean(1, keepdim=True), *scores))
     return _stack(solutions, 0)
 
 
-def blend(solution: Solution, task: Task) -> tuple[Tensor, Tensor]:
-    """Return each kernel's coefficients in the blend, and the blend's held-out scores."""
-    coefficients, held_out = solution
+def blend(solution: Solution, task: Task) -> Solution:
+    """Return each kernel's coefficients in the blend, and the blend's scores."""
+    coefficients, held_out, guests = solution
     if task.groups.max() == 0:  # without the only group, nothing is left to fit on
-        return coefficients.mean(1) / len(coefficients), torch.full_like(task.targets, torch.nan)
-    shares = _shares(held_out, task)[..., None, None]
-    return (shares * coefficients).sum(1), (shares * held_out).sum((0, 1)) + task.mean
+        shares, held_out = held_out.new_tensor(1 / held_out.shape[:2].numel()), held_out.fill_(torch.nan)
+    else:
+        shares = _shares(held_out, task)[..., None, None]
+    scores = ((shares * each).sum((0, 1)) + task.mean for each in (held_out, guests))
+    return Solution((shares * coefficients).sum(1), *scores)
 
 
 def _shares(held_out: Tensor, task: Task) -> Tensor:

@@ -47,7 +47,7 @@ class Tangent(Ridge, TangentOptions):
         variance = task.weights @ torch.linalg.vector_norm(x, dim=1).square()
         prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
         solution = solve_primal(x, prior, task, task.merged(len(rows)), self.tried(len(rows)))
-        coefficients, held_out = blend(Solution(*(part[None] for part in solution)), task)
+        coefficients, held_out, _ = blend(Solution(*(part[None] for part in solution)), task)
         weights = coefficients[0].T.contiguous()
         return Trained({"bias": task.mean - weights @ centre, "weights0": weights}, held_out)
 

@@ -53,8 +53,12 @@ class Targets:
     @property
     def balanced_weights(self) -> np.ndarray:
         """The clips' weights in a fit in which all classes weigh the same. They sum to 1."""
+        return self.weights_balanced_on(slice(None))
+
+    def weights_balanced_on(self, index: np.ndarray | slice) -> np.ndarray:
+        """Return every clip's weight, on the scale at which those at ``index`` are ``balanced_weights``."""
         # A subject's clips of a class are correlated, so their total weight grows as the root of their number.
         cells = number(self.subjects * len(self.names) + self.classes)
         weights = np.bincount(cells)[cells] ** -0.5
-        totals = np.bincount(self.classes, weights)
+        totals = np.bincount(self.classes[index], weights[index])
         return weights / (len(totals) * totals[self.classes])

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from spdtorch.estimators.fold import inner_groups
 from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.teams import Team
 from spdtorch.runtime.devices import upload
 
 
@@ -23,6 +24,17 @@ class Task:
         sets = self.groups % most
         order = upload(np.argsort(sets, kind="stable"), self.weights.device)
         return order.split(np.bincount(sets).tolist())
+
+
+class Guests:
+    """The test clips of a team. Each group of them is scored by the fit with all the other groups added to it."""
+
+    def __init__(self, targets: Targets, team: Team, task: Task) -> None:
+        _, train, test = team.fold
+        device = task.weights.device
+        self.weights = upload(targets.weights_balanced_on(train)[test], device)
+        self.targets = upload(targets.values[test], device) - task.mean
+        self.groups = padded(team.groups, device)
 
 
 def padded(groups: np.ndarray, device: torch.device) -> list[Tensor]:

@@ -20,6 +20,7 @@ from spdtorch.estimators.base import Model
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.teams import form_teams
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.grid import format_options
 from spdtorch.evaluation.permutation import p_value
@@ -144,7 +145,8 @@ class Evaluation:
     @cached_property
     def reasons(self) -> np.ndarray:
         """Why a model trained in its fold would decline each clip, or "" if it would label it."""
-        return cross_reasons(self._profiles(), self.targets.subjects, self.folds)[self.tested]
+        folds = [team.fold for team in form_teams(self.folds, self.targets)]
+        return cross_reasons(self._profiles(), self.targets.subjects, folds)[self.tested]
 
     @property
     def declined_share(self) -> float:

@@ -62,8 +62,10 @@ class Trial:
             if held_out is None:  # a subclass that learns in its own way
                 yield from self._judge_by_refitting(candidate, [fold])
                 continue
-            predicted = self._widen(held_out, fold).argmax(1)
-            yield self._widen(scores, fold), balanced_accuracy_of(self.targets.classes[fold.train], predicted)
+            wide = self._widen(held_out, fold)
+            scored = ~np.isnan(wide).any(1)
+            truth = self.targets.classes[fold.train[scored]]
+            yield self._widen(scores, fold), balanced_accuracy_of(truth, wide[scored].argmax(1))
 
     def _judge_by_refitting(
         self, candidate: Candidate, folds: Sequence[Fold]

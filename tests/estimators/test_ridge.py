@@ -12,7 +12,7 @@ from spdtorch.estimators.solvers import solve_dual, solve_on_landmarks, solve_pr
 from spdtorch.estimators.targets import Targets
 from spdtorch.estimators.task import Task
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, WithinSubject
-from spdtorch.models import Multiview
+from spdtorch.models import Multiview, Tangent
 from spdtorch.motion.descriptor import Views
 
 WIDTH = Views().feature_markers(2).shape[1]
@@ -84,6 +84,51 @@ def test_every_fold_scores_as_a_fit_on_its_training_clips_alone(protocol, landma
     for (_, train, test), (scores, _) in zip(folds, results, strict=True):
         expected = model.fit(x[train], y[train], subjects[train]).class_scores(x[test])
         np.testing.assert_allclose(scores.cpu(), expected, atol=1e-5)
+
+
+class Linear(Tangent):
+    """One kernel and one penalty, with landmarks if asked for."""
+
+    most_landmarks = None
+
+    def tried(self, count):
+        return [1e-3 * count]
+
+
+@pytest.mark.parametrize("landmarks", [None, 60])
+def test_with_many_subjects_each_is_scored_by_a_ridge_on_all_the_others(landmarks, device):
+    rng, subjects = np.random.default_rng(0), np.repeat(range(45), np.arange(45) % 7 + 1)
+    x, y = (
+        rng.normal(size=(len(subjects), 6)) @ rng.normal(size=(6, 200)),
+        rng.integers(3, size=len(subjects)),
+    )
+    model, targets, folds = Linear(), Targets.of(y, subjects), LeaveOneSubjectOut().split(y, subjects)
+    model.most_landmarks = landmarks
+    results = model.cross_validate(Rows.of(torch.tensor(x, device=device)), targets, folds)
+    for (_, train, test), (scores, held_out) in zip(folds, results, strict=True):
+        chosen_on = train[held_out[:, 0].isfinite().cpu().numpy()]
+        assert 0.8 * len(train) < len(chosen_on) < len(train)
+        weights = targets.weights_balanced_on(chosen_on)
+        variance = np.trace(np.cov(x[chosen_on].T, aweights=weights[chosen_on], ddof=0))
+        refit = Ridge(alpha=1e-3 * variance).fit(x[train], np.eye(3)[y[train]], weights[train])
+        np.testing.assert_allclose(scores.cpu(), refit.predict(x[test]), atol=2e-3 if landmarks else 1e-8)
+
+
+@pytest.mark.parametrize("landmarks", [None, 30])
+def test_with_many_subjects_a_fold_owes_nothing_to_its_own(landmarks):
+    x, y, subjects = people(160, 40)
+    y[1], folds = 3, LeaveOneSubjectOut().split(y, subjects)  # one subject alone has the fourth label
+
+    def run():
+        job = Rows.of(torch.tensor(x)), Targets.of(y, subjects), folds
+        return list(Multiview(landmarks=landmarks).cross_validate(*job))
+
+    before, own = run(), folds[7].test
+    assert [scores.shape[1] for scores, _ in before[:3]] == [4, 3, 4]
+    y[own], x[own[1:]] = 0, 3 * x[own[1:]]
+    after = run()
+    torch.testing.assert_close(after[7].scores[0], before[7].scores[0], atol=1e-5, rtol=0)
+    torch.testing.assert_close(after[7].held_out, before[7].held_out, atol=1e-5, rtol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("subjects", [4, 99])
