@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,11 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from spdtorch.estimators.calibration import Temperature, fit_temperature, held_out_scores, probabilities
 from spdtorch.estimators.charts import embed
 from spdtorch.estimators.fold import Fold
-from spdtorch.estimators.inputs import as_batch, as_targets
+from spdtorch.estimators.inputs import as_batch, as_targets, as_weights
 from spdtorch.estimators.learner import Learner, State, Tested, Trained
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets, number
-from spdtorch.runtime.devices import ceiling
+from spdtorch.runtime.devices import ceiling, upload
 from spdtorch.runtime.errors import DataError, ResourceError
 from spdtorch.runtime.memory import chosen_budget
 from spdtorch.runtime.options import check_options
@@ -154,21 +155,30 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
         }
         return self.score_rows(state, rows).numpy(force=True)
 
-    def _rows(self, X: Any, fitting: bool = False) -> Rows:
+    def _rows(self, x: torch.Tensor) -> Rows:
         self.check()
-        x = as_batch(self, X, fitting, ranks=(2, 3))
         if x.ndim == 2 and not x.isfinite().all():
             raise DataError("the vectors are not finite: remove or fill their NaN or infinite values")
-        # The caller may overwrite its own vectors before the model is calibrated on them.
-        return Rows.of(embed(x.clone() if fitting and x.ndim == 2 else x, self.chart))
+        return Rows.of(embed(x, self.chart))
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit to the clips ``X`` and labels ``y``. With ``groups``, inner choices keep subjects apart."""
-        return self.fit_rows(self._rows(X, fitting=True), y, groups)
+        return self.fit_weighted(X, y, groups, None)
+
+    def fit_weighted(self, X: Any, y: ArrayLike, groups: ArrayLike | None, weights: ArrayLike | None) -> Self:
+        """The ``fit`` of a model whose ``train`` reads ``targets.weights``. A weight of 0 masks its clip."""
+        x = as_batch(self, X, fitting=True, ranks=(2, 3))
+        targets = as_targets(len(x), y, groups)
+        if weights is not None:
+            weights = as_weights(len(x), weights)
+            kept = np.flatnonzero(weights)
+            x, targets = x[upload(kept, x.device)], replace(targets, weights=weights)[kept]
+        # The caller may overwrite its own vectors before the model is calibrated on them.
+        return self.fit_targets(self._rows(x.clone() if x.ndim == 2 else x), targets)
 
     def class_scores(self, X: Any) -> np.ndarray:
         """Return ``(clips, classes)`` scores in the order of ``classes_``. They are not probabilities."""
-        return self.predict_rows(self._rows(X))
+        return self.predict_rows(self._rows(as_batch(self, X, fitting=False, ranks=(2, 3))))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return ``(clips, classes)`` probabilities, calibrated on training subjects that were left out."""

@@ -5,7 +5,6 @@ never changes which label wins.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 
 import numpy as np
 import torch
@@ -141,16 +140,25 @@ def held_out_scores(model: Learner, rows: Rows, targets: Targets, folds: Sequenc
                 "inner", train, np.union1d(scored, refits[key].test) if key in refits else scored
             )
             needed.append((key, scored))
-    results: dict[bytes, np.ndarray] = {}
-    # A model may refuse part of its training set as too small. It is then left with fewer scores, or none.
-    with suppress(ValueError):
-        tested = model.cross_validate(rows, targets, list(refits.values())) if refits else ()
-        for key, (scores, _) in zip(refits, tested, strict=True):
-            results[key] = scores.numpy(force=True)
+    results = _refit(model, rows, targets, refits, max(len(fold.train) for fold in folds)) if refits else {}
     for fold, needed in zip(folds, needs, strict=True):
         table = np.full((len(rows), len(targets.names)), np.nan)
         for key, scored in needed:
-            if key in results:
-                _, train, test = refits[key]
-                table[np.ix_(scored, targets.columns(train))] = results[key][test.searchsorted(scored)]
+            _, train, test = refits[key]
+            table[np.ix_(scored, targets.columns(train))] = results[key][test.searchsorted(scored)]
         yield torch.from_numpy(table[np.ix_(fold.train, targets.columns(fold.train))])
+
+
+def _refit(
+    model: Learner, rows: Rows, targets: Targets, refits: dict[bytes, Fold], whole: int
+) -> dict[bytes, np.ndarray]:
+    """Return the scores of each of the ``refits``, which stand in for a fit to ``whole`` clips."""
+    fewest = min(len(fold.train) for fold in refits.values())
+    try:
+        tested = model.for_part(fewest, whole).cross_validate(rows, targets, list(refits.values()))
+        return {key: scores.numpy(force=True) for key, (scores, _) in zip(refits, tested, strict=True)}
+    except Exception as error:
+        error.add_note(
+            f"The model was being fitted again, to as few as {fewest} clips, for its probabilities."
+        )
+        raise

@@ -81,6 +81,17 @@ def as_targets(count: int, y: ArrayLike | Tensor | None, subjects: ArrayLike | T
     return Targets.of(labels, groups)
 
 
+def as_weights(count: int, sample_weight: ArrayLike | Tensor) -> np.ndarray:
+    """Return the weights of ``count`` samples, given one each or one for all."""
+    given = sample_weight.numpy(force=True) if isinstance(sample_weight, Tensor) else sample_weight
+    weights = np.asarray(given, float)
+    if weights.shape not in ((), (count,)):
+        raise DataError(f"sample_weight.shape == {weights.shape}, expected {(count,)}: give each sample one")
+    if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():
+        raise DataError("sample_weight must be finite and not negative, and the weights cannot all be zero")
+    return np.broadcast_to(weights, count)
+
+
 def refuse_ratings(labels: np.ndarray) -> None:
     """Raise ``DataError`` if text labels are plainly measurements on a scale, not classes."""
     names = np.unique(labels)

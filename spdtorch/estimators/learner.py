@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -52,6 +52,10 @@ class Learner(ABC):
         for _, train, test in folds:
             state, held_out = self.train(rows[train], targets[train])
             yield Tested(self.score_rows(state, rows[test]), held_out)
+
+    def for_part(self, count: int, whole: int) -> Self:
+        """Return the model that, on ``count`` clips, stands in for this one on ``whole``. Calibration fits it."""
+        return self
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         """Return the state. Classes and subjects are numbered from 0, with none empty."""

@@ -24,6 +24,8 @@ class Targets:
     names: np.ndarray
     classes: np.ndarray
     subjects: np.ndarray
+    weights: np.ndarray | None = None
+    """How much each clip counts, above 0; with None they count alike."""
 
     @classmethod
     def of(cls, labels: ArrayLike, subjects: ArrayLike | None = None) -> Self:
@@ -38,7 +40,11 @@ class Targets:
         """Return the targets of some clips, without the labels and subjects that they lack."""
         present, classes = np.unique(self.classes[index], return_inverse=True)
         return replace(
-            self, names=self.names[present], classes=classes, subjects=number(self.subjects[index])
+            self,
+            names=self.names[present],
+            classes=classes,
+            subjects=number(self.subjects[index]),
+            weights=None if self.weights is None else self.weights[index],
         )
 
     def columns(self, index: np.ndarray) -> np.ndarray:
@@ -59,6 +65,6 @@ class Targets:
         """Return every clip's weight, on the scale at which those at ``index`` are ``balanced_weights``."""
         # A subject's clips of a class are correlated, so their total weight grows as the root of their number.
         cells = number(self.subjects * len(self.names) + self.classes)
-        weights = np.bincount(cells)[cells] ** -0.5
+        weights = np.bincount(cells)[cells] ** -0.5 * (1 if self.weights is None else self.weights)
         totals = np.bincount(self.classes[index], weights[index])
         return weights / (len(totals) * totals[self.classes])

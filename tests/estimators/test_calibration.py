@@ -67,7 +67,7 @@ def test_few_clips_are_never_certain_however_well_they_separate(model):
     assert (confidence > 0.5).all() and (confidence < 0.97).all()
 
 
-@pytest.mark.parametrize("model", [Prototype(), NearestNeighbours(k=3), Direction()], ids=repr)
+@pytest.mark.parametrize("model", [Prototype(), NearestNeighbours(), Direction()], ids=repr)
 def test_with_nothing_to_leave_out_the_labels_are_about_equally_likely(model):
     x = np.array([[0.0], [1.0], [9.0]])
     shares = model.fit(x, [0, 0, 1], [0, 1, 1]).predict_proba(x)
@@ -162,3 +162,34 @@ def test_refits_wait_for_the_first_probabilities_and_no_pickle_holds_the_clips(m
     for fitted in (model, pickle.loads(pickled)):
         np.testing.assert_array_equal(fitted.predict_proba(x), expected)
     assert len(fits) == 4
+
+
+@pytest.mark.parametrize("labels", [2, 3])
+@pytest.mark.parametrize("groups", [None, np.arange(30) // 10])
+def test_as_many_neighbours_as_the_refits_have_clips_still_give_sound_probabilities(labels, groups):
+    random, classes = np.random.default_rng(0), np.arange(630) % labels
+    noise = random.normal(size=(630, 4))
+    for signal, tolerance in ((30, 0.15), (0, 0.25)):
+        x = signal * np.eye(4)[classes] + noise
+        shares = NearestNeighbours(k=21).fit(x[:30], classes[:30], groups).predict_proba(x[30:])
+        assert calibration_error(shares, classes[30:]) < tolerance
+
+
+def test_an_error_in_a_refit_is_raised_and_explained():
+    class Fussy(Direction):
+        def learn(self, rows, classes, subjects):
+            if len(rows) < 24:
+                raise ValueError("too few")
+            return super().learn(rows, classes, subjects)
+
+    x, classes, subjects = people(4, 6)
+    with pytest.raises(ValueError, match=r"(?s)too few.*fitted again"):
+        Fussy().fit(x, classes, subjects).predict_proba(x)
+
+
+def test_a_weight_of_zero_masks_a_clip_whatever_it_holds():
+    x, classes, subjects = people(4, 6)
+    expected = Tangent().fit(x[1:], classes[1:], subjects[1:]).class_scores(x[1:])
+    x[0], classes[0] = np.nan, 9
+    masked = Tangent().fit_weighted(x, classes, subjects, 5.0 * (np.arange(24) > 0))
+    np.testing.assert_allclose(masked.class_scores(x[1:]), expected, atol=1e-9)
