@@ -1,6 +1,8 @@
 """Nearest neighbours under any metric of the library."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Self
 
 import numpy as np
 import torch
@@ -23,6 +25,7 @@ class NearestNeighbours(MetricModel, NearestNeighboursOptions):
     """
 
     name = "knn"
+    _vote_weight = 1.0
 
     def memory(self, count: int, width: int) -> int:
         return (1 if self.flat else 5) * count * width + 3 * count**2
@@ -30,6 +33,14 @@ class NearestNeighbours(MetricModel, NearestNeighboursOptions):
     def work(self, count: int, width: int) -> Work:
         score = super().work(count, width).score if self.flat else count * self.pair_work(width)
         return Work(count * width, score)
+
+    def for_part(self, count: int, whole: int) -> Self:
+        # Neighbours that are a large share of the clips would reach into other classes, or outnumber the clips.
+        if 4 * self.k <= count:
+            return self
+        part = copy(self).set_params(k=max(1, self.k * count // whole))
+        part._vote_weight = self.k / part.k  # keeps the scores on one scale
+        return part
 
     def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
         return {"rows": rows.tensor(), "classes": torch.as_tensor(classes, device=rows.device)}
@@ -54,7 +65,7 @@ class NearestNeighbours(MetricModel, NearestNeighboursOptions):
             raise OptionError(f"k is {self.k}, but there are only {len(classes)} training clips: lower it")
         votes = distances.new_zeros(len(distances), int(classes.max()) + 1)
         voters = classes[distances.topk(self.k, largest=False).indices]
-        votes.scatter_add_(1, voters, votes.new_ones(voters.shape))
+        votes.scatter_add_(1, voters, votes.new_full(voters.shape, self._vote_weight))
         nearest = torch.full_like(votes, torch.inf)
         nearest.scatter_reduce_(1, classes.expand_as(distances), distances, "amin")
         return votes - nearest / (2 * nearest.amax(1, keepdim=True)).clamp_min(torch.finfo(votes.dtype).tiny)
