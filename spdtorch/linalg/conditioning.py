@@ -32,7 +32,7 @@ def is_singular(x: Tensor, resolution: float | None = None) -> Tensor:
     return ~(factorise(lowered)[..., -1, -1] > 0)
 
 
-def semidefinite(x: Tensor) -> Tensor:
+def require_semidefinite(x: Tensor) -> Tensor:
     """Return ``x`` if it is finite, symmetric and, with a wide margin for rounding, semi-definite."""
     lifted = with_ridge(x.detach(), share=4 * SKEW[torch.float32])
     return validated(x, lifted, factorise(lifted))
