@@ -54,7 +54,12 @@ class _SweepCallbacks(Callbacks):
             job_return.status, job_return.return_value = JobStatus.COMPLETED, 0.0
 
 
-def run_sweep(composer: Composer, task: Callable[[DictConfig], float], overrides: list[str]) -> None:
+def run_sweep(
+    composer: Composer,
+    task: Callable[[DictConfig], float],
+    overrides: list[str],
+    wrap_launcher: Callable[[Any], Any] | None = None,
+) -> None:
     """Run ``task`` for every job of a sweep, with the configured launcher and sweeper."""
     name = composer.command.module
     config = composer.hydra.compose_config(name, overrides, RunMode.MULTIRUN, with_log_configuration=True)
@@ -62,5 +67,7 @@ def run_sweep(composer: Composer, task: Callable[[DictConfig], float], overrides
     callbacks.on_multirun_start(config=config, config_name=name)
     context = HydraContext(composer.hydra.config_loader, callbacks)
     sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=task, config=config)
+    if wrap_launcher and hasattr(sweeper, "launcher"):  # the name in all of Hydra's own sweepers
+        sweeper.launcher = wrap_launcher(sweeper.launcher)
     sweeper.sweep(arguments=cast(list[str], OmegaConf.to_container(config.hydra.overrides.task)))
     callbacks.on_multirun_end(config=config, config_name=name)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import pytest
 
 from spdtorch.cli.parallel import sweep
 from spdtorch.cli.parallel.locks import run_once_across_jobs
+from spdtorch.cli.parallel.progress import Progress
 from spdtorch.cli.parallel.slots import Slots, hold_slot
 from spdtorch.evaluation.compare import compare, record_job, record_plan
 from spdtorch.motion.descriptor import Descriptor
@@ -56,6 +58,31 @@ def test_a_failed_job_costs_only_itself(spdtorch, takes):
 
     assert spdtorch(*SWEEP, takes, "model=prototype").status == 0
     assert len(compare("sweep").runs) == 1 and len(compare("sweep/earlier").runs) == 2
+
+
+def test_an_unfinished_sweep_is_resumed_unless_its_data_changed(spdtorch, takes, workplace):
+    own = shutil.copytree(takes, workplace / "takes")
+    line = ("evaluate", "-m", own, "report=false", "model=prototype", "data.labels=[1,2],[1,9]")
+    assert spdtorch(*line).status == 1
+    again = spdtorch(*line)
+    assert "1 of the 2 jobs have" in again.out and "Job 0:" not in again.out and "Job 1:" in again.out
+    assert len(list(workplace.glob("multirun/*/*"))) == 1
+
+    next(workplace.glob("multirun/*/*/0/results.json")).unlink()
+    assert "Job 0:" in spdtorch(*line).out
+
+    manifest = own / "labels.csv"
+    manifest.write_text(manifest.read_text().replace(",5", ",9"))
+    mended = spdtorch(*line)
+    assert mended.status == 0 and "Job 0:" in mended.out and "Resuming" not in mended.out
+    assert "Job 0:" in spdtorch(*line).out  # a finished sweep is run afresh
+
+
+def test_a_sweep_that_is_running_is_not_resumed(tmp_path):
+    progress = Progress(tmp_path, "recipe")
+    with progress.hold():
+        assert not progress.can_resume()
+    assert progress.can_resume() and not Progress(tmp_path, "another").can_resume()
 
 
 def test_jobs_that_died_or_never_started_are_listed(spdtorch, workplace):

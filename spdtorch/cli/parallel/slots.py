@@ -46,22 +46,22 @@ class Slots:
 
         return cls(folder, jobs, core_count(), torch.cuda.device_count(), os.environ.get(_VISIBLE))
 
-
-def pass_cores_to_srun(cores: int) -> str:
-    """Return a line for a batch script. From Slurm 22.05 to 23.02, ``srun`` ignores sbatch's cores per task."""
-    return f"export SRUN_CPUS_PER_TASK={cores}"
+    @property
+    def count(self) -> int:
+        """How many jobs compute at once: at most one for each core and each GPU."""
+        return min(self.jobs, self.cores, self.gpus or self.jobs)
 
 
 @contextmanager
 def hold_slot(slots: Slots | None) -> Iterator[Slot]:
-    """Wait for a free slot, and hold it during the block. There is at most one for each core and each GPU."""
+    """Wait for a free slot, and hold it during the block."""
     if slots is None:
         yield Slot()
         return
     if slots.gpus:
         # submitit's local executor hides every GPU from its jobs, or gives them all the first.
         os.environ[_VISIBLE] = slots.visible_gpus or ",".join(map(str, range(slots.gpus)))
-    count = min(slots.jobs, slots.cores, slots.gpus or slots.jobs)
+    count = slots.count
     each, left_over = divmod(slots.cores, count)
     while True:
         for index in range(count):
