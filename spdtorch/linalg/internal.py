@@ -16,13 +16,14 @@ from spdtorch.linalg.autograd import (
 )
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import map_matrices
+from spdtorch.linalg.conditioning import RESOLUTION, is_singular, require_semidefinite, with_ridge
 from spdtorch.linalg.euclidean import euclidean_distances, flat_pairs
 from spdtorch.linalg.functions import per_matrix, power
 from spdtorch.linalg.gram_eigenvalues import extreme_eigenvalues, extreme_logs, squared_log_norm
 from spdtorch.linalg.implicit import conjugate_gradients, dot, tied_to, with_derivatives
-from spdtorch.linalg.interop.state import refresh
+from spdtorch.linalg.interop.state import refresh, store
 from spdtorch.linalg.interop.torch_private import TorchBatchNorm, jit_script_for_import
-from spdtorch.linalg.interop.tracing import operator, public
+from spdtorch.linalg.interop.tracing import operator, public, surely
 from spdtorch.linalg.pairs import Estimate, Operand, all_pairs, first_accurate, over_pairs, root
 from spdtorch.linalg.products import (
     cholesky,
