@@ -1,6 +1,12 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
+SCRIPTS := bin
+endif
 VENV ?= .venv
-BIN := $(VENV)/bin
+BIN := $(VENV)/$(SCRIPTS)
 PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 .PHONY: install demo test test-cuda
@@ -19,15 +25,18 @@ test: $(VENV)/.installed-dev
 test-cuda: $(VENV)/.installed-dev
 	$(PYTEST) --device cuda --device-only
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e .
-	$(BIN)/python -m spdtorch.linalg.cpu.build
-	touch $@
-
-$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+# An environment whose first install failed is made again, since its Python may have been the cause.
+define install
+	if [ ! -d $(VENV) ] || [ -e $(VENV)/.unfinished ]; then \
+		rm -rf $(VENV) && mkdir -p $(VENV) && touch $(VENV)/.unfinished && $(PYTHON) -m venv $(VENV); fi
+	$(BIN)/python -m pip install -q -c constraints.txt -e $(1)
+	rm -f $(VENV)/.unfinished
 	$(BIN)/python -m spdtorch.linalg.cpu.build
 	touch $@ $(VENV)/.installed
+endef
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(call install,.)
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt
+	$(call install,".[dev]")
