@@ -1,6 +1,7 @@
 """Choosing the device, and staying inside its memory."""
 
-import math
+import ctypes
+import mmap
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,6 +20,7 @@ R = TypeVar("R")
 
 _LEAST_FREE = 2**28  # a fuller card is left alone: cuBLAS and cuSOLVER need room of their own
 _CACHED_BYTES = 2**23  # a share of the last-level cache
+_HUGE_BYTES = 2**22  # two huge pages, so that one fits wherever the memory starts
 _SMALL_WORK = 2**24  # bytes; for less, asking the driver what is free costs more than a rare retry
 
 
@@ -141,13 +143,16 @@ def add_by_group(totals: torch.Tensor, groups: torch.Tensor, x: torch.Tensor) ->
 
 
 def allocate(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Like ``torch.empty``. NumPy asks for huge pages, which are several times quicker to touch first."""
-    if device.type == "cpu" and math.prod(shape) * dtype.itemsize >= 2**22:
-        return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+    """Like ``torch.empty``, but on Linux it asks for huge pages, which are several times quicker to touch first."""
     try:
-        return torch.empty(shape, dtype=dtype, device=device)
+        result = torch.empty(shape, dtype=dtype, device=device)
     except torch.OutOfMemoryError as error:
         raise explain_full(error) from None
+    if result.is_cpu and result.nbytes >= _HUGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -result.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(result.data_ptr() + skipped), ctypes.c_size_t(result.nbytes - skipped)
+        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
+    return result
 
 
 def upload(values: np.ndarray, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:

@@ -2,24 +2,29 @@
 
 import multiprocessing
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from threading import current_thread, main_thread
 
+import numpy as np
 import pytest
 import torch
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import spdtorch
 from spdtorch.runtime.memory import get_budget
-from spdtorch.runtime.threads import thread_map
+from spdtorch.runtime.threads import thread_count, thread_map
+from tests.linalg.test_backends import run_python
 from tests.matrices import relative, spd, tensor
 
 
 @pytest.fixture
 def threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
+    with ExitStack() as limits:  # after torch.set_num_threads, torch's batched LU is wrong for large matrices
+        torch.get_num_threads()
+        yield lambda count: limits.enter_context(threadpool_limits(count, "openmp"))
 
 
 def test_the_thread_count_is_honoured_and_left_as_found(threads, backend):
@@ -31,8 +36,7 @@ def test_the_thread_count_is_honoured_and_left_as_found(threads, backend):
     spdtorch.logm(tensor(spd(20, 200)))
     assert len({thread for thread, _ in workers}) <= 3
     assert {count for _, count in workers} == {1}
-    with ThreadPoolExecutor(1) as later:
-        assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+    assert torch.get_num_threads() == 3
     assert threadpool_info() == pools
 
 
@@ -85,11 +89,70 @@ def test_results_are_the_same_on_any_number_of_threads(count, n, threads):
     assert all(map(torch.equal, results(), alone))
 
 
+def gradient(x):
+    x = torch.from_numpy(x).requires_grad_()
+    return torch.autograd.grad(spdtorch.logm(x).square().sum(), x)[0].numpy()
+
+
+CALLS = {
+    "kernels": (spdtorch.logm, 12, 600),
+    "chunks": (spdtorch.logm, 24, 2000),
+    "LAPACK": (partial(spdtorch.logm, method="eigh"), 24, 100),
+    "one large matrix": (spdtorch.logm, 520, 1),
+    "a mean": (partial(spdtorch.mean, metric="riemann"), 24, 100),
+    "a table": (spdtorch.pairwise_distance, 24, 500),
+    "a gradient": (gradient, 24, 300),
+}
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_does_not_wait_for_its_parent_s_threads(threads):
+@pytest.mark.parametrize("name", CALLS)
+def test_a_forked_child_repeats_its_parent_s_call_on_as_many_threads(name, threads):
     threads(2)
-    x = tensor(spd(12, 600))
-    expected = spdtorch.logm(x).numpy()
+    function, n, count = CALLS[name]
+    x = np.asarray(spd(n, count))
+    expected = function(x)
+    torch.ones(10**6).exp()  # the user's own work starts torch's threads too
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert (pool.apply_async(spdtorch.logm, [x.numpy()]).get(20) == expected).all()
+        assert relative(pool.apply_async(function, [x]).get(60), expected) < 1e-12
+        assert pool.apply_async(thread_count).get(60) == 2
+    assert relative(function(x), expected) < 1e-12
+
+
+def test_a_thread_may_outlive_the_main_one():
+    code = """
+import threading
+x = spdtorch.covariance(torch.randn(4000, 30, 12))
+expected = spdtorch.logm(x)
+def late():
+    threading.main_thread().join()
+    print(torch.equal(spdtorch.logm(x), expected))
+threading.Thread(target=late).start()
+"""
+    assert run_python(code, OMP_NUM_THREADS="2").stdout == "True\n"
+
+
+def test_the_first_item_s_error_is_raised_and_the_threads_are_restored(threads):
+    def fail(item):
+        time.sleep(0.05 if item == 1 else 0)
+        if item:
+            raise IndexError(item)
+
+    threads(2)
+    with pytest.raises(IndexError, match="1"):
+        thread_map(fail, range(9))
+    assert torch.get_num_threads() == thread_count() == 2
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (2, 30), (1200, 24), (1, 520)])
+def test_inputs_and_results_can_still_be_resized(shape):
+    x = tensor(spd(*shape[::-1])).clone()
+    results = [
+        spdtorch.logm(x),
+        spdtorch.congruence(x, x),
+        spdtorch.covariance(x),
+        spdtorch.mean(x, "riemann"),
+    ]
+    for result in (x, *results):
+        assert result.resize_(10**6).shape == (10**6,)

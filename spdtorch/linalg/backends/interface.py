@@ -75,7 +75,8 @@ class Backend:
 
         ``v`` has eigenvectors in its rows, ``slopes`` is symmetric and has its shape, and ``h`` broadcasts.
         """
-        return self.congruence(self.congruence(symmetrise(h), v).mul_(slopes), v.mT)
+        rotated = self.multiply(self.multiply(v, h, False), v.mT, False)
+        return symmetrise(self.multiply(self.multiply(v.mT, rotated.mul_(slopes), False), v, False))
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""

@@ -25,6 +25,9 @@ LANE_ORDER = 16  # below this order, a row of a matrix fills too little of the S
 LANE_EIGEN_ORDER = 32  # up to here, the eigensolver is quicker with one matrix in each SIMD lane
 LANE_FACTOR_ORDER = 40  # up to here, so is Cholesky's: a group of factors stays near the first-level cache
 TRIDIAGONAL_ORDER = 25  # from here, a function of a matrix is quicker without its eigenvectors
+TRIDIAGONAL_POWER_ORDER = 200  # for `powm` from here, where it repays the rules that each new exponent needs
+BLOCKED_ORDER = 1200  # above it, even a batch with a matrix for each thread is quicker through BLAS
+REFLECTOR_BLOCK = 96  # so many at once keep BLAS near its peak, and add few operations
 UNPACKED_ORDER = 64  # up to here, packing the factors does not pay for one product
 UNPACKED_CHAIN_ORDER = 128  # nor for several, whose intermediate results then stay in the cache
 PRODUCT_ROWS = 512  # a taller product is left to BLAS, which blocks it for the cache
@@ -50,6 +53,7 @@ PAIRS_WORTH_A_PRODUCT = 2**10  # from so many pairs in each of a batch of flat t
 
 # The GPU
 
+PRODUCTS_A_WAIT = 3  # conjugate gradients ask whether they are done after so many, since asking is a wait
 TRITON_ORDER = 32  # a larger matrix does not fit a Triton program's registers
 ELEMENTWISE_ORDER = 4  # up to here, a few elementwise Jacobi sweeps can replace cuSOLVER
 ELEMENTWISE_BATCH = 4096  # which they do for more matrices than this, whose workspace would take gigabytes

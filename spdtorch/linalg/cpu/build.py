@@ -35,6 +35,7 @@ from spdtorch.linalg.cpu import (
 
 # {f} is the dtype, and * marks the arrays whose first dimension is the batch, which threads share.
 _STACK, _ROWS, _STRIDED = "*{f}[:, :, ::1]", "*{f}[:, ::1]", "*{f}[:, :, :]"
+_MATRIX = "{f}[:, ::1]"
 _DECOMPOSE = _STACK, _ROWS, _STACK, "f8"
 _PRODUCT = _STRIDED, _STRIDED, _ROWS, _STACK, "b1"
 _CHOLESKY = _STACK, _STACK, "*b1[::1]", "f8", "f8"
@@ -42,13 +43,16 @@ _SUMS = "{f}[:, :, ::1]", "*i8[::1]", "{f}[:, :, ::1]", "*i8[::1]", _ROWS
 _ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
     spectral_kernels.decompose: _DECOMPOSE,
     spectral_kernels.tridiagonal_function: (_STACK, _STACK, _ROWS, "f8[:, ::1]", "f8", "f8"),
+    spectral_kernels.read_matrix: (_MATRIX, _MATRIX, "f8"),
+    spectral_kernels.of_tridiagonal: ("{f}[::1]", "{f}[::1]", "f8", "f8[:, ::1]", "f8", _MATRIX),
+    spectral_kernels.write_matrix: (_MATRIX, "f8", _MATRIX),
     small_eigen_kernels.small_decompose: _DECOMPOSE,
     product_kernels.multiply: _PRODUCT,
-    product_kernels.covariance: ("{f}[:, ::1]", "*i8[::1]", "*i8[::1]", _STACK),
+    product_kernels.covariance: (_MATRIX, "*i8[::1]", "*i8[::1]", _STACK),
     product_kernels.cholesky: _CHOLESKY,
     product_kernels.inverse: (_STACK, _STACK),
     product_kernels.log_determinants: _SUMS,
-    product_kernels.distances: (_ROWS, "{f}[:, ::1]", _ROWS, "b1"),
+    product_kernels.distances: (_ROWS, _MATRIX, _ROWS, "b1"),
     factor_kernels.small_log_determinants: _SUMS,
     factor_kernels.small_cholesky: _CHOLESKY,
     factor_kernels.small_inverse: (_STACK, _STACK),
@@ -71,14 +75,14 @@ def batched_arguments(name: str) -> list[str]:
 
 def cache_folders() -> list[Path]:
     """Return where kernels are kept. All are read, and the first that is writable is written."""
-    package, user = Path(__file__).parent / "__pycache__", Path(user_cache_dir("numba", False), "spdtorch")
+    package, user = Path(__file__).parent / "compiled", Path(user_cache_dir("numba", False), "spdtorch")
     return [Path(folder) for folder in (numba.config.CACHE_DIR, package, user) if folder]
 
 
 def _version(module: str, signature: str) -> str:
     """Return a hash of what a kernel's machine code depends on: the sources, the compiler and the processor."""
     folder = Path(__file__).parent  # no module of kernels imports another
-    unshared = ("_kernels", "_backend", "loading", "build")
+    unshared = ("_kernels", "_backend", "loading", "build", "blocked")
     shared = sorted(path for path in folder.glob("*.py") if not path.stem.endswith(unshared))
     paths = [*shared, folder / f"{module.rpartition('.')[2]}.py"]
     processor = cpu_target.target_context.codegen().magic_tuple()

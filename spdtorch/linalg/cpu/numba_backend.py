@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import broadcast_matrices
 from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.backends.interface import Backend, Evaluation, Factorisation
 from spdtorch.linalg.backends.torch_products import evaluate
-from spdtorch.linalg.cpu import quadrature
+from spdtorch.linalg.cpu import blocked, quadrature
 from spdtorch.linalg.cpu.loading import Kernel, get_kernel
 from spdtorch.linalg.validation import EPS, SKEW
 from spdtorch.runtime.devices import allocate
@@ -45,9 +47,14 @@ def _run(kernel: Kernel, cost: int, **arguments: Any) -> bool:
     return False not in thread_map(lambda part: kernel.compiled(**part), parts, native=True)
 
 
+def _view(x: Tensor) -> Any:
+    """View a tensor as an array, by way of an alias: after its own ``numpy()``, it could never be resized."""
+    return torch.from_dlpack(to_dlpack(x.resolve_neg())).numpy()
+
+
 def _array(x: Tensor) -> Any:
     """View a tensor as a contiguous array, copying only if it is not contiguous."""
-    return x.contiguous().numpy(force=True)
+    return _view(x.contiguous())
 
 
 def _stack(array: Any) -> Any:
@@ -59,14 +66,14 @@ def _empty(like: Tensor, *shape: int) -> tuple[Tensor, Any]:
     """Return a new tensor of matrices, and its memory as a stack for a kernel to fill."""
     is_large = math.prod(shape) * like.itemsize >= thresholds.HUGE_PAGE_BYTES
     result = allocate(shape, like.dtype, like.device) if is_large else like.new_empty(shape)
-    return result, _stack(result.numpy())
+    return result, _stack(_view(result))
 
 
 def _flat_batches(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], Any, Any]:
     """Return the batch that two tensors broadcast to, and each as an array ``(B or 1, rows, columns)``."""
     if a.ndim > 2 and b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
         a, b = broadcast_matrices(a, b)
-    return a.shape[:-2] or b.shape[:-2], _stack(a.numpy(force=True)), _stack(b.numpy(force=True))
+    return a.shape[:-2] or b.shape[:-2], _stack(_view(a)), _stack(_view(b))
 
 
 def _distinct(stack: Any) -> Any:
@@ -80,6 +87,45 @@ def _product_kernel(dtype: torch.dtype, largest_side: int) -> Kernel | None:
 
 def _skew_limit(x: Tensor, check: bool) -> float:
     return SKEW[x.dtype] if check else math.inf
+
+
+def _rational_power(name: str, p: Tensor | None, n: int) -> float | None:
+    """Return the function's exponent, which for the logarithm is 0, if `quadrature` has rules for it."""
+    if name != "power" or p is None or n < thresholds.TRIDIAGONAL_POWER_ORDER:
+        return quadrature.POWERS.get(name)
+    exponents = p.unique().tolist()
+    return exponents[0] if len(exponents) == 1 and quadrature.approximates(exponents[0]) else None
+
+
+def _tridiagonal_route(x: Tensor) -> Callable[..., bool] | None:
+    """Return `spectral_kernels.tridiagonal_function`, with a matrix for each thread or each matrix on all."""
+    count, n, _ = x.shape
+    if n > (thresholds.KERNEL_ORDER if count < thread_count() else thresholds.BLOCKED_ORDER):
+        steps = [kernel for name in blocked.STEPS if (kernel := get_kernel(name, x.dtype))]
+        return partial(blocked.tridiagonal_function, steps) if len(steps) == len(blocked.STEPS) else None
+    kernel = get_kernel("tridiagonal_function", x.dtype)
+    return partial(_run, kernel, thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n)) if kernel else None
+
+
+def _without_eigenvectors(
+    backend: Backend, name: str, x: Tensor, p: Tensor | None, check: bool
+) -> Evaluation | None:
+    """Return `Backend.function` by way of a tridiagonal matrix, if that serves this function and order."""
+    count, n, _ = x.shape
+    if n < thresholds.TRIDIAGONAL_ORDER:
+        return None
+    power = _rational_power(name, p, n)
+    if (power is None and name != "exp") or not (run := _tridiagonal_route(x)):
+        return None
+    (y, out), bounds, skew_limit = _empty(x, count, n, n), x.new_empty(count, 2), _skew_limit(x, check)
+    rules = np.zeros((0, 0)) if power is None else quadrature.table(power, EPS[x.dtype])
+    if not run(
+        x=_array(x), y=out, bounds=_view(bounds), rules=rules, power=power or 0.0, skew_limit=skew_limit
+    ):
+        skipped = bounds[:, 0].isnan()  # the matrices that it would not get right
+        y[skipped], w, _ = backend.function(name, x[skipped], p if p is None else p[skipped], check, True)
+        bounds[skipped] = torch.stack([w.amin(-1), w.amax(-1)], -1)
+    return Evaluation(y, bounds)
 
 
 class NumbaBackend(Backend):
@@ -96,37 +142,20 @@ class NumbaBackend(Backend):
             return super().decompose(x, check, vectors)
         w, (v, out) = x.new_empty(count, n), _empty(x, count, n if vectors else 0, n)
         cost = thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n)
-        _run(kernel, cost, x=_array(x), w=w.numpy(), v=out, skew_limit=_skew_limit(x, check))
+        _run(kernel, cost, x=_array(x), w=_view(w), v=out, skew_limit=_skew_limit(x, check))
         return Eigen(w, v)
 
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
-        count, n, _ = x.shape
-        direct = not vectors and n >= thresholds.TRIDIAGONAL_ORDER and name in ("exp", *quadrature.POWERS)
-        if not (direct and (kernel := get_kernel("tridiagonal_function", x.dtype))):
-            w, v = self.decompose(x, check)
-            return Evaluation(self.compose(evaluate(name, w, p), v), w, v)
-        (y, out), bounds = _empty(x, count, n, n), x.new_empty(count, 2)
-        complete = _run(
-            kernel,
-            thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n),
-            x=_array(x),
-            y=out,
-            bounds=bounds.numpy(),
-            rules=quadrature.table(name, EPS[x.dtype]),
-            power=quadrature.POWERS.get(name, 0.0),
-            skew_limit=_skew_limit(x, check),
-        )
-        if not complete:
-            skipped = bounds[:, 0].isnan()  # the matrices that the kernel would not get right
-            y[skipped], w, _ = self.function(name, x[skipped], p, check, vectors=True)
-            bounds[skipped] = torch.stack([w.amin(-1), w.amax(-1)], -1)
-        return Evaluation(y, bounds)
+        if not vectors and (result := _without_eigenvectors(self, name, x, p, check)):
+            return result
+        w, v = self.decompose(x, check)
+        return Evaluation(self.compose(evaluate(name, w, p), v), w, v)
 
     def compose(self, values: Tensor, v: Tensor) -> Tensor:
         count, n, _ = v.shape
         if not (kernel := _product_kernel(v.dtype, n)):
             return super().compose(values, v)
-        (y, out), rows, cost = _empty(v, count, n, n), v.numpy(), _product_cost(n, n, n)
+        (y, out), rows, cost = _empty(v, count, n, n), _view(v), _product_cost(n, n, n)
         _run(kernel, cost, a=rows.swapaxes(1, 2), b=rows, weights=_array(values), c=out, symmetric=True)
         return y
 
@@ -203,7 +232,7 @@ class NumbaBackend(Backend):
             factor = self.multiply(factor, right.mT, False)
         w, (v, out) = factor.new_empty(count, n), _empty(factor, count, n, n)
         cost = thresholds.JACOBI_PRODUCTS * _product_cost(n, n, n)
-        if not _run(kernel, cost, factor=_array(factor), w=w.numpy(), v=out):
+        if not _run(kernel, cost, factor=_array(factor), w=_view(w), v=out):
             skipped = w.sum(-1).isnan()  # the kernel gives up on singular factors
             w[skipped], v[skipped] = super().gram_eigen(factor[skipped])
         return Eigen(w, v)
@@ -249,7 +278,7 @@ class NumbaBackend(Backend):
         def run(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:
             results = a.new_empty(len(rows), 2)
             operands = {"a": _array(a), "rows": _array(rows), "b": _array(b), "columns": _array(columns)}
-            _run(kernel, _product_cost(n, n, n), **operands, results=results.numpy())
+            _run(kernel, _product_cost(n, n, n), **operands, results=_view(results))
             return results
 
         return run
@@ -267,3 +296,13 @@ class NumbaBackend(Backend):
             return table
 
         return run
+
+
+class LargeBackend(Backend):
+    """For matrices that do not fit the cache: torch's blocked algorithms, and the kernels that still beat them."""
+
+    exactly_symmetric, fused_slopes = NumbaBackend.exactly_symmetric, NumbaBackend.fused_slopes
+
+    def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
+        result = None if vectors else _without_eigenvectors(self, name, x, p, check)
+        return result or super().function(name, x, p, check, vectors)

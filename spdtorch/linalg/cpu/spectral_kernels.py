@@ -100,6 +100,29 @@ def _by_series(
     return math.exp(high * scale) / chebyshev.exponential(d, e, n, half * scale, f, stride, work), low, high
 
 
+@simd.inlined
+def _work_size(n: int, stride: int, rules: Array, like: Pointer) -> int:
+    """How many numbers `_of_tridiagonal` works in."""
+    return MAX_POLES * (2 * n + 2 + width(like)) if len(rules) else 2 * (chebyshev.MAX_TERMS + 1) * stride
+
+
+@simd.routine
+def _of_tridiagonal(
+    d: Pointer,
+    e: Pointer,
+    n: int,
+    scale: float,
+    rules: Array,
+    power: float,
+    f: Pointer,
+    stride: int,
+    work: Pointer,
+) -> tuple[float, float, float]:
+    if len(rules):
+        return _by_quadrature(d, e, n, scale, rules, power, f, stride, work)
+    return _by_series(d, e, n, scale, f, stride, work)
+
+
 def tridiagonal_function(
     x: Array, y: Array, bounds: Array, rules: Array, power: float, skew_limit: float
 ) -> bool:
@@ -111,10 +134,7 @@ def tridiagonal_function(
     """
     n, (rows, stride) = x.shape[1], padded(x.shape[1], address(x))
     size = rows * stride
-    extra = (
-        MAX_POLES * (2 * n + 2 + width(address(x))) if len(rules) else 2 * (chebyshev.MAX_TERMS + 1) * stride
-    )
-    memory = np.zeros(2 * size + 7 * stride + extra, x.dtype)
+    memory = np.zeros(2 * size + 7 * stride + _work_size(n, stride, rules, address(x)), x.dtype)
     a = aligned(memory)
     reflectors, tau, work = at(a, size), at(a, 2 * size), at(a, 2 * size + stride)
     d, e, spare = at(work, 3 * stride), at(work, 4 * stride), at(work, 5 * stride)
@@ -122,10 +142,7 @@ def tridiagonal_function(
     for index in range(len(x)):
         scale = workspace.read_symmetric(at(address(x), index * n * n), n, a, stride, skew_limit)
         householder.tridiagonalise(a, n, stride, reflectors, tau, d, e, 1, work)
-        if len(rules):
-            factor, low, high = _by_quadrature(d, e, n, scale, rules, power, a, stride, spare)
-        else:
-            factor, low, high = _by_series(d, e, n, scale, a, stride, spare)
+        factor, low, high = _of_tridiagonal(d, e, n, scale, rules, power, a, stride, spare)
         bounds[index, 0], bounds[index, 1] = low * scale, high * scale
         complete &= not math.isnan(low * scale)
         if not math.isnan(low):
@@ -133,3 +150,28 @@ def tridiagonal_function(
             workspace.write(a, stride, n, n, factor, at(address(y), index * n * n), True)
     keep_alive(memory)
     return complete
+
+
+# The steps of `tridiagonal_function` that `blocked` does not leave to LAPACK. ``a`` and ``f`` have padded rows.
+
+
+def read_matrix(x: Array, a: Array, skew_limit: float) -> float:
+    return workspace.read_symmetric(address(x), len(x), address(a), a.shape[1], skew_limit)
+
+
+def of_tridiagonal(
+    d: Array, e: Array, scale: float, rules: Array, power: float, f: Array
+) -> tuple[float, float, float]:
+    n, stride = f.shape
+    memory = np.zeros(4 * stride + _work_size(n, stride, rules, address(f)), f.dtype)
+    diagonal = aligned(memory)
+    beside, work = at(diagonal, stride), at(diagonal, 2 * stride)
+    for i in range(n):
+        diagonal[i], beside[i] = d[i], e[i] if i < n - 1 else 0
+    result = _of_tridiagonal(diagonal, beside, n, scale, rules, power, address(f), stride, work)
+    keep_alive(memory)
+    return result
+
+
+def write_matrix(f: Array, factor: float, y: Array) -> None:
+    workspace.write(address(f), f.shape[1], len(y), len(y), factor, address(y), True)
