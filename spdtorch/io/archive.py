@@ -2,12 +2,13 @@
 
 import lzma
 import math
+import os
 import struct
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -16,14 +17,16 @@ import numpy as np
 
 from spdtorch.io import estimates
 from spdtorch.io.recording import MAX_MARKERS, Recording, has_fillers, mark_gaps
-from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.errors import DataError, SpdtorchError
 
 MAX_CLIPS = 2**21
 
 _MAX_DESCRIPTION_BYTES = 2**28
-_MAX_TEXT_BYTES = 2**16
+_MAX_TEXTS, _MAX_TEXT_BYTES = 2**23, 2**16
+_PLAIN = "USiufb"  # the kinds of array that can be read as text
 # Measurements deflate about tenfold at most. Past this, the content is filler, and costs the file nothing.
 _MAX_INFLATION, _SMALL_BYTES = 200, 2**25
+_END = struct.Struct("<4s6xH10x")  # the last record of a zip file: its signature, and the count of members
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def damage_refused() -> Iterator[None]:
     """Turn the many ways in which zipfile and NumPy fail on a damaged file into a ``DataError``."""
     try:
         yield
-    except DataError:
+    except SpdtorchError:
         raise
     except (
         zipfile.BadZipFile, zlib.error, tokenize.TokenError, ValueError, EOFError, RuntimeError, SyntaxError,
@@ -85,9 +88,17 @@ class Archive(zipfile.ZipFile):
     def __contains__(self, name: str) -> bool:
         return f"{name}.npy" in self.namelist()
 
-    def check_inflation(self) -> None:
-        """Refuse a file that unpacks to far more than data of its size could, before anything is unpacked."""
+    def check(self) -> None:
+        """Refuse a damaged directory, and a file that unpacks to far more than data of its size could."""
         assert self.filename
+        # No checksum covers the directory, where one wrong bit can rename an array or hide those after it.
+        with Path(self.filename).open("rb") as file:
+            file.seek(-_END.size, os.SEEK_END)
+            signature, members = _END.unpack(file.read())
+        if signature == b"PK\5\6" and members != min(len(self.infolist()), 0xFFFF):
+            raise zipfile.BadZipFile("its directory lacks an array")
+        for member in self.infolist():
+            self.open(member).close()  # which compares the name with that in the member's own header
         size, unpacked = Path(self.filename).stat().st_size, sum(m.file_size for m in self.infolist())
         if unpacked > max(_SMALL_BYTES, _MAX_INFLATION * size):
             raise DataError(
@@ -115,16 +126,35 @@ class Archive(zipfile.ZipFile):
         return values if count is None else np.broadcast_to(values, count)
 
     def texts(self, name: str, count: int | None = None) -> list[str]:
-        """Return an array of text or whole numbers as text."""
-        values = self.values(name, "USiu", count)
-        if values.size and (len(values) > MAX_CLIPS or values.itemsize > _MAX_TEXT_BYTES):
+        """Return an array of text or numbers as text. NaN is blank."""
+        values = self.values(name, _PLAIN, count)
+        if values.size and (len(values) > _MAX_TEXTS or values.itemsize > _MAX_TEXT_BYTES):
             raise DataError(f"{name} cannot be {len(values)} texts of {values.dtype}: save it again")
         shared = values.strides == (0,)  # one value for all is converted once
-        texts = [
-            (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
-            for value in (values[:1] if shared else values).tolist()
-        ]
+        distinct = values[:1] if shared else values
+        if values.dtype.kind == "f":
+            texts = [text.removesuffix(".0").replace("nan", "") for text in distinct.astype(str).tolist()]
+        else:
+            texts = [
+                (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
+                for value in distinct.tolist()
+            ]
         return texts * len(values) if shared else texts
+
+    def per_clip(self, count: int) -> dict[str, int]:
+        """Return the name and rank of each array of plain values with an entry, or a row, for each clip."""
+        ranks = {}
+        for name in (member.removesuffix(".npy") for member in self.namelist() if member.endswith(".npy")):
+            with suppress(DataError), self.array(name) as (_, header):  # such as an array of objects
+                small = header.nbytes <= _MAX_DESCRIPTION_BYTES and header.dtype.itemsize <= _MAX_TEXT_BYTES
+                if (
+                    header.shape[:1] == (count,)
+                    and len(header.shape) < 3
+                    and header.dtype.kind in _PLAIN
+                    and small
+                ):
+                    ranks[name] = len(header.shape)
+        return ranks
 
     def markers(self) -> tuple[str, ...]:
         return tuple(self.texts("markers"))

@@ -1,17 +1,21 @@
 """A data set: labelled clips whose recordings are loaded on demand."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from spdtorch.io.names import folded, one_spelling
+from spdtorch.io.columns import Wanted, given, title_of
+from spdtorch.io.names import folded, has_prefix, one_spelling
 from spdtorch.io.reading import blamed_on, decode
 from spdtorch.io.recording import Recording
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.wording import listed
+
+STRETCH = re.compile(r"\[[\d.e+-]+ s\]$")  # how a clip is named after its take, as in walk.c3d[2-14.5 s]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +23,12 @@ class Clip:
     """A recording, or its stretch from ``start`` to ``end`` seconds. ``path`` is its own file, if any.
 
     Clips that were cut from one recording have the same ``take``, which is the path unless given. A clip
-    whose ``take`` is empty shares its recording with no other.
+    whose ``take`` is empty shares its recording with no other. In a take of several people, ``person`` is the
+    prefix of the clip's own markers.
+
+    ``ratings`` holds each rater's number for each target. If several raters gave a label, those are the ``votes``,
+    and ``label`` is the commonest. ``columns`` holds what else the study says of the clip. A whole take from
+    ``Dataset.uncut`` has its labelled clips as ``events``.
     """
 
     name: str
@@ -29,15 +38,44 @@ class Clip:
     start: float | None = None
     end: float | None = None
     take: str = ""
+    person: str = ""
+    votes: tuple[str, ...] = ()
+    ratings: Mapping[str, tuple[float, ...]] = field(default_factory=dict, hash=False)
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)
+    events: tuple["Clip", ...] = ()
 
     def __post_init__(self) -> None:
         if self.path and not self.take:
             object.__setattr__(self, "take", str(self.path))
 
+    @property
+    def annotated(self) -> bool:
+        """Whether the clip has a label or ratings to learn from."""
+        return bool(self.label or self.ratings)
+
+    def column(self, name: str, option: str = "by") -> str:
+        """Return the clip's value in a column, named in any letter case by ``option``."""
+        cells = {"subject": self.subject, "label": self.label, **self.columns}
+        return cells[title_of(name, [*self.columns, *cells], option)]
+
     def cut(self, recording: Recording) -> Recording:
-        """Return this clip's stretch of the whole take."""
+        """Return this clip's person and stretch of the whole take."""
+        recording = self.own(recording)
         if self.start is None and self.end is None:
             return recording
+        return replace(recording, positions=recording.positions[self.span(recording)])
+
+    def own(self, recording: Recording) -> Recording:
+        """Return the take without the markers of other people."""
+        if not self.person:
+            return recording
+        own = [index for index, name in enumerate(recording.markers) if has_prefix(name, self.person)]
+        return recording.only(own) if own else recording
+
+    def span(self, recording: Recording) -> slice:
+        """Return this clip's frames of the whole take."""
+        if self.start is None and self.end is None:
+            return slice(0, len(recording.positions))
         rate, frames = recording.rate, len(recording.positions)
         if not rate > 0:
             raise DataError("start and end need a frame rate, and it states none: set data.rate")
@@ -45,7 +83,7 @@ class Clip:
         # Half a second is allowed, because people round the end of a take up.
         if start * rate >= frames or end > frames / rate + 0.5:
             raise DataError(f"the take lasts only {frames / rate:.2f} s: give start and end in seconds")
-        return replace(recording, positions=recording.positions[round(start * rate) : round(end * rate)])
+        return slice(round(start * rate), min(round(end * rate), frames))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +118,14 @@ class Dataset:
         with blamed_on(clip.name):
             return clip.cut(decode(clip.path))
 
+    def whole(self, index: int) -> Recording:
+        """Return the whole take that a clip was cut from, or the clip if it has no file of its own."""
+        clip = self.clips[index]
+        if clip.path is None:
+            return self.load(index)
+        with blamed_on(clip.name):
+            return clip.own(decode(clip.path))
+
     def key(self, index: int) -> str:
         """Return text that changes whenever the clip's source does."""
         clip = self.clips[index]
@@ -87,9 +133,8 @@ class Dataset:
         with blamed_on(clip.name):
             status = clip.path.stat()
         # The change time also moves when a tool restores the modification time.
-        return repr(
-            (str(clip.path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, clip.start, clip.end)
-        )
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return repr((str(clip.path), *stamp, clip.start, clip.end, clip.person))
 
     def outline(self, index: int) -> Outline | None:
         """Describe a generated clip without making it. It must have a valid torso and no calibration pose."""
@@ -99,6 +144,24 @@ class Dataset:
         """Return the clips at ``indices``, with the same keys."""
         return _Subset(self, list(indices))
 
+    def uncut(self) -> "Dataset":
+        """Return a clip for each person's whole take, with the labelled clips in it as its ``events``."""
+        takes: dict[object, list[int]] = {}
+        for index, clip in enumerate(self.clips):
+            takes.setdefault((clip.path, clip.person, clip.subject) if clip.path else index, []).append(index)
+        wholes = [_whole_take([self.clips[index] for index in indices]) for indices in takes.values()]
+        return _Uncut(self, [indices[0] for indices in takes.values()], wholes)
+
+    def by_person(self, people: Sequence[Sequence[str]]) -> "Dataset":
+        """Return a clip for each of the prefixes that ``people`` lists for each clip, or the clip if it lists none."""
+        indices, clips = [], []
+        for index, (clip, prefixes) in enumerate(zip(self.clips, people, strict=True)):
+            for prefix in prefixes or [clip.person]:
+                name = f"{clip.name}[{prefix}]" if len(prefixes) > 1 else clip.name
+                indices.append(index)
+                clips.append(replace(clip, name=name, person=prefix, subject=clip.subject or prefix))
+        return _People(self, indices, clips)
+
     def rename_subjects(self, names: Mapping[str, str]) -> "Dataset":
         """Return the same clips with some subjects renamed. Subjects who get one name become one person."""
         wanted = {folded(str(old)): str(new).strip() for old, new in names.items()}
@@ -107,9 +170,8 @@ class Dataset:
             found = listed(sorted(filter(None, known.values())), 30) or "none"
             raise OptionError(f"cannot rename {listed(unknown)}: the data's subjects are {found}")
         subjects = one_spelling([wanted.get(folded(clip.subject), clip.subject) for clip in self.clips])
-        renamed = self.subset(range(len(self)))
-        renamed.clips = tuple(replace(c, subject=s) for c, s in zip(self.clips, subjects, strict=True))
-        return renamed
+        renamed = [replace(c, subject=s) for c, s in zip(self.clips, subjects, strict=True)]
+        return _Subset(self, list(range(len(self))), renamed)
 
     @staticmethod
     def from_recordings(
@@ -117,15 +179,55 @@ class Dataset:
         subjects: Sequence[object] | None = None,
         labels: Sequence[object] | None = None,
         synthetic: bool = False,
+        ratings: Mapping[str, Sequence[object]] | None = None,
+        columns: Mapping[str, Sequence[object]] | None = None,
     ) -> "Dataset":
-        """Return a data set of recordings in memory, which are not copied."""
-        count = len(recordings)
+        """Return a data set of recordings in memory, which are not copied.
+
+        ``ratings`` and ``columns`` have a value for each clip under each name. A label or a rating may be a list,
+        of each rater's.
+        """
+        count, ratings, columns = len(recordings), ratings or {}, columns or {}
         subjects, labels = ([""] * count if column is None else column for column in (subjects, labels))
-        if not count == len(subjects) == len(labels):
-            raise DataError(f"{count} recordings have {len(subjects)} subjects and {len(labels)} labels")
-        names = (f"clip {i}" for i in range(count))
-        clips = map(Clip, names, one_spelling(list(map(str, subjects))), map(str, labels))
+        for name, values in [("subjects", subjects), ("labels", labels), *ratings.items(), *columns.items()]:
+            if len(values) != count:
+                raise DataError(f"{count} recordings have {len(values)} {name}")
+        wanted, clips = Wanted(bool(ratings), target=list(ratings)), []
+        for i, subject in enumerate(one_spelling(list(map(str, subjects)))):
+            numbers = {name: list(map(given, _by_rater(values[i]))) for name, values in ratings.items()}
+            with blamed_on(f"clip {i}"):
+                said = wanted.said(_by_rater(labels[i]), numbers)
+            cells = {name: str(values[i]) for name, values in columns.items()}
+            clips.append(Clip(f"clip {i}", subject, columns=cells, **said))
         return _InMemory(clips, synthetic, recordings)
+
+
+def _by_rater(value: object) -> list[str]:
+    several = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return [
+        "" if each is None else str(each)
+        for each in (np.ravel(np.array(value, object)) if several else [value])
+    ]
+
+
+def shared_columns(rows: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Return the columns on which the rows agree, leaving blanks aside. Others are blank."""
+    values = {title: {row.get(title, "") for row in rows} - {""} for title in rows[0]}
+    return {title: min(cells) if len(cells) == 1 else "" for title, cells in values.items()}
+
+
+def _whole_take(clips: list[Clip]) -> Clip:
+    first = clips[0]
+    events = sorted((clip for clip in clips if clip.annotated), key=lambda clip: clip.start or 0)
+    return Clip(
+        STRETCH.sub("", first.name),
+        first.subject,
+        path=first.path,
+        take=first.take,
+        person=first.person,
+        columns=shared_columns([clip.columns for clip in clips]),
+        events=tuple(events),
+    )
 
 
 def digest(recording: Recording) -> str:
@@ -150,16 +252,34 @@ class _InMemory(Dataset):
 
 
 class _Subset(Dataset):
-    def __init__(self, whole: Dataset, indices: list[int]) -> None:
-        super().__init__((whole.clips[index] for index in indices), whole.synthetic)
-        self.notes, self.packed = whole.notes, whole.packed
-        self._whole, self._indices = whole, indices
+    """The clips of ``source`` at ``indices``, which ``clips`` may describe anew."""
+
+    def __init__(self, source: Dataset, indices: list[int], clips: Sequence[Clip] | None = None) -> None:
+        super().__init__(clips or (source.clips[index] for index in indices), source.synthetic)
+        self.notes, self.packed = source.notes, source.packed
+        self._source, self._indices = source, indices
 
     def load(self, index: int) -> Recording:
-        return self._whole.load(self._indices[index])
+        return self._source.load(self._indices[index])
 
     def key(self, index: int) -> str:
-        return self._whole.key(self._indices[index])
+        return self._source.key(self._indices[index])
 
     def outline(self, index: int) -> Outline | None:
-        return self._whole.outline(self._indices[index])
+        return self._source.outline(self._indices[index])
+
+
+class _Uncut(_Subset):
+    def load(self, index: int) -> Recording:
+        return self._source.whole(self._indices[index])
+
+    def key(self, index: int) -> str:
+        return Dataset.key(self, index) if self.clips[index].path else super().key(index)
+
+
+class _People(_Subset):
+    def load(self, index: int) -> Recording:
+        return self.clips[index].own(super().load(index))
+
+    def key(self, index: int) -> str:
+        return super().key(index) + self.clips[index].person

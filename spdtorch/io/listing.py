@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from spdtorch.io import tables
+from spdtorch.io.columns import Wanted
 from spdtorch.io.dataset import Clip, Dataset
 from spdtorch.io.manifest import read_manifest
 from spdtorch.io.names import folded, one_spelling
@@ -27,27 +28,31 @@ def open_dataset(
     pattern: str | None = None,
     labels: Sequence[object] | None = None,
     labelled: bool = True,
+    columns: Mapping[str, object] | None = None,
+    target: str | Sequence[str] | None = None,
 ) -> Dataset:
     """List the clips at ``path``, without decoding any.
 
     A folder is read through ``pattern``, such as ``"{subject}/{label}_*.c3d"``, or else through its
     ``labels.csv``. ``labels`` keeps only those classes. With ``labelled=False``, clips need no subject or
-    label, so that a bare folder or one recording will do.
+    label, so that a bare folder or one recording will do. In a manifest or a packed file, ``columns`` names the
+    column that plays each part, as in ``{"label": "perceived"}``, and ``target`` those that hold ratings.
     """
+    wanted = Wanted(labelled, columns, target)
     path = Path(os.path.expanduser(path))  # noqa: PTH111  (this one never raises)
     with blamed_on(path):
         path.stat()
     if path.is_dir():
-        dataset = _open_folder(path, pattern, labelled)
+        dataset = _open_folder(path, pattern, wanted)
     elif pattern:
         raise OptionError(f"data.pattern is for folders, and {path} is a file: drop one or the other")
     elif is_packed(path):
-        dataset = Packed(path)
+        dataset = Packed(path, wanted)
     elif _is_table(path):
-        dataset = read_manifest(path, labelled)
+        dataset = read_manifest(path, wanted)
     else:
         dataset = Dataset([Clip(path.name, path=path.absolute())])
-    if labelled and not all(clip.subject and clip.label for clip in dataset.clips):
+    if labelled and not all(clip.subject and clip.annotated for clip in dataset.clips):
         raise DataError(f"{path} does not give each clip a subject and a label: name a manifest or a folder")
     return with_labels(dataset, labels)
 
@@ -87,7 +92,8 @@ def with_labels(dataset: Dataset, labels: Sequence[object] | None) -> Dataset:
     return dataset.subset(i for i, clip in enumerate(dataset.clips) if folded(clip.label) in wanted)
 
 
-def _open_folder(folder: Path, pattern: str | None, labelled: bool) -> Dataset:
+def _open_folder(folder: Path, pattern: str | None, wanted: Wanted) -> Dataset:
+    labelled = wanted.labelled
     with blamed_on(folder):
         manifests = sorted(path for path in folder.iterdir() if path.name.lower() in _MANIFESTS)
         files = _recordings(folder.resolve())
@@ -95,12 +101,16 @@ def _open_folder(folder: Path, pattern: str | None, labelled: bool) -> Dataset:
         if len(manifests) > 1:
             both = " and ".join(path.name for path in manifests)
             raise DataError(f"{folder} holds {both}: give the one to use as data.path")
-        dataset = read_manifest(manifests[0], labelled)
+        dataset = read_manifest(manifests[0], wanted)
         used = {clip.path for clip in dataset.clips}
         left = [name for name, path in files.items() if path not in used and path.resolve() not in used]
         why = f"not listed in {manifests[0].name}"
     elif not files:
         raise DataError(f"{folder} holds no recordings ({', '.join(extensions())}): check the path")
+    elif labelled and (wanted.columns or wanted.targets):
+        raise OptionError(
+            f"data.columns and data.target need a manifest: give {folder} a labels.csv, and no pattern"
+        )
     elif pattern:
         dataset = _takes(clips := _match(files, pattern, labelled))
         left, why = sorted(files.keys() - {clip.name for clip in clips}), "not matching data.pattern"

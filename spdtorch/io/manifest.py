@@ -4,16 +4,19 @@ import math
 import os
 import re
 from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.names import folded, one_spelling
-from spdtorch.io.reading import blamed_on, extensions, originals
+from spdtorch.io.columns import Wanted, given, given_subjects, rating
+from spdtorch.io.dataset import STRETCH, Clip, Dataset, shared_columns
+from spdtorch.io.names import folded, has_prefix, one_spelling
+from spdtorch.io.reading import blamed_on, decode, extensions, originals
 from spdtorch.io.stretches import EDGES, Stretches
-from spdtorch.io.tables import open_table
+from spdtorch.io.tables import Table, open_table
 from spdtorch.runtime.errors import DataError
 
 # Other names for each column, compared by letters only.
@@ -23,50 +26,182 @@ _HEADERS = {
     "label": r"label|emotion|class",
     "synthetic": "synthetic",
 }
+# A manifest may have these for its own ends, so the first that fits is taken, and carried as a column too.
+_EXTRAS = {"person": "person|prefix", "rater": r"(rater|observer|annotator|judge|coder)(id|name)?"}
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 
 
-def _meaning(header: str) -> str:
-    letters = re.sub(r"[\W_]", "", header)
-    return next((name for name, names in _HEADERS.items() if re.fullmatch(names, letters)), header)
+class _Row(NamedTuple):
+    """A row's number, its clip so far, its cells by role, and those of the targets."""
+
+    number: int
+    clip: Clip
+    cells: dict[str, str]
+    numbers: dict[str, str]
 
 
-def read_manifest(path: Path, labelled: bool) -> Dataset:
+def read_manifest(path: Path, wanted: Wanted) -> Dataset:
     """Return the clips of a manifest, or raise an error that lists every faulty row."""
-    required = ("file", "subject", "label") if labelled else ("file",)
     with blamed_on(path):
-        table = open_table(path, required, _meaning)
-        stretches = Stretches(table)
-        rows = table.records(table.places(_HEADERS) | stretches.places, [*_HEADERS, *EDGES])
-    if not rows:
+        table, places, targets = _open(path, wanted)
+        asked = {role: places[role] for role in wanted.columns if role in places}
+        stretches = Stretches(table, asked | {f"target {name}": place for name, place in targets.items()})
+        parts = places | stretches.places | {f"rating {name}": place for name, place in targets.items()}
+        records = table.records(parts, [*_HEADERS, *_EXTRAS, *EDGES, "take", *parts])
+    if not records:
         raise DataError(f"{path}: it lists no clips; add a row for each, under the header")
-    subjects, labels = (
-        one_spelling([row[name] for _, row in rows], name == "label") for name in ("subject", "label")
-    )
+    plain = {place for role, place in places.items() if role in _HEADERS and role not in asked}
+    others = table.others({*plain, places["file"], *stretches.places.values()})
+    subjects = one_spelling(given_subjects([cells["subject"] for _, cells in records]))
+    labels = one_spelling([given(cells["label"]) for _, cells in records], lower=True)
+    # A rater may skip a clip, as long as another does not.
+    needed = ["file", *(role for role in wanted.needed if role != "label" or "rater" not in places)]
     finder = _Finder(path.absolute().parent)
-    clips, faults = {}, []
-    for (number, row), subject, label in zip(rows, subjects, labels, strict=True):
+    groups: dict[object, list[_Row]] = defaultdict(list)
+    faults = []
+    for (number, cells), subject, label in zip(records, subjects, labels, strict=True):
+        cells |= {"subject": subject, "label": label}
+        numbers = {name: given(cells[f"rating {name}"]) for name in targets}
         try:
-            if empty := [name for name in required if not row[name]]:
-                raise DataError(f"has no {' or '.join(empty)}: fill it in, or delete the row")
-            if failed := _SPREADSHEET_ERRORS & {row["subject"], row["label"]}:
-                raise DataError(f"has {min(failed)} as its subject or label: mend the spreadsheet's formula")
-            if re.search(r"[\0-\x1f]", row["file"] + subject + label):
-                raise DataError(
-                    "has a line break or control character in a cell: look for a quote that is not closed"
-                )
-            start, end = stretches.of(row)
+            _check(cells, numbers, needed)
+            clip = _clip(cells, *stretches.of(cells), finder, others[number])
         except DataError as error:
             faults.append(f"row {number} {error}")
             continue
-        name = row["file"].replace("\\", "/")
-        stretch = f"[{start or 0:g}-{'' if end is None else format(end, 'g')} s]" if start or end else ""
-        clips[number] = Clip(name + stretch, subject, label, finder.find(name), start or None, end)
-    faults += repeats({f"row {number}": clip for number, clip in clips.items()})
-    if faults:
+        groups[replace(clip, name="", columns={}) if cells["rater"] else number].append(
+            _Row(number, clip, cells, numbers)
+        )
+    clips = {}
+    for rows in groups.values():
+        try:
+            clips[f"row {rows[0].number}"] = _rated(rows, wanted)
+        except DataError as error:
+            faults.append(f"row {rows[0].number} {error}")
+    clips = _told_apart(clips)
+    if faults := faults + repeats(clips):
         raise DataError(f"{path}: " + "\n  ".join(faults))
-    synthetic = any(folded(row["synthetic"]) in ("yes", "true", "1") for _, row in rows)
-    return Dataset(clips.values(), synthetic)
+    synthetic = any(folded(cells["synthetic"]) in ("yes", "true", "1") for _, cells in records)
+    return Dataset(_without_raters_columns(list(clips.values()), list(groups.values())), synthetic)
+
+
+def _open(path: Path, wanted: Wanted) -> tuple[Table, dict[str, int], dict[str, int]]:
+    """Return the table, the place of each role that it has, and that of each target."""
+    asked = {role: folded(title) for role, title in wanted.columns.items()}
+    targets = {name: folded(name) for name in wanted.targets}
+    usual = {role: names for role, names in _HEADERS.items() if role not in asked}
+    named = {*asked.values(), *targets.values()}
+
+    def meaning(header: str) -> str:
+        return header if header in named else _role_of(header, usual) or header
+
+    required = [role for role in ("file", *wanted.needed) if role not in asked]
+    # Takes to be labelled need not have the columns that a model was trained on.
+    required += [
+        title for role, title in asked.items() if wanted.labelled or role not in ("subject", "label")
+    ]
+    required += targets.values() if wanted.labelled else []
+    table = open_table(path, list(dict.fromkeys(required)), meaning)
+    found = table.places([*usual, *named])
+    extras = {_role_of(name, _EXTRAS): place for place, name in reversed(list(enumerate(table.names)))}
+    places = {role: extras[role] for role in _EXTRAS if role in extras}
+    places |= {
+        role: found[title]
+        for role, title in ({role: role for role in usual} | asked).items()
+        if title in found
+    }
+    return table, places, {name: found[title] for name, title in targets.items() if title in found}
+
+
+def _role_of(header: str, spellings: dict[str, str]) -> str | None:
+    letters = re.sub(r"[\W_]", "", header)
+    return next((role for role, names in spellings.items() if re.fullmatch(names, letters)), None)
+
+
+def _check(cells: dict[str, str], numbers: dict[str, str], needed: list[str]) -> None:
+    if empty := [role for role in needed if not cells[role]]:
+        raise DataError(f"has no {' or '.join(empty)}: fill it in, or delete the row")
+    if failed := _SPREADSHEET_ERRORS & {cells["subject"], cells["label"]}:
+        raise DataError(f"has {min(failed)} as its subject or label: mend the spreadsheet's formula")
+    if re.search(r"[\0-\x1f]", cells["file"] + cells["subject"] + cells["label"]):
+        raise DataError(
+            "has a line break or control character in a cell: look for a quote that is not closed"
+        )
+    for name, cell in numbers.items():
+        if cell:
+            rating(cell, name)
+
+
+def _clip(
+    cells: dict[str, str], start: float | None, end: float | None, finder: "_Finder", columns: dict[str, str]
+) -> Clip:
+    file = cells["file"].replace("\\", "/")
+    stretch = f"[{start or 0:g}-{'' if end is None else format(end, 'g')} s]" if start or end else ""
+    take, person = given(cells["take"]), given(cells["person"])
+    return Clip(
+        file + stretch,
+        cells["subject"],
+        "",
+        finder.find(file),
+        start or None,
+        end,
+        take,
+        person,
+        columns=columns,
+    )
+
+
+def _rated(rows: list[_Row], wanted: Wanted) -> Clip:
+    """Return the clip that the rows describe, one for each rater."""
+    raters: dict[str, int] = {}
+    for row in rows:
+        if (first := raters.setdefault(folded(row.cells["rater"]), row.number)) != row.number:
+            raise DataError(
+                f"starts a clip that {row.cells['rater']} rates twice, in rows {first} and {row.number}: keep one"
+            )
+    numbers = {name: [row.numbers[name] for row in rows] for name in rows[0].numbers}
+    said = wanted.said([row.cells["label"] for row in rows], numbers)
+    if "label" in wanted.needed and not said["label"]:
+        raise DataError("has no label: fill it in, or delete the row")
+    columns = shared_columns([row.clip.columns for row in rows]) if len(rows) > 1 else rows[0].clip.columns
+    return replace(rows[0].clip, columns=columns, **said)
+
+
+def _without_raters_columns(clips: list[Clip], groups: list[list[_Row]]) -> list[Clip]:
+    """Drop each column that describes raters, not clips: its cells differ among the rows of some clip."""
+    varying = {
+        title
+        for clip, rows in zip(clips, groups, strict=True)
+        for title, cell in clip.columns.items()
+        if not cell and any(row.clip.columns[title] for row in rows)
+    }
+    if not varying:
+        return clips
+    return [replace(c, columns={t: cell for t, cell in c.columns.items() if t not in varying}) for c in clips]
+
+
+def _told_apart(clips: dict[str, Clip]) -> dict[str, Clip]:
+    """Give each clip in a take of several people its person, if the subjects are named as their markers are."""
+    takes = defaultdict(list)
+    for place, clip in clips.items():
+        takes[clip.path].append(place)
+    clips = dict(clips)
+    for path, places in takes.items():
+        subjects = {clips[place].subject for place in places if not clips[place].person}
+        if path and len(subjects) > 1:
+            with suppress(DataError, OSError):  # a bad file is reported later, with the others
+                markers = decode(path).markers
+                if all(any(has_prefix(marker, subject) for marker in markers) for subject in subjects):
+                    clips |= {
+                        p: replace(clips[p], person=clips[p].person or clips[p].subject) for p in places
+                    }
+        if len({clips[place].person for place in places}) > 1:
+            clips |= {place: _named_for_person(clips[place]) for place in places}
+    return clips
+
+
+def _named_for_person(clip: Clip) -> Clip:
+    file = STRETCH.sub("", clip.name)
+    return replace(clip, name=f"{file}[{clip.person}]{clip.name.removeprefix(file)}") if clip.person else clip
 
 
 class _Entry(NamedTuple):
@@ -82,7 +217,9 @@ def repeats(clips: dict[str, Clip]) -> list[str]:
     """Describe each clip that is listed twice, or shares frames with a clip of another subject."""
     takes = defaultdict(list)
     for place, clip in clips.items():
-        takes[clip.path].append(_Entry(clip.start or 0, clip.end or math.inf, place, clip))
+        takes[clip.path, folded(clip.person)].append(
+            _Entry(clip.start or 0, clip.end or math.inf, place, clip)
+        )
     faults = []
     for entries in takes.values():
         entries.sort(key=lambda entry: (entry.start, entry.end))
@@ -92,10 +229,13 @@ def repeats(clips: dict[str, Clip]) -> list[str]:
             if start < ends_last.end and clip.subject != ends_last.clip.subject:
                 subjects = f"{ends_last.clip.subject} and {clip.subject}"
                 faults.append(
-                    f"{ends_last.place} and {place} put {clip.name} under two subjects, {subjects}: keep one"
+                    f"{ends_last.place} and {place} put {clip.name} under two subjects, {subjects}: keep one, "
+                    "or give each the prefix of their markers in a column named person"
                 )
             elif (start, end) == (before.start, before.end):
-                faults.append(f"{before.place} and {place} list {clip.name} twice: keep one")
+                faults.append(
+                    f"{before.place} and {place} list {clip.name} twice: keep one, or add a column named rater"
+                )
     return faults
 
 

@@ -24,6 +24,18 @@ def marker_key(name: str) -> str:
     return folded(name.rpartition(":")[2]).translate(_PUNCTUATION)
 
 
+def has_prefix(marker: str, prefix: str) -> bool:
+    """Say whether a marker's name starts with a person's.
+
+    >>> has_prefix("Ann:LASI", "ann"), has_prefix("Ann_LASI", "Ann"), has_prefix("Ann 2:LASI", "Ann")
+    (True, True, False)
+    """
+    marker, prefix = folded(marker), folded(prefix).rstrip(":_")
+    if ":" in marker:
+        return marker.rpartition(":")[0].strip() == prefix
+    return marker.startswith(tuple(prefix + mark for mark in "_ .-"))
+
+
 def one_spelling(names: Sequence[str], lower: bool = False) -> list[str]:
     """Replace each name by its commonest spelling or, with ``lower``, by one in lower case if there is one.
 

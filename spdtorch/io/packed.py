@@ -2,31 +2,35 @@
 
 import math
 import os
-import re
 import shutil
 import tempfile
 import threading
 import weakref
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from spdtorch.io.archive import MAX_CLIPS, Archive, damage_refused, to_recording
-from spdtorch.io.dataset import Clip, Dataset
-from spdtorch.io.names import marker_key, one_spelling
+from spdtorch.io.columns import Wanted, given, given_subjects, title_of
+from spdtorch.io.dataset import STRETCH, Clip, Dataset
+from spdtorch.io.names import folded, marker_key, one_spelling
 from spdtorch.io.reading import blamed_on, extensions, first_bytes
 from spdtorch.io.recording import METRES, Recording, check_size
-from spdtorch.runtime.errors import DataError, ResourceError
+from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.files import atomic_write
+from spdtorch.runtime.wording import listed
 
 VERSION = 1
 MAX_PACKED_BYTES = 2**38
 _IN_MEMORY = 2**28
 _BLOCK = 2**18  # bytes copied at a time
 _MIN_CLIP_BYTES = 16  # no clip of real motion packs into fewer
-_STRETCH = re.compile(r"\[[\d.e+-]+ s\]$")  # how a manifest's clip is named after its take
+_OWN = {"version", "positions", "lengths", "markers", "rate", "units", "parents", "clip", "synthetic"}
+_COLUMN, _BY_RATER = "column.", "_by_rater"  # before and after a column's title, in the name of its array
 
 _Unpacked = tuple["tempfile.SpooledTemporaryFile[bytes]", threading.Lock]
 
@@ -46,10 +50,10 @@ class Packed(Dataset):
 
     packed = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, wanted: Wanted) -> None:
         self._path = path.absolute()
         with blamed_on(path), damage_refused(), Archive(path) as archive:
-            archive.check_inflation()
+            archive.check()
             self._version = archive.values("version", "iu", 1)[0] if "version" in archive else 0
             if self._version > VERSION:
                 raise DataError(f"it is in format {self._version}, from a later release: upgrade spdtorch")
@@ -72,23 +76,9 @@ class Packed(Dataset):
             self._parents = archive.parents()
             for rate in set(self._rates):  # refuses a bad rate or parents now, and not once a clip
                 Recording(np.empty((0, markers, 3)), self._markers, rate, parents=self._parents)
-            subjects, labels = (
-                one_spelling(archive.texts(name, count), name == "label") if name in archive else [""] * count
-                for name in ("subject", "label")
-            )
-            names = (
-                archive.texts("clip", count)
-                if "clip" in archive
-                else [f"{path.name}#{i}" for i in range(count)]
-            )
+            clips = _Listing(archive, count, raw=not self._version).clips(self._path, wanted)
             synthetic = "synthetic" in archive and bool(archive.values("synthetic", "biu").any())
-            # Without an array of takes, the names still show which clips were cut from one.
-            takes = archive.texts("take", count) if "take" in archive else list(map(_take_in, names))
             self._stamp = _stamp(archive)
-        clips = (
-            Clip(name, subject, label, take=f"{self._path}#{take}" if take else "")
-            for name, subject, label, take in zip(names, subjects, labels, takes, strict=True)
-        )
         super().__init__(clips, synthetic)
         self._header, self._starts = header, np.cumsum([0, *lengths]).tolist()
         self._unpacked: dict[int, _Unpacked] = {}
@@ -145,6 +135,89 @@ class Packed(Dataset):
         return self._unpacked[process]
 
 
+class _Listing:
+    """The arrays of a packed file that describe its clips. In a ``raw`` file, NA is a blank, as in a manifest."""
+
+    def __init__(self, archive: Archive, count: int, raw: bool) -> None:
+        self._archive, self._count, self._raw = archive, count, raw
+        self._ranks = {name: rank for name, rank in archive.per_clip(count).items() if name not in _OWN}
+        self._ranks |= {
+            name: 1 for name in ("subject", "label", "take") if name in archive and name not in self._ranks
+        }
+        self._arrays = {name.removeprefix(_COLUMN): name for name in sorted(self._ranks, key=_is_column)}
+        # An array by rater also goes by its plain title, in place of its own mean or commonest value.
+        self._rated = self._arrays | {
+            title.removesuffix(_BY_RATER): name
+            for title, name in self._arrays.items()
+            if self._ranks[name] == 2
+        }
+
+    def clips(self, path: Path, wanted: Wanted) -> list[Clip]:
+        if unknown := wanted.columns.keys() - {"subject", "label", "take"}:
+            raise OptionError(
+                f"a packed file has no {listed(sorted(unknown))}: leave that out of data.columns"
+            )
+        count = self._count
+        names = self._archive.texts("clip", count) if "clip" in self._archive else []
+        names = names or [f"{path.name}#{i}" for i in range(count)]
+        subjects = self._single(self._array_for("subject", wanted)) or [""] * count
+        subjects = one_spelling(given_subjects(subjects) if self._raw else subjects)
+        # Without an array of takes, the names still show which clips were cut from one.
+        takes = self._single(self._array_for("take", wanted)) or list(map(_take_in, names))
+        labels = self._rows(self._array_for("label", wanted), labels=True)
+        targets = [name for name in wanted.targets if wanted.labelled or self._has(name)]
+        numbers = {
+            name: self._rows(self._rated[title_of(name, self._rated, "data.target")]) for name in targets
+        }
+        # In a file of our own, the takes are only numbered.
+        used = ({"subject", "label"} - wanted.columns.keys()) | (set() if self._raw else {"take"})
+        columns = {
+            title: self._single(name)
+            for title, name in self._arrays.items()
+            if self._ranks[name] == 1 and name not in used
+        }
+        clips = []
+        for i, (name, subject, take) in enumerate(zip(names, subjects, takes, strict=True)):
+            try:
+                said = wanted.said(labels[i], {target: rows[i] for target, rows in numbers.items()})
+                if empty := [role for role in wanted.needed if not {"subject": subject, **said}[role]]:
+                    raise DataError(
+                        f"has no {' or '.join(empty)}: save it, or name its array in data.columns"
+                    )
+            except DataError as error:
+                raise DataError(f"clip {i}, counting from 0, {error}") from None
+            cells = {title: values[i] for title, values in columns.items()}
+            clips.append(Clip(name, subject, take=f"{path}#{take}" if take else "", columns=cells, **said))
+        return clips
+
+    def _has(self, title: str) -> bool:
+        return folded(title) in map(folded, self._rated)
+
+    def _array_for(self, role: str, wanted: Wanted) -> str | None:
+        if role in wanted.columns and (wanted.labelled or self._has(wanted.columns[role])):
+            arrays = self._rated if role == "label" else self._arrays
+            return arrays[title_of(wanted.columns[role], arrays, "data.columns")]
+        names = (role + _BY_RATER, role) if role == "label" else (role,)
+        return next((name for name in names if name in self._ranks), None)
+
+    def _single(self, name: str | None) -> list[str]:
+        return self._archive.texts(name, self._count) if name else []
+
+    def _rows(self, name: str | None, labels: bool = False) -> list[list[str]]:
+        """Return each clip's cells in an array: one, or one for each rater."""
+        if name is None:
+            return [[]] * self._count
+        cells = self._single(name) if self._ranks[name] == 1 else self._archive.texts(name)
+        cells = list(map(given, cells)) if self._raw or not labels else cells
+        cells = one_spelling(cells, lower=True) if labels else cells
+        raters = len(cells) // self._count
+        return [cells[i * raters : (i + 1) * raters] for i in range(self._count)]
+
+
+def _is_column(name: str) -> bool:
+    return name.startswith(_COLUMN)
+
+
 def _lengths(archive: Archive, size: int) -> list[int]:
     """Return each clip's frame count, unless there are more clips than a file of ``size`` bytes can hold."""
     with archive.array("lengths") as (_, header):
@@ -156,7 +229,7 @@ def _lengths(archive: Archive, size: int) -> list[int]:
 
 def _take_in(name: str) -> str:
     """Return the file that a clip's name shows, with or without a stretch such as ``[2-14.5 s]``."""
-    file = _STRETCH.sub("", name)
+    file = STRETCH.sub("", name)
     return file if file != name or file.lower().endswith(extensions()) else ""
 
 
@@ -201,7 +274,7 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
             "synthetic": dataset.synthetic,
         } | ({"parents": first.parents} if first.parents and len(skeletons) == 1 else {})
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, values in arrays.items():
+            for name, values in (arrays | _study_arrays(dataset.clips)).items():
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, np.asarray(values), allow_pickle=False)
             with archive.open(zipfile.ZipInfo("positions.npy"), "w", force_zip64=True) as member:
@@ -214,20 +287,35 @@ def write_packed(path: str | os.PathLike[str], dataset: Dataset) -> None:
                     member.write(np.frombuffer(block, "<f8").astype(dtype).tobytes())
 
 
+def _study_arrays(clips: Sequence[Clip]) -> dict[str, list[Any]]:
+    """Return the arrays of the clips' columns, and of what each rater said."""
+
+    def padded(rows: list[Sequence[Any]], blank: object) -> list[Any]:
+        raters = max(map(len, rows))
+        return [[*row, *[blank] * (raters - len(row))] for row in rows]
+
+    titles = dict.fromkeys(title for clip in clips for title in clip.columns)
+    arrays = {_COLUMN + title: [clip.columns.get(title, "") for clip in clips] for title in titles}
+    for target in dict.fromkeys(target for clip in clips for target in clip.ratings):
+        arrays[_COLUMN + target + _BY_RATER] = padded(
+            [clip.ratings.get(target, ()) for clip in clips], math.nan
+        )
+    if any(clip.votes for clip in clips):
+        arrays["label" + _BY_RATER] = padded([clip.votes or [clip.label] for clip in clips], "")
+    return arrays
+
+
 def _like(first: Recording, recording: Recording) -> tuple[np.ndarray, tuple[int, ...] | None]:
     """Return a recording's positions and parents in the marker order and units of ``first``."""
-    positions = recording.positions
     if not recording.rate > 0:
         raise DataError("it states no frame rate, which a packed file needs")
-    parents = recording.parents
     if recording.markers != first.markers:
         wanted, keys = ([marker_key(name) for name in r.markers] for r in (first, recording))
         if sorted(wanted) != sorted(set(keys)) or len(keys) != len(wanted):
             odd = ", ".join(sorted(set(wanted) ^ set(keys))) or "a name is repeated"
             raise DataError(f"its markers differ from the first clip's ({odd}): pack clips that share theirs")
-        order = [keys.index(key) for key in wanted]
-        positions = positions[:, order]
-        parents = parents and tuple(order.index(parents[i]) if parents[i] >= 0 else -1 for i in order)
+        recording = recording.only([keys.index(key) for key in wanted])
+    positions, parents = recording.positions, recording.parents
     if recording.units == first.units:
         return positions, parents
     if recording.units not in METRES or first.units not in METRES:

@@ -1,7 +1,8 @@
 """What every reader returns, and the limits that every reader keeps to."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
@@ -68,6 +69,15 @@ class Recording:
         object.__setattr__(self, "units", unit_symbol(self.units or "") or None)
         if self.parents is not None:
             object.__setattr__(self, "parents", _checked_parents(tuple(self.parents), len(self.markers)))
+
+    def only(self, columns: Sequence[int]) -> "Recording":
+        """Return the markers at ``columns``. A joint whose parent is left out becomes a root."""
+        if list(columns) == list(range(len(self.markers))):
+            return self
+        place = {column: index for index, column in enumerate(columns)}
+        parents = self.parents and tuple(place.get(self.parents[column], -1) for column in columns)
+        markers = tuple(self.markers[column] for column in columns)
+        return replace(self, positions=self.positions.take(columns, axis=1), markers=markers, parents=parents)
 
 
 @lru_cache(maxsize=16)

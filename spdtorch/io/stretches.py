@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Mapping
 
+from spdtorch.io.columns import given
 from spdtorch.io.names import folded
 from spdtorch.io.tables import Table
 from spdtorch.runtime.errors import DataError
@@ -30,18 +32,21 @@ _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d))?(\d*[.,]?\d*(?:e[+-]?\d+)?
 class Stretches:
     """Finds a table's start, end and duration, and refuses other columns that seem to give them."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self.places: dict[str, int] = {}
+    def __init__(self, table: Table, chosen: Mapping[str, int]) -> None:
+        """``chosen`` has the place of each column that the user has given a part."""
+        self._table, self._chosen = table, set(chosen.values())
+        self.places = {edge: chosen[edge] for edge in EDGES if edge in chosen}
         self._on_clock: set[str] = set()
         for edge in EDGES:
-            self._find(edge)
+            if edge not in chosen:
+                self._find(edge)
         # A duration alone only describes the take, and beside an end it adds nothing.
         cuts_by_duration = "start" in self.places and "end" not in self.places
         if not cuts_by_duration:
             self.places.pop("duration", None)
         # An offset ends a clip only beside an onset. Elsewhere it may start one, or shift a clock.
-        if "offset" in self._title("end").lower() and "onset" not in self._title("start").lower():
+        lone_offset = "offset" in self._title("end").lower() and "onset" not in self._title("start").lower()
+        if lone_offset and "end" not in chosen:
             del self.places["end"]
         for edge in ("start", "end", "duration") if cuts_by_duration else ("start", "end"):
             if edge not in self.places:
@@ -59,6 +64,7 @@ class Stretches:
         named = f"{_WHAT}({EDGES[edge]})"
         for pattern in (edge, named + _SECONDS, named + _CLOCK):
             places = [i for i, name in enumerate(letters) if re.fullmatch(pattern, name) and self._cells(i)]
+            places = [i for i in places if i not in self._chosen]
             # Words such as "from" and "length" also head columns of text.
             places = [
                 i for i in places if pattern == edge or any(re.search(r"[\d\0]", c) for c in self._cells(i))
@@ -75,7 +81,9 @@ class Stretches:
     def _refuse_hint(self, edge: str) -> None:
         for place, title in enumerate(self._table.titles):
             words = re.sub(r"[\W_\d]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", title[:200])).lower()
-            if place in self.places.values() or re.search(r"\b(date|day|year|age)\b", words):
+            if place in {*self.places.values(), *self._chosen} or re.search(
+                r"\b(date|day|year|age)\b", words
+            ):
                 continue
             if re.search(rf"\b({_HINTS[edge]})\b", words) and any(
                 map(_NUMERIC.fullmatch, self._cells(place))
@@ -95,7 +103,7 @@ class Stretches:
         return start, end
 
     def _seconds(self, cell: str, edge: str) -> float | None:
-        if not cell:
+        if not given(cell):
             return None
         try:
             # Under mm:ss, 1.30 could be 90 seconds.

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -60,6 +60,18 @@ class Table:
             if any(cells.values()):
                 records.append((number, dict.fromkeys(columns, "") | cells))
         return records
+
+    def others(self, used: Collection[int]) -> dict[int, dict[str, str]]:
+        """Return the cells of each row, by its number, in the titled columns that are not ``used``."""
+        places = {title: i for i, title in reversed(list(enumerate(self.titles))) if title and i not in used}
+        places = dict(sorted(places.items(), key=lambda item: item[1]))
+        return {
+            number: {
+                title: _unguarded(row[i]) if i < len(row) and row[i] not in workbooks.UNREADABLE else ""
+                for title, i in places.items()
+            }
+            for number, row in self.rows
+        }
 
 
 def read_table(

@@ -24,7 +24,7 @@ def read(path: Path) -> Recording:
                 positions = header.read(file)
             return to_recording(positions, tuple(map(str, range(positions.shape[1]))), math.nan)
         with Archive(path) as archive:
-            archive.check_inflation()
+            archive.check()
             if "lengths" in archive:
                 raise DataError("it is a packed data set, not one recording: give it as data.path itself")
             with archive.array("positions") as (file, header):
