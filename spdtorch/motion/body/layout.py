@@ -1,14 +1,14 @@
 """The markers that a data set shares, and the part that each plays in the torso."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import numpy as np
 
 from spdtorch.runtime.errors import DataError
 
-ROLES = ("pelvis", "shoulders", "left", "right", "spine", "front")
+ROLES = ("pelvis", "shoulders", "left", "right", "spine", "front", "head")
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,9 @@ class Layout:
     """Marker names in column order, with the torso's roles as indices into them.
 
     The body's axes run from ``pelvis`` to ``shoulders`` and from ``left`` to ``right``, each the mean of its
-    markers. Without shoulders, the first runs from the pelvis to its ``front``. ``spine`` markers only count
-    towards the torso's centre and size. The last ``undescribed`` markers are there only for the torso.
+    markers. Without shoulders, the first runs from the pelvis to its ``front``; without a pelvis, from the
+    shoulders to the ``head``. ``spine`` markers only count towards the torso's centre and size.
+    The last ``undescribed`` markers are there only for the torso.
 
     Frames are converted to ``units``. ``size`` is roughly the torso's radius in them, by which clips that state no
     units are converted. ``rate`` is the commonest frame rate, which defines a velocity "per frame".
@@ -38,6 +39,9 @@ class Layout:
     size: float | None = None
     rate: float | None = None
     undescribed: int = 0
+    head: tuple[int, ...] = ()
+    covariance: np.ndarray | None = field(default=None, compare=False, repr=False)
+    """Of the markers in a saved model's training poses, by which those that a take lacks are estimated."""
 
     def __post_init__(self) -> None:
         for name in ("markers", *ROLES):
@@ -60,6 +64,12 @@ class Layout:
         return tuple(sorted({index for role in ROLES for index in getattr(self, role)}))
 
     @property
+    def roles(self) -> dict[str, list[str]]:
+        """The names of the markers in each role that has any."""
+        names = {role: [self.markers[index] for index in getattr(self, role)] for role in ROLES}
+        return {role: markers for role, markers in names.items() if markers}
+
+    @property
     def upright(self) -> bool:
         """Whether the first axis points up the trunk; otherwise it points forwards."""
         return bool(self.shoulders)
@@ -71,11 +81,14 @@ class Layout:
         def mean(indices: tuple[int, ...]) -> np.ndarray:
             return np.isin(np.arange(len(self.markers)), indices) / max(len(set(indices)), 1)
 
-        along = mean(self.shoulders or self.front) - mean(self.pelvis)
+        low, high = (
+            (self.pelvis, self.shoulders or self.front) if self.pelvis else (self.shoulders, self.head)
+        )
+        along = mean(high) - mean(low)
         return np.stack([mean(self.torso), along, mean(self.right) - mean(self.left)])
 
     def to_json(self) -> str:
-        return json.dumps({field.name: getattr(self, field.name) for field in fields(self)})
+        return json.dumps({each.name: getattr(self, each.name) for each in fields(self) if each.compare})
 
     @classmethod
     def from_json(cls, text: str) -> "Layout":
