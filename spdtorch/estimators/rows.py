@@ -18,6 +18,9 @@ from spdtorch.runtime.errors import ResourceError
 
 T = TypeVar("T")
 
+Mirror = tuple[np.ndarray, np.ndarray]
+"""``order, signs``, such that ``signs * row[order]`` is the row of the mirror image of what ``row`` describes."""
+
 
 class _File:
     """Rows in a nameless temporary file. It is not memory-mapped, which would add to the resident memory."""
@@ -72,6 +75,7 @@ class Rows:
         self._store, self._index, self._takes = store, np.arange(count), np.arange(count)
         self._columns = range(store.shape[1] if isinstance(store, Tensor) else store.width)
         self.dtype, self.device = store.dtype, device
+        self.mirror: Mirror | None = None
         self._memo: list[tuple[object, Any]] | None = None
 
     @classmethod
@@ -87,6 +91,12 @@ class Rows:
         if count * width * dtype.itemsize + spare > room(device):
             return cls(_File(count, width, dtype), count, device)
         return cls.of(allocate((count, width), dtype, device))
+
+    def like(self, width: int) -> "Rows":
+        """Make room for another ``width`` numbers for each of these rows' clips. They remember if these do."""
+        rows = self.empty(len(self), width, self.dtype, self.device)
+        rows._takes, rows._memo = self.takes, None if self._memo is None else []
+        return rows
 
     def __len__(self) -> int:
         return len(self._index)
