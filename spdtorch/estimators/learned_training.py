@@ -70,7 +70,7 @@ class Sample:
         self.plain = LearnedMetric(logs.shape[-1], min(rank, logs.shape[-1]), logs.device, logs.dtype)
         variances = self.plain.align(logs)[-rank - 1 :].clamp_min(self.negligible)
         # The variance of the first direction left out, as a share of that of the last one kept.
-        self.left_out = variances[0] / variances[-self.plain.columns]
+        self.left_out = variances[0] / variances[-self.plain.rank]
         projection = self.plain.projection.requires_grad_(False).detach()
         self.projected = torch.stack([torch_matmul(unpack(own), projection) for own in self.logs])
 
@@ -82,7 +82,7 @@ class Sample:
         members, projected = self.targets[groups].sign().flatten(0, 1), self.projected[groups].flatten(0, 1)
         means = torch_matmul((members / members.sum(0).clamp_min(1)).mT, projected.flatten(1))
         residuals = projected.flatten(1) * members.sum(1, keepdim=True) - torch_matmul(members, means)
-        values, axes = torch.linalg.eigh(gram(residuals.view(-1, self.plain.columns).mT))
+        values, axes = torch.linalg.eigh(gram(residuals.view(-1, self.plain.rank).mT))
         shrinkage = _SHRINKAGE * values.mean() + self.negligible
         # The directions outside the projection keep a weight of 1, so they set the unit.
         unit = values[0] * self.left_out + shrinkage

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,43 +12,61 @@ from torch.types import Device
 from spdtorch.geometry import get_metric
 from spdtorch.linalg import expm
 from spdtorch.linalg.internal import (
-    SKEW,
+    RESOLUTION,
     TorchBatchNorm,
     as_matrices,
-    factorise,
     identity,
+    is_singular,
     public,
     require,
+    require_semidefinite,
+    store,
+    surely,
     symmetrise,
     validated,
+    with_ridge,
 )
-from spdtorch.nn.covariances import mean_eigenvalue
-from spdtorch.nn.statistics import Domains, Statistics, chart_for, observe, with_pooled
+from spdtorch.nn.covariances import load_scalar_as_vector
+from spdtorch.nn.manifolds import require_counts
+from spdtorch.nn.statistics import Domains, Observation, Statistics, chart_for, with_pooled
 from spdtorch.runtime.errors import OptionError
 
 Domain = Tensor | Sequence[int] | int | None
 
 
-def ridged(x: Tensor, share: float = 0.0) -> Tensor:
-    """Add ``share`` of the trace to each eigenvalue, and at least what rounding can take, so that ``x`` has a log."""
-    (wide,) = as_matrices(x)  # autocast may have narrowed x
-    share = max(share, 2 * torch.finfo(wide.dtype).eps, torch.finfo(x.dtype).eps / 2)
-    return wide.addcmul(mean_eigenvalue(wide), identity(wide), value=share * x.shape[-1])
+def widened(x: Tensor) -> Tensor:
+    """Accept matrices. Those that autocast has narrowed are rounded too coarsely to have a log without a ridge."""
+    (wide,) = as_matrices(x)
+    return with_ridge(wide) if x.dtype in (torch.float16, torch.bfloat16) else wide
 
 
-def _refuse_indefinite(x: Tensor) -> Tensor:
-    """Return ``x`` if it is finite, symmetric and, with a wide margin for rounding, semi-definite."""
-    lifted = ridged(x.detach(), 2 * SKEW[x.dtype])
-    return validated(x, lifted, factorise(lifted))
+def _made_definite(
+    x: Tensor, domains: Domains, running: Statistics, training: bool, check: bool
+) -> tuple[Tensor, Domains, Statistics]:
+    """Give a ridge to all matrices of a domain that has had a singular one, so that they stay comparable.
+
+    A zero matrix, as of a flat epoch, has no units to give it one in, and is left out of the statistics.
+    """
+    if check:
+        x = require_semidefinite(x)
+    counted = x.detach().diagonal(0, -2, -1).any(-1)
+    domains = Domains(domains.index, domains.count, None if surely(counted) else counted)
+    # Behind a weight that moves, float64 helps a nearly singular matrix no more than float32 does.
+    singular = is_singular(x, RESOLUTION[torch.float32 if training else x.dtype])
+    if training:
+        total = running.singular + domains.total((singular & x.isfinite().all((-2, -1))).long())
+        starts_anew = (running.singular == 0) & (total > 0)
+        running = running._replace(singular=total, batches=running.batches.masked_fill(starts_anew, 0))
+    return with_ridge(x, singular | domains.spread(running.singular > 0)), domains, running
 
 
 @public
 def _normalise(
     x: Tensor,
     index: Tensor | None,
-    state: tuple[Tensor, Tensor, Tensor],
+    state: tuple[Tensor, ...],
     log_bias: Tensor,
-    log_scale: Tensor,
+    log_scale: Tensor | None,
     *,
     training: bool,
     metric: str,
@@ -57,31 +75,32 @@ def _normalise(
     eps: float,
     check: bool,
 ) -> tuple[Tensor, ...]:
-    """Return the normalised ``x`` ``(N, n, n)``, and the three running statistics after it."""
-    x, chart, count = ridged(x), chart_for(metric), len(state[0])
-    running = Statistics(state[0].to(torch.float64, copy=True), state[1].clone(), state[2].clone())
-    if check:
-        x = validated(x, x) if metric == "euclid" else _refuse_indefinite(x)
+    """Return the normalised ``x`` ``(N, n, n)``, and the running statistics after it."""
+    x, chart, count = widened(x), chart_for(metric), len(state[0])
+    running = Statistics(state[0].to(torch.float64, copy=True), *(values.clone() for values in state[1:]))
     if check and index is not None:
         advice = "count in domains= those that appear only after training"
         index = index * require(
             (index >= 0) & (index < count), f"a domain must be 0 to {count - 1}: {advice}"
         )
-    domains = Domains(index, count)
+    domains, log_bias = Domains(index, count), symmetrise(log_bias).to(x.dtype)
+    if not (training or index is None or surely(running.batches[index] > 0, check)):
+        running = with_pooled(running, chart)
+    if metric != "euclid":
+        x, domains, running = _made_definite(x, domains, running, training, check)
+    elif check:
+        x = validated(x, x)
 
-    if training:
-        v, variance, running = observe(x, domains, running, chart, steps, momentum)
+    seen = Observation(x, domains, running, chart, steps, momentum) if training else None
+    centres = seen.centres if seen else running.mean
+    if log_scale is None:
+        y = chart.move(x, centres, domains, log_bias)
     else:
-        if index is not None:
-            running = with_pooled(running, chart)
-        v, variance = chart.log(x, running.mean, domains), running.variance
-    deviation = (variance + eps * chart.squared_unit(running.mean)).sqrt()
-    if check:
-        problem = "the batch is indefinite by more than rounding: put ReEig or Shrinkage before BatchNorm"
-        deviation = deviation * require(deviation.isfinite().all(), problem)
-    scale = domains.spread((log_scale.exp() / deviation).to(x.dtype)[:, None, None])
-    y = chart.exp(scale * v, symmetrise(log_bias).to(x.dtype))
-    return y, *running
+        v = chart.log(x, centres, domains)
+        variance = seen.variance(v) if seen else running.variance
+        deviation = (variance + eps * chart.squared_unit(centres.detach())).sqrt()
+        y = chart.exp(v * domains.spread((log_scale.exp() / deviation).to(x.dtype)[:, None, None]), log_bias)
+    return y, *(seen.running if seen else running)
 
 
 class BatchNorm(Module):
@@ -100,6 +119,7 @@ class BatchNorm(Module):
         affine: Whether to learn ``bias`` and ``scale``, which start as the identity and 1.
         eps: Added to the variance; relative to the mean's size, under a metric that has units.
         check: Refuse matrices that are not finite, symmetric and semi-definite, and unknown domains.
+        dispersion: If False, only the mean is moved, as by Brooks et al.
 
     >>> BatchNorm(1, affine=False)(torch.tensor([[[1e-9]], [[4e-9]]])).log().flatten().round()
     tensor([-1.,  1.])
@@ -108,6 +128,7 @@ class BatchNorm(Module):
     running_mean: Tensor
     running_variance: Tensor
     batches: Tensor
+    singular: Tensor
 
     def __init__(
         self,
@@ -121,18 +142,18 @@ class BatchNorm(Module):
         check: bool = True,
         device: Device = None,
         dtype: torch.dtype | None = None,
+        *,
+        dispersion: bool = True,
     ) -> None:
         super().__init__()
         count = 1 if domains is None else domains
-        for name, value in {"size": size, "domains": count, "steps": steps}.items():
-            if not isinstance(value, Integral) or value < 1:
-                raise OptionError(f"{name} must be a whole number from 1, not {value!r}")
+        require_counts(size=size, domains=count, steps=steps)
         if not (0 <= (momentum or 0) <= 1 and 0 < eps < math.inf):
             raise OptionError(f"momentum must be from 0 to 1 and eps above 0, not {momentum} and {eps}")
         if not get_metric(metric).defines("log_map"):
             get_metric(metric).undefined("tangent space to normalise in")
         self.size, self.domains, self.metric, self.affine = int(size), domains, metric, affine
-        self.steps, self.eps, self.check = int(steps), eps, check
+        self.steps, self.eps, self.check, self.dispersion = int(steps), eps, check, dispersion
         # `update_bn` resets only torch's own batch norms and sets their momentum. This idle one passes both on.
         self.averaging = TorchBatchNorm(1, momentum=momentum, affine=False, track_running_stats=False)
         self.averaging.reset_running_stats = self.reset_running_stats  # type: ignore[method-assign]
@@ -140,21 +161,34 @@ class BatchNorm(Module):
         # As logarithms they need no constraint, and weight decay draws them to where they started.
         like = torch.empty((), device=device, dtype=dtype)
         self.log_bias = Parameter(like.new_empty(size, size), requires_grad=affine)
-        self.log_scale = Parameter(like.new_empty(()), requires_grad=affine)
+        self.log_scale = Parameter(like.new_empty(1), requires_grad=affine and dispersion)
         self.register_buffer("running_mean", like.new_empty(count, size, size))
         self.register_buffer("running_variance", like.new_empty(count))
         self.register_buffer("batches", like.new_empty(count, dtype=torch.long))
+        self.register_buffer("singular", like.new_empty(count, dtype=torch.long))
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
         self.running_mean.copy_(identity(self.running_mean))
         self.running_variance.fill_(1)
         self.batches.zero_()
+        self.singular.zero_()
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
         torch.nn.init.zeros_(self.log_bias)
         torch.nn.init.zeros_(self.log_scale)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        """Also take the states of version 0.2, in which the scale was a scalar and no ridge was recorded."""
+        load_scalar_as_vector(state, prefix + "log_scale")
+        means = state.get(prefix + "running_mean")
+        if means is not None and prefix + "singular" not in state:
+            wide = means if means.dtype in RESOLUTION else means.float()
+            singular = is_singular(wide) & (self.metric != "euclid")
+            state[prefix + "running_mean"] = with_ridge(wide, singular).to(means.dtype)
+            state[prefix + "singular"] = singular.long()
+        super()._load_from_state_dict(state, prefix, *args)
 
     @property
     def momentum(self) -> float | None:
@@ -170,7 +204,7 @@ class BatchNorm(Module):
 
     @property
     def scale(self) -> Tensor:
-        return self.log_scale.exp()
+        return self.log_scale.exp()[0]
 
     def extra_repr(self) -> str:
         return f"{self.size}, domains={self.domains}, metric={self.metric!r}"
@@ -187,13 +221,13 @@ class BatchNorm(Module):
     def _run(self, x: Tensor, domain: Domain, training: bool, momentum: float) -> Tensor:
         if as_matrices(x)[0].shape[-1] != self.size:
             raise OptionError(f"{self} takes shape (..., {self.size}, {self.size}), not {tuple(x.shape)}")
-        state = self.running_mean, self.running_variance, self.batches
+        state = self.running_mean, self.running_variance, self.batches, self.singular
         y, *updated = _normalise(
             x.reshape(-1, self.size, self.size),
             self._index(x, domain),
             state,
             self.log_bias,
-            self.log_scale,
+            self.log_scale if self.dispersion else None,
             training=training,
             metric=self.metric,
             steps=self.steps,
@@ -203,7 +237,7 @@ class BatchNorm(Module):
         )
         if training:
             for buffer, value in zip(state, updated, strict=True):
-                buffer.copy_(value.detach())
+                store(buffer, value)
         return y.reshape(x.shape)
 
     def _index(self, x: Tensor, domain: Domain) -> Tensor | None:
@@ -212,7 +246,9 @@ class BatchNorm(Module):
             raise OptionError(f"{self} takes {'no' if self.domains is None else 'a'} domain with each batch")
         if domain is None:
             return None
-        index, batch = torch.as_tensor(domain, device=x.device), x.shape[:-2]
+        # Copying a number to a GPU would wait for it.
+        given = torch.full((), domain, device=x.device) if isinstance(domain, int) else domain
+        index, batch = torch.as_tensor(given, device=x.device), x.shape[:-2]
         if index.is_floating_point() or index.shape != batch[: index.ndim]:
             raise OptionError(f"domain must be integers of shape {tuple(batch)}, one for each matrix")
         return index.long().reshape(index.shape + (1,) * (len(batch) - index.ndim)).expand(batch).flatten()

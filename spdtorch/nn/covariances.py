@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +19,12 @@ def mean_eigenvalue(x: Tensor) -> Tensor:
     """Return ``trace(x) / n`` as ``(..., 1, 1)``, and 1 for a zero matrix, so that one can divide by it."""
     level = x.diagonal(0, -2, -1).mean(-1)[..., None, None]
     return level.masked_fill(level == 0, 1)
+
+
+def load_scalar_as_vector(state: dict[str, Tensor], key: str) -> None:
+    """A single parameter has shape ``(1,)``, because FSDP cannot shard a scalar. Version 0.2 stored scalars."""
+    if key in state and state[key].ndim == 0:
+        state[key] = state[key][None]
 
 
 class Covariance(Module):
@@ -66,7 +73,7 @@ class Shrinkage(Module):
             raise OptionError(f"the amount of shrinkage must be a number {limits}, not {amount!r}")
         self.initial: float = float(amount)
         self.logit: Parameter | None = (
-            Parameter(torch.empty((), device=device, dtype=dtype)) if learnable else None
+            Parameter(torch.empty(1, device=device, dtype=dtype)) if learnable else None
         )
         self.reset_parameters()
 
@@ -74,9 +81,13 @@ class Shrinkage(Module):
         if self.logit is not None:
             torch.nn.init.constant_(self.logit, math.log(self.initial / (1 - self.initial)))
 
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        load_scalar_as_vector(state, prefix + "logit")
+        super()._load_from_state_dict(state, prefix, *args)
+
     @property
     def amount(self) -> Tensor | float:
-        return self.initial if self.logit is None else self.logit.sigmoid()
+        return self.initial if self.logit is None else self.logit.sigmoid()[0]
 
     def extra_repr(self) -> str:
         return f"{self.initial}, learnable={self.logit is not None}"

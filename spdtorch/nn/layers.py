@@ -10,13 +10,18 @@ from torch.nn import Module, Parameter
 from torch.types import Device
 
 from spdtorch.linalg import logm, pack, rectify
-from spdtorch.linalg.internal import project
-from spdtorch.nn.manifolds import STIEFEL, ManifoldModule
+from spdtorch.linalg.internal import identity, project
+from spdtorch.nn.manifolds import STIEFEL, ManifoldModule, require_counts
 from spdtorch.runtime.errors import OptionError
 
 
 class BiMap(ManifoldModule):
     """``weight.T @ x @ weight``, for a ``(size, out_size)`` weight with orthonormal columns, drawn at random.
+
+    To widen, the weight is ``(out_size, size)`` and embeds ``x`` as ``weight @ x @ weight.T``. The directions that
+    are left get the mean eigenvalue of ``x``, so the result is as definite as ``x`` and in its units.
+
+    With ``bands``, it takes ``(..., bands, size, size)``, and each band has a weight of its own.
 
     >>> BiMap(5, 3)(torch.eye(5).expand(8, 5, 5)).shape
     torch.Size([8, 3, 3])
@@ -25,17 +30,40 @@ class BiMap(ManifoldModule):
     manifolds: ClassVar = {"weight": STIEFEL}
 
     def __init__(
-        self, size: int, out_size: int, device: Device = None, dtype: torch.dtype | None = None
+        self,
+        size: int,
+        out_size: int,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        bands: int | None = None,
     ) -> None:
-        super().__init__(size, out_size)
-        self.weight = Parameter(torch.empty(size, out_size, device=device, dtype=dtype))
+        require_counts(size=size, out_size=out_size, bands=1 if bands is None else bands)
+        super().__init__(size)
+        self.out_size, self.bands = out_size, bands
+        shape = *([bands] if bands else []), max(size, out_size), min(size, out_size)
+        self.weight = Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.reset_parameters()
 
+    @torch.no_grad()
     def reset_parameters(self) -> None:
-        torch.nn.init.orthogonal_(self.weight)
+        for weight in self.weight if self.bands else [self.weight]:
+            torch.nn.init.orthogonal_(weight)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {self.out_size}" + (f", bands={self.bands}" if self.bands else "")
 
     def forward(self, x: Tensor) -> Tensor:
-        return project(self.accept(x), self.on_manifold("weight"))
+        x, weight = self.accept(x), self.on_manifold("weight")
+        if self.bands and x.shape[-3:-2] != (self.bands,):
+            raise OptionError(
+                f"{self} takes shape (..., {self.bands}, {self.size}, {self.size}), not {tuple(x.shape)}"
+            )
+        if self.out_size <= self.size:
+            return project(x, weight)
+        level = x.diagonal(0, -2, -1).mean(-1)[..., None, None]
+        used = project(identity(x), weight.mT)
+        return project(x, weight.mT) + level * (identity(used) - used)
 
 
 def positive_floor(floor: object) -> float:

@@ -10,7 +10,7 @@ from torch.types import Device
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram, logm, pack
 from spdtorch.linalg.internal import as_matrices, factorise, identity, matmul, project, public
-from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule
+from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule, require_counts
 from spdtorch.runtime.errors import OptionError
 
 
@@ -44,15 +44,23 @@ class LearnedMetric(ManifoldModule):
     def __init__(
         self, size: int, rank: int | None = None, device: Device = None, dtype: torch.dtype | None = None
     ) -> None:
-        super().__init__(size, size if rank is None else rank)
-        self.projection = Parameter(torch.empty(size, self.columns, device=device, dtype=dtype))
-        self.weight = Parameter(torch.empty(self.columns, self.columns, device=device, dtype=dtype))
+        rank = size if rank is None else rank
+        require_counts(size=size, rank=rank)
+        if rank > size:
+            raise OptionError(f"LearnedMetric weighs 1 to {size} directions, not {rank}")
+        super().__init__(size)
+        self.rank = rank
+        self.projection = Parameter(torch.empty(size, self.rank, device=device, dtype=dtype))
+        self.weight = Parameter(torch.empty(self.rank, self.rank, device=device, dtype=dtype))
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         self.projection.zero_().fill_diagonal_(1)
         self.weight.zero_().fill_diagonal_(1)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {self.rank}"
 
     @torch.no_grad()
     def align(self, logs: Tensor) -> Tensor:
@@ -63,7 +71,7 @@ class LearnedMetric(ManifoldModule):
         logs = self.accept(logs).reshape(-1, self.size, self.size)
         scatter = gram((logs - logs.mean(0)).flatten(0, 1).mT)
         variances, directions = torch.linalg.eigh(scatter.double())
-        self.projection.copy_(directions[:, -self.columns :])
+        self.projection.copy_(directions[:, -self.rank :])
         return variances
 
     def matrix(self) -> Tensor:

@@ -56,6 +56,12 @@ class Stiefel(geoopt.EuclideanStiefel):
 STIEFEL = Stiefel()
 
 
+def require_counts(**counts: object) -> None:
+    for name, value in counts.items():
+        if not isinstance(value, Integral) or int(value) < 1:
+            raise OptionError(f"{name} must be a whole number from 1, not {value!r}")
+
+
 class ManifoldModule(Module):
     """A module on ``size`` x ``size`` matrices that keeps the parameters named in ``manifolds`` on them.
 
@@ -65,18 +71,10 @@ class ManifoldModule(Module):
 
     manifolds: ClassVar[dict[str, geoopt.Manifold]]
     size: int
-    columns: int
 
-    def __init__(self, size: int, columns: int) -> None:
+    def __init__(self, size: int) -> None:
         super().__init__()
-        if not (isinstance(size, Integral) and isinstance(columns, Integral) and 1 <= columns <= size):
-            raise OptionError(
-                f"{type(self).__name__} projects onto 1 to {size!r} whole directions, not {columns!r}"
-            )
-        self.size, self.columns = size, columns
-
-    def extra_repr(self) -> str:
-        return f"{self.size}, {self.columns}"
+        self.size = size
 
     def accept(self, x: Tensor) -> Tensor:
         """Return ``x`` if it holds matrices of this module's size."""
@@ -114,7 +112,7 @@ class ManifoldModule(Module):
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Keep it geoopt's: ``load_state_dict(assign=True)`` and some moves between devices bring a plain one."""
-        if name in self.manifolds and param is not None and not isinstance(param, geoopt.ManifoldParameter):
+        if name in self.manifolds and type(param) is Parameter:
             # Geoopt's own constructor reads the values, which a meta or empty tensor does not have.
             kept = Parameter.__new__(geoopt.ManifoldParameter, param.detach(), param.requires_grad)
             kept.manifold, kept.grad = self.manifolds[name], param.grad

@@ -11,7 +11,7 @@ from torch.types import Device
 
 from spdtorch.linalg import pack, rectified_log, rectify
 from spdtorch.linalg.internal import as_matrices, identity
-from spdtorch.nn.batch_norm import BatchNorm, Domain, ridged
+from spdtorch.nn.batch_norm import BatchNorm, Domain, widened
 from spdtorch.nn.covariances import mean_eigenvalue
 from spdtorch.nn.layers import BiMap, positive_floor
 from spdtorch.runtime.errors import OptionError
@@ -79,8 +79,8 @@ class SPDNet(Module):
             raise OptionError("this network takes no domain: build it with domains=")
         # Without batch norm, the input's level is taken out for the floor's sake, and put back into the logarithm.
         level = None if self.norms else mean_eigenvalue(*as_matrices(x))
-        if self.norms and as_matrices(x)[0].dtype != x.dtype:
-            x = ridged(x)  # after BiMap, batch norm could not tell that autocast had rounded it
+        if self.norms:
+            x = widened(x)  # after BiMap, batch norm could not tell that autocast had rounded it
         for block, bimap in enumerate(self.maps):
             x = bimap(rectify(x, self.floor, self.check) if block else x)
             if level is None:

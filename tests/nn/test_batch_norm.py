@@ -8,7 +8,7 @@ import torch
 from pyriemann.geometry.distance import distance
 from pyriemann.geometry.geodesic import geodesic_riemann
 from pyriemann.geometry.mean import mean_logchol, mean_logeuclid, mean_riemann
-from spd_learn.modules import SPDBatchNormMeanVar
+from spd_learn.modules import SPDBatchNormMean, SPDBatchNormMeanVar
 from torch.autograd import gradcheck, gradgradcheck
 from torch.func import functional_call
 
@@ -49,6 +49,27 @@ def test_the_result_has_the_bias_as_mean_and_the_scale_as_deviation(metric, mean
     y, bias = norm(subject(12)).numpy(force=True), norm.bias.numpy(force=True)
     np.testing.assert_allclose(mean(y), bias, atol=1e-7)
     assert np.mean([distance(one, bias, metric) ** 2 for one in y]) == pytest.approx(np.exp(-0.5) ** 2)
+
+
+def test_without_dispersion_it_equals_spd_learns_of_the_mean(device):
+    ours, theirs = (
+        layer(device=device, dispersion=False),
+        SPDBatchNormMean(4, device="cpu", dtype=torch.float64),
+    )
+    theirs.bias, x = ours.bias.detach().cpu()[None], subject(9)
+    torch.testing.assert_close(ours(x.to(device)).cpu(), theirs(x))
+    assert not ours.log_scale.requires_grad
+
+
+@pytest.mark.parametrize("metric", WITH_MAPS)
+def test_without_dispersion_only_the_mean_moves(metric):
+    norm, x = layer(metric=metric, dispersion=False), 0.1 * subject(9, frames=3000)
+    y = norm(x)
+    before = spdtorch.to_tangent(x, norm.running_mean[0], metric)
+    torch.testing.assert_close(
+        spdtorch.to_tangent(y, norm.bias, metric, check=False), before, atol=1e-6, rtol=0
+    )
+    torch.testing.assert_close(norm.eval()(x), y)
 
 
 def test_running_statistics_start_as_an_average_and_then_follow_the_momentum():
@@ -173,7 +194,7 @@ def test_a_bad_batch_leaves_the_running_statistics_alone(spoil, check):
         (lambda: BatchNorm(3, domains=0), "domains must be"),
         (lambda: BatchNorm(3, momentum=2), "momentum"),
         (lambda: BatchNorm(3)(subject(2)), r"takes shape \(..., 3, 3\)"),
-        (lambda: BatchNorm(2)(torch.tensor([1, -1e-4]).diag().expand(3, 2, 2)), "put ReEig"),
+        (lambda: BatchNorm(2)(torch.tensor([1, -1e-4]).diag().expand(3, 2, 2)), "not positive definite"),
         (lambda: BatchNorm(4)(subject(2), [0, 1]), "takes no domain"),
         (lambda: BatchNorm(4, 2)(subject(2)), "takes a domain"),
         (lambda: BatchNorm(4, 2)(subject(2), [0, 2]), "0 to 1"),

@@ -11,7 +11,7 @@ from torch.func import functional_call, grad, vmap
 
 import spdtorch
 from spdtorch.linalg.projection import project
-from spdtorch.nn import BiMap, LearnedMetric, LogEig, ReEig
+from spdtorch.nn import BiMap, LearnedMetric, LogEig, ReEig, RiemannianAdam
 
 
 def with_spectrum(*spectra, seed=0, device="cpu"):
@@ -44,6 +44,37 @@ def test_the_layers_follow_their_formulas(device):
     expected = vectors * np.log(values.clip(1))[:, None] @ vectors.mT
     np.testing.assert_allclose(result.numpy(force=True), expected, atol=1e-12)
     assert result.equal(result.mT)
+
+
+@pytest.mark.parametrize("out_size", [3, 7])
+def test_each_band_has_its_own_bimap_which_may_widen(out_size, device):
+    x, layer = random_spd(6, 5, device=device).view(3, 2, 5, 5), BiMap(5, out_size, device, bands=2).double()
+    optimiser = RiemannianAdam(layer.parameters(), lr=0.1)
+    layer(x)[..., 0, 0].sum().backward()
+    optimiser.step()
+    y = layer(x).detach()
+    for band, weight in enumerate(layer.weight.detach()):
+        torch.testing.assert_close(weight.mT @ weight, torch.eye(min(5, out_size), device=device).double())
+        if out_size < 5:
+            torch.testing.assert_close(y[:, band], weight.mT @ x[:, band] @ weight)
+            continue
+        torch.testing.assert_close(weight.mT @ y[:, band] @ weight, x[:, band])
+        values = torch.linalg.eigvalsh(x[:, band])
+        padded = torch.cat([values, values.mean(1, keepdim=True).expand(3, 2)], 1)
+        torch.testing.assert_close(torch.linalg.eigvalsh(y[:, band]), padded.sort().values)
+
+
+def test_the_penalty_maps_over_an_ensemble():
+    class Penalised(LearnedMetric):
+        forward = LearnedMetric.penalty
+
+    weights, metric = random_spd(3, 160), Penalised(160, dtype=torch.float64)
+    with torch.profiler.profile() as profile:
+        penalties = vmap(lambda weight: functional_call(metric, {"weight": weight}, ()))(weights)
+    values = np.linalg.eigvalsh(weights.numpy())
+    np.testing.assert_allclose(penalties, (values - np.log(values) - 1).sum(1))
+    # Torch's batched LU is wrong at this size once the number of threads has been set.
+    assert not any("_lu" in event.name for event in profile.events())
 
 
 @pytest.mark.parametrize("batch", [(), (0,), (2, 3)])
@@ -138,8 +169,8 @@ def test_align_finds_the_directions_that_vary():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: BiMap(3, 4), "1 to 3"),
-        (lambda: LearnedMetric(3, 0), "1 to 3"),
+        (lambda: BiMap(3, 2, bands=4)(torch.eye(3)), r"\(..., 4, 3, 3\)"),
+        (lambda: LearnedMetric(3, 4), "1 to 3"),
         (lambda: BiMap(3, 1.5), "whole"),
         (lambda: ReEig(0), "above 0"),
         (lambda: BiMap(3, 2)(torch.eye(4)), r"BiMap\(3, 2\) takes shape \(..., 3, 3\)"),

@@ -138,7 +138,7 @@ def test_adapting_removes_a_new_subjects_offset():
     ("call", "message"),
     [
         (lambda: SPDNet([4], 2), "sizes"),
-        (lambda: SPDNet([4, 5], 2), "1 to 4"),
+        (lambda: SPDNet([4, 0], 2), "whole number"),
         (lambda: SPDNet([4, 3], 2)(torch.eye(4), 0), "no domain"),
         (lambda: SPDNet([4, 3], 2).adapt(torch.eye(4)), "no statistics"),
         (lambda: SPDNet([4, 3], 2)(torch.eye(4) * torch.nan), "not finite"),
