@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from spdtorch.recognition.store import Store
 
 # The options under ``data`` that choose clips. The rest say how to clean them.
-_LISTING = ("path", "pattern", "labels", "rename", "skip_bad", "synthetic")
+_LISTING = ("path", "pattern", "labels", "columns", "target", "rename", "skip_bad", "synthetic")
 # Only torch's CUDA allocator has an error class for this. The driver, cuBLAS, cuSOLVER and the CPU's use words.
 _OUT_OF_MEMORY = re.compile("out of memory|_STATUS_ALLOC_FAILED|DefaultCPUAllocator")
 
@@ -98,22 +98,27 @@ class Job:
 
     @cached_property
     def dataset(self) -> Dataset:
-        names = {}
-        for pair in self.config["data"].get("rename") or ():
-            old, _, new = (part.strip() for part in pair.rpartition(":"))
-            if not old or not new or old in names:
-                raise OptionError(f"data.rename has {pair!r}: give each subject once, as in [01:1,Anna:Ann]")
-            names[old] = new
-        return self._list_clips().rename_subjects(names) if names else self._list_clips()
-
-    def _list_clips(self) -> Dataset:
         data = self.config["data"]
         if data.get("more"):
             return Dataset(Clip(name, path=self.start / name) for name in [data["path"], *data["more"]])
         if data["path"]:
-            labelled = self.command.needs_labels
-            return open_dataset(self.path("data.path"), data["pattern"], data.get("labels"), labelled)
-        return with_labels(Walkers(**data["synthetic"]), data["labels"])
+            dataset = self.listed(self.path("data.path"))
+        else:
+            dataset = with_labels(Walkers(**data["synthetic"]), data["labels"])
+        names = {}
+        for pair in data.get("rename") or ():
+            old, _, new = (part.strip() for part in pair.rpartition(":"))
+            if not old or not new or old in names:
+                raise OptionError(f"data.rename has {pair!r}: give each subject once, as in [01:1,Anna:Ann]")
+            names[old] = new
+        return dataset.rename_subjects(names) if names else dataset
+
+    def listed(self, path: Path) -> Dataset:
+        """List the clips at ``path``, under the job's options for data."""
+        data, labelled = self.config["data"], self.command.needs_labels
+        return open_dataset(
+            path, data["pattern"], data.get("labels"), labelled, data["columns"], data.get("target")
+        )
 
     @property
     def cleaning(self) -> Cleaning:

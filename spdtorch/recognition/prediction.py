@@ -18,6 +18,9 @@ class Prediction:
 
     ``reasons`` says why a row gets no label, and is "" for one that does. With a model that calibrates to the
     person, ``references`` names, by subject, the clips that the rows were compared with.
+
+    With a model of ratings, ``labels`` are their names and ``scores`` their predicted values. Each one's 95%
+    prediction interval reaches its ``margins`` to either side.
     """
 
     clips: Sequence[Clip]
@@ -27,6 +30,7 @@ class Prediction:
     temperature: float | None = None
     reasons: list[str] = field(default_factory=list)
     references: Mapping[str, list[str]] = field(default_factory=dict)
+    margins: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reasons", self.reasons or [""] * len(self.scores))
@@ -51,15 +55,27 @@ class Prediction:
         """Each row's label, or "" if it is unlike the training clips."""
         return ["" if reason else best for best, reason in zip(self.most_probable, self.reasons, strict=True)]
 
+    @property
+    def ratings(self) -> np.ndarray:
+        """``(rows, ratings)`` from a model of ratings, and NaN where a row is unlike the training clips."""
+        return np.where(np.array(self.reasons, bool)[:, None], np.nan, self.scores)
+
     def table(self) -> tuple[list[str], list[list[str | float]]]:
-        """Return the header and rows: clip, any times, label, scores, probabilities, reason and references."""
+        """Return the header and rows: clip, any times, what was predicted, reason and references."""
         columns: dict[str, Sequence[str | float]] = {"clip": [clip.name for clip in self.clips]}
         if self.times is not None:
             columns["start"], columns["end"] = self.times.round(6).T.tolist()
-        columns["predicted"] = self.predicted
-        columns |= self._by_label("score", self.scores)
+        if self.margins is None:
+            columns["predicted"] = self.predicted
+            columns |= self._by_label("score", self.scores)
+        else:
+            for kind, offset in (("predicted", 0), ("low", -self.margins), ("high", self.margins)):
+                columns |= self._by_label(
+                    kind, np.where(np.isnan(self.ratings), "", (self.scores + offset).astype(object))
+                )
         if self.temperature is not None:
             columns |= self._by_label("probability", self.probabilities)
+        if self.temperature is not None or self.margins is not None:
             columns["reason"] = self.reasons
         if self.references:
             names = {subject: listed(own) for subject, own in self.references.items()}

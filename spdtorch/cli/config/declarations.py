@@ -1,10 +1,12 @@
 """The options that belong to the command line alone. The library's are declared beside its classes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
 from spdtorch.estimators.options import METRICS
 from spdtorch.evaluation.permutation import PERMUTATIONS
+from spdtorch.io.columns import ROLES
 from spdtorch.recognition.options import EXPORT_PARTS
 from spdtorch.runtime.options import Choice, Count, Device, Flag, Names, Number, Place, Source, Text
 
@@ -13,6 +15,7 @@ Out = Annotated[str | None, Place("where to write the result")]
 Overwrite = Annotated[bool, Flag("let the result replace a file that exists")]
 Up = Annotated[str | None, Choice("the vertical axis; null finds it", ("x", "y", "z", "-x", "-y", "-z"))]
 Folder = Annotated[str, Place("the FOLDER of the usage line")]
+_COLUMNS = {role: Text(f"the column that gives each clip's {role}; null finds it") for role in ROLES}
 _KEY = Place("the study's key, which holds the true labels")
 
 
@@ -23,6 +26,8 @@ class Data:
         str | None, Text("where paths hold subject and label, as in {subject}_{label}_*.c3d")
     ] = None
     labels: Annotated[tuple[str, ...], Names("keep only these classes")] = ()
+    columns: Annotated[Mapping[str, str] | None, _COLUMNS] = None
+    target: Annotated[tuple[str, ...], Names("the columns of ratings to predict, in place of labels")] = ()
     rename: Annotated[tuple[str, ...], Names("give subjects other names, as in [01:1,Anna:Ann]")] = ()
     skip_bad: Annotated[bool, Flag("leave out files that cannot be read, and record that")] = False
 
@@ -57,7 +62,12 @@ class Training:
 @dataclass
 class Evaluate(Training):
     permutations: Annotated[int, PERMUTATIONS] = 0
+    test: Annotated[str | None, Source("train on all of PATH, and score on this data set")] = None
+    by: Annotated[tuple[str, ...], Names("also give the scores for each value of these columns")] = ()
     report: Annotated[bool, Flag("write report.html and its figures")] = True
+    report_effort: Annotated[
+        float, Number("how much work goes into explaining mistakes; 10 explains more")
+    ] = 1.0
     report_motion: Annotated[
         bool, Flag("let the report play clips; with false, it holds no one's movement")
     ] = True

@@ -40,14 +40,12 @@ _MODEL_NAME = Text("the model's name")
 _PROTOCOL_NAME = Choice("the protocol", tuple(PROTOCOLS))
 _DATA = declared(cli.Data) | declared(Cleaning) | declared(Walkers, "synthetic.")
 # A saved model fixes the markers and their cleaning, so `predict` is told only how to read the new files.
+_READING = ("pattern", "columns", "skip_bad", "person", "rate", "names", "skeleton", "joints")
 _PREDICT_INPUTS = {
     "model.path": Option(Place("a file from `spdtorch fit`")),
     "data.path": Option(Source(_DATA["path"].kind.help)),
     "data.more": Option(Names("further recordings to label: the plain arguments after PATH", (None,)), None),
-    **{
-        f"data.{name}": _DATA[name] for name in ("pattern", "skip_bad", "person", "rate", "names", "skeleton")
-    },
-    **{f"data.{name}": option for name, option in _DATA.items() if name.startswith("joints.")},
+    **{f"data.{name}": option for name, option in _DATA.items() if name.partition(".")[0] in _READING},
     "data.repair": Option(
         Flag("treat spikes and short swaps as gaps; null does as in training", (None,)), None
     ),
@@ -144,7 +142,8 @@ def check_config(command: str, config: Mapping[str, Any], given: list[str]) -> N
         ("models.", "model" in config, "model= takes the place of the experiment's models"),
         ("protocols.", "protocol" in config, "protocol= takes the place of the experiment's protocols"),
         ("runtime.cache_gb", not flat.get("runtime.cache"), "runtime.cache is null"),
-        ("report_motion", not flat.get("report"), "report is false"),
+        (("data.columns", "data.target"), not flat.get("data.path"), "there is no data.path"),
+        ("report_", not flat.get("report"), "report is false"),
         ("baseline", flat.get("recentre"), "recentre=true compares each clip with all of a subject's"),
         ("hop", not flat.get("window"), "there is no window"),
         ("slurm.", not sharded or flat.get("executor") == "local", "executor is not slurm"),

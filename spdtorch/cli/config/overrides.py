@@ -60,7 +60,9 @@ def spread(override: str) -> list[str]:
     if not re.fullmatch(rf"\{{(?:{_ENTRY})+\}}", value):
         return [override]
     entries = [f"{key_of(key)}.{name}={names.strip()}" for name, names in re.findall(_ENTRY, value)]
-    return entries if any(isinstance(kind_of(key_of(entry)), Names) for entry in entries) else [override]
+    return (
+        entries if any(isinstance(kind_of(key_of(entry)), Names | Text) for entry in entries) else [override]
+    )
 
 
 def protect(override: str, sweep: bool) -> str:
