@@ -9,7 +9,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(SCRIPTS)
 PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
-.PHONY: install demo test test-cuda
+.PHONY: install demo docs test test-cuda
 
 install: $(VENV)/.installed
 
@@ -21,6 +21,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(PYTEST)
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python -m sphinx -q -E --fail-on-warning -c docs/site . build/site
+	cp build/site/README.html build/site/index.html
 
 test-cuda: $(VENV)/.installed-dev
 	$(PYTEST) --device cuda --device-only
