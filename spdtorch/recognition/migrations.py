@@ -32,11 +32,14 @@ def _from_1(about: About) -> None:
 
 
 def _from_3(about: About) -> None:
-    arguments = about["arguments"]
+    about["cleaning"] |= {"legacy": True, "trim": False, "seconds": None}
+    about["events"], arguments = None, about["arguments"]
     # A user's subclass of the default model has these too, under another name.
     if about["model"] == "multiview" or "path_clock" in arguments:
         about["edition"] = {name: arguments.pop(name) for name in ("unit_phases", "whole_clip", "blend_gaps")}
         about["edition"]["path_by_distance"] = arguments.pop("path_clock") == "distance"
+        about["edition"]["paired_markers"] = False
+        arguments["mirror"] = False
 
 
 def upgrade(about: About) -> None:

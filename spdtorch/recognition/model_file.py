@@ -23,6 +23,7 @@ from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.options import Edition, ViewOptions
 from spdtorch.recognition.catalogue import find_model
 from spdtorch.recognition.centres import Baselines, views_of
+from spdtorch.recognition.detector import BACKGROUND, Detector
 from spdtorch.recognition.migrations import FORMAT, upgrade
 from spdtorch.recognition.novelty import Novelty
 from spdtorch.recognition.people import Centring
@@ -48,6 +49,7 @@ class Saved:
     novelty: Novelty | None = None
     centring: Centring = field(default_factory=Centring)
     baselines: Baselines | None = None
+    events: Detector | None = None
 
 
 def save(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -75,6 +77,7 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
         "layout": saved.layout.to_json(),
         "cleaning": asdict(saved.cleaning),
         "centring": asdict(saved.centring),
+        "events": asdict(saved.events) if saved.events else None,
         "synthetic": saved.synthetic,
         "arrays": {name: values.shape for name, values in arrays.items()},
     }
@@ -177,10 +180,15 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     if centring.baseline:
         baselines = Baselines(**_pop(arrays, "baselines."))
         baselines.check(model.width_, views_of(model.describer(descriptor), model.width_))
+    events = None if about["events"] is None else Detector.from_json(about["events"])
+    if events and set(events.ranges) != set(labels.tolist()) - {BACKGROUND}:
+        raise DataError("its events are not those of its labels")
     if arrays:
         raise DataError(f"these arrays do not belong: {listed(list(arrays))}")
     _check_state(model, getattr(torch, descriptor.dtype), is_listed="arrays" in about)
-    return Saved(model, descriptor, layout, cleaning, bool(about["synthetic"]), novelty, centring, baselines)
+    return Saved(
+        model, descriptor, layout, cleaning, bool(about["synthetic"]), novelty, centring, baselines, events
+    )
 
 
 def _is_ours(thing: object) -> bool:

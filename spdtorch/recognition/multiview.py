@@ -1,14 +1,24 @@
 """The default model: kernel ridge on several views of the motion."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 
+import torch
+from torch import Tensor
+
+from spdtorch.estimators.base import State, Tested, Trained
+from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.kernels import View
 from spdtorch.estimators.ridge import Ridge
+from spdtorch.estimators.rows import Mirror, Rows
+from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.teams import form_teams
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.options import ViewOptions
 from spdtorch.motion.descriptor.views import Views
+from spdtorch.recognition.mirroring import Folding, Sides
 from spdtorch.recognition.options import MultiviewOptions
+from spdtorch.runtime.errors import DataError
 
 # The matrix logs are most of a row. With a linear kernel, the model need not store them for each training clip.
 _LINEAR = ("phases", "whole clip")
@@ -29,6 +39,8 @@ class Multiview(Ridge, MultiviewOptions):
             root of their number. With None, several are blended.
         landmarks: Past one and a half times this many training clips, clips are compared with at most this
             many of them, so that time and memory grow linearly. With None, the fit is always exact.
+        mirror: Give a movement and its mirror image the same scores, unless left-out training subjects show
+            that labels are sides. It needs the markers' names, so it does not act on bare vectors.
         smoothing: The standard deviation of a Gaussian moving average over the frames, in seconds.
         jitter: The size of step, in body sizes, below which effort and coordination see no movement.
         velocity_gain, floor_gain: The phases' velocity and noise floor, as multiples of the descriptor's.
@@ -57,3 +69,59 @@ class Multiview(Ridge, MultiviewOptions):
     def tried(self, count: int) -> Sequence[float]:
         # With noisy labels, the best ridge of a kernel fit grows as about the square root of the clips.
         return [penalty * (count / 100) ** 0.5 for penalty in super().tried(count)]
+
+    def sides(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> list[list[str]]:
+        """Return, for each fold, the targets that its training clips show to be sides, in words."""
+        found: list[list[str]] = [[] for _ in folds]
+        if self.mirror and rows.mirror:
+            sides = Sides(rows, rows.mirror, self.views(rows.width))
+            for team in form_teams(folds, targets):
+                among = sides.among(targets, team.fold.train)
+                for member in team.members:
+                    found[member] = among
+        return found
+
+    def train(self, rows: Rows, targets: Targets) -> Trained:
+        if not (self.mirror and rows.mirror) or self.sides(rows, targets, [Fold.of_all(len(rows))])[0]:
+            return super().train(rows, targets)
+        folded = _Folded(self, rows.mirror, rows.width)
+        state, held_out = folded.train(folded.folding(rows), targets)
+        order, signs = (torch.from_numpy(values) for values in rows.mirror)
+        return Trained(state | {"mirror_order": order, "mirror_signs": signs}, held_out)
+
+    def score_rows(self, state: State, rows: Rows) -> Tensor:
+        if "mirror_order" not in state:
+            return super().score_rows(state, rows)
+        mirror = state["mirror_order"].numpy(force=True), state["mirror_signs"].numpy(force=True)
+        folded = _Folded(self, mirror, rows.width)
+        return folded.score_rows(state, folded.folding(rows))
+
+    def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
+        sided = list(map(bool, self.sides(rows, targets, folds)))
+        plain = super().cross_validate(rows, targets, folds)
+        if not (self.mirror and rows.mirror) or all(sided):
+            return plain
+        folded = _Folded(self, rows.mirror, rows.width)
+        alike = folded.cross_validate(rows.remembered("folded", lambda: folded.folding(rows)), targets, folds)
+        if not any(sided):
+            return alike
+        return (one if sides else other for sides, one, other in zip(sided, plain, alike, strict=True))
+
+
+class _Folded(Ridge):
+    """The same ridge, for rows that ``folding`` has made the same for a movement and its mirror image."""
+
+    def __init__(self, model: Multiview, mirror: Mirror, width: int) -> None:
+        if not len(mirror[0]) == len(mirror[1]) == width:
+            raise DataError(f"the mirror does not suit rows of {width} numbers")
+        self.model, self.folding = model, Folding(mirror, model.views(width))
+
+    def views(self, width: int) -> list[View]:
+        return self.folding.views
+
+    @property
+    def most_landmarks(self) -> int | None:
+        return self.model.most_landmarks
+
+    def tried(self, count: int) -> Sequence[float]:
+        return self.model.tried(count)

@@ -11,7 +11,7 @@ from spdtorch.estimators.options import (
     TangentOptions,
 )
 from spdtorch.motion.descriptor.options import ViewOptions
-from spdtorch.runtime.options import Choice, Count
+from spdtorch.runtime.options import Choice, Count, Flag
 
 EXPORT_PARTS = ("descriptors", "prototypes", "distances")
 
@@ -22,6 +22,9 @@ class MultiviewOptions(ViewOptions):
     landmarks: Annotated[
         int | None, Count("the most clips that a large fit rests on; null is exact", least=8)
     ] = 1024
+    mirror: Annotated[
+        bool, Flag("give a movement and its mirror image one label, unless labels are sides")
+    ] = True
 
 
 @dataclass(eq=False)

@@ -96,8 +96,8 @@ def by_subject(clips: Sequence[Clip]) -> dict[str, np.ndarray]:
 
 def less_centres(rows: Rows, clips: Sequence[Clip], centre_of: Callable[[str], Centre]) -> Rows:
     """Return each row less its subject's centre. The rows stream, so they may be larger than memory."""
-    centred = Rows.empty(len(rows), rows.width, rows.dtype, rows.device)
-    centred.takes = rows.takes
+    centred = rows.like(rows.width)
+    centred.mirror = rows.mirror
     for subject, own in by_subject(clips).items():
         offset, scale = centre_of(subject)
         for part, block in rows[own].blocks():

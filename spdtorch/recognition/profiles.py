@@ -11,6 +11,7 @@ import numpy as np
 
 from spdtorch.estimators.fold import evenly
 from spdtorch.motion.body.torso import degenerate
+from spdtorch.motion.body.units import sizes_of
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.runtime.cache import Cache, code_version, key
 
@@ -67,6 +68,7 @@ class Profiles(NamedTuple):
         movements: The part of that which is not noise: the root of the positions' autocovariance.
         shapes: ``(clips, pairs)`` logs of the mean distances between markers, in body sizes.
         collapsed: Whether the torso starts as a point or a line, which gives no body frame.
+        sizes: The body's size in the first frame, in the layout's units.
     """
 
     durations: np.ndarray
@@ -74,6 +76,7 @@ class Profiles(NamedTuple):
     scatters: np.ndarray
     shapes: np.ndarray
     collapsed: np.ndarray
+    sizes: np.ndarray
 
     @property
     def coherences(self) -> np.ndarray:
@@ -90,7 +93,7 @@ class Profiler:
     def __init__(self, clips: Clips, cache: Cache | None = None) -> None:
         self._clips, self._cache, self._torso = clips, cache, list(clips.layout.torso)
         count, pairs = len(clips.clips), len(marker_pairs(len(clips.layout.markers))[0])
-        self._movements, self._scatters = np.empty((2, count))
+        self._movements, self._scatters, self._sizes = np.empty((3, count))
         self._shapes = np.empty((count, pairs), np.float32)
         self._torsos = np.empty((count, len(self._torso), 3))
         self._seen = np.zeros(count, bool)
@@ -99,6 +102,7 @@ class Profiler:
     def watch(self, i: int, frames: np.ndarray) -> None:
         """Measure clip ``i`` from its frames. Several threads may do so at once."""
         self._movements[i], self._scatters[i], self._shapes[i] = _profile(frames, self._clips.rates[i])
+        self._sizes[i] = sizes_of(frames[0], self._clips.layout)
         self._torsos[i], self._seen[i] = frames[0, self._torso], True
 
     def profiles(self) -> Profiles:
@@ -120,4 +124,6 @@ class Profiler:
         for i in np.flatnonzero(~self._seen).tolist():
             self.watch(i, clips.frames(i))
         collapsed = degenerate(clips.layout, self._torsos) if self._torso else np.zeros_like(self._seen)
-        return Profiles(clips.lengths / clips.rates, self._movements, self._scatters, self._shapes, collapsed)
+        return Profiles(
+            clips.lengths / clips.rates, self._movements, self._scatters, self._shapes, collapsed, self._sizes
+        )

@@ -135,7 +135,7 @@ class Recogniser(Saved):
         """
         people = {}
         if reference is not None:
-            source = self._describe(Windows(self._references(reference, force), window, hop), device, None)
+            source = self._describe(_cut(self._references(reference, force), window, hop), device, None)
             people = self._meet([""], source, apart=True)
             if (fault := people[""].fault) and not force:
                 raise fault
@@ -253,4 +253,4 @@ class Recogniser(Saved):
 
 
 def _cut(prepared: Prepared, window: float | None, hop: float | None) -> Prepared | Windows:
-    return prepared if window is None else Windows(prepared, window, hop)
+    return prepared if window is None else Windows(prepared.untrimmed(), window, hop)

@@ -72,7 +72,7 @@ def test_no_setting_gives_another_kind_of_error(fresh, tmp_path):
     arrays, path = dict(np.load(fresh)), tmp_path / "model.npz"
     about = json.loads(arrays["recogniser"].item())
     for key in set(about) - {"spdtorch", "synthetic"}:
-        for value in ODD_VALUES:
+        for value in (value for value in ODD_VALUES if value != about[key]):
             refused(path, arrays | {"recogniser": json.dumps(about | {key: value})}, cause="")
 
 

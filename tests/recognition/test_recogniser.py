@@ -98,7 +98,7 @@ def test_static_and_very_short_takes_are_pointed_out(as_dataset, walks):
     standing = walk[:1] + np.random.default_rng(0).normal(0, 2, walk.shape)
     waving = standing.copy()
     waving[10:20, 6] += 200
-    still, short = prepare(as_dataset([walk, standing, waving, walk[:6]], None, None)).notes
+    still, short, *_ = prepare(as_dataset([walk, standing, waving, walk[:6]], None, None)).notes
     assert "static trial" in still and "(1 of 4 clips: clip 1)" in still
     assert "under 0.3 s" in short and "(1 of 4 clips: clip 3)" in short
 
@@ -131,7 +131,7 @@ def test_newer_damaged_and_foreign_files_are_refused(recogniser, tmp_path):
         np.savez(path, **content)
         with pytest.raises(DataError, match=r"not a model|pickled"):
             Recogniser.load(path)
-    for content in (b"", b"text", whole[: len(whole) // 2], whole[:5000] + bytes(9) + whole[5009:]):
+    for content in (b"", b"text", whole[: len(whole) // 2], whole[:900] + bytes(9) + whole[909:]):
         path.write_bytes(content)
         with pytest.raises(DataError, match="damaged"):
             Recogniser.load(path)

@@ -29,6 +29,7 @@ class Edition:
     unit_phases: bool = True  # scale the phases to unit length
     path_by_distance: bool = True  # space the path's moments by the distance moved, not by time
     whole_clip: bool = True  # the whole clip's descriptor is a view
+    paired_markers: bool = True  # the matrices take their markers in left and right pairs
     blend_gaps: bool = False  # an averaged frame may span a long gap
 
 

@@ -12,6 +12,7 @@ from torch.linalg import vector_norm
 from spdtorch.linalg import gram, logm, pack
 from spdtorch.linalg.internal import root, torch_matmul
 from spdtorch.motion import Layout
+from spdtorch.motion.descriptor import symmetry
 from spdtorch.motion.descriptor.covariance import Descriptor, marker_count
 from spdtorch.motion.descriptor.filtering import smooth, thin
 from spdtorch.motion.descriptor.kinematics import (
@@ -120,8 +121,30 @@ class Views(Descriptor, ViewOptions):
             return _spread(np.arange(markers), most)
         by_name = np.argsort(layout.markers[:markers])
         in_torso = np.isin(by_name, layout.torso)
-        limbs = _spread(by_name[~in_torso], most - min(most // 4, in_torso.sum()))
-        return np.r_[limbs, _spread(by_name[in_torso], most - len(limbs))]
+        if self.edition.paired_markers and (twins := symmetry.partners(layout)) is not None:
+            twos = symmetry.in_twos(twins, np.r_[by_name[~in_torso], by_name[in_torso]])
+            chosen = _mostly_limbs(twos, np.isin(twos[:, 0], layout.torso), most // 2).ravel()
+            return np.r_[chosen, by_name[~np.isin(by_name, chosen)]][:most]
+        return _mostly_limbs(by_name, in_torso, most)
+
+    def mirror(self, layout: Layout) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return ``order, signs`` such that ``signs * row[order]`` describes the mirrored clip, if a row can."""
+        twins, chosen = symmetry.partners(layout), self._matrix_markers(layout)
+        if twins is None or self.frame == "lab":
+            return None
+        places = {marker: place for place, marker in enumerate(chosen)}
+        chosen_twins = np.array([places.get(twins[marker], place) for marker, place in places.items()])
+        coordinates = symmetry.of_coordinates(twins)
+        matrix = symmetry.of_triangle(
+            *symmetry.repeated(symmetry.of_coordinates(chosen_twins), 6 * len(chosen))
+        )
+        units = {"phases": matrix, "whole clip": matrix, "posture": coordinates, "path": coordinates}
+        units["coordination"] = symmetry.of_triangle(twins, np.ones_like(twins), diagonal=1)
+        efforts, sizes = (coordinates[0], np.abs(coordinates[1])), self._sizes(layout.described)
+        views = [symmetry.repeated(units.get(name, efforts), size) for name, size in sizes.items() if size]
+        orders, signs = zip(*views, strict=True)
+        starts = accumulate(map(len, orders), initial=0)
+        return np.concatenate([order + next(starts) for order in orders]), np.concatenate(signs)
 
     def describe(self, motion: Motion) -> Tensor:
         if not motion.layout.torso:
@@ -224,6 +247,11 @@ class Views(Descriptor, ViewOptions):
     def _least_step(self) -> float:
         """What keeps the logs of a motionless marker finite, even with no ``jitter``."""
         return max(self.floor / 15, 1e-6)
+
+
+def _mostly_limbs(items: np.ndarray, in_torso: np.ndarray, most: int) -> np.ndarray:
+    limbs = _spread(items[~in_torso], most - min(most // 4, in_torso.sum()))
+    return np.concatenate([limbs, _spread(items[in_torso], most - len(limbs))])
 
 
 def _spread(items: np.ndarray, most: int) -> np.ndarray:

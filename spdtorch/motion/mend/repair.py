@@ -17,6 +17,7 @@ _SMALLEST = 0.05  # spreads, about 2 cm: a smaller jump is noise
 _JERK = 5.0  # spreads a second, about 2 m/s: a limb can gain this speed for one frame, and lose it again
 _STANDS_OUT = 5  # how many times a jump exceeds the variation of the steps around it
 _AROUND = 4  # steps on each side that a step is compared with
+_LONGEST_REPEAT = 0.15  # seconds: a frame that lasts longer is a still body, not a slow sensor
 _BLOCK = 2**16  # samples searched at once, so that a long, noisy take needs little memory
 
 
@@ -27,28 +28,68 @@ class _Jump(NamedTuple):
     sure: bool  # whether it shows a glitch even if no jump back is seen
 
 
-def marker_spread(pose: np.ndarray) -> float:
+def marker_spread(pose: np.ndarray, legacy: bool = False) -> float:
     """Return the median distance of (markers, 3) points from their median: about 0.45 m for an adult."""
     seen = pose[np.isfinite(pose.sum(axis=1))]
     if len(seen) < 2:
         return 0.0
-    return float(np.sort(_norm(seen - np.sort(seen, axis=0)[len(seen) // 2]))[len(seen) // 2])
+    centre = np.sort(seen, axis=0)[len(seen) // 2] if legacy else _median(seen[None])
+    return float(np.sort(_norm(seen - centre))[len(seen) // 2])
 
 
 def find_glitches(
-    positions: np.ndarray, rate: float, size: float | None = None, hidden: np.ndarray | None = None
+    positions: np.ndarray,
+    rate: float,
+    size: float | None = None,
+    hidden: np.ndarray | None = None,
+    legacy: bool = False,
 ) -> np.ndarray:
     """Return a row (column, start, stop) for each glitch in (frames, markers, 3) positions with NaN at gaps.
 
     ``size`` is the ``marker_spread``, by default the first frame's. ``hidden`` holds the gaps, if they are known.
     A live stream can call this on its latest second or so, and trust it for frames that are ``LONGEST`` old.
+    A ``legacy`` search, as older saved models need, goes by the lab's axes and counts repeated frames.
 
     >>> positions = np.tile(np.eye(3), (20, 1, 1))
     >>> positions[5:8, [0, 1]] = positions[5:8, [1, 0]]
     >>> find_glitches(positions, rate=30).tolist()
     [[0, 5, 8], [1, 5, 8]]
     """
-    size = marker_spread(positions[0]) if size is None else size
+    size = marker_spread(positions[0], legacy) if size is None else size
+    if not legacy and (distinct := _distinct_frames(positions, rate)):
+        frames, period = distinct
+        found = _search(positions[frames], rate / period, size, None, legacy).copy()
+        found[:, 1:] = np.r_[frames, len(positions)][found[:, 1:]]
+        return found
+    return _search(positions, rate, size, hidden, legacy)
+
+
+def _distinct_frames(positions: np.ndarray, rate: float) -> tuple[np.ndarray, float] | None:
+    """If a recorder stored some of its sensor's frames again, return the others and the mean step between them."""
+    # A few coordinates settle most clips.
+    some = positions[:, :: max(1, positions.shape[1] // 3), 0]
+    if (np.abs(some[1:] - some[:-1]) > 0).any(axis=1).all():
+        return None
+    starts = np.flatnonzero(np.r_[True, ~_repeats(positions)])
+    lengths = np.diff(starts, append=len(positions))
+    brief = lengths <= _LONGEST_REPEAT * rate
+    if brief.sum() <= 2 * _AROUND or not (lengths[brief] > 1).any():
+        return None
+    period = float(lengths[brief][1:-1].mean())  # the clip's ends may cut a run short
+    counts = np.where(brief, 1, np.maximum(1, lengths // period)).astype(int)
+    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    return np.repeat(starts, counts) + (within * period).astype(int), period
+
+
+def _repeats(positions: np.ndarray) -> np.ndarray:
+    """Say of each frame but the first whether it shows something, and the same as the one before."""
+    same, hidden = positions[1:] == positions[:-1], np.isnan(positions)
+    return (same | (hidden[1:] & hidden[:-1])).all(axis=(1, 2)) & same.any(axis=(1, 2))
+
+
+def _search(
+    positions: np.ndarray, rate: float, size: float, hidden: np.ndarray | None, legacy: bool
+) -> np.ndarray:
     if len(positions) <= _AROUND or not size > 0:
         return gaps.NO_GAPS
     hidden = gaps.find_gaps(positions) if hidden is None else hidden
@@ -59,7 +100,7 @@ def find_glitches(
     for start in range(0, len(positions), block):
         first = max(0, start - _AROUND - 1)
         with np.errstate(invalid="ignore", over="ignore"):
-            in_block = _find_jumps(positions[first : start + block + _AROUND], rate, size)
+            in_block = _find_jumps(positions[first : start + block + _AROUND], rate, size, legacy)
         for column, jump in in_block:
             if start <= first + jump.frame < start + block:
                 jumps[column].append(jump._replace(frame=first + jump.frame))
@@ -73,12 +114,14 @@ def _norm(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i", vectors, vectors))
 
 
-def _find_jumps(positions: np.ndarray, rate: float, size: float) -> list[tuple[int, _Jump]]:
+def _find_jumps(positions: np.ndarray, rate: float, size: float, legacy: bool) -> list[tuple[int, _Jump]]:
     """Return each jump with its marker's column, in order of time."""
     steps = positions[1:] - positions[:-1]
     # Most clips end here: no step differs from the next by enough, along any axis, to be a jump.
     change = steps[1:] - steps[:-1]
     abrupt = np.flatnonzero(np.abs(change, out=change) > _SMALLEST * size / 3**0.5) // 3
+    if not legacy:
+        abrupt = abrupt[_norm(change.reshape(-1, 3)[abrupt]) > _SMALLEST * size / 3**0.5]
     if not len(abrupt):
         return []
     markers = positions.shape[1]
@@ -88,9 +131,10 @@ def _find_jumps(positions: np.ndarray, rate: float, size: float) -> list[tuple[i
     around = padded[step[:, None] + np.arange(2 * _AROUND + 1), column[:, None]]
     # The median of five steps follows a sudden start or stop, but ignores both jumps of a spike.
     # Beside a gap or an end, where there are fewer, it takes all the steps around.
-    heading = _median(around[:, _AROUND - 2 : _AROUND + 3])
+    median = _median_by_axis if legacy else _median
+    heading = median(around[:, _AROUND - 2 : _AROUND + 3])
     if (few := np.isnan(around[:, _AROUND - 2 : _AROUND + 3, 0]).any(axis=1)).any():
-        heading[few] = _median(around[few])
+        heading[few] = median(around[few])
     offset = around[:, _AROUND] - heading
     distance = _norm(offset)
     suspect = (distance > _SMALLEST * size) | (few & np.isfinite(distance))
@@ -115,8 +159,20 @@ def _find_jumps(positions: np.ndarray, rate: float, size: float) -> list[tuple[i
     return [(int(column[i]), _Jump(int(step[i]) + 1, offset[i], swap[i], sure[i])) for i in jumps]
 
 
-def _median(steps: np.ndarray) -> np.ndarray:
-    """Return the median along each axis of the (rows, steps, 3) steps that are not NaN."""
+def _median(points: np.ndarray) -> np.ndarray:
+    """Return a median of each row of the (rows, points, 3) points that are not NaN, whatever the lab's axes.
+
+    It is the point that is nearest to the others. Points that are nearly as near share in it, so that rounding
+    never decides between them.
+    """
+    seen = np.isfinite(points[..., 0])
+    totals = np.nansum(_norm(points[:, :, None] - points[:, None]), axis=2, dtype=float)
+    totals = np.where(seen, totals + np.finfo(float).tiny, np.inf)
+    weights = (totals.min(axis=1, keepdims=True) / totals) ** 16
+    return np.einsum("rp,rpi->ri", weights / weights.sum(axis=1, keepdims=True), np.nan_to_num(points))
+
+
+def _median_by_axis(steps: np.ndarray) -> np.ndarray:
     ordered, rows = np.sort(steps, axis=1), np.arange(len(steps))
     seen = np.isfinite(ordered[..., 0]).sum(axis=1)
     return (ordered[rows, (seen - 1) // 2] + ordered[rows, seen // 2]) / 2

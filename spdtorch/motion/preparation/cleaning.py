@@ -37,7 +37,8 @@ class Cleaning:
     ``torso`` lists marker names by role (see ``Layout``), in place of the torso that is found from common names.
     Frames in a gap longer than ``max_gap`` are left out. ``lowpass`` is a zero-phase Butterworth filter.
     With ``skeleton="common"``, ``include`` names that skeleton's joints, and ``joints`` lists marker names by joint,
-    for those that are not found from common names.
+    for those that are not found from common names. ``legacy`` is set in models that were saved by 0.1 or 0.2, and
+    finds markers and glitches as those releases did.
     """
 
     person: Annotated[
@@ -53,6 +54,9 @@ class Cleaning:
     repair: Annotated[bool, Flag("treat spikes and short marker swaps as gaps")] = True
     skeleton: Annotated[str | None, Choice("map every rig to one body of 15 joints", ("common",))] = None
     joints: Annotated[Mapping[str, tuple[str, ...]] | None, _JOINTS] = None
+    trim: Annotated[bool, Flag("drop the standing or sitting before and after the movement")] = True
+    seconds: Annotated[float | None, Number("cut every clip to this many seconds", most=1e6)] = None
+    legacy: bool = False
 
     def __post_init__(self) -> None:
         for option in ("person", "include", "exclude", "names"):

@@ -6,7 +6,7 @@ import weakref
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from os import getpid
 from pathlib import Path
 from typing import NamedTuple
@@ -69,7 +69,9 @@ class Decoder:
             self._cache = Cache(folder, 2**50)
         results: dict[int, Survey | str] = {}
         files: dict[Path, list[_Pending]] = defaultdict(list)
-        options = replace(self._cleaning, max_gap=0, lowpass=None)  # these two do not affect a survey
+        options = replace(
+            self._cleaning, max_gap=0, lowpass=None, seconds=None
+        )  # these do not affect a survey
         stamp = (
             key(code_version(*_SURVEY_CODE), options, self._add_torso)
             if any(clip.path for clip in clips) or (self.dataset.packed and self._cache)
@@ -175,19 +177,34 @@ def _survey_file(
     path: Path, clips: list[_Pending], surveyor: Surveyor, cache: Cache | None
 ) -> dict[int, dict[str, np.ndarray] | str]:
     """Decode a file at most once, and survey and store each of its clips."""
-    take = None
+    decoded = lru_cache(lambda: surveyor.described(decode(path)))
     results: dict[int, dict[str, np.ndarray] | str] = {}
+
+    @lru_cache
+    def whole(person: str) -> Survey | None:
+        try:
+            return surveyor.recording(Clip(path.name, person=person).own(decoded()))
+        except DataError:  # as when a second person comes in after the clip
+            return None
+
     for index, clip, recording_key, survey_key in clips:
         try:
             with blamed_on(clip.name):
                 if cache and (stored := cache.get(recording_key)):
                     recording = _from_arrays(stored)
                 else:
-                    take = take or surveyor.described(decode(path))
-                    recording = clip.cut(take)
+                    recording = clip.cut(decoded())
                     if cache:
                         cache.put(recording_key, _to_arrays(recording))
-                survey = replace(surveyor.recording(recording), digest=digest(recording))
+                # Beside a cut, a fast movement can look like a glitch. The frames beyond show that it is none.
+                within = None
+                if (
+                    surveyor.repairs_takes
+                    and (clip.start, clip.end) != (None, None)
+                    and (uncut := whole(clip.person))
+                ):
+                    within = uncut, clip.span(decoded()).start
+                survey = replace(surveyor.recording(recording, within), digest=digest(recording))
             results[index] = arrays = survey.to_arrays()
             if cache:
                 cache.put(survey_key, arrays)

@@ -16,7 +16,7 @@ from spdtorch.runtime.wording import listed
 
 def check_subjects(clips: Iterable[Clip]) -> None:
     """Refuse subjects such as 01 and 1, who are probably one person."""
-    if groups := lookalikes([clip.subject for clip in clips if clip.label]):
+    if groups := lookalikes([clip.subject for clip in clips if clip.annotated]):
         first, second = groups[0][:2]
         raise DataError(
             f"subjects {listed([' and '.join(group) for group in groups])} look like one person, who would be "
@@ -30,7 +30,7 @@ def find_copies(dataset: Dataset, surveys: Mapping[int, Survey]) -> dict[int, in
     # Hashing all frames would take as long as cleaning them, so only clips that start alike are compared.
     alike = defaultdict(list)
     for index, survey in surveys.items():
-        if dataset.clips[index].label:
+        if dataset.clips[index].annotated:
             start = dataset.key(index) if survey.pose is None else hash(survey.pose.tobytes())
             alike[survey.length, start].append(index)
     copies = {}

@@ -12,6 +12,11 @@ from spdtorch.runtime.wording import listed
 _BRIEF = 0.3  # seconds: a shorter clip is named in a note
 
 
+def _still_frames(plan: Plan) -> int:
+    whole, moving = plan.whole(), plan.survey.moving
+    return whole.length - whole.within(*moving).length if moving and plan.uncut else 0
+
+
 def cleaning_notes(clips: Sequence[Clip], plans: Sequence[Plan], layout: Layout, max_gap: float) -> list[str]:
     """Return a sentence for each thing that the plans do, with the clips that it is done to."""
     notes = []
@@ -39,10 +44,12 @@ def cleaning_notes(clips: Sequence[Clip], plans: Sequence[Plan], layout: Layout,
     repairs = sum(len(plan.repairs) for plan in plans)
     note_if(f"Treated {repairs} spike(s) or swapped marker(s) as gaps", lambda plan: len(plan.repairs))
     note_if(f"Interpolated gaps of up to {max_gap:g} s", lambda plan: len(plan.fills))
-    lost = sum(plan.survey.length - plan.length for plan in plans)
+    lost = sum(plan.survey.length - plan.whole().length for plan in plans)
     share = lost / max(sum(plan.survey.length for plan in plans), 1)
     what = f"Left out {lost} frames ({share:.1%} of all) for gaps that are longer or at an end"
-    note_if(what, lambda plan: plan.length < plan.survey.length)
+    note_if(what, lambda plan: plan.whole().length < plan.survey.length)
+    still = sum(_still_frames(plan) / plan.survey.rate for plan in plans)
+    note_if(f"Dropped {still:.1f} s of stillness before or after the movement", _still_frames)
     note_if(f"Converted positions to {layout.units}", lambda plan: plan.scale != 1 and stated(plan))
     note_if(
         f"Rescaled to {layout.units or 'the common size'}, judging the unstated units by the body's size",

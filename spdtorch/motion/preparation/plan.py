@@ -1,6 +1,6 @@
 """Which frames of a clip are used, and which of its samples are interpolated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Plan:
     Take the person's markers at ``indices`` from clip ``source`` of the data set, interpolate the gaps in
     ``fills``, keep the (start, stop) ``stretches``, and multiply by ``scale`` to convert the units.
     ``repairs`` are the glitches that count as gaps. A ``rig`` takes the result to the common skeleton.
+    If still ends or a limit in seconds cut the stretches, ``uncut`` has them as they were.
     """
 
     source: int
@@ -39,6 +40,7 @@ class Plan:
     repairs: np.ndarray
     scale: float = 1.0
     rig: Rig | None = None
+    uncut: list[tuple[int, int]] | None = None
 
     @property
     def markers(self) -> list[str]:
@@ -47,6 +49,18 @@ class Plan:
     @property
     def length(self) -> int:
         return sum(stop - start for start, stop in self.stretches)
+
+    def within(self, first: int, last: int) -> "Plan":
+        """Return the plan of the frames from ``first`` up to ``last``, unless none of them can be used."""
+        inside = [(max(start, first), min(stop, last)) for start, stop in self.stretches]
+        kept = [(start, stop) for start, stop in inside if stop - start >= 2]
+        if not kept or kept == self.stretches:
+            return self
+        return replace(self, stretches=kept, uncut=self.uncut or self.stretches)
+
+    def whole(self) -> "Plan":
+        """Return the plan of all the frames that can be used."""
+        return replace(self, stretches=self.uncut, uncut=None) if self.uncut else self
 
     def rows(self) -> np.ndarray:
         return np.concatenate([np.arange(start, stop) for start, stop in self.stretches])

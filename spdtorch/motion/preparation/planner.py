@@ -67,8 +67,9 @@ class Planner:
                     indices[survey.person], rig = self._common.rig(survey, layout)
                 elif survey.person not in indices:
                     indices[survey.person] = marker_indices(survey.person, layout)
-                self.plans[index] = plan_clip(index, survey, indices[survey.person], self._cleaning.max_gap)
-                self.plans[index].rig = rig
+                plan = plan_clip(index, survey, indices[survey.person], self._cleaning.max_gap)
+                plan.rig = rig
+                self.plans[index] = self._cut(plan, must_last=given is None)
             except DataError as error:
                 self._refuse(index, str(error))
         sizes = self._measure(layout, need_torso)
@@ -83,6 +84,18 @@ class Planner:
                 plan.scale = scale_to(layout, plan.survey.units, sizes.get(plan.source, 0))
         self.notes += cleaning_notes(self._clips, plans, layout, self._cleaning.max_gap)
         return layout
+
+    def _cut(self, plan: Plan, must_last: bool) -> Plan:
+        """Drop the still ends, and then all that follows the first ``data.seconds``."""
+        plan, seconds = plan.within(*plan.survey.moving or (0, plan.survey.length)), self._cleaning.seconds
+        if seconds is None:
+            return plan
+        count = max(2, round(seconds * plan.survey.rate))
+        if plan.length < count and must_last:
+            raise DataError(
+                f"its movement lasts {plan.length / plan.survey.rate:.3g} s, less than data.seconds={seconds:g}"
+            )
+        return plan.within(0, int(plan.rows()[:count][-1]) + 1)
 
     def _refuse(self, index: int, why: str) -> None:
         self.faults[index] = f"{self._clips[index].name}: {why}"

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -89,6 +90,15 @@ class Prepared:
         part.lengths, part.rates = self.lengths[index], self.rates[index]
         return part
 
+    def untrimmed(self) -> "Prepared":
+        """Return the clips with their still ends, and whatever ``data.seconds`` cut off."""
+        whole = copy(self)
+        vars(whole).pop("_settings", None)
+        whole.cleaning = replace(self.cleaning, trim=False, seconds=None)
+        whole._plans = [plan.whole() for plan in self._plans]
+        whole.lengths = np.array([plan.length for plan in whole._plans], np.int64)
+        return whole
+
     def check_leaks(self) -> None:
         """Raise ``DataError`` if one clip, or one person under two names, could be both trained and tested on."""
         check_subjects(self.clips)
@@ -173,5 +183,8 @@ class Prepared:
     def fingerprint(self) -> str:
         """A digest of the clips' content, subjects and labels, the same wherever their files are."""
         sources = (plan.survey.digest or self._decoder.key(plan.source) for plan in self._plans)
-        rows = [(source, clip.subject, clip.label) for source, clip in zip(sources, self.clips, strict=True)]
+        rows = [
+            (source, clip.subject, clip.label, *clip.votes, *clip.ratings.items())
+            for source, clip in zip(sources, self.clips, strict=True)
+        ]
         return hashlib.sha256(ascii(rows).encode()).hexdigest()

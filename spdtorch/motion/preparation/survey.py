@@ -16,6 +16,7 @@ from spdtorch.motion.body.skeleton import JOINTS
 from spdtorch.motion.body.torso import described_first, radius
 from spdtorch.motion.mend import gaps
 from spdtorch.motion.mend.repair import find_glitches, marker_spread
+from spdtorch.motion.mend.stillness import moving_span
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.person import Person, choose_markers, matches
 from spdtorch.motion.preparation.props import find_props
@@ -25,7 +26,18 @@ from spdtorch.runtime.wording import listed
 _SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into place
 _FOLLOWING = 8  # frame-to-frame movements that the first one is compared with, to detect a jump
 _SWAY = 0.1  # how far someone who stands still moves, in torso radii: about 2 cm
-_FACTS = ("rate", "units", "first", "length", "calibrated", "digest", "still", "props", "clock_start")
+_FACTS = (
+    "rate",
+    "units",
+    "first",
+    "length",
+    "calibrated",
+    "digest",
+    "still",
+    "props",
+    "clock_start",
+    "moving",
+)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -45,6 +57,7 @@ class Survey:
     glitches: np.ndarray = field(default_factory=lambda: gaps.NO_GAPS)  # spikes and swaps, listed like gaps
     props: Sequence[int] = ()  # the markers that stand in the room
     clock_start: float = 0.0  # the time of the take's first frame on its file's own clock
+    moving: Sequence[int] | None = None  # the start and stop of the frames between its still ends
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         assert self.pose is not None
@@ -67,10 +80,13 @@ class Surveyor:
             exclude = tuple(p for p in cleaning.exclude if not any(matches(joint, p) for joint in JOINTS))
             cleaning = replace(cleaning, include=(), exclude=exclude)
         self._cleaning, self._add_torso = cleaning, add_torso
+        self.repairs_takes = cleaning.repair and not cleaning.legacy
         self._people: dict[object, Person] = {}
 
     def __reduce__(self) -> tuple[Callable[[str], "Surveyor"], tuple[str]]:
-        return _surveyor_for, (json.dumps([asdict(self._cleaning), self._add_torso], default=float),)
+        return _surveyor_for, (
+            json.dumps([asdict(self._cleaning), self._add_torso], default=np.generic.item),
+        )
 
     def from_arrays(self, arrays: dict[str, np.ndarray]) -> Survey:
         if (text := arrays["person"].item()) not in self._people:
@@ -116,8 +132,11 @@ class Surveyor:
         found_gaps = gaps.runs(own[:, first : last + 1].T)
         return Survey(person, outline.rate, outline.units, first, last + 1 - first, found_gaps)
 
-    def recording(self, recording: Recording) -> Survey:
-        """Survey a clip, dropping empty frames at its ends and a calibration pose."""
+    def recording(self, recording: Recording, whole: tuple[Survey, int] | None = None) -> Survey:
+        """Survey a clip, dropping empty frames at its ends and a calibration pose.
+
+        A clip that was cut from a take has the take's glitches: ``whole`` is that one's survey, and where it was cut.
+        """
         recording = self.described(recording)
         positions, rate = recording.positions, recording.rate
         outline = Outline(recording.markers, rate, recording.units, len(positions), gaps.find_gaps(positions))
@@ -132,10 +151,13 @@ class Surveyor:
             cause = "after its calibration pose" if posed else "between its gaps"
             raise DataError(f"it has {'one frame' if length else 'no frames'} {cause}, and motion takes two")
         pose, glitches = _first_pose(frames, found_gaps, person), gaps.NO_GAPS
-        if self._cleaning.repair:
-            glitches = find_glitches(person.take(frames), rate, marker_spread(pose), found_gaps)
-            if len(glitches):
-                pose = _first_pose(frames, np.concatenate([found_gaps, glitches]), person)
+        own, size = person.take(frames), marker_spread(pose, self._cleaning.legacy)
+        if whole:
+            glitches = _glitches_within(whole[0], person, whole[1] + first, length)
+        elif self._cleaning.repair:
+            glitches = find_glitches(own, rate, size, found_gaps, self._cleaning.legacy)
+        if len(glitches):
+            pose = _first_pose(frames, np.concatenate([found_gaps, glitches]), person)
         return replace(
             survey,
             first=first,
@@ -147,6 +169,7 @@ class Surveyor:
             glitches=glitches,
             props=find_props(frames, pose, person),
             clock_start=recording.clock_start,
+            moving=moving_span(own, rate, size, glitches) if self._cleaning.trim else None,
         )
 
     def _person(self, names: tuple[str, ...], absent: np.ndarray | None, skeleton: bool) -> Person:
@@ -185,7 +208,7 @@ class Surveyor:
 def _surveyor_for(settings: str) -> Surveyor:
     """Unpickle a surveyor. A worker process is sent one with each file, and keeps the people that it has found."""
     cleaning, add_torso = json.loads(settings)
-    return Surveyor(Cleaning(**cleaning | {"repair": bool(cleaning["repair"])}), add_torso)
+    return Surveyor(Cleaning(**cleaning), add_torso)
 
 
 def _are_placeholders(markers: Sequence[str], names: Sequence[str]) -> bool:
@@ -204,6 +227,14 @@ def _first_pose(frames: np.ndarray, hidden: np.ndarray, person: Person) -> np.nd
         flags = gaps.flags_of(hidden, len(frames), len(person.columns))
         row = int(flags[:, person.layout.torso or slice(None)].sum(1).argmin())
     return person.take(frames[row : row + 1])[0].copy()
+
+
+def _glitches_within(take: Survey, person: Person, start: int, length: int) -> np.ndarray:
+    """Return a take's glitches in ``length`` frames from its frame ``start``, counted in those and by ``person``."""
+    columns = [take.person.index.get(key, -1 - place) for key, place in person.index.items()]
+    runs = gaps.of_columns(take.glitches, columns).copy()
+    runs[:, 1:] = (runs[:, 1:] + take.first - start).clip(0, length)
+    return runs[runs[:, 1] < runs[:, 2]]
 
 
 def _is_still(frames: np.ndarray, pose: np.ndarray, person: Person) -> bool:

@@ -1,0 +1,122 @@
+"""Giving a movement and its mirror image one label, unless the labels are sides.
+
+A row is the sum of an even part, which its mirror image shares, and an odd part, which the image negates.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+import torch
+from scipy.special import stdtr
+
+from spdtorch.estimators.fold import evenly, inner_groups
+from spdtorch.estimators.kernels import View
+from spdtorch.estimators.rows import Mirror, Rows
+from spdtorch.estimators.targets import Targets
+from spdtorch.runtime.devices import upload
+
+# Sides show in few features and few clips: at most this many of each view, and of the training set, are read.
+_COLUMNS, _CLIPS = 96, 600
+_INNER_FOLDS = 4
+# Two labels are sides if the odd part gets this much more of their clips right than all that is left without it.
+_GAIN = 0.2
+# The chance of finding sides among labels that have nothing to do with the movement.
+_CHANCE = 0.001
+
+
+class Folding:
+    """The map from a row to one that is the same for its mirror image. ``views`` are the new rows' own.
+
+    All views keep their even part. Those that a Gaussian compares also keep the size of each odd feature, which
+    says how one-sided the movement is, but not which side.
+    """
+
+    def __init__(self, mirror: Mirror, views: Sequence[View]) -> None:
+        order, signs = mirror
+        parts = []
+        for view in views:
+            own = np.arange(len(order))[view.columns]
+            # Of two features that change places, the first gives way to their even part, and the second to the odd.
+            even = (own < order[own]) | ((own == order[own]) & (signs[own] > 0))
+            parts += [own[even], own[:0] if view.linear else own[~even]]
+        edges = list(accumulate(map(len, parts), initial=0))
+        spans = pairwise(edges[::2])
+        self.views = [view._replace(columns=slice(*span)) for view, span in zip(views, spans, strict=True)]
+        self._odd = [slice(*span) for span in pairwise(edges)][1::2]
+        self._columns = np.concatenate(parts)
+        self._partners, self._signs = order[self._columns], signs[self._columns].astype(float)
+        for span in self._odd:
+            self._signs[span] *= -1
+        # With these, the even and the odd part together have the row's own distances.
+        self._scales = np.where(self._partners == self._columns, 0.5, 0.5**0.5)
+
+    def __call__(self, rows: Rows) -> Rows:
+        folded = rows.like(len(self._columns))
+        columns, partners = (upload(index, rows.device) for index in (self._columns, self._partners))
+        signs, scales = (upload(values, rows.device, rows.dtype) for values in (self._signs, self._scales))
+        for part, block in rows.blocks():
+            own, other = (block.gather(1, index.expand(len(block), -1)) for index in (columns, partners))
+            own.addcmul_(other, signs).mul_(scales)
+            for span in self._odd:
+                own[:, span].abs_()
+            folded[part].write(own)
+        return folded
+
+
+class Sides:
+    """Finds the labels that differ as left and right do, such as a left and a right punch."""
+
+    def __init__(self, rows: Rows, mirror: Mirror, views: Sequence[View]) -> None:
+        order, signs = mirror
+        spans = [np.arange(rows.width)[view.columns] for view in views if not view.linear]
+        columns = np.concatenate([span[evenly(len(span), _COLUMNS)] for span in spans])
+        own, other = np.split(sampled(rows, np.r_[columns, order[columns]]), 2, axis=1)
+        other = other * signs[columns]
+        self._even, self._odd, self._takes = own + other, own - other, rows.takes
+
+    def among(self, targets: Targets, train: np.ndarray) -> list[str]:
+        """Return the pairs of labels that left-out subjects among the clips at ``train`` show to be sides."""
+        train = train[evenly(len(train), _CLIPS)]
+        own = targets[train]
+        groups = inner_groups(own.classes, own.subjects, self._takes[train]) % _INNER_FOLDS
+        pairs = _sided_pairs(self._even[train], self._odd[train], own.classes, groups)
+        return [f"{own.names[a]} and {own.names[b]}" for a, b in pairs]
+
+
+def sampled(rows: Rows, columns: np.ndarray) -> np.ndarray:
+    """Return some columns of all the rows, on the host."""
+    index = upload(columns, rows.device)
+    return torch.cat([block[:, index].cpu() for _, block in rows.blocks()]).double().numpy()
+
+
+def _sided_pairs(even: np.ndarray, odd: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the pairs of classes whose clips the odd part's sign tells apart, far better than the rest can."""
+    members = np.eye(classes.max() + 1)[classes]
+    # Both parts are measured against the feature's whole variance, so that rounding is never magnified.
+    scale = np.sqrt(even.var(0) + (odd**2).mean(0)) + 1e-9
+    odd, rest = odd / scale, np.hstack([even / scale, np.abs(odd / scale)])
+    by_odd, by_rest = np.full((2, *members.shape), np.nan)
+    for group in np.unique(groups):
+        left_out, shares = groups == group, members * (groups != group)[:, None]
+        known = np.flatnonzero(shares.any(0))
+        shares = shares[:, known].T / shares[:, known].sum(0)[:, None]
+        means, cells = shares @ rest, np.ix_(left_out, known)
+        by_rest[cells] = rest[left_out] @ means.T - (means**2).sum(1) / 2
+        by_odd[cells] = odd[left_out] @ (shares @ odd).T
+    # How far each clip's own class is ahead of each other class.
+    odd_leads, rest_leads = (x[np.arange(len(x)), classes, None] - x for x in (by_odd, by_rest))
+    scored = np.isfinite(odd_leads)
+
+    def by_pair(values: np.ndarray) -> np.ndarray:
+        sums = members.T @ np.where(scored, values, 0)
+        return sums + sums.T
+
+    count = by_pair(scored).clip(2)
+    gain = (by_pair(odd_leads > 0) - by_pair(rest_leads > 0).clip(count / 2)) / count
+    mean = by_pair(odd_leads) / count
+    error = np.sqrt((by_pair(odd_leads**2) / count - mean**2).clip(1e-30) / (count - 1))
+    chance = stdtr(count - 1, -mean / error) * len(count) * (len(count) - 1) / 2
+    # One's mirror image must also be nearer to the other than it is itself.
+    totals = members.T @ odd
+    return np.argwhere(np.triu((gain >= _GAIN) & (chance < _CHANCE) & (totals @ totals.T < 0), 1))
