@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from spdtorch.linalg import (
         congruence as congruence,
         covariance as covariance,
+        eigh as eigh,
         expm as expm,
+        funm as funm,
         invsqrtm as invsqrtm,
         logm as logm,
         powm as powm,
@@ -46,7 +48,7 @@ _HOMES = {
     "geometry.distances": "distance pairwise_distance",
     "geometry.maps": "exp_map from_tangent geodesic inner log_map norm to_tangent transport",
     "geometry.means.averages": "mean median",
-    "linalg": "congruence covariance expm invsqrtm logm powm sqrtm whiten",
+    "linalg": "congruence covariance eigh expm funm invsqrtm logm powm sqrtm whiten",
     "runtime.errors": "ConvergenceError DataError MatrixError OptionError ResourceError SpdtorchError",
     "runtime.memory": "memory_budget",
 }

@@ -125,6 +125,8 @@ class _Derivative(Function):
 
     @staticmethod
     def forward(call: Call, p: Tensor | None, w: Tensor, v: Tensor, x: Tensor, *directions: Tensor) -> Tensor:
+        if call.name == "remainder" and len(directions) < 2:
+            return torch.zeros_like(sum(directions, x))  # under vmap, batched as any of them is
         h = torch.stack(directions, -3) if len(directions) > 1 else directions[0].unsqueeze(-3)
         return _derivative(h, w, v, p, call.name)
 
@@ -192,25 +194,48 @@ def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None 
     return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, False)[0]
 
 
-def lyapunov(x: Tensor, v: Tensor) -> Tensor:
+def apply_with_eigenvalues(call: Call, x: Tensor, p: Tensor | None) -> tuple[Tensor, Tensor]:
+    """`apply` for a matrix that is differentiated, whose eigenvalues then cost nothing."""
+    return _Value.apply(call, p, None, x)[:2]
+
+
+def remainder(x: Tensor, w: Tensor, v: Tensor, slopes: Tensor, curvatures: Tensor) -> Tensor:
+    """Return what follows the linear term of any function's Taylor series: zero, with the second derivative.
+
+    ``slopes`` are the function's divided differences at the eigenvalues ``w``, and ``curvatures`` is ``f''(w)``.
+    """
+    return _Derivative.apply(Call("remainder"), torch.cat([slopes, curvatures[..., None, :]], -2), w, v, x)
+
+
+def lyapunov(x: Tensor, v: Tensor, check: bool = False) -> Tensor:
     """Solve ``s x + x s = v`` for an SPD ``x``: the square root's `differential` at ``x^2``."""
-    return differential(Call("sqrt"), gram(x), v, x.detach())
+    _, w, vectors = spectral(x.detach(), None, None, "sqrt", "auto", check, None, True)
+    return _differential(Call("sqrt"), gram(x), w * w, vectors, v)
 
 
-def differential(call: Call, x: Tensor, direction: Tensor, factor: Tensor | None = None) -> Tensor:
+def differential(call: Call, x: Tensor, direction: Tensor) -> Tensor:
     """Return ``Df(x)[direction]``, broadcasting the two."""
-    _, w, v = spectral(x.detach(), None, factor, call.name, call.method, call.check, None, True)
+    _, w, v = spectral(x.detach(), None, None, call.name, call.method, call.check, None, True)
+    return _differential(call, x, w, v, direction)
+
+
+def _differential(call: Call, x: Tensor, w: Tensor, v: Tensor, direction: Tensor) -> Tensor:
     if x.ndim == 2 and not tracked(x, direction):  # one point serves every direction
         return scale_in_eigenbasis(direction, v, divided_differences(call.name, w, None))
     w, v, x, direction = broadcast_matrices(w.unsqueeze(-2), v, x, direction)
     return _Derivative.apply(call, None, w.squeeze(-2), v, x, direction)
 
 
-def gram_evaluation(name: str, factor: Tensor, vectors: bool) -> Evaluation:
+def gram_evaluation(
+    name: str, factor: Tensor, vectors: bool, check: bool = False, p: Tensor | None = None
+) -> Evaluation:
     """`of_gram` for an ordinary tensor, with the eigenvalues and eigenvectors on request."""
-    return compute(Call(name), gram(factor), None, factor, vectors)
+    return compute(Call(name, check=check), gram(factor), p, factor, vectors)
 
 
-def of_gram(name: str, factor: Tensor) -> Tensor:
-    """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose."""
-    return apply(Call(name), gram(factor), factor=factor.detach())
+def of_gram(name: str, factor: Tensor, check: bool = False) -> Tensor:
+    """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose.
+
+    Nothing is refused: ``check`` only lets a GPU wait, to redo just the matrices that need it.
+    """
+    return apply(Call(name, check=check), gram(factor), factor=factor.detach())

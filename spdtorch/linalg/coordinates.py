@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import of_gram
+from spdtorch.linalg.interop.hermitian import as_complex, hermitian, to_complex, to_real
 from spdtorch.linalg.interop.tracing import constant, public
 from spdtorch.linalg.products import cholesky, sandwich, symmetric_part
 from spdtorch.linalg.validation import as_floats, as_matrices, broadcasts, cast
@@ -13,8 +14,9 @@ from spdtorch.runtime.errors import OptionError
 
 
 @public
+@hermitian("x", "w")
 def congruence(x: Tensor, w: Tensor, check: bool = True) -> Tensor:
-    """Return ``w @ x @ w.mT``, exactly symmetric: ``(..., n, n)`` and ``(..., m, n)`` to ``(..., m, m)``.
+    """Return ``w @ x @ w.mH``, exactly symmetric: ``(..., n, n)`` and ``(..., m, n)`` to ``(..., m, m)``.
 
     ``x`` is any symmetric matrix, which ``check`` verifies. TF32 and autocast do not reach the products.
 
@@ -31,6 +33,7 @@ def congruence(x: Tensor, w: Tensor, check: bool = True) -> Tensor:
 
 
 @public
+@hermitian("x", "base")
 def whiten(x: Tensor, base: Tensor, check: bool = True) -> Tensor:
     """Return ``base^-1/2 x base^-1/2``, which moves the SPD matrix ``base`` to the identity: ``(..., n, n)``.
 
@@ -40,7 +43,7 @@ def whiten(x: Tensor, base: Tensor, check: bool = True) -> Tensor:
     tensor([[2.]])
     """
     x, base = as_matrices(x, base)
-    inverse_root = of_gram("invsqrt", cholesky(base, check))
+    inverse_root = of_gram("invsqrt", cholesky(base, check), check)
     result = sandwich(inverse_root, symmetric_part(x, check, base, wide=True))
     return cast(result, torch.promote_types(x.dtype, base.dtype))
 
@@ -74,6 +77,8 @@ def pack(x: Tensor) -> Tensor:
     >>> pack(torch.tensor([[1.0, 2.0], [2.0, 3.0]]))
     tensor([1.0000, 2.8284, 3.0000])
     """
+    if isinstance(x, Tensor) and x.is_complex():
+        return torch.complex(pack(x.real), pack(x.imag))
     (x,) = as_matrices(x)
     return _gather(x.flatten(-2), *_packing(x, x.shape[-1]))
 
@@ -86,6 +91,9 @@ def unpack(v: Tensor) -> Tensor:
     tensor([[1., 0.],
             [0., 1.]])
     """
+    if isinstance(v, Tensor) and v.is_complex():
+        imaginary = unpack(v.imag)
+        return torch.complex(unpack(v.real), imaginary.triu(1) - imaginary.tril(-1))
     v = as_floats(v)
     n = int(math.sqrt(2 * v.shape[-1]))
     if n * (n + 1) != 2 * v.shape[-1]:
@@ -93,3 +101,13 @@ def unpack(v: Tensor) -> Tensor:
             f"vectors of length {v.shape[-1]} are no packed triangle, which has n(n+1)/2 entries"
         )
     return _gather(v, *_unpacking(v, n)).view(*v.shape[:-1], n, n)
+
+
+def packed_to_real(v: Tensor) -> Tensor:
+    """`to_real` for packed matrices."""
+    return pack(to_real(unpack(as_complex(v))))
+
+
+def packed_to_complex(v: Tensor) -> Tensor:
+    """`to_complex` for packed matrices."""
+    return pack(to_complex(unpack(v)))

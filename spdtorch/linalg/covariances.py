@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from spdtorch.linalg.backends.batching import map_batch, map_chunks
+from spdtorch.linalg.interop.hermitian import as_complex, hermitian, to_complex
 from spdtorch.linalg.interop.tracing import opaque, public, tracked
 from spdtorch.linalg.products import gram, identity
 from spdtorch.linalg.routes import backend_for
@@ -18,7 +19,13 @@ Shrinkage = float | str | None
 _TOO_SHORT = "a covariance needs at least 2 frames"
 
 
+def _side_by_side(x: Tensor) -> Tensor:
+    """Return each complex feature as two real ones. Their covariance holds half of each term twice."""
+    return torch.view_as_real(as_complex(x)).flatten(-2)
+
+
 @public
+@hermitian(x=_side_by_side, result=lambda real: 2 * to_complex(real))
 def covariance(
     x: Tensor | Sequence[Tensor],
     lengths: Tensor | Sequence[int] | None = None,
@@ -29,7 +36,7 @@ def covariance(
     shrinkage: Shrinkage = None,
     check: bool = True,
 ) -> Tensor:
-    """Return ``sum((x_t - mean) (x_t - mean)^T) / (frames - 1)``: ``(..., frames, F) -> (..., F, F)``.
+    """Return ``sum((x_t - mean) (x_t - mean)^H) / (frames - 1)``: ``(..., frames, F) -> (..., F, F)``.
 
     Args:
         x: Sequences, or a list of tensors ``(frames, F)`` of any lengths.
@@ -37,7 +44,8 @@ def covariance(
         mask: ``(..., frames)``, True for the frames that count; in place of ``lengths``.
         window: Take a covariance of every ``window`` frames, ``step`` apart: ``(..., windows, F, F)``.
         shrinkage: Return ``(1 - s) C + s trace(C) / F I``, with ``s`` given in [0, 1] or estimated for
-            each sequence by ``"ledoit_wolf"`` or ``"oas"``, as scikit-learn estimates it.
+            each sequence by ``"ledoit_wolf"`` or ``"oas"``, as scikit-learn estimates it; for complex
+            sequences, from their real and imaginary parts side by side, as pyRiemann does.
         check: Refuse fewer than two frames and values that are not finite. This synchronises a GPU.
 
     It stays accurate when the mean is far larger than the spread.

@@ -1,22 +1,28 @@
-"""Logarithm, exponential, powers and rectification of symmetric matrices."""
+"""Logarithm, exponential and powers of symmetric matrices."""
 
 import math
-from contextlib import suppress
 from numbers import Real
 
 import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
-from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import broadcast_matrices
-from spdtorch.linalg.interop.tracing import opaque, public, surely, tracked
-from spdtorch.linalg.products import identity, matmul, symmetrise
-from spdtorch.linalg.routes import Bounds, Call, backend_for
-from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast, require
-from spdtorch.runtime.errors import MatrixError, OptionError
+from spdtorch.linalg.eigen import function_of
+from spdtorch.linalg.interop.hermitian import hermitian
+from spdtorch.linalg.interop.tracing import public, surely, tracked
+from spdtorch.linalg.products import identity, matmul
+from spdtorch.linalg.routes import Bounds, Call
+from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast, require, without_overflow
+from spdtorch.runtime.errors import OptionError
 
 METHODS = ("auto", "eigh", "matmul")
+_NUMBERS = (
+    float,
+    Real,
+    torch.SymFloat,
+    torch.SymInt,
+)  # torch.compile makes a symbol of a number that changes
 
 
 def _call(name: str, method: str, check: bool, bounds: Bounds | None) -> Call:
@@ -31,14 +37,15 @@ def _call(name: str, method: str, check: bool, bounds: Bounds | None) -> Call:
 
 
 @public
+@hermitian("x")
 def logm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
     """Return the matrix logarithm ``V diag(log w) V^T`` of ``x = V diag(w) V^T``.
 
     Args:
-        x: SPD matrices ``(..., n, n)``, float32 or float64. The result has their shape, dtype and
-            device, and is exactly symmetric.
+        x: SPD matrices ``(..., n, n)``, float32 or float64, or complex Hermitian ones. The result has their
+            shape, dtype and device, and is exactly symmetric.
         method: ``"auto"`` takes the fastest algorithm, ``"eigh"`` torch's eigensolver, and
-            ``"matmul"`` matrix products alone.
+            ``"matmul"`` matrix products. Under each, a matrix in mixed units or a singular one is decomposed again.
         check: Raise `MatrixError` for a matrix that is not finite, symmetric and positive definite.
             This synchronises a GPU. Without it such a matrix gives NaN or a meaningless result.
         bounds: ``(low, high)`` around all eigenvalues. They set the steps of the product algorithm,
@@ -55,6 +62,7 @@ def logm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | N
 
 
 @public
+@hermitian("x")
 def expm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
     """Return the matrix exponential ``V diag(exp w) V^T`` of symmetric matrices ``(..., n, n)``.
 
@@ -69,11 +77,12 @@ def expm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | N
 
 
 @public
+@hermitian("x")
 def sqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
     """Return the square root ``V diag(sqrt w) V^T`` of positive semi-definite matrices ``(..., n, n)``.
 
     Arguments and derivatives are as for `logm`. At a singular matrix the gradient is finite, and exact for
-    changes that keep the rank. ``method="matmul"`` needs definite matrices.
+    changes that keep the rank.
 
     >>> sqrtm(torch.tensor([[5.0, 4.0], [4.0, 5.0]]))
     tensor([[2.0000, 1.0000],
@@ -83,32 +92,70 @@ def sqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | 
 
 
 @public
-def invsqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
+@hermitian("x")
+def invsqrtm(
+    x: Tensor,
+    method: str = "auto",
+    check: bool = True,
+    bounds: Bounds | None = None,
+    *,
+    rtol: float | None = None,
+) -> Tensor:
     """Return the inverse square root ``V diag(1 / sqrt w) V^T`` of SPD matrices ``(..., n, n)``.
 
-    Arguments and derivatives are as for `logm`.
+    Arguments and derivatives are as for `logm`, and ``rtol`` as for `powm`.
 
     >>> invsqrtm(torch.tensor([[5.0, 4.0], [4.0, 5.0]]))
     tensor([[ 0.6667, -0.3333],
             [-0.3333,  0.6667]])
     """
-    return apply(_call("invsqrt", method, check, bounds), *as_matrices(x))
+    call, (x,) = _call("invsqrt", method, check, bounds), as_matrices(x)
+    return apply(call, x) if rtol is None else _truncated_power(x, -0.5, rtol, check)
 
 
 @public
+@hermitian("x")
 def powm(
-    x: Tensor, p: float | Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None
+    x: Tensor,
+    p: float | Tensor,
+    method: str = "auto",
+    check: bool = True,
+    bounds: Bounds | None = None,
+    *,
+    rtol: float | None = None,
 ) -> Tensor:
     """Return the power ``V diag(w ** p) V^T`` of SPD matrices ``(..., n, n)``.
 
     ``p`` is a number, or a tensor that broadcasts against the batch ``(...)`` and gets a gradient.
     Other arguments and derivatives are as for `logm`; unless ``p`` is negative, singular matrices are as for `sqrtm`.
 
+    With ``rtol``, eigenvalues up to ``rtol`` times the largest count as zero, and stay zero whatever ``p`` is. So a
+    negative power of a singular matrix is that of its pseudo-inverse. It always takes one eigendecomposition, and its
+    derivatives are as for `funm`.
+
     >>> powm(torch.tensor([[2.0, 1.0], [1.0, 2.0]]), -1)
     tensor([[ 0.6667, -0.3333],
             [-0.3333,  0.6667]])
     """
-    return power(_call("power", method, check, bounds), as_matrices(x)[0], p)
+    call, (x,) = _call("power", method, check, bounds), as_matrices(x)
+    return power(call, x, p) if rtol is None else _truncated_power(x, p, rtol, check)
+
+
+def _truncated_power(x: Tensor, p: float | Tensor, rtol: float, check: bool) -> Tensor:
+    if not (isinstance(rtol, _NUMBERS) and 0 <= rtol < 1):
+        raise OptionError(f"rtol must be a number from 0 to below 1, not {rtol!r}")
+    x, exponent = broadcast_matrices(x, per_matrix(p, x))
+
+    def power_of_large(w: Tensor) -> Tensor:
+        kept = w > rtol * w.detach().amax(-1, keepdim=True).clamp_min(0)
+        return w.where(kept, 1).pow(exponent[..., 0]).where(kept, 0)
+
+    result = function_of(x, power_of_large, check, float(rtol))
+    return (
+        without_overflow(result, f"has a power that is not finite in {x.dtype}: check p and rtol")
+        if check
+        else result
+    )
 
 
 def rounding_level(x: Tensor) -> Tensor:
@@ -120,7 +167,7 @@ def rounding_level(x: Tensor) -> Tensor:
 def per_matrix(value: float | Tensor, *matrices: Tensor) -> Tensor:
     """Return a number, or a tensor over the batch, in a shape that scales the matrices."""
     if not isinstance(value, Tensor):
-        if not (isinstance(value, (float, Real)) and -math.inf < value < math.inf):
+        if not (isinstance(value, _NUMBERS) and -math.inf < value < math.inf):
             raise OptionError(f"expected a finite number, a tensor or an array, not {value!r}")
         return matrices[0].new_full((1, 1), float(value))
     for x in matrices:
@@ -151,63 +198,3 @@ def power(call: Call, x: Tensor, p: float | Tensor, factor: Tensor | None = None
         log = apply(Call("rectified_log"), x, rounding_level(x)[..., 0, 0]).where(singular, log)
     shift = (exponent - exponent.detach()) * log
     return matmul(result, apply(Call("exp"), shift), symmetric=True)
-
-
-@public
-def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
-    """Return ``V diag(max(w, floor)) V^T`` for symmetric matrices ``(..., n, n)``.
-
-    ``floor`` is a number, or a tensor that broadcasts against the batch and gets a gradient. A positive floor
-    rises to at least ``8 eps |x|_F``, which rounding cannot undo, so the result always has a logarithm.
-    Derivatives are as for `logm`, except at an eigenvalue equal to the floor, where there is a corner.
-
-    >>> rectify(torch.diag(torch.tensor([-1.0, 2.0])), 0.5)
-    tensor([[0.5000, 0.0000],
-            [0.0000, 2.0000]])
-    """
-    (x,) = as_matrices(x)
-    call, floors = Call("rectify", check=check), _floors(x, floor, check)
-    if not (isinstance(floor, Tensor) and tracked(floors)):  # the floors may be more than the matrices
-        return _rectify_those_below(call, *broadcast_matrices(x, floors))
-    # max(x, f + d) = max(x - d, f) + d. At d = 0 that carries every derivative by the floor.
-    shift = (floors - floors.detach()).nan_to_num(0) * identity(x)
-    return apply(call, x - shift, floors.detach()[..., 0, 0]) + shift
-
-
-@public
-def rectified_log(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
-    """Return ``logm(rectify(x, floor))``; for a positive number ``floor``, from one decomposition.
-
-    >>> rectified_log(torch.diag(torch.tensor([-1.0, 2.0])), 1.0)
-    tensor([[0.0000, 0.0000],
-            [0.0000, 0.6931]])
-    """
-    if isinstance(floor, Tensor) or not floor > 0:
-        return logm(rectify(x, floor, check), check=check)
-    (x,) = as_matrices(x)
-    return apply(Call("rectified_log", check=check), x, _floors(x, floor, check)[..., 0, 0])
-
-
-def _floors(x: Tensor, floor: float | Tensor, check: bool) -> Tensor:
-    """Return each matrix's floor ``(..., 1, 1)``. A positive one rises to where rounding cannot undo it."""
-    asked, least = per_matrix(floor, x), rounding_level(x)
-    if not isinstance(floor, Tensor):
-        return asked.maximum(least) if floor > 0 else asked.expand_as(least)
-    if check:
-        asked = asked * require(asked[..., 0, 0].isfinite(), "a floor must be finite")[..., None, None]
-    return least.where((asked > 0) & (asked < least), asked)
-
-
-def _rectify_those_below(call: Call, x: Tensor, floors: Tensor) -> Tensor:
-    """A matrix that is above its floor, as most are in a network's later blocks, is its own result."""
-    if x.is_cpu and x.shape[-1] >= thresholds.RECTIFY_TRIAL_ORDER and not opaque(x, floors):
-        # Twice a positive floor leaves a margin for rounding.
-        lowered = x.detach().addcmul(floors + floors.abs(), identity(x), value=-1)
-        above = backend_for(x).cholesky(lowered, x.dtype, True).valid
-        if above is None or above.all():
-            return symmetrise(x)
-        if above.any():
-            with suppress(MatrixError):  # the whole batch then names the matrix by its own position
-                rest = apply(call, x[~above], floors[~above][:, 0, 0])
-                return symmetrise(x).index_put_((~above,), rest)
-    return apply(call, x, floors[..., 0, 0])

@@ -11,6 +11,7 @@ from spdtorch.linalg.backends.batching import map_tiles
 from spdtorch.linalg.backends.interface import Factorisation, torch_cholesky
 from spdtorch.linalg.backends.torch_products import symmetrise as symmetrise
 from spdtorch.linalg.backends.torch_products import torch_matmul as torch_matmul
+from spdtorch.linalg.interop.hermitian import hermitian
 from spdtorch.linalg.interop.tracing import constant, opaque, public, tracked
 from spdtorch.linalg.routes import TORCH, backend_for
 from spdtorch.linalg.validation import as_floats, examine_rest, validated
@@ -78,7 +79,7 @@ def _multiply(a: Tensor, b: Tensor, known_symmetric: bool) -> Tensor:
     """Return ``a @ b``. Of a product that is ``known_symmetric``, a kernel computes only one triangle."""
     if not tracked(a, b):
         return backend_for(b).multiply(a, b, known_symmetric)
-    if _worth_a_function(a, b) and b.is_cpu and not opaque(a, b):
+    if b.is_cpu and not opaque(a, b) and _worth_a_function(a, b):  # a compiler must not see sizes compared
         return _Multiply.apply(a, b, known_symmetric)
     return torch_matmul(a, b, known_symmetric)
 
@@ -102,8 +103,9 @@ def sandwich(a: Tensor, x: Tensor) -> Tensor:
 
 
 @public
+@hermitian("u", "v")
 def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
-    """Return the inner products ``u @ v.mT`` of rows, untouched by TF32 and autocast.
+    """Return the inner products ``u @ v.mH`` of rows, untouched by TF32 and autocast.
 
     ``u`` is ``(..., N, K)`` and ``v``, which defaults to ``u``, is ``(..., M, K)``.
 
@@ -116,9 +118,8 @@ def gram(u: Tensor, v: Tensor | None = None) -> Tensor:
     first, second = u.shape, other.shape
     if len(first) < 2 or len(second) < 2 or first[-1] != second[-1] or u.dtype is not other.dtype:
         raise OptionError(f"expected rows of one length and dtype, not {tuple(first)} and {tuple(second)}")
-    one_table = u.ndim == 2 and other.ndim == 2
-    large = first[-2] * second[-2] * (first[-1] + 100) > thresholds.TILED_PRODUCT
-    if not (one_table and large and u.is_cpu) or tracked(u, other):
+    one_table = u.ndim == 2 and other.ndim == 2 and u.is_cpu and not tracked(u, other)
+    if not (one_table and first[0] * second[0] * (first[1] + 100) > thresholds.TILED_PRODUCT):
         return _multiply(u, other.mT, known_symmetric=v is None)
 
     def tile(rows: slice, columns: slice) -> Tensor:

@@ -6,20 +6,21 @@ from torch import Tensor
 
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.interface import Backend, GpuBackend
-from spdtorch.linalg.cpu.numba_backend import NumbaBackend
+from spdtorch.linalg.cpu.numba_backend import LargeBackend, NumbaBackend
 from spdtorch.linalg.cuda.triton_backend import TritonBackend
 
 Bounds = tuple[float, float]
 
 TORCH, GPU, TRITON = Backend(), GpuBackend(), TritonBackend()
 CPU: Backend = NumbaBackend()
+LARGE = LargeBackend()
 
 
 @dataclass
 class Call:
     """Which matrix function to apply, and how."""
 
-    name: str  # "log", "exp", "sqrt", "invsqrt", "power", "rectify" or "rectified_log"
+    name: str  # "log", "exp", "sqrt", "invsqrt", "power", "rectify", "rectified_log"; "eigen" only decomposes
     method: str = "auto"
     check: bool = False
     bounds: Bounds | None = None
@@ -27,11 +28,11 @@ class Call:
     @property
     def positive(self) -> bool:
         """Whether the function needs eigenvalues that are not negative."""
-        return self.name not in ("exp", "rectify", "rectified_log")
+        return self.name in ("log", "sqrt", "invsqrt", "power")
 
 
 def backend_for(x: Tensor) -> Backend:
     """Return the backend for matrices like ``x``, whatever their number and whatever calls came before."""
     if not x.is_cpu:
         return TRITON if x.is_cuda and x.shape[-1] <= thresholds.TRITON_ORDER else GPU
-    return CPU if x.shape[-1] <= thresholds.KERNEL_ORDER else TORCH
+    return CPU if x.shape[-1] <= thresholds.KERNEL_ORDER else LARGE

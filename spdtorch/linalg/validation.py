@@ -30,7 +30,7 @@ def as_floats(x: object) -> Tensor:
     if x.dtype in EPS:
         return x
     if x.is_complex():
-        raise OptionError(f"complex matrices are not supported, and this is {x.dtype}")
+        raise OptionError(f"expected real numbers here, not {x.dtype}")
     if not x.is_floating_point():
         return x.double()
     if autocast_enabled():
@@ -82,17 +82,29 @@ def well_formed(x: Tensor) -> Tensor:
     return _skew(x).sub_(_largest(x), alpha=SKEW[x.dtype]) <= 0  # NaN for any NaN or infinity
 
 
+def _fits_float32(x: Tensor) -> Tensor:
+    return (x.float() == x).all((-2, -1))
+
+
 def precision(x: Tensor) -> Tensor:
-    """Return each matrix's eps: float32's also for float64 that was widened from it."""
-    narrow = (x.float() == x).all((-2, -1))
-    return x.new_full(narrow.shape, EPS[x.dtype]).masked_fill_(narrow, EPS[torch.float32])
+    """Return each matrix's eps: float32's also for float64 that was rounded to it and widened again.
+
+    Exact input, such as whole numbers or halves, fits float32 too. But it is short, where rounding uses every bit.
+    """
+    eps = x.new_full(x.shape[:-2], EPS[x.dtype])
+    if x.dtype is torch.float32:
+        return eps
+    is_whole = (x == x.round()) & (x.abs() <= 2**24)
+    is_long = (x.float().view(torch.int32) & 0xFF != 0) & ~is_whole  # it needs the last 8 of the 24 bits
+    mostly_long = 2 * is_long.sum((-2, -1)) >= (x != 0).sum((-2, -1))
+    return eps.masked_fill_(_fits_float32(x) & mostly_long, EPS[torch.float32])
 
 
 def _allowance(x: Tensor) -> Tensor:
     """Return how far rounding may have moved each matrix, over its size: the root of the eps that made it."""
     eps = precision(x)
     if autocast_enabled() and torch.is_autocast_enabled(x.device.type):
-        eps.masked_fill_(eps == EPS[torch.float32], torch.finfo(torch.get_autocast_dtype(x.device.type)).eps)
+        eps.masked_fill_(_fits_float32(x), torch.finfo(torch.get_autocast_dtype(x.device.type)).eps)
     return eps.sqrt_()
 
 
@@ -142,13 +154,17 @@ def singular(x: Tensor) -> Tensor:
 
 def examine_semidefinite(x: Tensor, spectrum: Tensor, positions: Tensor, batch: Sequence[int]) -> None:
     """Raise for the first of ``x`` with an eigenvalue that is more negative than rounding can explain."""
-    negative = spectrum.amin(-1) < -_allowance(x) * spectrum.amax(-1)
-    refuse_spectrum(x, negative, positions, batch, "semi-definite")
+    low, high = spectrum.amin(-1), spectrum.amax(-1)
+    x, positions, low, high = (part[low < 0] for part in (x, positions, low, high))
+    refuse_spectrum(x, low < -_allowance(x) * high, positions, batch, "semi-definite")
 
 
 def refuse_spectrum(x: Tensor, wrong: Tensor, positions: Tensor, batch: Sequence[int], kind: str) -> None:
     if wrong.any():
         first = int(wrong.nonzero()[0])
+        if not x[first].any():
+            problem = "is not positive definite but zero, as the covariance of a flat signal is"
+            refuse(int(positions[first]), batch, f"{problem}: drop it, since no shrinkage can help")
         low, high = torch.linalg.eigvalsh(symmetrise(x[first].double())).aminmax()
         refuse(
             int(positions[first]),
@@ -176,12 +192,12 @@ def _validate(x: Tensor, factor: Tensor | None, beside: Tensor | None) -> Tensor
     return x.new_zeros(batch)
 
 
-@operator("(Tensor x) -> Tensor", lambda x: x.new_empty(x.shape[:-2]))
-def _finite(x: Tensor) -> Tensor:
+@operator("(Tensor x, str problem) -> Tensor", lambda x, _: x.new_empty(x.shape[:-2]))
+def _finite(x: Tensor, problem: str) -> Tensor:
     finite = x.diagonal(0, -2, -1).isfinite().all(-1)
     if not finite.all():
         position = int((~finite).flatten().nonzero()[0])
-        refuse(position, finite.shape, f"has a result that overflows {x.dtype}: take a shorter, finite step")
+        refuse(position, finite.shape, problem)
     return x.new_zeros(finite.shape)
 
 
@@ -195,9 +211,10 @@ def clearly_finite(x: Tensor) -> bool:
     return not opaque(x) and math.isfinite(x.diagonal(0, -2, -1).sum().item())
 
 
-def without_overflow(result: Tensor) -> Tensor:
-    """Return positive definite matrices that were just computed, unless one is not finite."""
-    return result if clearly_finite(result) else after(_finite(result.detach()), result)
+def without_overflow(result: Tensor, problem: str = "") -> Tensor:
+    """Return matrices that were just computed, unless one's diagonal is not finite: that has the ``problem``."""
+    problem = problem or f"has a result that overflows {result.dtype}: take a shorter, finite step"
+    return result if clearly_finite(result) else after(_finite(result.detach(), problem), result)
 
 
 def validated(

@@ -83,6 +83,24 @@ def test_a_condition_whose_gradient_would_overflow_is_refused(backend, device):
         spdtorch.logm(tensor(np.diag([1e20, 1e-20]), device, torch.float32))
 
 
+@pytest.mark.parametrize("large", [1e4, 10000.1, 12345677, 2.0**40])
+def test_exact_input_is_not_taken_for_rounded(large, device):
+    with pytest.raises(MatrixError, match="not positive semi-definite"):
+        spdtorch.sqrtm(tensor(np.diag([large, -large // 1e4]), device))
+    with pytest.raises(MatrixError, match="not symmetric"):
+        spdtorch.logm(tensor([[large, 0], [large // 1e4, large // 1e3]], device))
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_widened_float32_is_judged_as_float32(unit, device):
+    frames = tensor(unit * np.random.default_rng(0).normal(size=(20, 6, 3)), device, torch.float32)
+    singular = (
+        (frames * 0.3) @ frames.mT
+    ).double()  # neither symmetric nor semi-definite, by float32's rounding
+    root = spdtorch.sqrtm(singular)
+    assert relative(root @ root, singular) < 1e-6
+
+
 def test_rounding_asymmetry_is_averaged(backend, device):
     x = spd(20, 2)
     skew = 1e-10 * np.triu(np.ones(20), 1)
@@ -95,7 +113,7 @@ def test_rounding_asymmetry_is_averaged(backend, device):
     ("call", "message"),
     [
         (lambda: spdtorch.logm([[1.0]]), "torch.as_tensor"),
-        (lambda: spdtorch.logm(np.eye(2) + 0j), "complex matrices are not supported"),
+        (lambda: spdtorch.powm(np.eye(2), np.array(1j)), "p must be real"),
         (lambda: spdtorch.logm(torch.eye(2).half()), "float32 or float64"),
         (lambda: spdtorch.logm(torch.ones(2, 3)), "square"),
         (lambda: spdtorch.logm(torch.ones(3)), "square"),

@@ -1,6 +1,5 @@
 """Arrays in place of tensors, rows in any order, and tracers."""
 
-import mpmath
 import numpy as np
 import pytest
 import torch
@@ -9,7 +8,7 @@ from torch.autograd import gradgradcheck
 import spdtorch
 from spdtorch import MatrixError, OptionError, logm
 from spdtorch.linalg import rectified_log, rectify
-from tests.matrices import EPS, array, precise, precise_function, relative, rounded, spd, sym, tensor
+from tests.matrices import array, spd, sym, tensor
 
 CALLS = {
     **{
@@ -25,6 +24,8 @@ CALLS = {
     "to_tangent": lambda f, x: f(x, base=x[0]),
     "from_tangent": lambda f, x: f(x[:, 0] / 9),
     "pairwise_distance": lambda f, x: f(x, metric="riemann"),
+    "eigh": lambda f, x: f(x, x[0])[0],
+    "funm": lambda f, x: f(x, torch.tanh),
     "powm": lambda f, x: f(x, x[:, 0, 1]),
 }
 WHOLE = np.array(
@@ -65,22 +66,6 @@ def test_arrays_in_other_places():
     np.testing.assert_array_equal(spdtorch.linalg.gram(WHOLE[0]), WHOLE[0] @ WHOLE[0].T)
     with pytest.raises(MatrixError, match="not finite"):
         logm(np.ma.masked_equal(WHOLE, 6))
-
-
-@pytest.mark.parametrize("order", ["falling", "rising", "shuffled"])
-def test_a_graded_matrix_is_accurate_in_any_order(order, backend, dtype, device):
-    rng = np.random.default_rng(0)
-    scales = np.geomspace(1, 3e-6 if dtype == torch.float64 else 2e-3, 17)
-    scales = {"falling": scales, "rising": scales[::-1], "shuffled": rng.permutation(scales)}[order]
-    x = sym(tensor(np.cov((rng.normal(size=(200, 17)) * scales).T), device, dtype))
-    with mpmath.workdps(40):
-        expected = rounded(precise_function(precise(array(x)), mpmath.log))
-    for options in ({}, {"method": "eigh"}, *([{"check": False}] if x.is_cpu else [])):
-        for given in (x, x.clone().requires_grad_()):
-            assert relative(logm(given, **options), expected) < 100 * EPS[dtype]
-    x[0, 1] += 0.1
-    with pytest.raises(MatrixError, match="not symmetric"):
-        logm(x.requires_grad_())
 
 
 def test_the_rectified_log_is_the_log_of_the_rectified(backend, device):

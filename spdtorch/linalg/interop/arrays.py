@@ -1,4 +1,4 @@
-"""NumPy in, NumPy out: the conversion behind every public function."""
+"""Arguments that are computed on as something else, and come back as they were: arrays, and tensors on Apple's GPU."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+
+WITHOUT_FLOAT64 = {"mps"}  # types of device
 
 
 def _to_tensor(array: Any) -> Tensor:
@@ -33,4 +35,18 @@ def call_with_arrays(function: Callable[..., Any], args: Any, kwargs: Any, given
     device = max((x.device for x in tensors), key=lambda device: device.type != "cpu", default=None)
     options = {name: _convert(value, device) for name, value in kwargs.items()}
     result = function(*(_convert(value, device) for value in args), **options)
-    return result if tensors else result.numpy()[()]
+    return result if tensors else _each_tensor(lambda x: x.numpy(force=True)[()], result)
+
+
+def _each_tensor(convert: Callable[[Tensor], Any], value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_each_tensor(convert, item) for item in value)
+    return convert(value) if isinstance(value, Tensor) else value
+
+
+def call_on_cpu(function: Callable[..., Any], args: Any, kwargs: Any, device: torch.device) -> Any:
+    """Call a function on the CPU for tensors on a ``device`` without float64, and return its result there."""
+    options = {name: _each_tensor(Tensor.cpu, value) for name, value in kwargs.items()}
+    result = function(*_each_tensor(Tensor.cpu, args), **options)
+    narrower = {torch.float64: torch.float32, torch.complex128: torch.complex64}
+    return _each_tensor(lambda x: x.to(narrower.get(x.dtype, x.dtype)).to(device), result)

@@ -11,7 +11,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from spdtorch.linalg.backends import thresholds
-from spdtorch.linalg.interop.arrays import call_with_arrays
+from spdtorch.linalg.interop.arrays import WITHOUT_FLOAT64, call_on_cpu, call_with_arrays
 from spdtorch.linalg.interop.torch_private import (
     dispatch_mode_count,
     forward_level,
@@ -138,38 +138,53 @@ def _call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) ->
     result = function(*args, **kwargs)
     if not torch.compiler.is_exporting():
         return result
-    inputs = [x for x in _items(args, kwargs) if isinstance(x, Tensor) and x.is_floating_point()]
+    inputs = [
+        x for x in _items(args, kwargs) if isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex())
+    ]
     if isinstance(result, Tensor):
         return torch.ops.spdtorch.without_gradient(result, inputs)
     return tuple(torch.ops.spdtorch.without_gradient(part, inputs) for part in result)
 
 
-def _suits_serial_torch(x: Any) -> bool:
+def _suits_serial_torch(x: Tensor | ndarray[Any, Any]) -> bool:
     """Large work needs torch's own threads, and training keeps them busy anyway."""
-    if not isinstance(x, Tensor | ndarray) or x.ndim == 0:
+    if x.ndim == 0:
         return True
     is_small = math.prod(x.shape) <= thresholds.SERIAL_ENTRIES and x.shape[-1] <= thresholds.KERNEL_ORDER
     return is_small and not (isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled())
 
 
 def public(function: F) -> F:
-    """Make an entry point take NumPy arrays, and be one node for ``torch.compile``, which cannot trace a ``jvp``."""
+    """Make a function of tensors an entry point.
+
+    It then takes NumPy arrays, tensors on a device without float64 and, if it is declared `hermitian`, complex
+    matrices. It is one node for ``torch.compile``, which cannot trace a ``jvp``.
+    """
     name = f"{function.__module__}:{function.__qualname__}"
+    on_complex = getattr(function, "on_complex", function)
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             from spdtorch.linalg.interop.compiling import call_in_graph  # registering takes over a second
 
+            if any(map(callable, (*args, *kwargs.values()))):  # a graph cannot hold the user's function
+                return torch.compiler.disable(call)(*args, **kwargs)
             return call_in_graph(name, *args, **kwargs)
+        given = [x for x in _items(args, kwargs) if isinstance(x, Tensor | ndarray)]
+        run = function
+        for x in given:
+            if isinstance(x, Tensor) and x.device.type in WITHOUT_FLOAT64:
+                return call_on_cpu(call, args, kwargs, x.device)
+            if x.is_complex() if isinstance(x, Tensor) else x.dtype.kind == "c":
+                run = on_complex
         if dispatch_mode_count() or jit_tracing():
-            return _call_while_tracing(function, args, kwargs)
-        given = _items(args, kwargs)
+            return _call_while_tracing(run, args, kwargs)
         try:
             with serial_torch() if all(map(_suits_serial_torch, given)) else nullcontext():
                 if any(isinstance(x, ndarray) for x in given):
-                    return call_with_arrays(function, args, kwargs, given)
-                return function(*args, **kwargs)
+                    return call_with_arrays(run, args, kwargs, given)
+                return run(*args, **kwargs)
         except torch.OutOfMemoryError as error:
             raise explain_full(error) from None
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
-from spdtorch.linalg.products import matmul
+from spdtorch.linalg.products import matmul, symmetrise
+from spdtorch.runtime.errors import OptionError
 
 FIXED_POWERS = {"sqrt": 0.5, "invsqrt": -0.5}
 _SQUARINGS = 36  # the Taylor start is then off by (2**-36 * spread)**2, below eps for any finite spectrum
@@ -44,6 +46,23 @@ def _absolute_jet(w: Tensor, jet: Jet, full: int) -> Jet:
     return result
 
 
+def _second_derivative(w: Tensor, slopes: Tensor, curvatures: Tensor, h: Tensor, k: Tensor) -> Tensor:
+    """Return ``sum_l f[wi, wl, wj] (h_il k_lj + k_il h_lj)`` from the divided differences and ``f''``."""
+
+    def weighted(weights: Tensor) -> Tensor:
+        return matmul(weights * h, k) + matmul(weights * k, h)
+
+    a, b, own = w[..., :, None], w[..., None, :], slopes.diagonal(0, -2, -1)[..., None]
+    # Below this gap, a quotient of quotients would lose more digits than treating the pair as a tie does.
+    gaps, limit = a - b, torch.finfo(w.dtype).eps ** 0.25
+    straight = ((own - own.mT).abs() <= limit * own.abs()) & (gaps.abs() <= limit * a.abs().amax(-2, True))
+    close = straight | (gaps.abs() <= limit * a.abs())
+    close = close & close.mT
+    tied = ((2 * curvatures.mT + curvatures) / 6).where(close, (own - slopes) / gaps)
+    apart = weighted(slopes)
+    return symmetrise(weighted(tied)).where(close, (apart - apart.mT) / gaps)
+
+
 def higher_derivative(
     name: str,
     w: Tensor,
@@ -52,6 +71,11 @@ def higher_derivative(
     divided_differences: Callable[..., Tensor],
 ) -> Tensor:
     """Return the mixed derivative at ``diag(w)`` in two or more symmetric directions, given the first derivative."""
+    if name == "remainder":
+        assert p is not None
+        if len(directions) > 2:
+            raise OptionError("funm and rtol= have derivatives up to the second only: use logm, expm or powm")
+        return _second_derivative(w, p[..., :-1, :], p[..., -1:, :], *directions)
     dtype, w = w.dtype, w.double()
     jet = {1 << i: direction.double() for i, direction in enumerate(directions)}
     full = 2 ** len(directions) - 1

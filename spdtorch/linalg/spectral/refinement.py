@@ -1,17 +1,25 @@
-"""A second pass for the few matrices that need one: graded, singular, near overflow, or invalid.
+"""A second pass, in float64, for the few matrices that need one: in mixed units, singular, near overflow, or invalid.
 
-The first pass treats all alike, and its spectrum tells which to send here.
+The first pass treats all alike, and is accurate relative to each matrix's largest eigenvalue. Where the diagonal spans
+much, that is too coarse for the rows in small units, and `gram_eigen` decomposes a factor of the matrix instead.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.backends.batching import map_chunks
+from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.backends.interface import Evaluation
-from spdtorch.linalg.backends.torch_products import compose, evaluate
-from spdtorch.linalg.products import factorise, log_determinant
-from spdtorch.linalg.routes import Call
+from spdtorch.linalg.backends.torch_products import evaluate
+from spdtorch.linalg.products import gram, symmetrise, try_factorise
+from spdtorch.linalg.routes import Call, backend_for
+from spdtorch.linalg.spectral.deflation import gram_eigen, in_order
+from spdtorch.linalg.spectral.newton_schulz import by_products
 from spdtorch.linalg.validation import (
     EPS,
     examine,
@@ -22,16 +30,78 @@ from spdtorch.linalg.validation import (
     singular,
 )
 
-Solver = Callable[[Tensor, Tensor | None], Evaluation]
+# The most that a diagonal may span for the first pass to stand. It then errs by up to 3e-5 and 2e-10.
+SPAN = {torch.float32: 256.0, torch.float64: 1e6}
+_LARGEST_LOG = {dtype: math.log(torch.finfo(dtype).max) for dtype in EPS}
 
-GRADED = {torch.float32: 1e-4, torch.float64: 1e-6}  # a diagonal that spans more is worth sorting
+
+def _failing(rows: Tensor, test: Callable[[Any, Any], Any]) -> Tensor | None:
+    """Return which ``rows`` ``(B, k)`` fail ``test(least, greatest)``, or None if none does."""
+    if not rows.numel() or test(*rows.aminmax()).all():  # one test of the whole batch usually settles it
+        return None
+    columns = rows.mT.contiguous()  # torch is slow to reduce short rows
+    passed = test(columns.amin(0), columns.amax(0))
+    return None if passed.all() else ~passed
 
 
-def graded(x: Tensor) -> Tensor | None:
-    """Return the positions, if any, of matrices whose rows differ widely in scale."""
-    low, high = x.diagonal(0, -2, -1).aminmax(dim=-1)
-    at = (low < GRADED[x.dtype] * high).nonzero()[:, 0]
-    return at if len(at) else None
+def either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first | second
+
+
+def ill_conditioned(spectrum: Tensor, limit: float) -> Tensor | None:
+    """Return which matrices, if any, are malformed, or not definite with a condition below ``limit``."""
+    return _failing(spectrum, lambda low, high: low > high / limit)
+
+
+def in_mixed_units(x: Tensor, floors: Tensor | None = None) -> Tensor | None:
+    """Return which of ``(B, n, n)``, if any, have a diagonal that spans more than `SPAN` above their ``floors``."""
+    diagonal = x.diagonal(0, -2, -1)
+    diagonal = diagonal.contiguous() if floors is None else diagonal.maximum(floors[:, None])
+    mixed = ill_conditioned(diagonal, SPAN[x.dtype])
+    if mixed is None:
+        return None
+    suspects = diagonal[mixed]
+    least = suspects.where(suspects > 0, math.inf).amin(-1)  # a dead channel is in no unit
+    mixed = mixed.masked_scatter(mixed, least < suspects.amax(-1) / SPAN[x.dtype])
+    return mixed if mixed.any() else None
+
+
+def _overflowing_power(spectrum: Tensor, p: Tensor) -> Tensor | None:
+    if (
+        not p.numel()
+        or (torch.stack(spectrum.aminmax()) ** torch.stack(p.aminmax())[:, None]).isfinite().all()
+    ):
+        return None
+    finite = (spectrum ** p[:, None]).isfinite().all(-1)
+    return None if finite.all() else ~finite
+
+
+def doubtful(call: Call, x: Tensor, p: Tensor | None, first: Evaluation) -> Tensor | None:
+    """Return which of ``(B, n, n)``, if any, need `SecondPass`. Unchecked, only those in mixed units do."""
+    spectrum, span = first.spectrum, SPAN[x.dtype]
+    if not spectrum.numel():
+        return None
+    low, high = (extreme.item() for extreme in spectrum.aminmax())
+    ceiling = _LARGEST_LOG[x.dtype] if call.name == "exp" else math.inf
+    mixed = invalid = None
+    # The eigenvalues span at least as much as the diagonal does, and are quicker to look at.
+    if call.name == "exp":
+        mixed = None if high - low < math.log(span) else in_mixed_units(first.value)
+    elif not low > high / span:
+        mixed = in_mixed_units(x, None if call.positive else p)
+    if call.check and call.positive:
+        limit = 1 / (4 * EPS[x.dtype])
+        invalid = None if low > high / limit else ill_conditioned(spectrum, limit)
+        invalid = invalid if p is None else either(invalid, _overflowing_power(spectrum, p))
+    elif call.check and not high < ceiling:
+        invalid = ~(spectrum.amax(-1) < ceiling)
+    return either(mixed, invalid)
+
+
+def from_eigen(name: str, w: Tensor, v: Tensor, p: Tensor | None) -> Evaluation:
+    """Return the function of the matrices with these eigenvalues and eigenvectors."""
+    value = v[:, :0] if name == "eigen" else backend_for(v).compose(evaluate(name, w, p), v)
+    return Evaluation(value, w, v)
 
 
 def pick(p: Tensor | None, at: Tensor) -> Tensor | None:
@@ -45,105 +115,120 @@ def overwrite(result: Evaluation, at: Tensor, redone: Evaluation) -> None:
         result.vectors[at] = redone.vectors.to(result.value.dtype)
 
 
-def _permute(x: Tensor, order: Tensor) -> Tensor:
-    return x.take_along_dim(order[:, :, None], 1).take_along_dim(order[:, None], 2)
+def _decompose(x: Tensor, vectors: bool = True) -> Eigen:
+    return Eigen(*map_chunks(lambda part: backend_for(x).decompose(part, False, vectors), x))
 
 
-def in_sorted_order(solve: Solver, largest_first: bool, x: Tensor, p: Tensor | None) -> Evaluation:
-    """Solve with rows and columns sorted by the diagonal.
-
-    A Householder reduction keeps small eigenvalues to full relative accuracy if it meets the large rows first.
-    """
-    order = x.diagonal(0, -2, -1).argsort(descending=largest_first)
-    back = order.argsort()
-    y, w, v = solve(_permute(x, order), p)
-    return Evaluation(_permute(y, back), w, None if v is None else v.take_along_dim(back[:, None], 2))
-
-
-def natural_scale(call: Call) -> float:
-    """The size against which asymmetry is at least judged: near zero, ``exp x`` is ``I + x``."""
-    return 1.0 if call.name == "exp" else 0.0
-
-
-def _at_true_rank(name: str, x: Tensor, w: Tensor, v: Tensor, p: Tensor | None) -> Evaluation:
-    """Evaluate at singular matrices, whose eigenvalues of rounding's size become zero: a root would magnify them."""
-    of_entries = precision(x)[:, None] * (v.square() * x.diagonal(0, -2, -1)[:, None]).sum(-1)
+def _without_rounding(x: Tensor, eigen: Eigen, eps: Tensor) -> Tensor:
+    """Return the eigenvalues of singular matrices with zero for those of rounding's size, which a root magnifies."""
+    w, v = eigen
+    of_entries = eps[:, None] * (v.square() * x.diagonal(0, -2, -1)[:, None]).sum(-1)
     of_solver = EPS[torch.float64] * w.amax(-1, keepdim=True)
     noise = (4 * (of_entries + of_solver)).maximum(-2 * w.amin(-1, keepdim=True))
-    w = w.masked_fill(w <= noise, 0)
-    return Evaluation(compose(evaluate(name, w, p), v), w, v)
+    return w.masked_fill(w <= noise, 0)
 
 
-def _refuse_any(wrong: Tensor, at: Tensor, batch: Sequence[int], problem: str) -> None:
-    if wrong.any():
-        refuse(int(at[wrong][0]), batch, problem)
+def _redo_at_unit_diagonal(x: Tensor, eps: Tensor, eigen: Eigen) -> None:
+    """Replace ``eigen`` for those singular matrices that are in mixed units, and semi-definite at unit diagonal."""
+    if (mixed := in_mixed_units(x)) is None:
+        return
+    scales, eps = x[mixed].diagonal(0, -2, -1).clamp_min(0).sqrt()[..., None], eps[mixed]
+    unit = (x[mixed] / scales / scales.mT).nan_to_num_(0, 0, 0)
+    w, v = found = _decompose(unit)
+    factor = scales * v.mT * _without_rounding(unit, found, eps).sqrt()[:, None]
+    # Otherwise the small rows are only what rounding left of large ones, as after a projection.
+    usable = w.amin(-1) >= -8 * eps * w.amax(-1)
+    at = mixed.masked_scatter(mixed, usable)
+    eigen.values[at], eigen.vectors[at] = gram_eigen(factor[usable], semidefinite=True)
 
 
-def _settle_definiteness(
-    of_factor: Solver,
-    call: Call,
-    result: Evaluation,
-    x: Tensor,
-    p: Tensor | None,
-    at: Tensor,
-    batch: Sequence[int],
-) -> None:
-    """Raise for matrices outside the function's domain, and mend ``result`` for those at its edge."""
-    assert result.vectors is not None
-    low, high = result.spectrum.aminmax(dim=-1)
-    resolution = 4 * EPS[torch.float64] * high
-    unresolved, is_singular = ~(low > resolution), low < -x.shape[-1] * resolution
-    unsure = ~is_singular & (unresolved | ~(low > 4 * EPS[x.dtype] * x.diagonal(0, -2, -1).amax(-1)))
-    is_singular[unsure] = singular(x[unsure])
-    if is_singular.any():
-        if call.name != "sqrt":
-            refuse_spectrum(x, is_singular if p is None else is_singular & (p < 0), at, batch, "definite")
-        w, v = result.spectrum[is_singular], result.vectors[is_singular]
-        examine_semidefinite(x[is_singular], w, at[is_singular], batch)
-        overwrite(result, is_singular, _at_true_rank(call.name, x[is_singular], w, v, pick(p, is_singular)))
-    unresolved &= ~is_singular
-    if unresolved.any():  # definite, but the rows' scales differ by more than float64 resolves
-        factor = factorise(x[unresolved].double())
-        redone = of_factor(factor, pick(p, unresolved))
-        agrees = (redone.spectrum.log().sum(-1) - log_determinant(factor)).abs() < 1e-3
-        _refuse_any(~agrees, at[unresolved], batch, "is too ill-conditioned to decompose: rescale its rows")
-        overwrite(result, unresolved, redone)
-    fits = is_singular | (result.spectrum.amax(-1) / result.spectrum.amin(-1) < torch.finfo(x.dtype).max)
-    _refuse_any(~fits, at, batch, f"has a condition beyond the range of {x.dtype}: rescale its rows")
+def _exponential(x: Tensor, vectors: bool) -> Evaluation:
+    """Scaling and squaring rounds each entry at its own size, and gives a factor of the result on the way."""
+    factor, (w, v) = by_products(x / 2, "exp", None, None)[0], _decompose(x, vectors)
+    if not vectors:
+        return Evaluation(gram(factor), w)
+    (w, v), (exponentials, finer) = in_order(w, v, descending=True), gram_eigen(factor)
+    # A result that is ill-conditioned even at unit diagonal has lost its small eigenvalues.
+    agree = ((exponentials.log() - w).abs() < 1e-9).all(-1)
+    return Evaluation(gram(factor), w, finer.where(agree[:, None, None], v))
 
 
-def redo_in_float64(
-    solve: Solver,
-    of_factor: Solver,
-    call: Call,
-    x: Tensor,
-    p: Tensor | None,
-    at: Tensor,
-    batch: Sequence[int],
-) -> Evaluation:
-    """Redo doubtful matrices, and raise for those that are invalid. ``at`` is their position in the batch."""
-    if call.check:
-        examine(x, at, batch, positive=False, scale=natural_scale(call))
-    p = None if p is None else p.double()
-    result = solve(x.double(), p)
-    if not call.check:
-        return result
-    if call.positive:
-        _settle_definiteness(of_factor, call, result, x, p, at, batch)
-    overflow = ~result.value.to(x.dtype).isfinite().all((-2, -1))
-    if overflow.any():
-        largest = result.spectrum[overflow][0].max()
-        problem = f"has a result that overflows {x.dtype}: its largest eigenvalue is {largest:.3g}"
-        _refuse_any(overflow, at, batch, f"{problem}. Scale it, use a wider dtype, or check the exponent")
-    return result
+@dataclass
+class SecondPass:
+    """Redoes matrices of a batch, and raises for those that are invalid."""
 
+    call: Call
+    result: Evaluation  # of the first pass, for the whole flattened batch; it is mended in place
+    batch: Sequence[int]
+    in_float64: Callable[[Tensor, Tensor | None], Evaluation]  # both passes, unchecked
 
-def refuse_failed_products(call: Call, x: Tensor, y: Tensor, at: Tensor, batch: Sequence[int]) -> None:
-    """Raise for a matrix that is invalid, or for which ``method="matmul"``, which needs it definite, failed."""
-    examine(x, at, batch, call.positive, natural_scale(call))
-    failed = y[:, 0, 0].isnan()
-    if failed.any():
-        low, high = torch.linalg.eigvalsh(x[failed][0].double()).aminmax()
-        problem = f"has eigenvalues from {low:.3g} to {high:.3g}, which method='matmul' cannot take"
-        cure = "Widen them, or use method='eigh'"
-        refuse(int(at[failed][0]), batch, f"{problem} in {x.dtype} with bounds={call.bounds}. {cure}")
+    def run(self, x: Tensor, p: Tensor | None, at: Tensor) -> None:
+        """Redo ``x``, which are found ``at`` these positions."""
+        call, p = self.call, None if p is None else p.double()
+        if call.check:  # near zero, exp x is I + x, so there asymmetry is judged against 1
+            examine(x, at, self.batch, positive=False, scale=float(call.name == "exp"))
+        if call.method == "matmul" and call.bounds:
+            self._refuse_broken_bounds(x, at)
+        if call.name == "exp":
+            vectors = self.result.vectors is not None
+            wide = x.dtype is torch.float64
+            self._keep(
+                _exponential(symmetrise(x), vectors) if wide else self.in_float64(x.double(), None), at
+            )
+            return
+        factor, clear = try_factorise(x)
+        is_singular = ~factor[:, -1, -1].isfinite()
+        if clear is not None:
+            is_singular[~clear] |= singular(x[~clear])
+        if is_singular.any():
+            self._redo_singular(x[is_singular], pick(p, is_singular), at[is_singular])
+            regular = ~is_singular
+            x, factor, p, at = x[regular], factor[regular], pick(p, regular), at[regular]
+        if x.dtype is torch.float64:
+            self._keep(from_eigen(call.name, *gram_eigen(factor), p), at)
+        else:
+            self._keep(self.in_float64(x.double(), p), at)
+
+    def _redo_singular(self, x: Tensor, p: Tensor | None, at: Tensor) -> None:
+        call = self.call
+        outside = torch.full_like(at, call.name in ("log", "invsqrt"), dtype=torch.bool)
+        outside = p < 0 if call.name == "power" and p is not None else outside
+        if call.check:
+            refuse_spectrum(x, outside, at, self.batch, "definite")
+        x, p, at = x[~outside], pick(p, ~outside), at[~outside]
+        wide, eps = symmetrise(x.double()), precision(x).double()
+        eigen = _decompose(wide)
+        if call.positive:
+            if call.check:
+                examine_semidefinite(x, eigen.values, at, self.batch)
+            eigen = Eigen(_without_rounding(wide, eigen, eps), eigen.vectors)
+        _redo_at_unit_diagonal(wide, eps, eigen)
+        self._keep(from_eigen(call.name, *eigen, p), at, definite=False)
+
+    def _keep(self, redone: Evaluation, at: Tensor, definite: bool = True) -> None:
+        overwrite(self.result, at, redone)
+        if not self.call.check:
+            return
+        dtype, low, high = self.result.value.dtype, redone.spectrum.amin(-1), redone.spectrum.amax(-1)
+        if definite and self.call.positive:  # a derivative divides the two
+            beyond = ~(high / low < torch.finfo(dtype).max)
+            self._refuse_any(beyond, at, f"has a condition beyond the range of {dtype}: rescale its rows")
+        overflow = ~redone.value.to(dtype).isfinite().all((-2, -1))
+        if overflow.any():
+            problem = (
+                f"has a result that overflows {dtype}: its largest eigenvalue is {high[overflow][0]:.3g}"
+            )
+            self._refuse_any(overflow, at, f"{problem}. Scale it, use a wider dtype, or check the exponent")
+
+    def _refuse_broken_bounds(self, x: Tensor, at: Tensor) -> None:
+        failed = self.result.value[at, 0, 0].isnan()
+        if failed.any():
+            low, high = torch.linalg.eigvalsh(x[failed][0].double()).aminmax()
+            problem = f"has eigenvalues from {low:.3g} to {high:.3g}, which method='matmul' cannot take in {x.dtype}"
+            self._refuse_any(
+                failed, at, f"{problem} with bounds={self.call.bounds}. Widen them, or give none"
+            )
+
+    def _refuse_any(self, wrong: Tensor, at: Tensor, problem: str) -> None:
+        if wrong.any():
+            refuse(int(at[wrong][0]), self.batch, problem)

@@ -1,0 +1,212 @@
+"""Eigenvalues and eigenvectors, and the user's own function of a matrix."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from spdtorch.linalg.autograd import remainder
+from spdtorch.linalg.backends.batching import map_batch
+from spdtorch.linalg.interop.hermitian import as_complex, hermitian, to_complex, to_real
+from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, public
+from spdtorch.linalg.products import (
+    cholesky,
+    identity,
+    invert_lower,
+    matmul,
+    sandwich,
+    symmetric_part,
+    symmetric_product,
+    symmetrise,
+    torch_matmul,
+)
+from spdtorch.linalg.routes import Call
+from spdtorch.linalg.spectral.deflation import in_order
+from spdtorch.linalg.spectral.dispatch import compute
+from spdtorch.linalg.validation import EPS, as_matrices, examine_semidefinite, without_overflow
+from spdtorch.runtime.errors import OptionError
+
+Elementwise = Callable[[Tensor], Tensor]
+
+
+@operator(
+    "(Tensor x, bool check, float? rtol) -> (Tensor, Tensor)",
+    lambda x, *_: (x.new_empty(x.shape[:-1]), x.new_empty(x.shape)),
+)
+def _decompose(x: Tensor, check: bool, rtol: float | None) -> tuple[Tensor, ...]:
+    """Return ascending eigenvalues, and eigenvectors in rows. Given ``rtol``, ``x`` is semi-definite to that."""
+    _, w, v = compute(Call("eigen", check=check), x, None, None, True)
+    assert v is not None
+    if check and rtol is not None:
+        flat, values = x.reshape(-1, *x.shape[-2:]), w.reshape(-1, x.shape[-1])
+        positions = torch.arange(len(flat), device=x.device)
+        examine_semidefinite(flat, values + rtol * values.amax(-1, keepdim=True), positions, x.shape[:-2])
+    return map_batch(partial(in_order, descending=False), x.shape[:-2], w, v)
+
+
+def _one_of_each_pair(v: Tensor) -> list[Tensor]:
+    """Return complex eigenvectors in columns, from the sorted rows ``(B, 2n, 2n)`` of those of the real form."""
+    n = v.shape[-1] // 2
+    z = torch.complex(v[:, ::2, ::2], v[:, ::2, 1::2]).mT
+    eye = identity(z)
+    excess = torch_matmul(z.mH, z) - eye
+    tied = torch.view_as_real(excess).abs().amax((-3, -2, -1)) > EPS[v.dtype] ** 0.25 / n**0.5
+    z = z - torch_matmul(z, excess) / 2  # two Newton-Schulz steps part the vectors of close eigenvalues
+    z = z - torch_matmul(z, torch_matmul(z.mH, z) - eye) / 2
+    if tied.any():  # there two rows may be one complex vector. This matrix has the eigenvectors, and no ties
+        ranks = torch.arange(2 * n, dtype=v.dtype, device=v.device)
+        z[tied] = torch.linalg.eigh(to_complex(matmul(v[tied].mT, ranks[:, None] * v[tied]))).eigenvectors
+    return [z]
+
+
+@operator("(Tensor v) -> Tensor", lambda v: as_complex(v[..., ::2, ::2]).contiguous())
+def _complex_vectors(v: Tensor) -> Tensor:
+    return map_batch(_one_of_each_pair, v.shape[:-2], v)[0].contiguous()
+
+
+def _solve(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
+    w, v = _decompose(x.detach(), check, None)
+    return (w[..., ::2] / 2 + w[..., 1::2] / 2, _complex_vectors(v)) if is_complex else (w, v.mT)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    return torch_matmul(a, b) if a.is_complex() else matmul(a, b)
+
+
+def _ties(w: Tensor) -> Tensor:
+    """Return which pairs of eigenvalues differ only by rounding."""
+    a, b = w.detach()[..., :, None], w.detach()[..., None, :]
+    return (a - b).abs() <= 16 * EPS[w.dtype] * a.abs().maximum(b.abs())
+
+
+class _Eigh(Function):
+    """Attaches the derivative of ``x`` to its eigenvalues and eigenvectors. None of it turns the vectors of a tie."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        ctx.save_for_backward(w := w.clone(), v := v.clone())
+        return w, v
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
+        (w, v), (by_values, by_vectors) = ctx.saved_tensors, grads
+        turns = _product(v.mH, by_vectors)
+        gaps = (w[..., None, :] - w[..., :, None]).masked_fill(_ties(w), torch.inf)
+        inner = (turns - turns.mH) * (0.5 / gaps) + by_values.diag_embed()
+        result = _product(_product(v, inner), v.mH) / 2
+        return result + result.mH, None, None
+
+
+def _eigh(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
+    """`eigh` of symmetric matrices, which may be the real form of complex ones."""
+    w, v = _solve(x, check, is_complex)
+    if not differentiated(x):
+        return w, v
+    x = to_complex(x) if is_complex else x
+    if not opaque(x):
+        return _Eigh.apply(x, w, v)
+    # In this basis x is diagonal already, so torch's solver only lends the derivatives that a transform needs.
+    change = _product(_product(v.mH, x - x.detach()), v)
+    change = ((change + change.mH) / 2).masked_fill(_ties(w) & (identity(w) == 0), 0)
+    nudges = (4 * EPS[w.dtype] * w.abs()).masked_fill(w == 0, torch.finfo(w.dtype).tiny / EPS[w.dtype])
+    distinct = w + nudges * torch.arange(w.shape[-1], device=w.device)  # or it would divide zero by zero
+    moved, turn = torch.linalg.eigh(distinct.diag_embed() + change)
+    return w + (moved - moved.detach()), _product(v, turn)
+
+
+@public
+def eigh(x: Tensor, base: Tensor | None = None, check: bool = True) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues ``w`` ``(..., n)``, ascending, and eigenvectors ``v`` ``(..., n, n)`` in columns.
+
+    Args:
+        x: Symmetric or Hermitian matrices ``(..., n, n)``, which may be indefinite.
+        base: Positive definite matrices that broadcast against ``x``. Then ``x v = base v diag(w)``, and
+            ``v^H base v = I``, as in ``scipy.linalg.eigh``.
+        check: As for `logm`.
+
+    Each vector's largest entry is real and positive. Vectors have no derivative at repeated eigenvalues, and a large
+    one near them. For a function of the matrix use `funm`, which has no such trouble.
+
+    >>> eigh(torch.tensor([[2.0, 1.0], [1.0, 2.0]]))[0]
+    tensor([1., 3.])
+    """
+    given = [x] if base is None else [x, base]
+    is_complex = any(isinstance(matrix, Tensor) and matrix.is_complex() for matrix in given)
+    given = as_matrices(*(map(to_real, given) if is_complex else given))
+    if base is None:
+        w, v = _eigh(given[0], check, is_complex)
+    else:
+        (x, base), dtype = given, torch.promote_types(given[0].dtype, given[1].dtype)
+        inverse = invert_lower(cholesky(base, check))
+        w, v = _eigh(sandwich(inverse, symmetric_part(x, check, wide=True)), check, is_complex)
+        v = _product((to_complex(inverse) if is_complex else inverse).mH, v)
+        w, v = w.to(dtype), v.to(torch.promote_types(dtype, torch.complex64) if is_complex else dtype)
+    largest = v.gather(-2, v.detach().abs().mT.argmax(-1).unsqueeze(-2))
+    return w, v * largest.sgn().conj()
+
+
+def _derivative(f: Elementwise, w: Tensor) -> Tensor:
+    """Return ``f'(w)``, differentiably by whatever ``f`` holds."""
+    if opaque(w):
+        return torch.func.grad(lambda w: f(w).sum())(w)
+    with torch.enable_grad():
+        w = w if w.requires_grad else w.detach().requires_grad_()
+        total = f(w).sum() + 0 * w.sum()  # a step function does not depend on w, as far as autograd sees
+        return torch.autograd.grad(total, w, create_graph=True)[0]
+
+
+def _divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
+    """Return ``(f(wi) - f(wj)) / (wi - wj)``, or the mean of the two slopes where rounding cannot tell them apart."""
+    eps, gaps, rises = (
+        EPS[w.dtype],
+        w[..., :, None] - w[..., None, :],
+        values[..., :, None] - values[..., None, :],
+    )
+    mean = (slopes[..., :, None] + slopes[..., None, :]) / 2
+    size = (values.abs() + (w * slopes).abs()).detach().nan_to_num(0, 0)
+    # Inside f, a small value may be the difference of large ones. Where f is straight, allow for that too.
+    straight = (slopes[..., :, None] - mean).abs() <= eps ** (1 / 3) * mean.abs()
+    size = size.amax(-1)[..., None, None].where(straight, size[..., :, None].maximum(size[..., None, :]))
+    close = (gaps == 0) | ((mean * gaps - rises).abs() <= 4 * eps * size)
+    return mean.where(close, rises / gaps.masked_fill(close, 1))
+
+
+def function_of(x: Tensor, f: Elementwise, check: bool, rtol: float | None = None) -> Tensor:
+    """`funm` for a matrix whose shape and dtype are already checked. With ``rtol`` it must be semi-definite."""
+    w, v = _decompose(x.detach(), check, rtol)
+    values = f(w.clone())
+    if not isinstance(values, Tensor) or values.shape != w.shape or values.is_complex():
+        raise OptionError(
+            "f must map a tensor of eigenvalues to a real tensor of the same shape, entry by entry"
+        )
+    values = values.to(w.dtype)
+    if not differentiated(x):
+        return symmetric_product(v.mT, values[..., None] * v)
+    # Taylor's series around x, in a change that is zero but has the derivative of x.
+    slopes = _divided_differences(w, values, _derivative(f, w).to(w.dtype))
+    change = sandwich(v, symmetrise(x - x.detach()))
+    curvatures = _derivative(partial(_derivative, f), w).to(w.dtype)
+    first_terms = sandwich(v.mT, values.diag_embed() + slopes.nan_to_num(0, 0, 0) * change)
+    return first_terms + remainder(x, w, v, slopes.detach(), curvatures.detach())
+
+
+@public
+@hermitian("x")
+def funm(x: Tensor, f: Elementwise, check: bool = True) -> Tensor:
+    """Return ``V diag(f(w)) V^T`` for symmetric matrices ``x = V diag(w) V^T`` ``(..., n, n)``.
+
+    ``f`` is a torch function that maps real eigenvalues to real numbers, entry by entry. Its own parameters get
+    gradients. ``check`` is as for `expm`. The first two derivatives are right at repeated eigenvalues too, and a third
+    raises. An infinite slope, as a root has at zero, is given as zero.
+
+    >>> funm(torch.tensor([[0.0, 2.0], [2.0, 0.0]]), torch.abs)
+    tensor([[2.0000, 0.0000],
+            [0.0000, 2.0000]])
+    """
+    if not callable(f):
+        raise OptionError(f"f must be a function of a tensor, such as torch.tanh, not {f!r}")
+    result = function_of(as_matrices(x)[0], f, check)
+    return without_overflow(result, "has an eigenvalue at which f is not finite") if check else result

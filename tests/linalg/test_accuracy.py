@@ -1,0 +1,169 @@
+"""Every public function and its gradient against mpmath, on the input that users bring.
+
+An error is measured in each entry's own units, and may be eps times the condition at unit diagonal.
+"""
+
+from functools import cache, partial
+
+import mpmath
+import numpy as np
+import pytest
+import torch
+
+import spdtorch
+from spdtorch.linalg import rectified_log, rectify
+from spdtorch.linalg.backends import thresholds
+from tests.families import FAMILIES, Precise, example, in_units, scales, unit_condition
+from tests.matrices import EPS, array, relative, sym, symmetric, tensor
+
+TINY = 1e-30  # a floor below every eigenvalue
+# The function, the same of a number, and the power of the units that its result is in.
+FUNCTIONS = {
+    "logm": (spdtorch.logm, mpmath.log, 0),
+    "sqrtm": (spdtorch.sqrtm, mpmath.sqrt, 0.5),
+    "invsqrtm": (spdtorch.invsqrtm, lambda w: w**-0.5, -0.5),
+    "power": (partial(spdtorch.powm, p=0.3), lambda w: w**0.3, 0.3),
+    "inverse": (partial(spdtorch.powm, p=-1), lambda w: 1 / w, -1),
+    "truncated": (partial(spdtorch.invsqrtm, rtol=0), lambda w: w**-0.5, -0.5),
+    "funm": (partial(spdtorch.funm, f=torch.log), mpmath.log, 0),
+    "rectify": (partial(rectify, floor=TINY), lambda w: w, 1),
+    "rectified_log": (partial(rectified_log, floor=TINY), mpmath.log, 0),
+    "by eigh": (partial(spdtorch.logm, method="eigh"), mpmath.log, 0),
+    "by matmul": (partial(spdtorch.logm, method="matmul"), mpmath.log, 0),
+}
+SIZES = [2, thresholds.SVD_AS_QUICK_ORDER, thresholds.SVD_AS_QUICK_ORDER + 1]
+
+
+def sizes_of(x, power):
+    """The size of each entry of ``x ** power``: it falls as the units of its row and its column part."""
+    own = np.diag(x)
+    return scales(x) ** power * (np.minimum.outer(own, own) / np.maximum.outer(own, own)) ** (
+        (1 - abs(power)) / 2
+    )
+
+
+def assert_close(found, expected, sizes, x, dtype, what="", slack=1):
+    error = np.abs((array(found) - expected) / sizes).max() / np.abs(expected / sizes).max()
+    assert error < slack * 30 * EPS[dtype] * (unit_condition(x) + len(x) + 30), what
+
+
+@cache
+def expectations(family, n, narrow, name):
+    """A matrix, weights in the units that make a loss of size 1, the function's value and that loss's gradient."""
+    exact, (_, scalar, power) = example(family, n, narrow), FUNCTIONS[name]
+    weights = (
+        (symmetric(n)[0] / scales(exact.x) ** power).astype(np.float32 if narrow else float).astype(float)
+    )
+    return exact.x, weights, exact.function(scalar), exact.derivative(scalar, weights)
+
+
+def check(name, family, n, dtype, device):
+    function, _, power = FUNCTIONS[name]
+    x, weights, value, gradient = expectations(family, n, dtype is torch.float32, name)
+    leaf = tensor(x, device, dtype).requires_grad_()
+    for given in (leaf.detach(), leaf):
+        result = function(given)
+        assert_close(result, value, sizes_of(x, power), x, dtype, name)
+    result.backward(tensor(weights, device, dtype))
+    near_ties = name in ("funm", "truncated") and family == "clusters"  # they have two thirds of the digits
+    assert_close(
+        leaf.grad, gradient, 1 / scales(x), x, dtype, name, EPS[dtype] ** (-1 / 3) if near_ties else 1
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_function_and_its_gradient(family, backend, dtype, device):
+    for n in SIZES:
+        for name in FUNCTIONS:
+            check(name, family, n, dtype, device)
+
+
+@pytest.mark.parametrize("n", [thresholds.TRIDIAGONAL_ORDER - 1, thresholds.TRIDIAGONAL_ORDER])
+def test_on_both_sides_of_the_route_without_eigenvectors(n, device):
+    check("logm", "two_units", n, torch.float64, device)
+
+
+@pytest.mark.parametrize("n", [16, 32, 33, 40, 41, 64, 65, 129, 513])
+def test_mixed_units_at_sizes_too_large_for_mpmath(n, dtype, device):
+    """Identities that hold only if every entry is right at its own scale."""
+    x = tensor(in_units([1, 1e-7, 1e-14] if dtype is torch.float64 else [1, 1e-5])(n, 0), device, dtype)
+    exact, root, inverse_root = array(x), array(spdtorch.sqrtm(x)), array(spdtorch.invsqrtm(x))
+    bound = 100 * EPS[dtype] * np.sqrt(n)
+    assert np.abs((root @ root - exact) / scales(exact)).max() < bound
+    assert np.abs(inverse_root @ exact @ inverse_root - np.eye(n)).max() < bound
+    assert np.abs((array(spdtorch.expm(spdtorch.logm(x))) - exact) / scales(exact)).max() < bound
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_exp_of_a_log_and_its_gradient(family, backend, dtype, device):
+    for n in SIZES[::2]:
+        x = example(family, n, dtype is torch.float32)
+        log = tensor(x.function(mpmath.log), device, dtype).requires_grad_()
+        exact, units = Precise(array(log)), scales(x.x)
+        weights = tensor(symmetric(n)[0] / units, device, dtype)
+        for given in (log.detach(), log):
+            result = spdtorch.expm(given)
+            assert_close(result, exact.function(mpmath.exp), units, np.eye(n), dtype, slack=10)
+        result.backward(weights)
+        expected = exact.derivative(mpmath.exp, array(weights))
+        assert_close(log.grad, expected, 1 / sizes_of(x.x, 0), np.eye(n), dtype, slack=10)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_whitening_and_eigenvalues(family, backend, dtype, device):
+    for n in SIZES:
+        exact = example(family, n, dtype is torch.float32)
+        x, base = exact.x, tensor(exact.x, device, dtype).requires_grad_()
+        weights, root = symmetric(n)[0], exact.function(lambda w: w**-0.5)
+        white = spdtorch.whiten(base.detach(), base)
+        assert_close(white, np.eye(n), 1, x, dtype)
+        (gradient,) = torch.autograd.grad(white, base, tensor(weights, device, dtype))
+        expected = exact.derivative(lambda w: w**-0.5, 2 * sym(weights @ exact.function(mpmath.sqrt)))
+        assert_close(gradient, expected, 1 / scales(x), x, dtype)
+
+        w, v = spdtorch.eigh(base)
+        assert_close(w, values := np.array(exact.w, float).ravel(), values, x, dtype)
+        assert_close((v * w.rsqrt()) @ v.mT, root, sizes_of(x, -0.5), x, dtype)
+        (gradient,) = torch.autograd.grad(w.log().sum(), base)
+        assert_close(gradient, exact.function(lambda w: 1 / w), 1 / scales(x), x, dtype)
+
+
+@pytest.mark.parametrize("method", ["auto", "eigh", "matmul"])
+@pytest.mark.parametrize("units", [[1], [1, 1e-4], [1, 1e-4, 0]])
+def test_the_root_of_a_singular_matrix(units, method, backend, dtype, device):
+    """With fewer frames than features, in mixed units, and with dead channels."""
+    frames = np.random.default_rng(0).normal(size=(4, 9, 5)) * np.resize(units, 9)[:, None]
+    leaf = tensor(frames, device, dtype).requires_grad_()
+    root = spdtorch.sqrtm(leaf @ leaf.mT, method=method)
+    u, values, vt = np.linalg.svd(array(leaf), full_matrices=False)
+    assert relative(root, u * values[:, None] @ u.mT) < 100 * EPS[dtype]
+    lengths = np.linalg.norm(frames, axis=-1, keepdims=True) + 1e-100
+    assert (
+        np.abs((array(root) @ array(root) - frames @ frames.mT) / lengths / lengths.mT).max()
+        < 300 * EPS[dtype]
+    )
+    root.diagonal(0, -2, -1).sum().backward()  # the nuclear norm of the frames
+    assert relative(leaf.grad, u @ vt) < 1e-2 * EPS[dtype] ** 0.3
+
+
+def test_one_matrix_in_mixed_units_leaves_the_batch_alone_and_is_still_checked(device):
+    x = tensor(np.stack([FAMILIES[name](6, 0) for name in ("integers", "three_units", "clusters")]), device)
+    assert relative(spdtorch.logm(x), torch.stack([spdtorch.logm(one) for one in x])) < 1e-14
+    with spdtorch.memory_budget(1000):
+        assert relative(spdtorch.logm(x.repeat(3, 1, 1))[7], spdtorch.logm(x[1])) < 1e-14
+    if x.is_cpu:
+        assert torch.equal(spdtorch.logm(x, check=False), spdtorch.logm(x))
+    x[1, 0, 1] += 1e3
+    with pytest.raises(spdtorch.MatrixError, match="matrix 1 is not symmetric"):
+        spdtorch.logm(x)
+
+
+@pytest.mark.parametrize("function", [rectified_log, lambda x, floor: spdtorch.logm(rectify(x, floor))])
+@pytest.mark.parametrize("n", [6, thresholds.RECTIFY_TRIAL_ORDER])
+def test_a_floor_that_has_risen_is_part_of_the_gradient(function, n, device):
+    """Scaling a singular matrix scales its floor too, so that every eigenvalue's log grows alike."""
+    frames = tensor(np.random.default_rng(0).normal(size=(3, n, n // 2)), device)
+    for unit in (1e-6, 1e6):
+        log_scale = tensor(np.log(unit), device).requires_grad_()
+        trace = function(log_scale.exp() * (frames @ frames.mT), 1e-100).diagonal(0, -2, -1).sum()
+        assert torch.autograd.grad(trace, log_scale)[0].item() == pytest.approx(3 * n, rel=0.05)
