@@ -20,6 +20,8 @@ from spdtorch.linalg.products import gram, sandwich, symmetrise
 from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.spectral.dispatch import compute, spectral
 from spdtorch.linalg.spectral.jets import higher_derivative
+from spdtorch.linalg.spectral.refinement import spans_much
+from spdtorch.linalg.validation import EPS
 
 
 def _ratio(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -210,6 +212,9 @@ def remainder(x: Tensor, w: Tensor, v: Tensor, slopes: Tensor, curvatures: Tenso
 def lyapunov(x: Tensor, v: Tensor, check: bool = False) -> Tensor:
     """Solve ``s x + x s = v`` for an SPD ``x``: the square root's `differential` at ``x^2``."""
     _, w, vectors = spectral(x.detach(), None, None, "sqrt", "auto", check, None, True)
+    # Eigenvalues of rounding's size are zero. In mixed units the second pass has seen to that, at each row's scale.
+    rounding = x.shape[-1] * EPS[x.dtype] * w.amax(-1, keepdim=True)
+    w = w.masked_fill((w < rounding) & ~spans_much(x.detach().diagonal(0, -2, -1))[..., None], 0)
     return _differential(Call("sqrt"), gram(x), w * w, vectors, v)
 
 

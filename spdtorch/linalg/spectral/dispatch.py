@@ -38,7 +38,7 @@ _GRAM_LIMIT = 1e8  # above this condition, a Gram matrix is decomposed through i
 def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vectors: bool) -> Evaluation:
     """Return ``f(x)`` for ``(..., n, n)`` and, with ``vectors``, the eigenvalues and eigenvectors.
 
-    ``p`` ``(...)`` is the exponent or floor. A float64 ``factor`` with ``factor @ factor.mT = x`` adds accuracy, and
+    ``p`` ``(...)`` is the exponent or floor. A ``factor`` with ``factor @ factor.mT = x`` adds accuracy, and
     then nothing is refused. Without ``call.check`` a GPU does not wait.
     """
     batch, n = x.shape[:-2], x.shape[-1]
@@ -74,7 +74,8 @@ def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors:
 
 
 def _by_deflation(call: Call, factor: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
-    return from_eigen(call.name, *gram_eigen(factor, call.check, semidefinite=call.name == "sqrt"), p)
+    w, v = gram_eigen(factor.double(), call.check, semidefinite=call.name == "sqrt")
+    return from_eigen(call.name, w.to(factor.dtype), v.to(factor.dtype), p)
 
 
 def _by_singular_values(call: Call, factor: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:

@@ -53,16 +53,19 @@ def ill_conditioned(spectrum: Tensor, limit: float) -> Tensor | None:
     return _failing(spectrum, lambda low, high: low > high / limit)
 
 
+def spans_much(diagonal: Tensor) -> Tensor:
+    """Return which diagonals ``(..., n)`` span more than `SPAN`. A zero is a dead channel, which is in no unit."""
+    return diagonal.where(diagonal > 0, math.inf).amin(-1) < diagonal.amax(-1) / SPAN[diagonal.dtype]
+
+
 def in_mixed_units(x: Tensor, floors: Tensor | None = None) -> Tensor | None:
-    """Return which of ``(B, n, n)``, if any, have a diagonal that spans more than `SPAN` above their ``floors``."""
+    """Return which of ``(B, n, n)``, if any, have a diagonal that `spans_much` above their ``floors``."""
     diagonal = x.diagonal(0, -2, -1)
     diagonal = diagonal.contiguous() if floors is None else diagonal.maximum(floors[:, None])
     mixed = ill_conditioned(diagonal, SPAN[x.dtype])
     if mixed is None:
         return None
-    suspects = diagonal[mixed]
-    least = suspects.where(suspects > 0, math.inf).amin(-1)  # a dead channel is in no unit
-    mixed = mixed.masked_scatter(mixed, least < suspects.amax(-1) / SPAN[x.dtype])
+    mixed = mixed.masked_scatter(mixed, spans_much(diagonal[mixed]))
     return mixed if mixed.any() else None
 
 
