@@ -36,7 +36,7 @@ def _operand(metric: Metric, x: Tensor, check: bool) -> Operand:
     batch, terms = x.shape[:-2], {**vars(metric.precompute(x, check)), "matrix": x}
     count = math.prod(batch)
     terms = {name: term.reshape(count, *term.shape[len(batch) :]) for name, term in terms.items()}
-    return Operand(terms, torch.arange(count, device=x.device).view(batch))
+    return Operand(terms, torch.arange(count, device=x.device).view(batch), check)
 
 
 def _flat_tables(metric: FlatMetric, sets: list[Tensor], squared: bool, check: bool) -> Tensor:

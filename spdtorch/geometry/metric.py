@@ -100,8 +100,16 @@ class Metric(ABC):
         self.undefined("Hessian")
 
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
-        """Return ``point`` moved by ``step``."""
+        """Return ``point`` moved by ``step`` along a geodesic."""
         return point + step
+
+    def retract_short(self, point: Tensor, step: Tensor) -> Tensor:
+        """`retract`, adding no rounding but the step's own. It may fail, with NaN, for a very long step."""
+        return self.retract(point, step)
+
+    def retract_linear(self, point: Tensor, step: Tensor) -> Tensor:
+        """`retract` to first order in the step."""
+        return self.retract(point, step)
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
         """Return the first step's multiple of the mean `descent`, given the mean squared distance."""

@@ -10,15 +10,26 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.autograd import apply, of_gram
+from spdtorch.linalg.autograd import apply
 from spdtorch.linalg.backends.eigensolver import Eigen
+from spdtorch.linalg.factors import diagonal, in_like_units, of_factor, sorted_ratio
+from spdtorch.linalg.implicit import tied_to
 from spdtorch.linalg.interop.tracing import opaque, tracked
+from spdtorch.linalg.pairs import Operand
 from spdtorch.linalg.products import gram, invert_lower, matmul
 from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.spectral.dispatch import eigenvalues
 from spdtorch.linalg.validation import EPS
 
 _LARGEST_ERROR = 1e8  # of an eigenvalue that is kept, relative and in units of eps
+
+
+def relative_factor(a: Operand, b: Operand) -> Tensor:
+    """Return a lower triangular factor of each ``b`` after whitening by its ``a``: `factors.ratio` for pairs."""
+    lower = matmul(a.inverse_factor, b.factor)
+    if in_like_units(diagonal(lower), a.check):
+        return lower
+    return tied_to(sorted_ratio(b.matrix, a.matrix).lower, lower.detach())
 
 
 def _errors(w: Tensor) -> Tensor:
@@ -42,10 +53,10 @@ def gram_eigenvalues(factor: Tensor, inverse: Tensor | None = None) -> tuple[Ten
     return w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors)
 
 
-def _accurate_eigen(lower: Tensor, vectors: bool) -> Eigen:
+def _accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
     """Decompose ``lower @ lower.mT`` for ordinary triangular factors ``(B, n, n)``, whatever their condition."""
     backend = backend_for(lower)
-    if lower.shape[-1] <= backend.svd_order:
+    if lower.shape[-1] <= backend.svd_order or not (check or lower.is_cpu):
         return backend.gram_eigen(lower)
     w, v = backend.decompose(gram(lower), False, vectors)
     doubtful = ~(w.amin(-1) * _LARGEST_ERROR > w.amax(-1))
@@ -64,33 +75,33 @@ def _accurate_eigen(lower: Tensor, vectors: bool) -> Eigen:
 
 
 def _by_matrix_logarithm(lower: Tensor) -> Tensor:
-    return of_gram("log", lower).square().sum((-2, -1))
+    return of_factor("log", lower, False).square().sum((-2, -1))
 
 
 class _SquaredLogNorm(Function):
     """The gradient is ``4 U diag(log w / w) U^T lower``, for the eigenvalues ``w`` and eigenvectors ``U``."""
 
     @staticmethod
-    def forward(ctx: Any, lower: Tensor) -> Tensor:
-        w, v = _accurate_eigen(lower, vectors=True)
+    def forward(ctx: Any, lower: Tensor, check: bool) -> Tensor:
+        w, v = _accurate_eigen(lower, check, vectors=True)
         ctx.save_for_backward(lower, w, v)
         return w.log().square().sum(-1)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
         (lower, w, v), (grad,) = ctx.saved_tensors, grads
         if torch.is_grad_enabled():  # for higher derivatives, which eigenvectors lack at repeated eigenvalues
-            return torch.autograd.grad(_by_matrix_logarithm(lower), lower, grad, create_graph=True)[0]
+            return torch.autograd.grad(_by_matrix_logarithm(lower), lower, grad, create_graph=True)[0], None
         # The factor is rotated first, or the large slopes of small eigenvalues would magnify its rounding.
         slopes = 4 * grad[..., None] * w.log() / w
-        return matmul(v.mT, slopes[..., None] * matmul(v, lower))
+        return matmul(v.mT, slopes[..., None] * matmul(v, lower)), None
 
 
-def squared_log_norm(lower: Tensor) -> Tensor:
+def squared_log_norm(lower: Tensor, check: bool) -> Tensor:
     """Return ``|log(lower @ lower.mT)|_F^2`` for lower triangular factors ``(B, n, n)``."""
     if not tracked(lower):
-        return _accurate_eigen(lower, vectors=False).values.log().square().sum(-1)
-    return _by_matrix_logarithm(lower) if opaque(lower) else _SquaredLogNorm.apply(lower)
+        return _accurate_eigen(lower, check, vectors=False).values.log().square().sum(-1)
+    return _by_matrix_logarithm(lower) if opaque(lower) else _SquaredLogNorm.apply(lower, check)
 
 
 def _largest(x: Tensor, w: Tensor) -> Tensor:
@@ -112,10 +123,10 @@ def extreme_eigenvalues(x: Tensor) -> tuple[Tensor, Tensor]:
     return -_largest(-x, -w), _largest(x, w)
 
 
-def extreme_logs(lower: Tensor) -> tuple[Tensor, Tensor]:
+def extreme_logs(lower: Tensor, check: bool) -> tuple[Tensor, Tensor]:
     """Return the `extreme_eigenvalues` of ``log(lower @ lower.mT)``, for lower triangular factors."""
     if tracked(lower):
-        return extreme_eigenvalues(of_gram("log", lower))
+        return extreme_eigenvalues(of_factor("log", lower, check))
     n, shape = lower.shape[-1], (*lower.shape[:-2], 1, 1)
-    w = _accurate_eigen(lower.reshape(-1, n, n), vectors=False).values
+    w = _accurate_eigen(lower.reshape(-1, n, n), check, vectors=False).values
     return w.amin(-1).log().view(shape), w.amax(-1).log().view(shape)

@@ -7,37 +7,37 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.interop.tracing import opaque, tracked
 
 
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Return the Frobenius products of matrices, as ``(..., 1, 1)``."""
-    return (a * b).sum((-2, -1), keepdim=True)
-
-
 def conjugate_gradients(
-    product: Callable[[Tensor], Tensor], target: Tensor, goal: Tensor, most: int
+    product: Callable[[Tensor], Tensor],
+    target: Tensor,
+    goal: Callable[[Tensor], Tensor],
+    most: int,
+    wait: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Solve ``product(x) = target`` for each matrix of a batch, until its squared residual is within ``goal``.
+    """Solve ``product(x) = target`` for each matrix of a batch, and say which solutions fell short ``(B, 1, 1)``.
 
-    The map is symmetric, and is applied at ``most`` so many times. Return the solutions and their squared residuals.
-    A system stops where its map turns out not to be positive definite.
+    The map is symmetric and positive definite, and is applied at ``most`` so many times. ``goal`` gives the squared
+    residuals that suffice, from the first ones. A GPU is asked whether they are reached only if it may ``wait``.
     """
-    solution, residual, direction = torch.zeros_like(target), target, target
-    size = dot(residual, residual)
-    active = size > goal
-    for _ in range(most):
-        if not active.any():
+    residual = direction = target.reshape(-1, 1, target.shape[-2] * target.shape[-1])
+    solution, size = torch.zeros_like(residual), residual.bmm(residual.mT)
+    enough = goal(size)
+    active = size > enough
+    for done in range(most):
+        may_look = target.is_cpu or (wait and done % thresholds.PRODUCTS_A_WAIT == 0)
+        if may_look and not active.any():
             break
-        image = product(direction)
-        curvature = dot(direction, image)
-        active &= curvature > 0
-        amount = (size / curvature).where(active, 0)
-        solution, residual = solution.addcmul(amount, direction), residual.addcmul(amount, image, value=-1)
-        size, previous = dot(residual, residual), size
-        active &= size > goal
-        direction = residual.addcmul(size / previous, direction).where(active, 0)
-    return solution, size
+        image = product(direction.view(target.shape)).reshape(direction.shape)
+        amount = (size / direction.bmm(image.mT)).where(active, 0)
+        solution, residual = solution.addcmul_(amount, direction), residual.addcmul(amount, image, value=-1)
+        size, previous = residual.bmm(residual.mT), size
+        active = size > enough
+        direction = residual.addcmul((size / previous).nan_to_num_(0), direction)
+    return solution.view(target.shape), active
 
 
 class _Deferred(Function):

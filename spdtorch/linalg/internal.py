@@ -11,16 +11,21 @@ from spdtorch.linalg.autograd import (
     divided_differences,
     gram_evaluation,
     lyapunov,
-    of_gram,
     scale_in_eigenbasis,
 )
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import map_matrices
 from spdtorch.linalg.conditioning import RESOLUTION, is_singular, require_semidefinite, with_ridge
 from spdtorch.linalg.euclidean import euclidean_distances, flat_pairs
-from spdtorch.linalg.functions import per_matrix, power
-from spdtorch.linalg.gram_eigenvalues import extreme_eigenvalues, extreme_logs, squared_log_norm
-from spdtorch.linalg.implicit import conjugate_gradients, dot, tied_to, with_derivatives
+from spdtorch.linalg.factors import diagonal, in_like_units, invert_symmetric, of_factor, ratio, sorted_ratio
+from spdtorch.linalg.functions import per_matrix
+from spdtorch.linalg.gram_eigenvalues import (
+    extreme_eigenvalues,
+    extreme_logs,
+    relative_factor,
+    squared_log_norm,
+)
+from spdtorch.linalg.implicit import conjugate_gradients, tied_to, with_derivatives
 from spdtorch.linalg.interop.state import refresh, store
 from spdtorch.linalg.interop.torch_private import TorchBatchNorm, jit_script_for_import
 from spdtorch.linalg.interop.tracing import operator, public, surely
@@ -46,14 +51,13 @@ from spdtorch.linalg.products import (
 from spdtorch.linalg.projection import project
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.semidefinite import (
+    definite_terms,
     factor_terms,
     procrustes_gap,
-    semidefinite_factor,
     semidefinite_terms,
     squared_procrustes_distance,
 )
 from spdtorch.linalg.spectral.dispatch import eigenvectors
-from spdtorch.linalg.square import invert, log_abs_determinant
 from spdtorch.linalg.validation import (
     EPS,
     SKEW,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from spdtorch.linalg.backends.batching import split
+from spdtorch.linalg.backends.batching import is_small, split
 from spdtorch.linalg.interop.tracing import opaque, tracked
 from spdtorch.linalg.validation import EPS
 from spdtorch.runtime.devices import run_chunked
@@ -33,6 +33,7 @@ class Operand:
 
     terms: dict[str, Tensor]
     rows: Tensor | range
+    check: bool = False  # whether a formula may wait for a GPU
 
     def __len__(self) -> int:
         return len(self.rows) if isinstance(self.rows, range) else self.rows.shape[0]
@@ -57,7 +58,10 @@ class Operand:
         return self.rows
 
     def select(self, pairs: Tensor | slice) -> "Operand":
-        return Operand(self.terms, self.rows[pairs] if isinstance(pairs, slice) else self.index[pairs])
+        return self.with_rows(self.rows[pairs] if isinstance(pairs, slice) else self.index[pairs])
+
+    def with_rows(self, rows: Tensor | range) -> "Operand":
+        return Operand(self.terms, rows, self.check)
 
 
 class Estimate(NamedTuple):
@@ -78,16 +82,12 @@ def root(squared: Tensor) -> Tensor:
     return squared.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
-def _may_read(x: Tensor) -> bool:
-    return x.is_cpu and not opaque(x)
-
-
 def first_accurate(
     estimates: Sequence[Callable[[Operand, Operand], Estimate]], exact: Formula, a: Operand, b: Operand
 ) -> Tensor:
     """Give each pair the first of the ``estimates`` whose error is within `TOLERANCE`, or else the ``exact`` one."""
     matrices = a.terms["matrix"]
-    if not estimates or not _may_read(matrices):
+    if not estimates or opaque(matrices) or not (a.check or matrices.is_cpu):
         return exact(a, b)
     squared, error = estimates[0](a, b)
     accurate = squared > error * (EPS[squared.dtype] / TOLERANCE[matrices.dtype])
@@ -104,7 +104,7 @@ def zero_where_equal(squared: Tensor, a: Operand, b: Operand) -> Tensor:
         last_rows = side.terms["matrix"].detach()[:, -1]
         return side.gather(last_rows[:, 0] + last_rows[:, -1])
 
-    if not _may_read(squared):
+    if opaque(squared) or not squared.is_cpu:
         return squared - squared.detach() * (a.matrix == b.matrix).all((-2, -1))
     equal = corners(a) == corners(b)  # two entries tell most matrices apart
     if not equal.any():
@@ -122,8 +122,8 @@ def over_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
 
     terms, count = (*a.terms.values(), *b.terms.values()), len(a)
     matrix_bytes = 8 * math.prod(a.terms["matrix"].shape[1:])
-    if count < 2:
-        return some(slice(0, count))
+    if count < 2 or is_small(count * matrix_bytes, _RECORDED_COPIES):
+        return zero_where_equal(formula(a, b), a, b)
     if tracked(*terms):
         pieces = chunks(count, _RECORDED_COPIES * matrix_bytes)
         if len(pieces) > 1 and not opaque(*terms):
@@ -150,7 +150,7 @@ def all_pairs(formula: Formula, a: Operand, b: Operand | None) -> Tensor:
         left, right = torch.broadcast_tensors(
             rows[..., part].index_select(-1, i), columns.index_select(-1, j)
         )
-        values = over_pairs(formula, Operand(a.terms, left.flatten()), Operand(other.terms, right.flatten()))
+        values = over_pairs(formula, a.with_rows(left.flatten()), other.with_rows(right.flatten()))
         values = values.view(left.shape)
         if b is None:
             values = values.new_zeros(*left.shape[:-1], height * width).index_copy(-1, i * width + j, values)

@@ -2,61 +2,113 @@
 
 from functools import partial
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.autograd import of_gram
-from spdtorch.linalg.backends.batching import map_lapack
+from spdtorch.linalg.factors import diagonal, in_like_units, of_factor, sorted_cholesky, unsorted
 from spdtorch.linalg.functions import sqrtm
 from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
-from spdtorch.linalg.interop.tracing import opaque, operator, surely, tracked
+from spdtorch.linalg.implicit import tied_to
+from spdtorch.linalg.interop.tracing import differentiated, operator, surely, tracked
 from spdtorch.linalg.pairs import Estimate, Operand, first_accurate
-from spdtorch.linalg.products import cholesky, identity, invert_lower, matmul, squared_norm, try_factorise
-from spdtorch.linalg.square import invert
-from spdtorch.linalg.validation import EPS, singular, validated
-
-_SINGULAR_FACTOR = 1e7  # a factor of a larger condition is treated as singular
-
-
-class Root(NamedTuple):
-    factor: Tensor  # float64, with factor @ factor.mT = x: Cholesky's, or a singular matrix's square root
-    singular: Tensor | None  # (..., 1, 1); None if it is known that none is
-
-
-@operator("(Tensor x) -> Tensor", lambda x: x.new_empty(x.shape[:-2], dtype=torch.bool))
-def _is_singular(x: Tensor) -> Tensor:
-    if (valid := try_factorise(x).valid) is None:
-        return x.new_zeros(x.shape[:-2], dtype=torch.bool)
-    return (~valid).masked_scatter(~valid, singular(x[~valid]))
+from spdtorch.linalg.products import (
+    cholesky,
+    factorise,
+    gram,
+    identity,
+    invert_lower,
+    matmul,
+    squared_norm,
+    try_factorise,
+)
+from spdtorch.linalg.routes import backend_for
+from spdtorch.linalg.validation import EPS, validated
 
 
-def _root(x: Tensor, check: bool) -> Root:
-    """Factorise positive semi-definite matrices."""
-    can_read = (check or x.is_cpu) and not opaque(x)
-    if can_read:
-        factor, valid = try_factorise(x.detach())
-        if valid is None or valid.all():
-            return Root(cholesky(x, False) if tracked(x) else factor, None)
-    x, eye = validated(x, x) if check else x, identity(x)
-    flags = _is_singular(x.detach())[..., None, None]
-    factor = cholesky(eye.where(flags, x), False)
-    if can_read and not flags.any():
-        return Root(factor, None)
-    return Root(sqrtm(x.where(flags, eye).double(), check=check).where(flags, factor), flags)
+@operator(
+    "(Tensor x) -> (Tensor, Tensor)",
+    lambda x: (x.new_empty(x.shape, dtype=torch.float64), x.new_empty(x.shape[:-2], dtype=torch.bool)),
+)
+def _clear_factor(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the Cholesky factors, and which matrices are clearly symmetric and definite."""
+    factor, clear = try_factorise(x)
+    return factor.contiguous(), x.new_ones(x.shape[:-2], dtype=torch.bool) if clear is None else clear
+
+
+def _definite_terms(x: Tensor, check: bool, lower: Tensor | None = None) -> SimpleNamespace:
+    """Factorise with the largest rows first, so that a product of two factors keeps the small ones."""
+    lower = cholesky(x, False) if lower is None or tracked(x) else lower
+    if in_like_units(diagonal(x).detach(), check):
+        return SimpleNamespace(factor=lower, inverse_factor=invert_lower(lower))
+    order = diagonal(x).detach().argsort(descending=True)
+    factor, inverse_factor = unsorted(sorted_cholesky(x, order), order)
+    return SimpleNamespace(factor=factor, inverse_factor=inverse_factor)
+
+
+def definite_terms(x: Tensor, check: bool) -> SimpleNamespace:
+    """`semidefinite_terms` for matrices that have to be definite."""
+    lower = cholesky(x.detach(), check)
+    terms = _definite_terms(x, check, lower)
+    terms.factor = tied_to(terms.factor, lower)
+    return terms
+
+
+def semidefinite_terms(x: Tensor, check: bool) -> SimpleNamespace:
+    """Return a float64 ``factor`` of each matrix, and its ``inverse_factor`` unless it is marked ``singular``."""
+    lower, clear = _clear_factor(x.detach())
+    if surely(clear, check):
+        return _definite_terms(x, check, lower)
+    x, eye, clear = validated(x, x) if check else x, identity(x), clear[..., None, None]
+    terms = _definite_terms(x.where(clear, eye), check)
+    terms.factor = terms.factor.where(clear, sqrtm(eye.where(clear, x).double(), check=check))
+    terms.singular = ~clear
+    return terms
+
+
+def factor_terms(factor: Tensor) -> SimpleNamespace:
+    """`semidefinite_terms` for ``factor @ factor.mT``, with the ``rotation`` from its own factor to this one."""
+    x = gram(factor)
+    lower, clear = _clear_factor(x.detach())
+    if surely(clear):
+        terms = _definite_terms(x, False, lower)
+        terms.rotation = matmul(terms.inverse_factor, factor)
+        return terms
+    eye, clear = identity(x), clear[..., None, None]
+    terms = _definite_terms(x.where(clear, eye), False)
+    terms.rotation = matmul(terms.inverse_factor, factor).where(clear, eye)
+    terms.factor, terms.singular = terms.factor.where(clear, factor), ~clear
+    return terms
+
+
+def _sorted_rows(w: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    w, order = w.sort(descending=True)
+    return w[..., None], v.take_along_dim(order[..., None], -2)
+
+
+def _singular_vectors(m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """An SVD of ``(B, n, n)`` at any rank, by the eigensolver: torch's own is serial on a GPU, and waits for it."""
+    backend = backend_for(m)
+    w, left = _sorted_rows(*backend.gram_eigen(m))
+    values = w.sqrt()
+    null = values <= 4 * m.shape[-1] * EPS[m.dtype] * values[:, :1]
+    right = (matmul(left, m) / values).masked_fill(null, 0)
+    right = _sorted_rows(*backend.decompose(gram(right.mT), False))[1].where(null, right)
+    # Gram-Schmidt takes out of the small values' vectors what rounding left of the large ones'.
+    return left, values.masked_fill(null, 0), matmul(invert_lower(factorise(gram(right))), right)
 
 
 @operator(
     "(Tensor m, Tensor needed) -> (Tensor, Tensor, Tensor)",
-    lambda m, _: (m.new_empty(m.shape), m.new_empty(m.shape[:-1]), m.new_empty(m.shape)),
+    lambda m, _: (m.new_empty(m.shape), m.new_empty(*m.shape[:-1], 1), m.new_empty(m.shape)),
 )
 def _svd(m: Tensor, needed: Tensor) -> tuple[Tensor, ...]:
-    """Decompose the ``needed`` matrices; the others give zeros."""
-    results = m.new_zeros(m.shape), m.new_zeros(m.shape[:-1]), m.new_zeros(m.shape)
-    chosen = m[needed].nan_to_num_(0, 0, 0)
-    for result, part in zip(results, map_lapack(torch.linalg.svd, chosen), strict=True):
-        result[needed] = part
+    """Return the left vectors in rows, the values in a column, and the right vectors in rows, where ``needed``."""
+    n = m.shape[-1]
+    results = m.new_zeros(m.shape), m.new_zeros(*m.shape[:-1], 1), m.new_zeros(m.shape)
+    chosen = needed.flatten() if m.is_cpu else slice(None)
+    for result, part in zip(results, _singular_vectors(m.reshape(-1, n, n)[chosen]), strict=True):
+        result.view(-1, *part.shape[1:])[chosen] = part
     return results
 
 
@@ -65,51 +117,25 @@ def _polar_rotation(m: Tensor, needed: Tensor) -> Tensor:
 
     Its first derivative is right, and so the second of whatever ``Q`` optimises. It is zero within a null space.
     """
-    u, values, vt = _svd(m.detach(), needed[..., 0, 0].expand(m.shape[:-2]))
-    if not tracked(m):
-        return matmul(u, vt)
-    change = matmul(matmul(u.mT, m - m.detach()), vt.mT)
-    sums = values[..., :, None] + values[..., None, :]
-    null = sums <= 4 * m.shape[-1] * EPS[m.dtype] * sums[..., :1, :1]
-    turn = (change - change.mT) / sums.masked_fill(null, torch.inf)
-    return matmul(matmul(u, identity(m) + turn + matmul(turn, turn) / 2), vt)
+    left, values, right = _svd(m.detach(), needed[..., 0, 0].expand(m.shape[:-2]))
+    if not differentiated(m):
+        return matmul(left.mT, right)
+    change = matmul(matmul(left, m - m.detach()), right.mT)
+    sums = values + values.mT
+    turn = (change - change.mT) / sums.masked_fill(sums == 0, torch.inf)
+    return matmul(matmul(left.mT, identity(m) + turn + matmul(turn, turn) / 2), right)
 
 
-def _invertible(factor: Tensor, flags: Tensor | None) -> Tensor:
-    """Put the identity in place of singular factors, so that a formula that is not used gives no NaN."""
-    return factor if flags is None else identity(factor).where(flags, factor)
-
-
-def semidefinite_factor(x: Tensor, check: bool) -> Tensor:
-    """Return ``A`` with ``A A^T = x``, in float64."""
-    return _root(x, check).factor
-
-
-def semidefinite_terms(x: Tensor, check: bool) -> SimpleNamespace:
-    """Return what `procrustes_gap` and `squared_procrustes_distance` need of each matrix."""
-    factor, flags = _root(x, check)
-    terms = {"factor": factor, "inverse_factor": invert_lower(_invertible(factor, flags))}
-    return SimpleNamespace(
-        **terms, trace=squared_norm(factor), **({} if flags is None else {"singular": flags})
-    )
-
-
-def factor_terms(factor: Tensor) -> SimpleNamespace:
-    """Return what `procrustes_gap` needs of any square factor."""
-    inverse = invert(factor)
-    regular = squared_norm(factor.detach()) * squared_norm(inverse.detach()) < _SINGULAR_FACTOR**2
-    if surely(regular):
-        return SimpleNamespace(factor=factor, inverse_factor=inverse)
-    flags = ~regular[..., None, None]
-    return SimpleNamespace(factor=factor, inverse_factor=invert(_invertible(factor, flags)), singular=flags)
-
-
-def procrustes_gap(a: SimpleNamespace | Operand, other: Tensor) -> Tensor:
+def procrustes_gap(a: SimpleNamespace | Operand, other: Tensor, check: bool) -> Tensor:
     """Return ``B Q - A`` for the best orthogonal ``Q``. For an invertible ``A``, ``B Q`` is ``A^-T (A^T b A)^1/2``."""
-    factor, flags = a.factor, getattr(a, "singular", None)
-    aligned = matmul(a.inverse_factor.mT, of_gram("sqrt", matmul(_invertible(factor, flags).mT, other)))
-    if flags is not None:
-        aligned = matmul(other, _polar_rotation(matmul(other.mT, factor), flags)).where(flags, aligned)
+    factor, singular = a.factor, getattr(a, "singular", None)
+    product = matmul(factor.mT, other)
+    if singular is None:
+        return matmul(a.inverse_factor.mT, of_factor("sqrt", product, check)) - factor
+    aligned = matmul(other, _polar_rotation(product.mT, singular))
+    if not surely(singular, check):
+        root = of_factor("sqrt", identity(product).where(singular, product), check)
+        aligned = aligned.where(singular, matmul(a.inverse_factor.mT, root))
     return aligned - factor
 
 
@@ -121,9 +147,19 @@ def _by_singular_values(with_inverse: bool, a: Operand, b: Operand) -> Estimate:
     return Estimate(traces - 2 * roots.sum(-1), (roots * errors).amax(-1) + 2 * traces)
 
 
+def _by_gap(a: Operand, b: Operand) -> Tensor:
+    return squared_norm(procrustes_gap(a, b.factor, a.check))
+
+
 def squared_procrustes_distance(a: Operand, b: Operand) -> Tensor:
     """Return the least ``|B Q - A|_F^2``: the traces, less twice the sum of the singular values of ``A^T B``."""
-    estimates = [partial(_by_singular_values, with_inverse) for with_inverse in (False, True)]
-    if tracked(a.terms["factor"], b.terms["factor"]):
-        estimates = []
-    return first_accurate(estimates, lambda a, b: squared_norm(procrustes_gap(a, b.factor)), a, b)
+    if not differentiated(a.terms["factor"], b.terms["factor"]):
+        return first_accurate([partial(_by_singular_values, flag) for flag in (False, True)], _by_gap, a, b)
+    # The terms of this formula cancel for near pairs, but its derivatives are the accurate ones.
+    traces = a.trace + b.trace
+    squared = traces - 2 * diagonal(of_factor("sqrt", matmul(a.factor.mT, b.factor), a.check)).sum(-1)
+    constants = (
+        Operand({k: x.detach() for k, x in side.terms.items()}, side.rows, side.check) for side in (a, b)
+    )
+    value = first_accurate([lambda *_: Estimate(squared.detach(), 10 * traces.detach())], _by_gap, *constants)
+    return value + (squared - squared.detach())

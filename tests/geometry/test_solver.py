@@ -12,7 +12,7 @@ from spdtorch.geometry.means.moves import LBFGS, Anderson
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.internal import conjugate_gradients
 from spdtorch.reference.spd import riemann_residual
-from tests.matrices import array, relative, spd, symmetric, tensor
+from tests.matrices import array, relative, rotated, spd, symmetric, tensor
 
 
 def test_the_compact_form_is_bfgs_on_the_latest_pairs():
@@ -84,23 +84,34 @@ def test_few_passes_suffice_whatever_the_matrices_sizes(passes, device):
 
 
 @pytest.mark.parametrize("name", ["riemann", "logdet"])
-def test_the_hessian_is_the_fall_of_the_descent(name):
+def test_the_hessian_is_the_curvature_of_the_loss_along_a_geodesic(name):
     metric, step = get_metric(name), tensor(symmetric(5, 1))
-    point, *items = torch.linalg.cholesky(tensor(spd(5, 4, 1e3))).split([1, 3])
+    point, items = torch.linalg.cholesky(tensor(spd(5, 4, 1e3))).split([1, 3])
     ahead, behind = (
-        metric.descent(metric.precompute_centre(metric.retract(point, h * step)), *items).direction
-        for h in (1e-5, -1e-5)
+        metric.descent(metric.precompute_centre(metric.retract(point, h * step)), items).squared
+        for h in (1e-3, -1e-3)
     )
-    direction, _, *curvature = metric.descent_with_curvature(metric.precompute_centre(point), *items)
-    assert relative(metric.hessian(direction, *curvature)(step), (behind - ahead) / 2e-5) < 1e-7
+    direction, here, *curvature = metric.descent_with_curvature(metric.precompute_centre(point), items)
+    bend = (step * metric.hessian(direction, *curvature)(step)).sum((1, 2))
+    assert relative(bend, (ahead - 2 * here + behind) / 2e-6) < 1e-5
+
+
+@pytest.mark.parametrize("metric", ["logdet", "riemann", "thompson", "wasserstein"])
+@pytest.mark.parametrize(("n", "condition"), [(2, 4e7), (3, 1e9)])
+def test_means_of_spread_matrices_with_uneven_weights(metric, n, condition):
+    rng = np.random.default_rng(0)
+    spectra = condition ** -rng.random((2100, n)) * 10 ** rng.uniform(-3, 3, (2100, 1))
+    x, weights = tensor(rotated(spectra, 2100)).view(7, 300, n, n), tensor(rng.random((7, 300)) ** 4)
+    centres = mean(x, metric, weights)
+    assert relative(centres[17], mean(x[:, 17], metric, weights[:, 17], init=x[0, 17])) < 1e-5
 
 
 def test_conjugate_gradients_solve_each_system_of_a_batch():
-    matrices = tensor(spd(6, 4, 10) * [[[1]], [[1]], [[1]], [[-1]]])
+    matrices = tensor(np.r_[spd(6, 3, 10), spd(6, 1, 1e15)])
     target = tensor(np.random.default_rng(0).normal(size=(4, 1, 6)) * [[[1e-9]], [[0]], [[1e-6]], [[1]]])
-    solution, residual = conjugate_gradients(lambda x: x @ matrices, target, tensor(1e-32), 12)
+    solution, short = conjugate_gradients(lambda x: x @ matrices, target, lambda size: 1e-20 * size, 12, True)
     np.testing.assert_allclose(solution[:3], (target @ matrices.inverse())[:3], rtol=1e-5)
-    assert (residual > 1e-32).flatten().tolist() == [False, False, False, True]  # the last is indefinite
+    assert short.flatten().tolist() == [False, False, False, True]
 
 
 @pytest.mark.parametrize(("count", "n", "rank"), [(6, 8, 3), (20, 5, 1)])

@@ -7,6 +7,7 @@ from torch.autograd import gradcheck
 
 import spdtorch
 from spdtorch import MatrixError, OptionError, exp_map, log_map, logm, mean, median
+from spdtorch.geometry import METRICS, get_metric
 from spdtorch.linalg import rectify
 from tests.matrices import EPS, relative, spd, sym, symmetric, tensor
 
@@ -150,3 +151,35 @@ def test_steps_compile_to_one_graph(device):
     compiled = torch.compile(centres, fullgraph=True, backend="aot_eager")
     results = [(y, torch.autograd.grad(y.sum(), x)) for y in (compiled(*inputs), centres(*inputs))]
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    ("average", "metric"),
+    [(mean, name) for name in METRICS] + [(median, name) for name in METRICS if get_metric(name).has_median],
+)
+@pytest.mark.parametrize("steps", [None, 2])
+def test_a_zero_weight_masks_whatever_its_matrix_holds(average, metric, steps, device):
+    live = 1e-20 * spd(3, 4, 10)
+    junk = [np.zeros((3, 3)), np.full((3, 3), np.nan), -np.eye(3), np.triu(np.full((3, 3), np.inf))]
+    x = tensor(np.stack([junk, live], 1).reshape(8, 3, 3), device).requires_grad_()
+    weights = tensor([0, 1, 0, 1.2, 0, 0.9, 0, 1.1], device).requires_grad_()
+    result = average(x, metric, weights, steps=steps)
+    expected = average(x[1::2], metric, weights[1::2], steps=steps)
+    assert relative(result, expected) < 1e-7
+    for ours, clean in zip(
+        *(torch.autograd.grad(y.sum(), (x, weights)) for y in (result, expected)), strict=True
+    ):
+        assert not ours[::2].any()
+        assert relative(ours, clean) < 1e-6
+
+
+@pytest.mark.parametrize("metric", ["logeuclid", "riemann"])
+def test_a_background_is_masked_in_batches_and_groups(metric, device):
+    x = tensor(spd(3, 12), device).view(3, 4, 3, 3)
+    inside = tensor([[1, 0, 1, 1], [0, 0, 0, 1], [0, 0, 0, 0]], device)
+    image, eye = x * inside[..., None, None], torch.eye(3, device=device, dtype=x.dtype)
+    result = mean(image, metric, inside, dim=1, groups=[0, 0, 1, 1], init=eye)
+    expected = [x[0, 0], mean(x[0, 2:], metric), eye, x[1, 3], eye, eye]
+    assert relative(result.flatten(0, 1), torch.stack(expected)) < 1e-7
+    with pytest.raises(MatrixError, match=r"matrix \(1, 0\) is not positive"):
+        mean(image, metric, inside + tensor([[0], [1], [1]], device), dim=1)

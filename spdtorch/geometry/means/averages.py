@@ -19,6 +19,7 @@ from spdtorch.linalg.internal import (
     label_range,
     public,
     require,
+    surely,
     symmetrise,
 )
 from spdtorch.runtime.errors import OptionError
@@ -49,6 +50,7 @@ def mean(
         metric: As for `distance`. For ``logeuclid`` the mean is ``exp(sum_i w_i log x_i)``. For
             ``thompson`` it is the inductive mean, where the log maps sum to zero, and no minimiser.
         weights: Non-negative, ``(N,)`` along ``dim`` or with the batch's shape. They need not sum to one.
+            A zero masks its matrix, which may then hold anything. Neither gets a gradient.
         dim: The batch dimension to average; negative ones count as in torch, so the last is -3.
         groups: Integers ``(N,)`` from 0. ``dim`` is then kept, with one mean for each group.
         init: Where to start; it broadcasts against the result. A group that is empty or has no weight keeps
@@ -129,6 +131,11 @@ def _average(
         x, init = one_dtype(geometry, check, [x, *as_matrices(init)])
     labels, count = (None, 1) if groups is None else _groups(x, axis, groups, init, check)
     shares, empty = _weights(x, axis, weights, labels, count, check, may_be_empty=init is not None)
+    counted = shares.values != 0
+    masks = weights is not None and not surely(counted, check)
+    if masks:
+        in_place = counted.expand(x.movedim(axis, -3).shape[:-2]).movedim(-1, axis)
+        x = x.where(in_place[..., None, None], identity(x))
     start = None
     if init is not None:
         start = _like_centres(geometry.to_point(init, check), x, axis, None if labels is None else count)
@@ -140,6 +147,7 @@ def _average(
         if start is not None:
             start = start.double()
             points, shares = (points, shares) if empty is None else _fill_empty(points, shares, start, empty)
+        points = _replace_masked(points, shares) if masks and points.numel() else points
         if (points.shape[-3] == 1 and start is None) or not points.numel():
             point = shares.sum(points)  # one matrix is its own centre, and an empty batch has none
         elif steps is None:
@@ -176,6 +184,13 @@ def _fill_empty(points: Tensor, shares: Weights, start: Tensor, empty: Tensor) -
     if groups is not None:
         groups = torch.cat([groups, torch.arange(shares.count, device=groups.device)])
     return torch.cat([points, start.detach()], -3), Weights(values, groups, shares.count)
+
+
+def _replace_masked(points: Tensor, shares: Weights) -> Tensor:
+    """Put its group's heaviest point in place of each masked one, which might be too far away to measure."""
+    heaviest = shares.argmin(-shares.values.detach().expand(points.shape[:-2]))
+    stand_ins = shares.spread(points.detach().take_along_dim(heaviest[..., None, None], -3))
+    return points.where(shares.values[..., None, None] != 0, stand_ins)
 
 
 def _groups(
@@ -228,6 +243,7 @@ def _weights(
         values = values.movedim(axis, -1)
     elif values.shape != (size,):
         raise OptionError(f"weights must have shape ({size},) or {tuple(batch)}, not {tuple(values.shape)}")
+    values = values.masked_fill(values == 0, 0)  # which gives a masked matrix's weight no gradient
     grouping = Weights(values, groups, count)
     totals = grouping.total(values)
     empty = totals == 0

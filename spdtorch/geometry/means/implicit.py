@@ -16,7 +16,7 @@ from spdtorch.geometry.means.solver import solve
 from spdtorch.geometry.means.states import descents, descents_with_curvature, mean_hessian
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
-from spdtorch.linalg.internal import Weights, conjugate_gradients, dot, operator, with_derivatives
+from spdtorch.linalg.internal import Weights, conjugate_gradients, operator, with_derivatives
 from spdtorch.runtime.errors import ConvergenceError, OptionError
 
 _ORDER = 2
@@ -90,12 +90,15 @@ def _inverse_hessian(
             target = geometry.project(point, descent)
         else:
             origin = point.new_zeros(point.shape, requires_grad=True)
-            field = _negative_gradient(geometry, geometry.retract(point, origin), items, weights, is_median)
+            field = _negative_gradient(
+                geometry, geometry.retract_linear(point, origin), items, weights, is_median
+            )
             hessian, target = _symmetric_system(geometry, point, -field, origin, descent, transposed)
-        goal = _ACCURACY**2 * dot(target, target)
-        step, residual = conjugate_gradients(hessian, target, goal, _MOST_PRODUCTS)
-        if not (residual > goal).any():
-            return step.where(goal.isfinite(), torch.nan).contiguous()
+        step, short = conjugate_gradients(
+            hessian, target, lambda size: _ACCURACY**2 * size, _MOST_PRODUCTS, True
+        )
+        if not short.any():
+            return step.where(target.isfinite(), torch.nan).contiguous()
     cause = "median is not unique, or is" if is_median else "mean is"
     raise ConvergenceError(
         f"this {metric} {cause} too ill-conditioned to differentiate: rescale, add a ridge, lower tol, or give steps="
@@ -177,7 +180,7 @@ def centre(
         for _ in range(_ORDER if higher else 1):
             descent = _negative_gradient(metric, point, items, weights, is_median)
             step = _InverseHessian.apply(descent - descent.detach(), False, solution, *problem)
-            point = metric.retract(point, step + _OrderLimit.apply(descent, 0) if higher else step)
+            point = metric.retract_linear(point, step + _OrderLimit.apply(descent, 0) if higher else step)
         return point
 
     if not is_median:

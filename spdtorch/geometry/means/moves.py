@@ -63,6 +63,9 @@ class Anderson:
         """Remember a pair. A pair of zeros has no effect."""
         self.moves, self.falls = _appended(self.moves, move), _appended(self.falls, fall)
 
+    def forget(self, which: Tensor) -> None:
+        self.moves, self.falls = self.moves.masked_fill(which, 0), self.falls.masked_fill(which, 0)
+
     def move(self, step: Tensor) -> Tensor:
         """Return the mix of moves whose falls best cancel the step, plus ``scale`` times what they leave."""
         if self.falls.shape[1] == 0:

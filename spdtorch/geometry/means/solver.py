@@ -7,15 +7,17 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from spdtorch.geometry.means.moves import LBFGS, Anderson
 from spdtorch.geometry.means.states import Problem, State, landing_state, mean_state, weiszfeld_state
 from spdtorch.geometry.metric import Metric
-from spdtorch.linalg.internal import Weights, conjugate_gradients, dot
+from spdtorch.linalg.internal import Weights, conjugate_gradients
 from spdtorch.runtime.errors import ConvergenceError
 
 _PATIENCE = 40  # passes without progress, after which only rounding error remains
 _MOST_PRODUCTS = 12  # with the Hessian, in one Newton step
+_REACH = 4  # the longest move after a miss, in the metric's length scale: a flat loss invites huge ones
 _MOST_MISSES = 4  # in a row, after which a centre forgets its earlier moves
 _CRAWL = 0.8  # a median whose residual falls by less than this factor is probably close to an item
 
@@ -36,12 +38,15 @@ class _Search:
     def __init__(self, problem: Problem, evaluate: Callable[[Problem, Tensor], State], point: Tensor) -> None:
         self.problem, self.metric, self.evaluate = problem, problem.metric, evaluate
         self.point, self.state, self.passes = point, evaluate(problem, point), 1
-        step, loss = self.state.step, self.state.loss
-        is_mean = evaluate is mean_state
-        size = self.metric.initial_step_size(loss, point.shape[-1]) if is_mean else torch.ones_like(loss)
-        self.memory = (LBFGS if self.metric.is_smooth else Anderson)(_rows(step), size.reshape(-1, 1, 1))
+        self.memory = None if self.state.hessian else self._new_memory()
         self.misses: Tensor | None = None  # of each centre, in a row; None if none missed in the last pass
-        self.last_move = step
+        self.last_move = self.state.step
+
+    def _new_memory(self) -> LBFGS | Anderson:
+        step, loss, size = self.state.step, self.state.loss, torch.ones_like(self.state.loss)
+        if self.evaluate is mean_state:
+            size = self.metric.initial_step_size(loss, step.shape[-1])
+        return (LBFGS if self.metric.is_smooth else Anderson)(_rows(step), size.reshape(-1, 1, 1))
 
     def run(self, tol: float, max_passes: int) -> bool:
         """Advance until every residual is within ``tol``, or NaN. Return whether that was reached."""
@@ -60,11 +65,14 @@ class _Search:
         return not going and not (crawling and self.evaluate is weiszfeld_state)
 
     def result(self) -> Tensor:
-        """One last step costs no pass. It also makes the result NaN where unchecked input was invalid."""
+        """Return the centres, with NaN where unchecked input was invalid."""
         step = self.state.step
+        if self.memory is None:
+            return _either(self.state.residual.isfinite(), self.point, torch.nan)
+        # One last step costs no pass.
         if self.evaluate is mean_state:
             step = (_rows(step) * self.memory.scale).view(step.shape)
-        return self.metric.retract(self.point, step)
+        return self.metric.retract_short(self.point, step)
 
     @staticmethod
     def _read(*conditions: Tensor) -> list[bool]:
@@ -73,53 +81,61 @@ class _Search:
 
     def _next_move(self, tol: float) -> Tensor:
         step, _, _, pinned, hessian = self.state
-        if hessian:
+        if self.memory is None:
+            assert hessian
             self.state = self.state._replace(hessian=None)  # it holds matrices for every item
-            # Solve only as closely as quadratic convergence needs.
-            size = dot(step, step)
-            goal = ((size / 400).clamp_max_(1e-2) * size).clamp_min_((tol / 2) ** 2)
-            move, _ = conjugate_gradients(hessian(), step, goal, _MOST_PRODUCTS)
+
+            def goal(size: Tensor) -> Tensor:  # only as close as quadratic convergence needs
+                return ((size / 400).clamp_max_(1e-2) * size).clamp_min_((tol / 2) ** 2)
+
+            move, _ = conjugate_gradients(hessian(), step, goal, min(2 * self.passes, _MOST_PRODUCTS), False)
         else:
             move = self.memory.move(_rows(step)).view(step.shape)
         if pinned is not None:  # a step onto an item is exact as it is
             move = _either(self.problem.weights.total(pinned.double()) > 0, step, move)
         if self.misses is None:
             return move
-        afresh = self.misses == _MOST_MISSES  # a loss may have corners, where only the plain step descends
-        if isinstance(self.memory, LBFGS):
+        reach = _REACH * self.problem.unit / vector_norm(self.last_move, dim=(-2, -1))
+        move = _either(self.misses > 0, self.last_move * reach.clamp_max(0.25)[..., None, None], move)
+        # A median's loss has corners, where only the plain step descends. Mixed moves need not descend at all.
+        afresh = self.misses == (_MOST_MISSES if self.metric.is_smooth else 1)
+        if self.memory is not None:
             self.memory.forget(afresh.reshape(-1, 1, 1))
-        return _either(afresh, step, _either(self.misses > 0, self.last_move / 4, move))
+        return _either(afresh, step, move)
 
     def _advance(self, tol: float) -> tuple[bool, bool]:
         """Make one pass. Return whether any centre has further to go, and whether any crawls."""
         active = self.state.residual > tol
         self.last_move = move = _either(active, self._next_move(tol), 0)
-        state, point = self.state, self.metric.retract(self.point, move)
+        state, point = self.state, self.metric.retract_short(self.point, move)
         trial = self.evaluate(self.problem, point)
         self.passes += 1
 
-        missed = active & ~self._improves(trial)
         crawls = active & ~(trial.residual < _CRAWL * state.residual)
-        going, crawling, any_missed = self._read(trial.residual > tol, crawls, missed)
+        # Newton's method serves convex losses, for which a fall of the residual is proof of progress.
+        suspect = crawls if self.memory is None else active & ~self._improves(trial)
+        going, crawling, any_missed = self._read(trial.residual > tol, crawls, suspect)
         if any_missed:
+            missed = suspect & ~self._improves(trial)
             point, move = _either(missed, self.point, point), _either(~missed, move, 0)
             trial = self._take_back(missed, trial)
             self.misses = missed.long() if self.misses is None else (self.misses + 1) * missed
         else:
             self.misses = None
-        if not trial.hessian:
+        if self.memory is not None:
             self.memory.add(_rows(move), _rows(state.step - trial.step))
         self.point, self.state = point, trial
         return going or any_missed, crawling
 
     def _improves(self, trial: State) -> Tensor:
-        finite = trial.loss + trial.residual < torch.inf
-        if not self.metric.is_smooth:  # its mean minimises no loss
-            return finite
-        # Near the end the loss changes by less than its rounding, and the residual decides.
         loss, residual = self.state.loss, self.state.residual
+        if not self.metric.is_smooth:  # its mean minimises no loss
+            return trial.residual < 1.2 * residual
+        # Near the end the loss changes by less than its rounding, and the residual decides.
         level = trial.loss <= (loss * (1 + 1e-6)).add_(self.problem.unit, alpha=1e-12)
-        return (finite & (trial.loss < loss)) | (level & (trial.residual < 2 * residual))
+        return ((trial.loss < loss) & (trial.residual < torch.inf)) | (
+            level & (trial.residual < 2 * residual)
+        )
 
     def _take_back(self, missed: Tensor, trial: State) -> State:
         """Return the trial, with the centres that ``missed`` as they were before it."""

@@ -121,4 +121,4 @@ def landing_state(problem: Problem, point: Tensor) -> State:
     # What rounding leaves of a step among items that all but coincide does not count.
     remaining = (_length(step) - 1e-3 * _COINCIDENT * unit).clamp_min_(0)
     residual = remaining * torch.where(pinned, 1 / unit, closeness)
-    return State(step, weights.average(lengths), residual, same & weights.spread(pinned, -1))
+    return State(step, weights.average(lengths), residual, same & ~ignored & weights.spread(pinned, -1))

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Average
-from spdtorch.linalg.internal import inverse, invert, sandwich, symmetrise
+from spdtorch.linalg.internal import inverse, invert_symmetric, sandwich
 
 
 class Harmonic(FlatMetric):
@@ -12,8 +12,7 @@ class Harmonic(FlatMetric):
         return inverse(x, check)
 
     def to_matrix(self, point: Tensor) -> Tensor:
-        # Not by Cholesky: a long step may end on an indefinite matrix, as under euclid.
-        return symmetrise(invert(point.double())).to(point.dtype)
+        return invert_symmetric(point).to(point.dtype)  # a long step may end on an indefinite matrix
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         return inverse(average(inverse(x, check)), False)

@@ -6,16 +6,18 @@ As in pyRiemann this is the divergence itself, not its root, and the mean minimi
 from torch import Tensor
 
 from spdtorch.geometry.metric import Average, Metric, Terms
+from spdtorch.linalg import gram
 from spdtorch.linalg.internal import (
     Estimate,
     Operand,
+    cholesky,
     factorise,
     first_accurate,
     frobenius,
     inverse,
     invert_lower,
     matmul,
-    of_gram,
+    of_factor,
     sandwich,
     squared_norm,
     symmetric_part,
@@ -30,9 +32,8 @@ def _by_inverses(a: Operand, b: Operand) -> Estimate:
 
 
 def _without_cancellation(a: Operand, b: Operand) -> Tensor:
-    """``tr(a^-1 (a - b) b^-1 (a - b)) / 2``."""
-    gap = a.x - b.x
-    return frobenius(matmul(a.inverse, gap), matmul(gap, b.inverse)) / 2
+    """``|A^-1 (a - b) B^-T|_F^2 / 2``, for the Cholesky factors."""
+    return squared_norm(matmul(matmul(a.inverse_factor, a.x - b.x), b.inverse_factor.mT)) / 2
 
 
 class KullbackSym(Metric):
@@ -40,9 +41,11 @@ class KullbackSym(Metric):
     is_divergence = True
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
-        inverted = inverse(x, check)
-        inverse_norm = squared_norm(inverted.detach()).sqrt_()
-        return Terms(x=symmetric_part(x, False, wide=True), inverse=inverted, inverse_norm=inverse_norm)
+        inverse_factor = invert_lower(cholesky(x, check))
+        inverted = gram(inverse_factor.mT)
+        size = squared_norm(inverted.detach()).sqrt_()
+        x = symmetric_part(x, False, wide=True)
+        return Terms(x=x, inverse_factor=inverse_factor, inverse=inverted, inverse_norm=size)
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return first_accurate([_by_inverses], _without_cancellation, a, b)
@@ -51,7 +54,9 @@ class KullbackSym(Metric):
         """The affine-invariant midpoint of the arithmetic and harmonic means."""
         # With the mean inverse R R^T and the mean A A^T, it is R^-T (R^T A A^T R)^1/2 R^-1.
         precision, arithmetic = factorise(average(inverse(x, check))), factorise(average(x.double()))
-        return sandwich(invert_lower(precision).mT, of_gram("sqrt", matmul(precision.mT, arithmetic)))
+        return sandwich(
+            invert_lower(precision).mT, of_factor("sqrt", matmul(precision.mT, arithmetic), check)
+        )
 
 
 METRIC = KullbackSym()

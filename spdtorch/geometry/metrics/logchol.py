@@ -4,26 +4,22 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.metrics.chol import Cholesky, relative_change
-from spdtorch.linalg.internal import cholesky, matmul
-
-
-def _diagonal(x: Tensor) -> Tensor:
-    return x.diagonal(0, -2, -1)
+from spdtorch.linalg.internal import cholesky, diagonal, matmul
 
 
 def _set_diagonal(x: Tensor, values: Tensor) -> Tensor:
-    _diagonal(x).copy_(values)
+    diagonal(x).copy_(values)
     return x
 
 
 def _factor(point: Tensor) -> Tensor:
-    return _set_diagonal(point.clone(), _diagonal(point).contiguous().exp())
+    return _set_diagonal(point.clone(), diagonal(point).contiguous().exp())
 
 
 class LogCholesky(Cholesky):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         factor = cholesky(x, check)
-        logs = _diagonal(factor).clone().log()  # torch is slow on a strided diagonal
+        logs = diagonal(factor).clone().log()  # torch is slow on a strided diagonal
         return _set_diagonal(factor.clone(), logs)
 
     def to_matrix(self, point: Tensor) -> Tensor:
@@ -32,11 +28,11 @@ class LogCholesky(Cholesky):
     def push(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         factor = cholesky(base, check)
         relative = relative_change(factor, v)
-        return _set_diagonal(matmul(factor, relative), _diagonal(relative))
+        return _set_diagonal(matmul(factor, relative), diagonal(relative))
 
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
         factor = _factor(point)
-        return super().lift(step * _set_diagonal(torch.ones_like(factor), _diagonal(factor)), factor)
+        return super().lift(step * _set_diagonal(torch.ones_like(factor), diagonal(factor)), factor)
 
 
 METRIC = LogCholesky()

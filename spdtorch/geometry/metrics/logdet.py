@@ -10,11 +10,11 @@ from spdtorch.linalg.internal import (
     Estimate,
     Operand,
     cholesky,
+    diagonal,
     factorise,
     first_accurate,
     identity,
     invert_lower,
-    log_abs_determinant,
     log_determinant,
     log_determinants_of_sums,
     matmul,
@@ -38,7 +38,7 @@ def _without_cancellation(a: Operand, b: Operand) -> Tensor:
     # Each Cholesky pivot of I - e^2 is 1 minus a sum of squares, whose log log1p takes accurately.
     square = gram(e * near[..., None, None])
     below = factorise(identity(e) - square) * (1 - identity(e))
-    deficit = square.diagonal(0, -2, -1) + below.square().sum(-1)
+    deficit = diagonal(square) + below.square().sum(-1)
     far = log_determinant(midpoint_factor) - (a.log_det + b.log_det) / 2
     return torch.where(near, -0.5 * (-deficit).log1p().sum(-1), far)
 
@@ -53,21 +53,12 @@ class LogDet(AffineInvariant):
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return first_accurate([_by_definition], _without_cancellation, a, b)
 
-    def precompute_centre(self, point: Tensor) -> Terms:
-        terms = super().precompute_centre(point)
-        # Only the loss needs the size, and nothing differentiates that.
-        terms.size = (log_abs_determinant(point.detach()) / point.shape[-1]).exp()[..., None, None]
-        return terms
-
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         """Scaled by 8, so that near the centre it is that of the affine-invariant metric."""
-        eye = identity(point)
-        midpoint_factor = factorise(gram(matmul(centre.inverse_factor, point)).lerp(eye, 0.5))
-        ratios = (
-            midpoint_factor.diagonal(0, -2, -1).square() / point.diagonal(0, -2, -1) * centre.size[..., 0]
-        )
+        eye, lower = identity(point), matmul(centre.inverse_factor, point)
+        midpoint_factor = factorise(gram(lower).lerp(eye, 0.5))
         direction = 2 * (eye - gram(invert_lower(midpoint_factor).mT))
-        return Descent(direction, 8 * ratios.log().sum(-1))
+        return Descent(direction, 8 * (diagonal(midpoint_factor).square() / diagonal(lower)).log().sum(-1))
 
     def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
         half = direction * 0.5

@@ -11,35 +11,33 @@ from torch import Tensor
 from spdtorch.geometry.metric import Descent, Hessian, Metric, Terms
 from spdtorch.linalg import expm, gram, pack
 from spdtorch.linalg.internal import (
-    Call,
     Operand,
     Weights,
     cholesky,
+    diagonal,
     divided_differences,
     factorise,
     frobenius,
     gram_evaluation,
-    invert,
+    in_like_units,
     invert_lower,
     matmul,
-    of_gram,
-    power,
+    of_factor,
+    ratio,
+    relative_factor,
     sandwich,
     scale_in_eigenbasis,
+    sorted_ratio,
     squared_log_norm,
     squared_norm,
+    tied_to,
+    weigh_lower,
 )
 
 
-def whitened_log(inverse_factor: Tensor, factor: Tensor) -> Tensor:
-    """Return ``log(A^-1 b A^-T)`` from ``A^-1`` and a factor of ``b``."""
-    return of_gram("log", matmul(inverse_factor, factor))
-
-
-def whitened_power(lower_factor: Tensor, factor: Tensor, t: float | Tensor) -> Tensor:
-    """Return ``(A^-1 b A^-T)^t`` from a lower triangular ``A`` and a factor of ``b``."""
-    whitened = matmul(invert_lower(lower_factor), factor)
-    return power(Call("power"), gram(whitened), t, whitened.detach())
+def _exp_from(factor: Tensor, step: Tensor) -> Tensor:
+    """Return ``factor exp(step) factor^T``."""
+    return gram(matmul(factor, expm(step / 2, check=False)))
 
 
 def karcher_step_size(loss: Tensor, n: int) -> Tensor:
@@ -50,31 +48,36 @@ def karcher_step_size(loss: Tensor, n: int) -> Tensor:
 
 
 class AffineInvariant(Metric):
-    """What metrics share that do not change under ``x -> g x g^T``. Steps are whitened by the centre."""
+    """Metrics that do not change under ``x -> g x g^T``. Points are Cholesky factors, which whiten the steps."""
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
         factor = cholesky(x, check)
         return Terms(factor=factor, inverse_factor=invert_lower(factor))
 
     def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
-        """The square root of the log-Euclidean mean."""
-        return expm(weights.sum(of_gram("log", points)) / 2, check=False)
+        """The log-Euclidean mean."""
+        return factorise(expm(weights.sum(of_factor("log", points, False)), check=False))
 
     def first_guess(self, points: Tensor, weights: Weights) -> Tensor:
         """The arithmetic mean of the matrices at unit determinant, at their determinants' geometric mean."""
-        log_sizes = points.diagonal(0, -2, -1).log().mean(-1)
+        log_sizes = diagonal(points).log().mean(-1)
         shape = weights.sum(gram(points), (-2 * log_sizes).exp_())
-        shape.diagonal(0, -2, -1).mul_(1 + 1e-13)  # or rounding could leave it indefinite
+        diagonal(shape).mul_(1 + 1e-13)  # or rounding could leave it indefinite
         factor = factorise(shape)
-        log_size = weights.average(log_sizes) - factor.diagonal(0, -2, -1).log().mean(-1)
+        log_size = weights.average(log_sizes) - diagonal(factor).log().mean(-1)
         return factor * log_size.exp_()[..., None, None]
 
     def precompute_centre(self, point: Tensor) -> Terms:
-        return Terms(inverse_factor=invert(point))
+        return Terms(inverse_factor=invert_lower(point))
 
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
-        # Moving the factor this way is parallel transport, so whitened steps stay comparable.
-        return matmul(point, expm(step / 2, check=False))
+        return factorise(_exp_from(point, step))
+
+    def retract_short(self, point: Tensor, step: Tensor) -> Tensor:
+        return matmul(point, factorise(expm(step, check=False)))
+
+    def retract_linear(self, point: Tensor, step: Tensor) -> Tensor:
+        return point + matmul(point, weigh_lower(step, 1, 0.5))
 
     def length_scale(self, points: Tensor, weights: Weights) -> float:
         return 1.0
@@ -82,10 +85,10 @@ class AffineInvariant(Metric):
 
 class Riemann(AffineInvariant):
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return squared_log_norm(matmul(a.inverse_factor, b.factor))
+        return squared_log_norm(relative_factor(a, b), a.check)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
-        log = whitened_log(centre.inverse_factor, point)
+        log = of_factor("log", matmul(centre.inverse_factor, point), False)
         return Descent(log, squared_norm(log))
 
     def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
@@ -103,24 +106,23 @@ class Riemann(AffineInvariant):
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """``A (A^-1 b A^-T)^t A^T``."""
-        factor = cholesky(a, check)
-        return gram(matmul(factor, whitened_power(factor, cholesky(b, check), t / 2)))
+        factor, _, lower = ratio(b, a, check)
+        return gram(matmul(factor, of_factor("power", lower, check, t / 2)))
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``A log(A^-1 x A^-T) A^T``, for ``base = A A^T``."""
-        factor = cholesky(base, check)
-        return sandwich(factor, whitened_log(invert_lower(factor), cholesky(x, check)))
+        factor, _, lower = ratio(x, base, check)
+        return sandwich(factor, of_factor("log", lower, check))
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``A exp(A^-1 v A^-T) A^T``."""
         factor = cholesky(base, check)
-        return gram(self.retract(factor, sandwich(invert_lower(factor), v.double())))
+        return _exp_from(factor, sandwich(invert_lower(factor), v.double()))
 
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
         """``e v e^T``, where ``e = (b a^-1)^1/2 = A (A^-1 b A^-T)^1/2 A^-1``."""
-        factor = cholesky(a, check)
-        inverse_factor = invert_lower(factor)
-        root = of_gram("sqrt", matmul(inverse_factor, cholesky(b, check)))
+        factor, inverse_factor, lower = ratio(b, a, check)
+        root = of_factor("sqrt", lower, check)
         return sandwich(matmul(matmul(factor, root), inverse_factor), v.double())
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
@@ -131,11 +133,17 @@ class Riemann(AffineInvariant):
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``log(base^-1/2 x base^-1/2)``, packed."""
-        return pack(whitened_log(of_gram("invsqrt", cholesky(base, check)), cholesky(x, check)))
+        own, other = cholesky(base, check), cholesky(x, check)
+        inverse_root = of_factor("invsqrt", own, check)
+        if in_like_units(diagonal(other) / diagonal(own), check):
+            return pack(of_factor("log", matmul(inverse_root, other), check))
+        factor, _, lower = sorted_ratio(x, base)
+        rotation = matmul(inverse_root, factor)
+        return pack(tied_to(sandwich(rotation, of_factor("log", lower, check)), other.detach()))
 
     def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``base^1/2 exp(v) base^1/2``."""
-        return gram(self.retract(of_gram("sqrt", cholesky(base, check)), v.double()))
+        return _exp_from(of_factor("sqrt", cholesky(base, check), check), v.double())
 
 
 METRIC = Riemann()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Descent, Terms
-from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size, whitened_log
+from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size
 from spdtorch.linalg import gram
 from spdtorch.linalg.internal import (
     Operand,
@@ -20,6 +20,8 @@ from spdtorch.linalg.internal import (
     invert_lower,
     matmul,
     per_matrix,
+    ratio,
+    relative_factor,
     sandwich,
     squared_norm,
     symmetric_part,
@@ -43,7 +45,7 @@ def _largest_size(low: Tensor, high: Tensor) -> Tensor:
 
 
 def _log_extremes(x: Tensor, base: Tensor, check: bool) -> tuple[Tensor, Tensor]:
-    return extreme_logs(matmul(invert_lower(cholesky(base, check)), cholesky(x, check)))
+    return extreme_logs(ratio(x, base, check).lower, check)
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -59,12 +61,11 @@ class Thompson(AffineInvariant):
     is_smooth = False
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return _largest_size(*extreme_logs(matmul(a.inverse_factor, b.factor))).square()
+        return _largest_size(*extreme_logs(relative_factor(a, b), a.check)).square()
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
-        log = whitened_log(centre.inverse_factor, point)
-        whitened = gram(matmul(centre.inverse_factor, point))
-        direction = _velocity(whitened, identity(point), *extreme_eigenvalues(log))
+        lower = matmul(centre.inverse_factor, point)
+        direction = _velocity(gram(lower), identity(point), *extreme_logs(lower, False))
         return Descent(direction, squared_norm(direction))
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:

@@ -12,14 +12,13 @@ from spdtorch.linalg.internal import (
     Operand,
     Weights,
     cholesky,
+    definite_terms,
     factor_terms,
     frobenius,
-    invert_lower,
     lyapunov,
     matmul,
     per_matrix,
     procrustes_gap,
-    semidefinite_factor,
     semidefinite_terms,
     squared_norm,
     squared_procrustes_distance,
@@ -31,10 +30,12 @@ class Wasserstein(Metric):
     takes_singular = True
 
     def to_point(self, x: Tensor, check: bool) -> Tensor:
-        return semidefinite_factor(x, check)
+        return semidefinite_terms(x, check).factor
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
-        return semidefinite_terms(x, check)
+        terms = semidefinite_terms(x, check)
+        terms.trace = squared_norm(terms.factor)
+        return terms
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_procrustes_distance(a, b)
@@ -46,7 +47,7 @@ class Wasserstein(Metric):
         return factor_terms(point)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
-        gap = procrustes_gap(centre, point)
+        gap = matmul(procrustes_gap(centre, point, False), centre.rotation)
         return Descent(gap, squared_norm(gap))
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
@@ -54,17 +55,15 @@ class Wasserstein(Metric):
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """The straight line from ``A`` to ``B Q``."""
-        start = self.precompute(a, check)
-        gap = procrustes_gap(start, self.to_point(b, check))
+        start = semidefinite_terms(a, check)
+        gap = procrustes_gap(start, self.to_point(b, check), check)
         return gram(start.factor + per_matrix(t, start.factor, b) * gap)
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``gap A^T + A gap^T``, for ``base = A A^T``."""
-        factor = cholesky(base, check)
-        gap = procrustes_gap(
-            Terms(factor=factor, inverse_factor=invert_lower(factor)), self.to_point(x, check)
-        )
-        return matmul(gap, 2 * factor.mT, symmetric=True)
+        start = definite_terms(base, check)
+        gap = procrustes_gap(start, self.to_point(x, check), check)
+        return matmul(gap, 2 * start.factor.mT, symmetric=True)
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``(I + s) base (I + s)``, where ``s base + base s = v``."""

@@ -1,0 +1,148 @@
+"""Functions of ``factor @ factor.mT`` with derivatives as accurate as the factor, and the ratio of two matrices.
+
+The slopes at small eigenvalues are large, and would magnify the rounding of that product. So derivatives are taken
+of the factor in the basis of the eigenvectors, where each row is rounded at its own scale.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from spdtorch.linalg.autograd import apply, divided_differences
+from spdtorch.linalg.functions import per_matrix, power
+from spdtorch.linalg.implicit import tied_to
+from spdtorch.linalg.interop.tracing import differentiated, opaque, surely
+from spdtorch.linalg.products import (
+    cholesky,
+    factorise,
+    gram,
+    identity,
+    inverse,
+    invert_lower,
+    matmul,
+    sandwich,
+    symmetrise,
+)
+from spdtorch.linalg.routes import Call
+from spdtorch.linalg.spectral.dispatch import spectral
+
+_LIKE_UNITS = 1e4  # a factor's rows may differ in scale by this much, at a cost of as many eps
+
+
+def _evaluate(call: Call, factor: Tensor, p: Tensor | None, vectors: bool) -> tuple[Tensor, ...]:
+    return spectral(gram(factor), p, factor, call.name, call.method, call.check, None, vectors)
+
+
+def _in_eigenbasis(call: Call, factor: Tensor, p: Tensor | None) -> Tensor:
+    """`of_factor` by operations that have derivatives of any order, in either mode."""
+    v = _evaluate(Call("log", check=call.check), factor.detach(), None, True)[2]
+    rows = matmul(v, factor)
+    x, rows = gram(rows), rows.detach()
+    return sandwich(v.mT, apply(call, x, factor=rows) if p is None else power(call, x, p, rows))
+
+
+class _OfFactor(Function):
+    """`of_factor` for a plain backward pass, from one decomposition."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, factor: Tensor, p: Tensor | None) -> Tensor:
+        value, w, v = _evaluate(call, factor, p, True)
+        ctx.call = call
+        ctx.save_for_backward(factor, p, w, v)
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor, None]:
+        factor, p, w, v = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            value = _in_eigenbasis(ctx.call, factor, p)
+            return None, torch.autograd.grad(value, factor, grads, create_graph=True)[0], None
+        by_product = sandwich(v, grads[0] + grads[0].mT) * divided_differences(ctx.call.name, w, p)
+        return None, matmul(v.mT, matmul(by_product, matmul(v, factor))), None
+
+
+def of_factor(name: str, factor: Tensor, check: bool, p: float | Tensor | None = None) -> Tensor:
+    """Return the function of this name of ``factor @ factor.mT``, however ill-conditioned that product is.
+
+    ``p`` is the exponent of a power. ``check`` gives leave to wait for a GPU, which saves it work.
+    """
+    call = Call(name, check=check and not opaque(factor))
+    exponent = None
+    if p is not None:
+        factor, spread = torch.broadcast_tensors(factor, per_matrix(p, factor))
+        exponent = spread[..., 0, 0]
+        if differentiated(exponent):
+            return _in_eigenbasis(call, factor, exponent)
+    if not differentiated(factor):
+        return _evaluate(call, factor, exponent, False)[0]
+    return (
+        _in_eigenbasis(call, factor, exponent) if opaque(factor) else _OfFactor.apply(call, factor, exponent)
+    )
+
+
+def diagonal(x: Tensor) -> Tensor:
+    return x.diagonal(0, -2, -1)
+
+
+def in_like_units(scales: Tensor, check: bool) -> bool:
+    """Whether no row of ``scales`` ``(..., n)`` spans much. A GPU that may not be waited for takes it on trust."""
+    if opaque(scales):
+        return False
+    if not (check or scales.is_cpu) or scales.numel() == 0:
+        return True
+    low, high = scales.aminmax()  # this usually settles it, and torch is slow to reduce short rows
+    return not high > _LIKE_UNITS * low or not (scales.amax(-1) > _LIKE_UNITS * scales.amin(-1)).any()
+
+
+def sorted_cholesky(x: Tensor, order: Tensor) -> Tensor:
+    """Return the float64 factor of ``x`` with its rows and columns in this ``order`` ``(..., n)``."""
+    x = x.expand(*order.shape, -1)
+    return cholesky(x.take_along_dim(order[..., None], -2).take_along_dim(order[..., None, :], -1), False)
+
+
+def unsorted(lower: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a factor of the matrix that `sorted_cholesky` was given, and that factor's inverse."""
+    back = order.argsort()
+    return lower.take_along_dim(back[..., None], -2), invert_lower(lower).take_along_dim(
+        back[..., None, :], -1
+    )
+
+
+class Ratio(NamedTuple):
+    """Two matrices as ``base = factor factor^T`` and ``x = factor lower lower^T factor^T``."""
+
+    factor: Tensor
+    inverse_factor: Tensor
+    lower: Tensor  # triangular
+
+
+def sorted_ratio(x: Tensor, base: Tensor) -> Ratio:
+    """`ratio` of matrices in unlike units. No entry of ``lower`` then adds small terms to much larger ones."""
+    order = (diagonal(x).detach().double() / diagonal(base).detach()).argsort()
+    lower = sorted_cholesky(base, order)
+    return Ratio(*unsorted(lower, order), matmul(invert_lower(lower), sorted_cholesky(x, order)))
+
+
+def ratio(x: Tensor, base: Tensor, check: bool) -> Ratio:
+    """Return a user's matrices ``x`` as they are after whitening by ``base``."""
+    factor = cholesky(base, check)
+    inverse_factor = invert_lower(factor)
+    lower = matmul(inverse_factor, cholesky(x, check))
+    if in_like_units(diagonal(lower), check):
+        return Ratio(factor, inverse_factor, lower)
+    result = sorted_ratio(x, base)
+    return result._replace(lower=tied_to(result.lower, lower.detach()))
+
+
+def invert_symmetric(x: Tensor) -> Tensor:
+    """Return the inverse, in float64, of symmetric matrices that may be indefinite."""
+    x = x.double()
+    definite = diagonal(factorise(x.detach())).isfinite().all(-1)[..., None, None]
+    if surely(definite):
+        return inverse(x, False)
+    eye = identity(x)
+    rest = eye.where(definite, symmetrise(x))
+    inverse_size = of_factor("invsqrt", rest, False)  # of the eigenvalues' absolute values
+    return inverse(x.where(definite, eye), False).where(definite, sandwich(inverse_size, rest))
