@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 from setuptools import setup
 from setuptools.command.build_py import build_py
@@ -22,10 +21,13 @@ runpy.run_module("spdtorch.linalg.cpu.build", run_name="__main__", alter_sys=Tru
 class BuildWithKernels(build_py):
     def run(self) -> None:
         super().run()
-        root = Path(__file__).parent if self.editable_mode else self.build_lib
+        if self.editable_mode:  # a developer installs often, and the Makefile compiles once
+            return
         environment = os.environ | {"NUMBA_CACHE_DIR": ""}  # they belong in the package
         jobs = [
-            subprocess.Popen([sys.executable, "-B", "-c", _COMPILE, dtype], cwd=root, env=environment)
+            subprocess.Popen(
+                [sys.executable, "-B", "-c", _COMPILE, dtype], cwd=self.build_lib, env=environment
+            )
             for dtype in ("float64", "float32")
         ]
         if [job.wait() for job in jobs] != [0, 0]:

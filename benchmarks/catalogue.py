@@ -16,13 +16,16 @@ from spd_learn.functional import clamp_eigvals
 
 import spdtorch
 from benchmarks.peers import (
+    LARGE,
     OPERATIONS,
+    SCALARS,
     Case,
     MakeCase,
     Run,
     against,
     as_array,
     find,
+    matrices,
     on_arrays,
     pyriemann,
     related,
@@ -62,9 +65,11 @@ def _case(count: int, ours: Run, peers: dict[str, Run], whole: bool = False) -> 
 
 
 # For each of spdtorch's functions: pyRiemann's module and function, their arguments, and the metrics of both.
-_TANGENT = ("euclid", "logchol", "logeuclid", "riemann")
+# Under `euclid` each is one addition, which nobody waits for.
+_METRICS = tuple(metric for metric in METRICS if metric != "euclid")
+_TANGENT = ("logchol", "logeuclid", "riemann")
 _MAPS: dict[str, tuple[str, str, Callable[[Inputs], tuple[Any, ...]], tuple[str, ...]]] = {
-    "distance": ("distance", "distance", lambda i: (i.x, i.y), METRICS),
+    "distance": ("distance", "distance", lambda i: (i.x, i.y), _METRICS),
     "geodesic": (
         "geodesic",
         "geodesic",
@@ -81,13 +86,13 @@ _MAPS: dict[str, tuple[str, str, Callable[[Inputs], tuple[Any, ...]], tuple[str,
         "tangentspace",
         "tangent_space",
         lambda i: (i.x, i.base),
-        ("euclid", "riemann", "wasserstein"),
+        ("riemann", "wasserstein"),
     ),
     "from_tangent": (
         "tangentspace",
         "untangent_space",
         lambda i: (spdtorch.linalg.pack(i.v), i.base),
-        ("euclid", "riemann", "wasserstein"),
+        ("riemann", "wasserstein"),
     ),
 }
 _UNWHITENED = {("log_map", "riemann"): {"C12": True}, ("exp_map", "riemann"): {"Cm12": True}}
@@ -157,7 +162,11 @@ def _average(name: str, metric: str, count: int, n: int, dtype: torch.dtype, _: 
 def _power(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
     x = Inputs(count, n, dtype).x
     peers: dict[str, Run] = {"NumPy": partial(reference.spectral, x.numpy(), lambda w: w**0.3)}
-    return _case(count, partial(spdtorch.powm, x, 0.3), peers | pyriemann("base", "powm", x, 0.3))
+    return _case(
+        count,
+        partial(spdtorch.powm, x, 0.3),
+        peers | ({} if n >= LARGE else pyriemann("base", "powm", x, 0.3)),
+    )
 
 
 def _rectify(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
@@ -167,6 +176,71 @@ def _rectify(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
         "SPD Learn": partial(clamp_eigvals.apply, x, 1e-2),
     }
     return _case(count, partial(rectify, x, 1e-2), peers)
+
+
+def _eigh(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    x = related(count, n, dtype)
+
+    def error(result: Any) -> float:
+        w, v = (as_array(part[:_CHECKED]) for part in result)
+        return against(as_array(x[:_CHECKED]))(v * np.sort(w)[:, None] @ v.mT)
+
+    peers: dict[str, Run] = {
+        "torch": partial(torch.linalg.eigh, x),
+        "NumPy": partial(np.linalg.eigh, x.numpy()),
+    }
+    return Case(f"{count:,}", partial(spdtorch.eigh, x), peers, error)
+
+
+def _singular(count: int, n: int, dtype: torch.dtype, seed: int = 0) -> torch.Tensor:
+    """Covariances of half as many samples as features."""
+    factor = matrices(count, n, 100, seed)[..., : (n + 1) // 2]
+    return (factor @ factor.mT).to(dtype)
+
+
+def _singular_power(exponent: float, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    """A root, or Shampoo's pseudo-inverse root."""
+
+    def plain(eigh: Callable[..., Any], x: Any) -> Any:
+        w, v = eigh(x)
+        kept = w > rtol * w[:, -1:]
+        return v * (kept * (abs(w) + ~kept) ** exponent)[:, None] @ v.mT
+
+    x, rtol = _singular(count, n, dtype), 1e-5
+    ours = partial(spdtorch.sqrtm, x) if exponent == 0.5 else partial(spdtorch.powm, x, exponent, rtol=rtol)
+    peers: dict[str, Run] = {
+        "NumPy": partial(plain, np.linalg.eigh, x.numpy()),
+        "torch eigh": partial(plain, torch.linalg.eigh, x),
+    }
+    return Case(f"{count:,}", ours, peers, against(plain(np.linalg.eigh, as_array(x[:_CHECKED]))))
+
+
+def _frechet(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    """FID's distance between singular covariances."""
+
+    def by_eigenvalues(x: Any, y: Any) -> Any:
+        roots = torch.linalg.eigvals(x @ y).sqrt().real.sum(-1)
+        return ((x + y).diagonal(0, -2, -1).sum(-1) - 2 * roots).sqrt()
+
+    x, y = (_singular(count, n, dtype, seed) for seed in (0, 1))
+    half = (n + 1) // 2
+    a, b = (matrices(count, n, 100, seed)[:_CHECKED, :, :half].numpy() for seed in (0, 1))
+    squares = (a**2 + b**2).sum((1, 2)) - 2 * np.linalg.svd(a.mT @ b, compute_uv=False).sum(-1)
+    peers: dict[str, Run] = {"torchmetrics' formula": partial(by_eigenvalues, x, y)}
+    return Case(f"{count:,}", partial(spdtorch.distance, x, y, "wasserstein"), peers, against(squares**0.5))
+
+
+def _complex(name: str, count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
+    lower, mixing = (
+        torch.linalg.cholesky(related(2 * count, n, dtype)),
+        matrices(2 * count, n, 100, seed=2).to(dtype),
+    )
+    factor = torch.complex(lower, lower @ mixing.tril(-1))
+    x, y = (factor @ factor.mH).split(count)
+    if name == "distance":
+        peers = pyriemann("distance", "distance", x, y, metric="riemann")
+        return _case(count, partial(spdtorch.distance, x, y, "riemann"), peers)
+    return _case(count, partial(getattr(spdtorch, name), x), pyriemann("base", name, x))
 
 
 def _congruence(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
@@ -220,6 +294,11 @@ CATALOGUE: dict[str, MakeCase] = {
     **{name: make for name, make in OPERATIONS.items() if not name.startswith(("pairwise", "mean"))},
     "powm": _power,
     "rectify": _rectify,
+    "eigh": _eigh,
+    "singular sqrtm": partial(_singular_power, 0.5),
+    "singular powm": partial(_singular_power, -0.25),
+    "singular distance wasserstein": _frechet,
+    **{f"complex {name}": partial(_complex, name) for name in ("logm", "sqrtm", "distance")},
     "congruence": _congruence,
     "whiten": _whiten,
     **{f"covariance {name}": partial(_shrunk, name) for name in ("ledoit_wolf", "oas")},
@@ -231,8 +310,9 @@ CATALOGUE: dict[str, MakeCase] = {
     },
     **{f"pairwise {metric}": partial(_pairwise, metric) for metric in METRICS},
     # pyRiemann's iteration stops short of the Thompson mean.
-    **{f"mean {metric}": partial(_average, "mean", metric) for metric in METRICS if metric != "thompson"},
+    **{f"mean {metric}": partial(_average, "mean", metric) for metric in _METRICS if metric != "thompson"},
     **{f"median {metric}": partial(_average, "median", metric) for metric in ("euclid", "riemann")},
     **{f"classifiers {name}": partial(_classifier, *pair) for name, pair in _CLASSIFIERS.items()},
 }
 CATALOGUE.update(OPERATIONS)  # which have more peers
+FOR_LARGE_MATRICES = (*SCALARS, "powm", *(name for name in CATALOGUE if name.startswith("singular")))

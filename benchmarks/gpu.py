@@ -1,12 +1,19 @@
-"""Accuracy and speed on a GPU: every operation, each route to `logm` and the main job, beside the peers there."""
+"""Accuracy and speed on a GPU: every operation, each route to `logm` and the main job, beside the peers there.
+
+With ``--tests`` the device tests run first. The page is saved after every step, so that a kill loses only that step.
+"""
 
 import argparse
+import faulthandler
 import json
+import re
+import subprocess
 import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,9 +23,10 @@ from torch import Tensor
 
 import spdtorch
 from benchmarks.main_job import Job
-from benchmarks.ops import DTYPES, Cell, details, measure
-from benchmarks.peers import OPERATIONS, Case, Run, find, matrices
+from benchmarks.ops import DTYPES, Cell, WrongResultError, details, measure
+from benchmarks.peers import OPERATIONS, Case, Run, matrices, plain_eigh
 from benchmarks.timing import duration, environment, interleaved, table, write_page
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.interface import Backend
 from spdtorch.linalg.routes import TRITON
 from spdtorch.runtime.devices import resolve_device
@@ -30,26 +38,14 @@ _OTHERS = {22: 2048, 138: 96}
 _SHARE = 128  # of a large batch, which is all that the serial peers get; their times are scaled up
 
 
-def batched_solver(x: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """The log through cuSOLVER's batched eigensolver, where torch or CuPy reaches it."""
-    if not x.is_cuda:
-        return None
-    eigh: Callable[[Tensor], tuple[Tensor, Tensor]] = torch.linalg.eigh
-    if torch.__version__ < "2.12" and x.shape[-1] > 32:
-        cupy_eigh, as_cupy = find("cupy.linalg", "eigh"), find("cupy", "from_dlpack")
-        if not cupy_eigh:
-            return None
+def _reaches_batched_solver(x: Tensor) -> bool:
+    """Whether ``torch.linalg.eigh`` calls cuSOLVER's ``XsyevBatched``, which came with CUDA 12.6.2."""
+    has_solver = x.is_cuda and tuple(map(int, (torch.version.cuda or "0").split("."))) >= (12, 6)
+    return has_solver and (x.shape[-1] <= 32 or torch.__version__ >= "2.12")
 
-        def eigh(part: Tensor) -> tuple[Tensor, Tensor]:
-            w, v = cupy_eigh(as_cupy(part))
-            return torch.from_dlpack(w), torch.from_dlpack(v)
 
-    def log(x: Tensor) -> Tensor:
-        return torch.cat(
-            [v * w.log()[:, None] @ v.mT for w, v in map(eigh, x.split(1024 if len(x[0]) > 32 else 16_000))]
-        )
-
-    return log
+def _log_by_batched_solver(x: Tensor) -> Tensor:
+    return torch.cat([plain_eigh("logm", part) for part in x.split(1024 if x.shape[-1] > 32 else 16_000)])
 
 
 def _log_by(backend: Backend, x: Tensor) -> Tensor:
@@ -59,8 +55,13 @@ def _log_by(backend: Backend, x: Tensor) -> Tensor:
 def _trials() -> list[Cell]:
     """Which orders and batches the Triton kernel won on this card."""
     return [
-        {"dtype": str(dtype), "n": n, "sample": count, "kernel chosen": chosen}
-        for (_, dtype, n, count), chosen in TRITON.verdicts.items()
+        {
+            "dtype": str(dtype),
+            "n": n,
+            "trial": f"a race on {count}" if count else "soundness",
+            "passed": passed,
+        }
+        for (_, dtype, n, count), passed in TRITON.verdicts.items()
     ]
 
 
@@ -74,11 +75,11 @@ def _logm(count: int, n: int, device: torch.device, run: Callable[[Case], Cell])
         "method='matmul'": partial(spdtorch.logm, x, method="matmul"),
         "method='matmul', bounds, unchecked": partial(spdtorch.logm, x, "matmul", False, (5e-7, 2.5)),
     }
-    if x.is_cuda and n <= TRITON.largest_order:  # both sides of the trial, whichever won it
+    if x.is_cuda and n <= thresholds.TRITON_ORDER:  # both sides of the trial, whichever won it
         for name, backend in {"Triton kernel alone": TRITON.kernel, "torch alone": TRITON.plain}.items():
             contenders[name] = partial(_log_by, backend, x)
-    if solver := batched_solver(x):
-        contenders["cuSOLVER batched"] = partial(solver, x)
+    if _reaches_batched_solver(x):
+        contenders["cuSOLVER XsyevBatched"] = partial(_log_by_batched_solver, x)
     whole = run(replace(small, size=f"{len(x):,}", ours=partial(spdtorch.logm, x), peers=contenders))
     scaled = {name: seconds * len(x) / share for name, seconds in serial["seconds"].items()}
     seconds, errors = scaled | whole["seconds"], serial["errors"] | whole["errors"]
@@ -97,7 +98,7 @@ def _main_job(device: torch.device, count: int, frames: int) -> dict[str, str]:
     expected = job.numpy()
     reference = (time.perf_counter() - start) * count / len(expected)
     if (job.spdtorch(str(device)) != expected).any():
-        raise SystemExit("the main job's predictions differ from the reference's")
+        raise WrongResultError("the main job's predictions differ from the reference's")
     again = np.arange(count) % len(expected)
     job.clips, job.labels, job.subjects = (
         [job.clips[i].copy() for i in again],
@@ -113,51 +114,78 @@ def _main_job(device: torch.device, count: int, frames: int) -> dict[str, str]:
     }
 
 
-def _write(
-    folder: Path,
-    device: torch.device,
-    logs: list[Cell],
-    job: dict[str, str],
-    cells: list[Cell],
-    skipped: list[str],
-) -> None:
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    header = ["n", "batch", "contender", "time", "over spdtorch's", "relative error"]
-    rows = [
-        [
-            r["n"],
-            r["batch"],
-            r["contender"],
-            duration(r["seconds"]) + "*" * r["scaled"],
-            f"{r['ratio']:.1f}",
-            f"{r['error']:.0e}",
-        ]
-        for r in logs
-    ]
-    trials = _trials()
-    verdicts = table(list(trials[0]), [list(t.values()) for t in trials]) if trials else "None was held."
-    sections = [
-        f"## `logm`, float64\n\n{table(header, rows)}\n\n\\* Timed on {_SHARE} matrices and scaled up.",
-        "## Trials of the Triton kernel\n\n" + verdicts,
-        "## The main job\n\n" + table(list(job), [list(job.values())]),
-        "## Every operation\n\n" + details(cells),
-        *([f"Not run: {', '.join(skipped)}."] if skipped else []),
-    ]
-    write_page("gpu", f"Operations on {name}", "python -m benchmarks.gpu", *sections, folder=folder)
-    record = {"environment": environment() | {"device": name}, "logm": logs, "main job": job, "cells": cells}
-    (folder / "gpu.json").write_text(
-        json.dumps(record | {"trials": trials, "skipped": skipped}, indent=1) + "\n"
+def _tests(device: torch.device, seconds: float, log: Path) -> str:
+    """Run the device tests for so long at most, and return the lines of their report that name failures."""
+    command = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--device", str(device), "--device-only"]
+    with log.open("w") as output, suppress(subprocess.TimeoutExpired):
+        subprocess.run(command, stdout=output, stderr=output, timeout=seconds, cwd=Path(__file__).parents[1])
+    lines = log.read_text(errors="replace").splitlines()
+    passed = sum(" PASSED" in line for line in lines)
+    failures = [line for line in lines if re.search(r"\b(FAILED|ERROR)\b|^E  ", line)]
+    return "\n".join(
+        [f"{passed} passed. The last line of {log.name}: {''.join(lines[-1:])}", *failures[:200]]
     )
+
+
+@dataclass
+class Report:
+    folder: Path
+    device: torch.device
+    skipped: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    tests: str = "They were not run."
+    logs: list[Cell] = field(default_factory=list)
+    job: dict[str, str] = field(default_factory=dict)
+    cells: list[Cell] = field(default_factory=list)
+
+    def save(self) -> None:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
+        header = ["n", "batch", "contender", "time", "over spdtorch's", "relative error"]
+        rows = [
+            [
+                *(row[key] for key in header[:3]),
+                duration(row["seconds"]) + "*" * row["scaled"],
+                f"{row['ratio']:.1f}",
+                f"{row['error']:.0e}",
+            ]
+            for row in self.logs
+        ]
+        trials = _trials()
+        verdicts = table(list(trials[0]), [list(t.values()) for t in trials]) if trials else "None was held."
+        sections = [
+            f"## The device tests\n\n```text\n{self.tests}\n```",
+            f"## `logm`, float64\n\n{table(header, rows)}\n\n\\* Timed on {_SHARE} matrices and scaled up.",
+            "## Trials of the Triton kernel\n\n" + verdicts,
+            "## The main job\n\n" + table(list(self.job), [list(self.job.values())]),
+            "## Every operation\n\n" + details(self.cells),
+            *self.failed,
+            *([f"Not run: {', '.join(self.skipped)}."] if self.skipped else []),
+        ]
+        with redirect_stdout(None):  # a page after every step would bury the progress
+            write_page(
+                "gpu", f"Operations on {name}", "python -m benchmarks.gpu", *sections, folder=self.folder
+            )
+        record = {"logm": self.logs, "main job": self.job, "cells": self.cells, "trials": trials}
+        record |= {
+            "environment": environment() | {"device": name},
+            "skipped": self.skipped,
+            "failed": self.failed,
+        }
+        (self.folder / "gpu.json").write_text(json.dumps(record, indent=1) + "\n")
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that everything runs")
-    parser.add_argument("--minutes", type=float, default=7, help="start no further operation after this long")
+    parser.add_argument(
+        "--tests", action="store_true", help="run the device tests, for up to a third of the time"
+    )
+    parser.add_argument("--minutes", type=float, default=10, help="stop within this time, whatever is left")
     parser.add_argument("--out", type=Path, default=Path("outputs/benchmarks"))
     options = parser.parse_args(arguments)
-    device, deadline = resolve_device(options.device), time.monotonic() + 60 * options.minutes
+    device, seconds = resolve_device(options.device), 60 * options.minutes
+    last_start = time.monotonic() + 0.85 * seconds
     warnings.simplefilter("ignore")
     warnings.filterwarnings("default", "spdtorch runs without")  # says why a kernel failed its trial
 
@@ -171,37 +199,48 @@ def main(arguments: list[str] | None = None) -> None:
 
     run = partial(measure, rounds=1 if options.quick else 3, wrap=finished)
     sizes = [(3, 16), (40, 4)] if options.quick else [*_MINI_BATCHES.items(), *_LOGM.items()]
-    logs: list[Cell] = []
-    job: dict[str, str] = {}
-    cells: list[Cell] = []
+    report = Report(options.out, device)
 
     def operation(name: str, dtype: str, n: int, count: int) -> None:
-        cells.append(
+        report.cells.append(
             {"operation": name, "dtype": dtype, "n": n}
             | run(OPERATIONS[name](count, n, DTYPES[dtype], device))
         )
 
     def log(n: int, count: int) -> None:
-        logs.extend(_logm(count, n, device, run))
+        report.logs.extend(_logm(count, n, device, run))
 
-    steps: dict[str, Callable[[], None]] = {
-        f"logm of {count} at n = {n}": partial(log, n, count) for n, count in sizes
-    }
-    steps["the main job"] = lambda: job.update(
+    def tests() -> None:
+        report.tests = _tests(device, seconds / 3, options.out / "tests.log")
+
+    steps: dict[str, Callable[[], None]] = {"the device tests": tests} if options.tests else {}
+    steps |= {f"logm of {count} at n = {n}": partial(log, n, count) for n, count in sizes}
+    steps["the main job"] = lambda: report.job.update(
         _main_job(device, *((16, 100) if options.quick else (10_000, 1200)))
     )
     for dtype in ["float64"] if options.quick else DTYPES:
         for name in OPERATIONS:
             for n, count in ({5: 8} if options.quick else _OTHERS).items():
                 steps[f"{name} ({dtype}, n = {n})"] = partial(operation, name, dtype, n, count)
-    skipped = list(steps)
+    report.skipped = list(steps)
+    report.save()
+    faulthandler.dump_traceback_later(
+        0.97 * seconds, exit=True, file=sys.__stderr__ or 2
+    )  # even a hung kernel ends
     try:
-        while skipped and time.monotonic() < deadline:
-            print(skipped[0], file=sys.stderr)
-            steps[skipped[0]]()
-            del skipped[0]
-    finally:  # time on a card is too dear to lose
-        _write(options.out, device, logs, job, cells, skipped)
+        while report.skipped and time.monotonic() < last_start:
+            print(step := report.skipped[0], file=sys.stderr)
+            try:
+                steps[step]()
+            except Exception as error:  # time on a card is too dear to lose the other steps
+                report.failed.append(f"FAILED: {step}: {error!r}")
+            del report.skipped[0]
+            report.save()
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    print(f"Wrote {options.out / 'gpu.md'}")
+    if report.failed:
+        raise SystemExit("\n".join(report.failed))
 
 
 if __name__ == "__main__":

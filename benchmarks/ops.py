@@ -1,8 +1,9 @@
-"""Every operation beside its fastest peer, in small calls and large, on the CPU. Writes tables, JSON and a plot."""
+"""Every operation beside its fastest peer, on the CPU. Writes tables, JSON and a plot."""
 
 import argparse
 import json
 import math
+import shlex
 import statistics
 import sys
 import time
@@ -14,8 +15,9 @@ from typing import Any
 
 import torch
 
-from benchmarks.catalogue import CATALOGUE
-from benchmarks.peers import Case, Run, on_arrays
+from benchmarks.catalogue import CATALOGUE, FOR_LARGE_MATRICES
+from benchmarks.first_call import SCRIPTS, first_call
+from benchmarks.peers import LARGE, Case, Run
 from benchmarks.timing import (
     RESULTS,
     duration,
@@ -29,11 +31,12 @@ from benchmarks.timing import (
 from spdtorch import SpdtorchError
 from spdtorch.linalg import load_kernels
 
-SIZES = ("1x3", "1x22", "16x8", "64x32", "256x8", "4096x3", "256x22", "32x64", "8x258")  # count x order
+SIZES = ("64x22", "4096x3", "256x22", "32x64", "8x258", "1x1024", "1x2048")  # count x order
 DTYPES = {"float64": torch.float64, "float32": torch.float32}
 Cell = dict[str, Any]
 
-_ALLOWANCE = 50e-6  # seconds by which a small call may trail
+_TARGET = 2  # times as fast as the fastest peer
+_NO_GAP = 2e-4  # seconds; nobody waits for a smaller difference, either way
 _TURN = 4e-3  # a quicker call is repeated for this long
 _LONG = 0.05  # a slower call takes a single turn
 
@@ -42,47 +45,30 @@ class WrongResultError(Exception):
     pass
 
 
-def is_small(count: int, n: int) -> bool:
-    return count <= 64 and n <= 32
-
-
-def target(operation: str, count: int, n: int) -> float:
-    """How many times faster than the fastest peer spdtorch should be."""
-    if is_small(count, n) or operation.endswith(" euclid"):
-        return 1
-    if operation == "mean riemann" and count >= 100:
-        return 5
-    return 3 if operation in ("pairwise logdet", "pairwise wasserstein") else 2
-
-
-def measure(
-    case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: run, arrays: bool = False
-) -> Cell:
-    """Check every contender and time each once, then time spdtorch and the peers that come close, in turns.
-
-    With ``arrays`` spdtorch runs on NumPy arrays too, and the slower form counts.
-    """
-    ours = {"spdtorch": case.ours} | ({"spdtorch arrays": on_arrays(case.ours)} if arrays else {})
-    runs = {name: wrap(run) for name, run in (ours | case.peers).items()}
-    errors, first = {}, {}
+def measure(case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: run) -> Cell:
+    """Check every contender and time each once, then time spdtorch and the peers that come close, in turns."""
+    runs = {name: wrap(run) for name, run in ({"spdtorch": case.ours} | case.peers).items()}
+    errors: dict[str, float] = {}
+    first: dict[str, float] = {}
     for name, run in runs.items():
         try:
+            wait_until_idle(0.12 * (max(first.values(), default=0) > _LONG))  # a long first call counts
             start = time.perf_counter()
             result = run()
             seconds = time.perf_counter() - start
         except Exception as error:  # a peer that cannot do the job is no rival
-            if name in ours:
+            if name == "spdtorch":
                 raise
             print(f"{name} failed: {str(error)[:80]}", file=sys.stderr)
             continue
         errors[name] = case.error(result)
         if errors[name] < 0.05:
             first[name] = seconds if seconds > _TURN else min(interleaved({name: run}, 2, 0, True)[name])
-        elif name in ours:
+        elif name == "spdtorch":
             raise WrongResultError(f"spdtorch's result is off by {errors[name]}")
-    peers = sorted(set(first) - set(ours), key=first.__getitem__)
+    peers = sorted(set(first) - {"spdtorch"}, key=first.__getitem__)
     rivals = [name for name in peers[:3] if first[name] < 2 * first[peers[0]]]
-    repeats = {name: max(1, int(_TURN / first[name])) for name in (*ours, *rivals)}
+    repeats = {name: max(1, int(_TURN / first[name])) for name in ("spdtorch", *rivals)}
     longest = max(first[name] for name in repeats)
     wait_until_idle()  # the reference may have woken BLAS's threads
     times = interleaved(
@@ -95,28 +81,14 @@ def measure(
     if longest > _LONG:  # set-up hardly shows in so long a first call
         times = {name: [*values, first[name]] for name, values in times.items()}
     medians = first | {name: statistics.median(values) for name, values in times.items()}
-    mine = max(ours, key=medians.__getitem__)
-    best = min(rivals, key=medians.__getitem__, default=mine)
-    median, low, high = ratio(times[best], times[mine])
+    best = min(rivals, key=medians.__getitem__, default="spdtorch")
+    median, low, high = ratio(times[best], times["spdtorch"])
     cell = {"size": case.size, "peer": best, "ratio": median, "low": low, "high": high}
-    return cell | {"seconds": medians | {"spdtorch": medians[mine]}, "errors": errors}
+    return cell | {"seconds": medians, "errors": errors}
 
 
-def _judge(operation: str, dtype: str, count: int, n: int, rounds: int) -> Cell:
-    small, goal = is_small(count, n), target(operation, count, n)
-    cell = measure(CATALOGUE[operation](count, n, DTYPES[dtype], torch.device("cpu")), rounds, arrays=small)
-    behind = cell["seconds"]["spdtorch"] * (1 - cell["ratio"])
-    met = cell["ratio"] >= goal or (small and behind <= _ALLOWANCE)
-    rivalled = not cell["peer"].startswith("spdtorch")
-    cell |= {
-        "rivalled": rivalled,
-        "operation": operation,
-        "dtype": dtype,
-        "count": count,
-        "n": n,
-        "small": small,
-    }
-    return cell | {"target": goal, "met": met, "behind": behind}
+def _is_gap(cell: Cell) -> bool:
+    return abs(cell["seconds"]["spdtorch"] - cell["seconds"][cell["peer"]]) >= _NO_GAP
 
 
 def details(cells: list[Cell]) -> str:
@@ -154,11 +126,11 @@ def _number(ratio: float) -> str:
 
 
 def _text(cell: Cell) -> str:
-    if not cell["rivalled"]:
+    if cell["peer"] == "spdtorch":
         return "no peer is right"
-    text = _number(cell["ratio"])
-    text += f", +{duration(cell['behind'])}" if cell["small"] and cell["behind"] > 0 else ""
-    return text if cell["met"] else f"**{text}**"
+    if not _is_gap(cell):
+        return "no gap"
+    return _number(cell["ratio"]) if cell["ratio"] >= _TARGET else f"**{_number(cell['ratio'])}**"
 
 
 def _by(cells: list[Cell], key: Callable[[Cell], str]) -> dict[str, list[Cell]]:
@@ -174,108 +146,115 @@ def _function(cell: Cell) -> str:
 
 def _summary(cells: list[Cell]) -> str:
     def describe(some: list[Cell]) -> list[str]:
-        if not some:
-            return ["", ""]
         ratios = [cell["ratio"] for cell in some]
         spread = f"{_number(statistics.median(ratios))} ({_number(min(ratios))} to {_number(max(ratios))})"
-        return [spread, f"{sum(cell['met'] for cell in some)} of {len(some)}"]
+        return [spread, f"{sum(ratio >= _TARGET for ratio in ratios)} of {len(ratios)}"]
 
+    groups = _by(cells, _function) | {"**all**": cells}
+    rows = [[name, *describe(own)] for name, own in groups.items() if own]
+    return table(["", "median (range)", f"at least {_TARGET}x"], rows)
+
+
+def _grid(cells: list[Cell]) -> str:
+    columns = _by(cells, lambda cell: f"{cell['count']:,} of {cell['n']} x {cell['n']}")
+    texts = {(cell["operation"], size): _text(cell) for size, own in columns.items() for cell in own}
+    names = _by(cells, lambda cell: cell["operation"])
+    return table(
+        ["", *columns], [[name, *(texts.get((name, size), "") for size in columns)] for name in names]
+    )
+
+
+def _first_calls() -> str:
     rows = [
-        [name, *describe([c for c in own if c["small"]]), *describe([c for c in own if not c["small"]])]
-        for name, own in (_by(cells, _function) | {"**all**": cells}).items()
+        [name, *(f"{first_call(code, stored):.1f}" for stored in (True, False))]
+        for name, code in SCRIPTS.items()
     ]
-    return table(["", "small calls: median (range)", "met", "large calls: median (range)", "met"], rows)
-
-
-def _grid(cells: list[Cell], sizes: list[list[int]]) -> str:
-    rows = [
-        [name, "/".join(dict.fromkeys(str(c["target"]) for c in own if not c["small"])), *map(_text, own)]
-        for name, own in _by(cells, lambda cell: cell["operation"]).items()
+    header = [
+        "a whole script, in units of `import torch`",
+        "after `pip install`",
+        "if it must compile its kernels",
     ]
-    return table(["", "target if large", *(f"{count:,} of {n} x {n}" for count, n in sizes)], rows)
+    return f"## The first call\n\n{table(header, rows)}"
 
 
 def _plot(cells: list[Cell], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    names, ticks = list(_by(cells, _function)), [0.1, 0.2, 0.5, 1, 2, 5, 10, 20]
-    figure = Figure(figsize=(9, 1.5 + 0.27 * len(names)), layout="constrained")
-    titles = {True: "Small calls: 1 to 64 matrices, up to 32 x 32", False: "More or larger matrices"}
-    for axes, (small, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
-        axes.axvspan(0.08, 1, color="0.94")
-        axes.axvline(1, color="0.2", linewidth=1)
-        for name, own in _by([cell for cell in cells if cell["small"] == small], _function).items():
-            ratios, row = [min(max(cell["ratio"], 0.085), 28) for cell in own], names.index(name)
-            middle = statistics.median(cell["ratio"] for cell in own)
-            axes.plot(
-                ratios, [row] * len(own), "o", color="#0072b2", alpha=0.25, markersize=4, markeredgewidth=0
-            )
-            axes.plot(min(max(middle, 0.085), 28), row, "D", color="#d55e00", markersize=6)
-            axes.text(32, row, f"{_number(middle)}x", va="center", fontsize=9, color="#a84a00")
-        axes.set(xscale="log", xlim=(0.08, 30), ylim=(len(names) - 0.4, -0.6))
-        axes.set_title(title, fontsize=11)
-        axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
-        axes.set_yticks(range(len(names)), names)
-        axes.minorticks_off()
-        axes.spines[["top", "right"]].set_visible(False)
+    groups, ticks, (left, right) = _by(cells, _function), [0.5, 1, 2, 5, 10, 20], (0.3, 30)
+    figure = Figure(figsize=(8, 1.5 + 0.25 * len(groups)), layout="constrained")
+    axes = figure.subplots()
+    axes.axvspan(left, 1, color="0.94")
+    axes.axvline(1, color="0.2", linewidth=1)
+    for row, own in enumerate(groups.values()):
+        ratios = [cell["ratio"] for cell in own]
+        middle = statistics.median(ratios)
+        *dots, diamond = (min(max(ratio, 1.05 * left), right / 1.05) for ratio in (*ratios, middle))
+        axes.plot(dots, [row] * len(dots), "o", color="#0072b2", alpha=0.3, markersize=4, markeredgewidth=0)
+        axes.plot(diamond, row, "D", color="#d55e00", markersize=6)
+        axes.text(1.05 * right, row, f"{_number(middle)}x", va="center", fontsize=9, color="#a84a00")
+    axes.set(xscale="log", xlim=(left, right), ylim=(len(groups) - 0.4, -0.6))
+    axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
+    axes.set_yticks(range(len(groups)), list(groups))
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(
         "spdtorch's speed over the fastest peer's. A dot is one metric, size and dtype; the diamond is their median."
         "\nIn the grey part the peer is faster. A dot at an edge lies beyond it.",
-        fontsize=10,
+        fontsize=9,
     )
     figure.savefig(path, dpi=120)
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one small size and one large, in float64")
+    parser.add_argument("--quick", action="store_true", help="float64 alone, without 256x22: a few minutes")
     parser.add_argument("--sizes", nargs="+", help="count x order, such as 16x8")
     parser.add_argument("--dtypes", nargs="+", choices=list(DTYPES))
     parser.add_argument("--only", nargs="+", help="parts of the operations' names, such as mean or riemann")
     parser.add_argument(
-        "--out", type=Path, help="default: docs/results for a full run, else outputs/benchmarks"
+        "--out", type=Path, help="default: docs/results, or outputs/benchmarks for a selection"
     )
     options = parser.parse_args(arguments)
-    partly = options.quick or options.sizes or options.dtypes or options.only
+    partly = options.sizes or options.dtypes or options.only
     folder = options.out or (Path("outputs/benchmarks") if partly else RESULTS)
-    sizes = [
-        list(map(int, size.split("x")))
-        for size in options.sizes or (SIZES[2:5:2] if options.quick else SIZES)
-    ]
-    dtypes = options.dtypes or list(DTYPES)[: 1 if options.quick else 2]
+    sizes = options.sizes or [size for size in SIZES if size != "256x22" or not options.quick]
+    dtypes = options.dtypes or (["float64"] if options.quick else list(DTYPES))
     if not (names := [name for name in CATALOGUE if any(part in name for part in options.only or [""])]):
         parser.error(f"no operation matches: they are {', '.join(CATALOGUE)}")
     warnings.simplefilter("ignore")
     load_kernels()
 
     cells, wrong = [], []
-    for (count, n), dtype, name in product(sizes, dtypes, names):
+    for size, dtype, name in product(sizes, dtypes, names):
+        count, n = map(int, size.split("x"))
+        if n >= LARGE and name not in FOR_LARGE_MATRICES:
+            continue
         try:
-            cells.append(_judge(name, dtype, count, n, rounds=5 if is_small(count, n) else 3))
-            print(name, dtype, f"{count}x{n}", _text(cells[-1]), file=sys.stderr)
+            cell = measure(CATALOGUE[name](count, n, DTYPES[dtype], torch.device("cpu")), rounds=3)
+            cells.append(cell | {"operation": name, "dtype": dtype, "count": count, "n": n})
+            print(name, dtype, size, _text(cell), file=sys.stderr)
         except (WrongResultError, SpdtorchError) as error:  # the other cells are still worth having
-            wrong.append(f"FAILED: {name}, {dtype}, {count}x{n}: {error}")
+            wrong.append(f"FAILED: {name}, {dtype}, {size}: {error}")
 
-    compared = [cell for cell in cells if cell["rivalled"]]
+    gaps = list(filter(_is_gap, cells))
     sections = [
         "![Each function's speed over its fastest peer's](ops.png)",
         "Each figure is how many times faster spdtorch is than the fastest peer: see [the method](../speed.md#method). "
-        "A small call, of 1 to 64 matrices up to 32 x 32, meets its target if it is as fast or within 50 us; where it "
-        "trails, the difference follows the ratio. Bold cells miss their target. Tables of distances, iterative "
-        "means and covariances take fewer matrices than their column says where a peer would take too long. "
-        "[The JSON](ops.json) has each cell's batch, times, range, peers and errors.",
+        f"Bold ones are under {_TARGET}. Where the two differ by under 0.2 ms there is no gap, and the summary and "
+        "picture leave the cell out. Tables of distances, iterative means and covariances take fewer matrices than "
+        "their column says where a peer would take too long. [The JSON](ops.json) has each cell's batch, times, "
+        "range, peers and errors.",
         *wrong,
-        _summary(compared),
-        *(
-            f"## {dtype}\n\n{_grid(own, sizes)}"
-            for dtype, own in _by(cells, lambda cell: cell["dtype"]).items()
-        ),
+        _summary(gaps),
+        *(f"## {dtype}\n\n{_grid(own)}" for dtype, own in _by(cells, lambda cell: cell["dtype"]).items()),
+        *([] if partly else [_first_calls()]),
     ]
-    write_page("ops", "Operations on the CPU", "python -m benchmarks.ops", *sections, folder=folder)
+    command = shlex.join(["python", "-m", "benchmarks.ops", *(arguments or sys.argv[1:])])
+    write_page("ops", "Operations on the CPU", command, *sections, folder=folder)
     record = {"environment": environment(), "cells": cells}
     rounded = json.loads(json.dumps(record), parse_float=lambda text: float(f"{float(text):.3g}"))
     (folder / "ops.json").write_text(json.dumps(rounded, separators=(",", ":")) + "\n")
-    _plot(compared, folder / "ops.png")
+    _plot(gaps, folder / "ops.png")
     if wrong:
         raise SystemExit("\n".join(wrong))
 

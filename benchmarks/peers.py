@@ -16,6 +16,7 @@ import spdtorch
 from spdtorch.reference import spd as reference
 
 Run = Callable[..., Any]  # it needs no arguments
+LARGE = 1000  # from this order, only the peers' two kinds of LAPACK are timed: the others wrap the same
 SCALARS: dict[str, Callable[[Tensor], Tensor]] = {
     "logm": torch.log,
     "sqrtm": torch.sqrt,
@@ -59,7 +60,8 @@ def find(module: str, name: str) -> Any:
 
 
 def as_array(x: Any) -> Any:
-    return (x.detach().cpu().numpy() if isinstance(x, Tensor) else np.asarray(x)).astype(np.float64)
+    array = x.numpy(force=True) if isinstance(x, Tensor) else np.asarray(x)
+    return array.astype(np.promote_types(array.dtype, np.float64))
 
 
 def against(expected: Any) -> Callable[[Any], float]:
@@ -126,6 +128,8 @@ def function(name: str, count: int, n: int, dtype: torch.dtype, device: torch.de
     oracle = getattr(reference, name)
     peers: dict[str, Run] = {peer: partial(run, x) for peer, run in tensor_peers(name).items()}
     peers |= {"NumPy": partial(oracle, x.cpu().numpy())} | pyriemann("base", name, x)
+    if n >= LARGE:
+        peers = {peer: peers[peer] for peer in ("torch eigh", "NumPy")}
     return Case(f"{count:,}", partial(getattr(spdtorch, name), x), peers, against(oracle(as_array(x[:4]))))
 
 

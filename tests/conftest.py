@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 from spdtorch.linalg import routes
+from spdtorch.linalg.backends.interface import GpuBackend
 
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
@@ -43,3 +44,25 @@ def backend(request, monkeypatch):
     if request.param != "kernels":
         monkeypatch.setattr(routes, "CPU", routes.GPU if request.param == "gpu" else routes.TORCH)
     return request.param
+
+
+class _OffTheCard(GpuBackend):
+    """The Triton kernel's results, by way of the host: on a simulated card, with no wait and no launch."""
+
+    @staticmethod
+    def _run(method, x, *arguments):
+        results = method(*(a.to("cpu", non_blocking=True) if torch.is_tensor(a) else a for a in arguments))
+        return type(results)(*(r.to(x.device, non_blocking=True) for r in results))
+
+    def decompose(self, x, check, vectors=True):
+        return self._run(routes.CPU.decompose, x, x, check, vectors)
+
+    def function(self, name, x, p, check, vectors):
+        return self._run(routes.CPU.function, x, name, x, p, check, True)
+
+
+@pytest.fixture
+def as_with_triton(bare_device, monkeypatch):
+    """For counting waits and launches. A simulated card cannot run the kernel, so something stands in for it."""
+    if bare_device.type == "cuda" and not torch.backends.cuda.is_built():
+        monkeypatch.setattr(routes, "TRITON", _OffTheCard())

@@ -1,11 +1,12 @@
 """The benchmarks run, and check their results. No time is asserted."""
 
 import json
+import subprocess
 
 import pytest
 import torch
 
-from benchmarks import gpu, ops
+from benchmarks import first_call, gpu, ops
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.peers import OPERATIONS
 
@@ -14,6 +15,7 @@ def test_the_gpu_benchmark_runs(tmp_path, bare_device):
     gpu.main(["--device", str(bare_device), "--quick", "--out", str(tmp_path)])
     record = json.loads((tmp_path / "gpu.json").read_text())
     assert [cell["operation"] for cell in record["cells"]] == list(OPERATIONS)
+    assert record["failed"] == record["skipped"] == []
     assert all(cell["errors"]["spdtorch"] < 1e-8 for cell in record["cells"])
     assert all(
         row["error"] < 1e-9 for row in record["logm"] if row["contender"].startswith(("spdtorch", "method"))
@@ -21,8 +23,28 @@ def test_the_gpu_benchmark_runs(tmp_path, bare_device):
     assert "The main job" in (tmp_path / "gpu.md").read_text()
 
 
+def test_the_gpu_page_is_saved_after_each_step_and_outlives_a_failure(tmp_path, bare_device, monkeypatch):
+    def log(count, n, *_):
+        raise KeyboardInterrupt if n > 3 else ArithmeticError("a wrong result")
+
+    def pytest_that_hangs(command, stdout, timeout, **_):
+        stdout.write("test_a PASSED\ntest_b FAILED\ntest_c")
+        raise subprocess.TimeoutExpired(command, timeout)
+
+    monkeypatch.setattr(gpu, "_logm", log)
+    monkeypatch.setattr(gpu.subprocess, "run", pytest_that_hangs)
+    with pytest.raises(KeyboardInterrupt):
+        gpu.main(["--device", str(bare_device), "--quick", "--tests", "--out", str(tmp_path)])
+    page = (tmp_path / "gpu.md").read_text()
+    assert all(text in page for text in ("1 passed", "test_b FAILED", "a wrong result", "Not run: logm of 4"))
+
+
+def test_a_first_call_takes_longer_than_importing_torch():
+    assert first_call.first_call(next(iter(first_call.SCRIPTS.values())), stored=True) > 1
+
+
 def test_the_cpu_benchmark_writes_its_files(tmp_path):
-    ops.main(["--sizes", "1x3", "256x3", "--only", "invsqrtm", "whiten", "--out", str(tmp_path)])
+    ops.main(["--sizes", "4x3", "256x3", "--only", "invsqrtm", "whiten", "--out", str(tmp_path)])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ops.json", "ops.md", "ops.png"]
     assert len(json.loads((tmp_path / "ops.json").read_text())["cells"]) == 8
 

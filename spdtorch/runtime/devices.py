@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from spdtorch.runtime import cache as disk
 from spdtorch.runtime.errors import OptionError, ResourceError
 from spdtorch.runtime.limit import get_limit
 from spdtorch.runtime.memory import chosen_budget, get_budget
@@ -195,3 +196,14 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
     work()
     module.synchronize(device)
     return perf_counter() - start
+
+
+def kept_verdict(race: Callable[[], bool], device: torch.device, *conditions: str | int) -> bool:
+    """Return the outcome of a timing ``race``, which is kept on disk so that every later run computes the same bits."""
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    store = disk.Cache(disk.default_folder())
+    key = disk.key("race", card, disk.code_version("spdtorch.linalg", "torch"), *conditions)
+    if kept := store.get(key):
+        return bool(kept["verdict"])
+    store.put(key, {"verdict": (verdict := race())})
+    return verdict

@@ -37,10 +37,10 @@ def follow_machine(jobs: int = 1) -> Iterator[None]:
 
 def available_memory(root: Path = Path("/")) -> int:
     """Return the least of the machine's memory, this process's control groups' limits and Slurm's allotment."""
-    limits = [*_cgroup_limits(root), *_slurm_limits()]
-    with suppress(AttributeError, ValueError):  # Windows has no sysconf
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    return min((limit for limit in limits if limit > 0), default=int(get_budget() / _SHARE))
+    import psutil  # here, because only a model's fit needs it
+
+    limits = [psutil.virtual_memory().total, *_cgroup_limits(root), *_slurm_limits()]
+    return min(limit for limit in limits if limit > 0)
 
 
 def _slurm_limits() -> Iterator[int]:

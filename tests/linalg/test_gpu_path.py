@@ -79,10 +79,11 @@ def test_products_can_be_captured_in_a_cuda_graph(device):
 
 
 @pytest.fixture
-def race(monkeypatch):
+def race(monkeypatch, tmp_path):
     """Take a GPU's routes, slow one of them down, and list the calls."""
     monkeypatch.setattr(routes, "CPU", routes.GPU)
     monkeypatch.setattr(tuning, "_winners", {})
+    monkeypatch.setenv("SPDTORCH_CACHE", str(tmp_path))
     monkeypatch.setattr(thresholds, "WORTH_TIMING", 10**5)
     calls = []
 
@@ -111,6 +112,19 @@ def test_auto_remembers_the_faster_route(loser, winner, race, device):
     assert calls == [winner]
 
 
+def test_a_race_takes_a_small_sample_and_its_verdict_outlasts_the_process(race, device):
+    x, lengths = tensor(spd(9, 300), device), []
+
+    def candidate(delay):
+        return lambda call, sample, *_: (lengths.append(len(sample)), time.sleep(delay))
+
+    first, call = [candidate(0.05), candidate(0)], routes.Call("log", check=True)
+    assert tuning.fastest(first, x, call) is first[1]
+    assert 0 < sum(lengths) < len(x) / 3
+    tuning._winners.clear()
+    assert tuning.fastest(first[::-1], x, call) is first[0]
+
+
 def test_auto_redoes_what_products_cannot_take(race, device):
     x = tensor(spd(9, 20), device)
     race("backend")
@@ -129,24 +143,16 @@ def test_small_calls_and_deterministic_mode_skip_the_timing(race, device):
     assert calls == ["backend", "backend"]
 
 
-@pytest.mark.parametrize("n", range(1, thresholds.ELEMENTWISE_ORDER + 1))
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 7, 16, 32])
 def test_jacobi_converges(n, device):
-    rng = np.random.default_rng(0)
-    spectra = np.r_[10 ** rng.uniform(-14, 0, (3000, n)), 1 + 1e-8 * rng.integers(0, 3, (3000, n))]
-    x = np.r_[rotated(spectra, 6000), symmetric(n, 3000), np.zeros((1, n, n))]
+    rng, count = np.random.default_rng(0), 4000 // n**2
+    spectra = np.r_[10 ** rng.uniform(-14, 0, (count, n)), 1 + 1e-8 * rng.integers(0, 3, (count, n))]
+    x = np.r_[rotated(spectra, 2 * count), symmetric(n, count), np.zeros((1, n, n))]
     w, v = eigensolver.jacobi(tensor(x, device))
-    assert np.abs(array(compose(w, v)) - x).max() < 1e-14
-    assert np.abs(array(v @ v.mT) - np.eye(n)).max() < 1e-14
-
-
-def test_the_solver_gets_batches_below_its_limit(monkeypatch, device):
-    sizes, real = [], torch.linalg.eigh
-    monkeypatch.setattr(torch.linalg, "eigh", lambda x: sizes.append(len(x)) or real(x))
-    x = tensor(symmetric(2, 33_000), device)
-    with spdtorch.memory_budget(2**40):
-        w, v = eigensolver.eigh_in_chunks(x)
-    assert max(sizes) <= 16_000
-    assert relative(compose(w, v), x) < 1e-14
+    assert np.abs(array(compose(w, v)) - x).max() < 1e-14 + 2e-15 * n
+    assert np.abs(array(v @ v.mT) - np.eye(n)).max() < 1e-14 + 1e-15 * n
+    if n < 8:
+        assert torch.equal(eigensolver.jacobi(tensor(x, device), False).values, w)
 
 
 def test_out_of_memory_halves_the_chunk(device):

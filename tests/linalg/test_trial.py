@@ -46,7 +46,8 @@ def times(monkeypatch):
 
 
 @pytest.fixture
-def chooser(monkeypatch, times):
+def chooser(monkeypatch, times, tmp_path):
+    monkeypatch.setenv("SPDTORCH_CACHE", str(tmp_path))
     monkeypatch.setattr(triton_backend, "_installed", lambda: True)
     chooser = triton_backend.TritonBackend()
     chooser.kernel = GpuBackend()
@@ -65,6 +66,18 @@ def test_short_and_long_batches_each_get_one_trial(chooser, times, x):
     times.extend([3, 3, 3, 2, 2, 2])
     assert chooser.choose(x.repeat(100, 1, 1)) is chooser.plain
     assert chooser.choose(x) is chooser.kernel
+
+
+def test_a_later_run_keeps_the_verdict_whatever_its_clock_says(chooser, times, x):
+    assert chooser.choose(x) is chooser.kernel
+    times.extend([3, 3, 3, 2, 2, 2])
+    chooser.verdicts.clear()
+    assert chooser.choose(x) is chooser.kernel
+
+
+def test_an_unchecked_call_takes_a_sound_kernel_even_if_it_is_slower(chooser, times, x):
+    times[:] = [3, 3, 3, 2, 2, 2]
+    assert (chooser.choose(x), chooser.choose(x, check=False)) == (chooser.plain, chooser.kernel)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +105,11 @@ def test_a_full_card_postpones_the_trial(chooser, x):
 
 
 def test_a_capture_holds_no_trial_but_uses_an_earlier_verdict(chooser, x, monkeypatch):
-    captures = [True, False]
-    monkeypatch.setattr(triton_backend, "capturing", lambda device: captures.pop(0) if captures else True)
-    assert [chooser.choose(x) for _ in range(3)] == [chooser.plain, chooser.kernel, chooser.kernel]
+    def choice(capturing):
+        monkeypatch.setattr(triton_backend, "capturing", lambda device: capturing)
+        return chooser.choose(x, check=False)
+
+    assert [choice(True), choice(False), choice(True)] == [chooser.plain, chooser.kernel, chooser.kernel]
 
 
 def test_deterministic_mode_rests_on_no_timing(chooser, x):

@@ -14,8 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import spdtorch
 from spdtorch.linalg import rectify, routes
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.cuda import trial
-from spdtorch.linalg.cuda.triton_backend import KernelBackend, TritonBackend
+from spdtorch.linalg.cuda.triton_backend import KernelBackend
 from spdtorch.linalg.spectral import dispatch
 from tests.linalg.test_values import log_bound, structured
 from tests.matrices import (
@@ -47,7 +48,6 @@ def card(request):
 def kernel(card, monkeypatch):
     """Send every call to the kernel, and return its device. The interpreter is quickest with one large tile."""
     monkeypatch.setattr(routes, "CPU" if card.type == "cpu" else "TRITON", KERNEL)
-    monkeypatch.setattr(KERNEL, "largest_order", 32, raising=False)
     if card.type == "cpu":
         monkeypatch.setattr(jacobi_kernel, "TILES", dict.fromkeys(jacobi_kernel.TILES, (32, 4)))
     threads = torch.get_num_threads()
@@ -204,7 +204,7 @@ def test_the_kernel_compiles(architecture):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     reports = json.loads(done.stdout)
-    assert len(reports) == 8 and max(jacobi_kernel.TILES) == TritonBackend.largest_order
+    assert len(reports) == 8 and max(jacobi_kernel.TILES) == thresholds.TRITON_ORDER
     for name, report in reports.items():
         assert report["spilled"] == 0, name
         assert report["shared"] <= 48 * 1024, name

@@ -16,6 +16,8 @@ from spdtorch.runtime.threads import thread_count, thread_map
 Tensors = tuple[Tensor, ...]
 
 COPIES = 12  # temporaries that a computation may hold, in units of its largest input
+_SOLVER_BATCH = 16_000  # cuSOLVER's batched solver fails near 32,000 matrices, and past 2**31 entries
+_SOLVER_WORKSPACE = 300_000  # bytes that it takes for each matrix, even of 3 x 3
 
 
 def work(count: int, n: int) -> int:
@@ -49,12 +51,13 @@ def map_chunks(
     item_bytes: int = 0,
     cost: int = 0,
     least: int = thresholds.LEAST_CHUNK,
+    most: int | None = None,
 ) -> Tensors:
     """Apply ``function``, which maps tensors ``(B, ...)`` to tensors ``(B, ...)``, chunk by chunk.
 
     An item takes ``copies`` times ``item_bytes`` of memory, by default those of decomposing the largest input, and a
-    chunk should hold at ``least`` so many. ``cost`` is the `work` that ``function`` would leave to one thread, as torch
-    does when it decomposes a batch. Without any, only a large batch is split.
+    chunk holds at ``least`` so many on the CPU, and at ``most`` on a GPU. ``cost`` is the `work` that ``function``
+    would leave to one thread, as torch does when it decomposes a batch. Without any, only a large batch is split.
     """
     first = tensors[0]
     count = first.shape[0]
@@ -81,13 +84,20 @@ def map_chunks(
     if first.is_cpu:
         thread_map(fill, split(count, item_bytes, cost, copies, least))
     else:
-        list(run_chunked(fill, count, item_bytes * copies, first.device))
+        list(run_chunked(fill, count, item_bytes * copies, first.device, most))
     return tuple(results)
 
 
 def map_lapack(function: Callable[[Tensor], Sequence[Tensor]], x: Tensor) -> Tensors:
-    """`map_chunks` for one of torch's decompositions, which on the CPU take ``(B, n, n)`` one matrix at a time."""
-    return map_chunks(function, x, cost=work(*x.shape[:2]), least=1)
+    """Run one of torch's decompositions of ``(B, n, n)``. Every call of its eigensolver or SVD goes through here.
+
+    On the CPU they take one matrix at a time, and on a GPU a long batch fails.
+    """
+    count, n, _ = x.shape
+    if x.is_cpu:
+        return map_chunks(function, x, cost=work(count, n), least=1)
+    item_bytes, most = n * n * x.itemsize + _SOLVER_WORKSPACE // COPIES, (2**31 - 1) // (n * n)
+    return map_chunks(function, x, item_bytes=item_bytes, most=max(1, min(most, _SOLVER_BATCH)))
 
 
 def map_batch(

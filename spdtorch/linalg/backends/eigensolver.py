@@ -1,7 +1,6 @@
 """Eigensolvers in plain torch."""
 
 from collections.abc import Callable
-from itertools import combinations
 from typing import NamedTuple
 
 import torch
@@ -9,10 +8,6 @@ from torch import Tensor
 
 from spdtorch.linalg.backends.torch_products import symmetrise
 from spdtorch.linalg.validation import well_formed
-from spdtorch.runtime.devices import run_chunked
-
-_SOLVER_BATCH = 16_000  # cuSOLVER's batched solver fails near 32,000 matrices, and past 2**31 entries
-_SOLVER_WORKSPACE = 300_000  # bytes a matrix, even for 3 x 3
 
 
 class Eigen(NamedTuple):
@@ -35,35 +30,45 @@ def eigh(x: Tensor, vectors: bool = True) -> Eigen:
     return Eigen(torch.linalg.eigvalsh(x), x[:, :0])
 
 
-def eigh_in_chunks(x: Tensor, vectors: bool = True) -> Eigen:
-    """`eigh` within cuSOLVER's limits."""
-    count, size = x.shape[0], x.shape[-1] ** 2
-    most = min(_SOLVER_BATCH, max(1, (2**31 - 1) // size))
-    bytes_each = _SOLVER_WORKSPACE + 4 * size * x.element_size()
-    parts = list(run_chunked(lambda chunk: eigh(x[chunk], vectors), count, bytes_each, x.device, most))
-    if len(parts) < 2:
-        return parts[0] if parts else eigh(x, vectors)
-    return Eigen(torch.cat([w for w, _ in parts]), torch.cat([v for _, v in parts]))
+def _rotate(rows: Tensor, cosine: Tensor, sine: Tensor) -> Tensor:
+    """Mix each row of the first half with its partner in the second."""
+    first, second = rows.chunk(2)
+    return torch.cat([cosine * first - sine * second, sine * first + cosine * second])
 
 
 def jacobi(x: Tensor, vectors: bool = True) -> Eigen:
-    """Decompose tiny symmetric matrices ``(B, n, n)`` by cyclic Jacobi sweeps, without synchronising."""
-    n = x.shape[-1]
+    """Decompose small symmetric matrices ``(B, n, n)`` by a fixed number of Jacobi sweeps, without synchronising.
+
+    Each round rotates every row with a partner, and then all but the first change seats (Brent and Luk 1985).
+    """
+    count, n, _ = x.shape
+    half = (n + 1) // 2
+    size = 2 * half  # an odd order gets a row of zeros, which no rotation touches
     # The batch goes last, so that each step is a few contiguous elementwise operations.
-    eye = torch.eye(n, dtype=x.dtype, device=x.device)[..., None].expand(n, n, len(x))
-    rows = torch.cat([x.permute(1, 2, 0), eye], 1)
-    a = rows[:, :n]
-    for _ in range(1 if n == 2 else n + 3):  # convergence is quadratic from the second sweep
-        for i, j in combinations(range(n), 2):
-            half_gap, off = a[j, j] * 0.5 - a[i, i] * 0.5, a[i, j].clone()
-            tangent = off / (half_gap + torch.hypot(half_gap, off).copysign(half_gap))
-            tangent.masked_fill_(off == 0, 0)
-            cosine = (1 + tangent * tangent).rsqrt()
-            sine = tangent * cosine
-            first, second = a[i, i] - tangent * off, a[j, j] + tangent * off
-            rows[i], rows[j] = cosine * rows[i] - sine * rows[j], sine * rows[i] + cosine * rows[j]
-            a[i, i], a[j, j], a[i, j], a[j, i] = first, second, 0, 0
-            a[:, i], a[:, j] = a[i].clone(), a[j].clone()
-    return Eigen(
-        a.diagonal().contiguous(), rows[:, n : 2 * n if vectors else n].permute(2, 0, 1).contiguous()
-    )
+    a = torch.nn.functional.pad(x, (0, size - n, 0, size - n)).permute(1, 2, 0).contiguous()
+    v = torch.eye(size, n if vectors else 0, dtype=x.dtype, device=x.device)[..., None].expand(-1, -1, count)
+    seats = torch.arange(size, device=x.device)
+    if half > 1:
+        seats = torch.cat(
+            [
+                seats[:1],
+                seats[half : half + 1],
+                seats[1 : half - 1],
+                seats[half + 1 :],
+                seats[half - 1 : half],
+            ]
+        )
+    sweeps = 1 if half == 1 else 1 + 3 * (size - 1).bit_length()
+    for _ in range(sweeps * (size - 1)):  # after a sweep, every row is in its own seat again
+        (first, second), off = a.diagonal().T.chunk(2), a.diagonal(half).T
+        half_gap = second * 0.5 - first * 0.5
+        tangent = (off / (half_gap + torch.hypot(half_gap, off).copysign(half_gap))).masked_fill_(off == 0, 0)
+        cosine = (1 + tangent * tangent).rsqrt()
+        turn = cosine[:, None], (tangent * cosine)[:, None]
+        diagonal = torch.cat([first - tangent * off, second + tangent * off])
+        a = _rotate(_rotate(a, *turn).transpose(0, 1), *turn)
+        a.diagonal().copy_(diagonal.T)
+        a.diagonal(half).zero_()
+        a.diagonal(-half).zero_()
+        a, v = a[seats[:, None], seats], _rotate(v, *turn)[seats]
+    return Eigen(a.diagonal()[:, :n].contiguous(), v[: n if vectors else 0].permute(2, 0, 1).contiguous())

@@ -41,7 +41,6 @@ class Backend:
     """Plain torch on the CPU."""
 
     tries_products = False  # whether method="auto" times `newton_schulz` against `function`
-    largest_first = True  # the order of rows in which `function` resolves a graded matrix; else largest last
     svd_order = 0  # up to this order `gram_eigen`, which is more accurate, is as quick as `decompose`
     least_chunk = 1  # how many matrices `function` needs at once to run at full speed
 
@@ -126,13 +125,11 @@ class GpuBackend(Backend):
 
     tries_products = True
 
-    def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
-        return eigensolver.guarded(eigensolver.eigh_in_chunks, x, check, vectors)
-
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
-        # Elementwise sweeps take hundreds of launches. They pay only where cuSOLVER would need gigabytes of
-        # workspace, or would synchronise while a graph is captured.
-        is_tiny = x.shape[-1] <= thresholds.ELEMENTWISE_ORDER
-        if is_tiny and (len(x) > thresholds.ELEMENTWISE_BATCH or capturing(x.device)):
+        # Elementwise sweeps take hundreds or thousands of launches. They serve only where cuSOLVER would need
+        # gigabytes of workspace, or would synchronise while a graph is captured.
+        count, n, _ = x.shape
+        many_and_tiny = n <= thresholds.ELEMENTWISE_ORDER and count > thresholds.ELEMENTWISE_BATCH
+        if many_and_tiny or (n <= thresholds.TRITON_ORDER and capturing(x.device)):
             return eigensolver.guarded(eigensolver.jacobi, x, check, vectors)
         return self.eigh(x, check, vectors)

@@ -58,4 +58,5 @@ TRITON_ORDER = 32  # a larger matrix does not fit a Triton program's registers
 ELEMENTWISE_ORDER = 4  # up to here, a few elementwise Jacobi sweeps can replace cuSOLVER
 ELEMENTWISE_BATCH = 4096  # which they do for more matrices than this, whose workspace would take gigabytes
 WORTH_TIMING = 10**8  # a call with less `batching.work`, about 20 ms of a CPU, does not repay a timing race
+TIMED_SHARE = 16  # a race runs four times on one part in so many of the batch, and so adds a quarter, once
 SHORT_BATCH = 256  # up to so many matrices are bound by launches and more by arithmetic, so each has a trial

@@ -10,39 +10,38 @@ from torch import Tensor
 from spdtorch.linalg.backends import batching, thresholds
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.spectral import newton_schulz
-from spdtorch.runtime.devices import capturing, chunk_length, seconds
+from spdtorch.runtime.devices import capturing, chunk_length, kept_verdict, seconds
 
 F = TypeVar("F", bound=Callable[..., object])
 
-_WARM_UP_BYTES = 2**24
-_winners: dict[Hashable, int] = {}
+_winners: dict[Hashable, bool] = {}
 
 
-def _seconds_a_matrix(candidate: Callable[..., object], call: Call, chunk: Tensor) -> float:
+def _seconds(candidate: Callable[..., object], call: Call, sample: Tensor) -> float:
     try:
-        candidate(call, chunk[: 1 + _WARM_UP_BYTES // chunk[0].nbytes], None, False)  # pays for set-up
-        return seconds(lambda: candidate(call, chunk, None, False), chunk.device) / len(chunk)
+        candidate(call, sample, None, False)  # pays for set-up
+        return seconds(lambda: candidate(call, sample, None, False), sample.device)
     except torch.OutOfMemoryError:
         return math.inf
 
 
 def fastest(candidates: Sequence[F], x: Tensor, call: Call) -> F:
-    """Return the faster of ``[eigensolver, products]`` for this call on matrices like ``x``.
-
-    Each is timed on a chunk as long as those that it would run, since a card's speed depends on that length.
-    """
-    count, n, _ = x.shape
+    """Return the faster of ``[eigensolver, products]`` for this call on batches like ``x``, timed on a sample."""
+    (count, n, _), (eigensolver, products) = x.shape, candidates
     if torch.are_deterministic_algorithms_enabled() or batching.work(count, n) < thresholds.WORTH_TIMING:
-        return candidates[0]
-    lengths = [
-        chunk_length(count, copies * x[0].nbytes, x.device)
-        for copies in (batching.COPIES, newton_schulz.COPIES)
-    ]
-    key = x.device, x.dtype, n, call.name, lengths[0].bit_length() // 2
-    if key not in _winners:
-        if capturing(x.device):  # timing would synchronise
-            return candidates[0]
-        pairs = zip(candidates, lengths, strict=True)
-        times = [_seconds_a_matrix(candidate, call, x[:length]) for candidate, length in pairs]
-        _winners[key] = times.index(min(times))
-    return candidates[_winners[key]]
+        return eigensolver
+    if (
+        not call.check and n <= thresholds.TRITON_ORDER
+    ):  # products wait for the device, and the kernel does not
+        return eigensolver
+    # A card's speed depends on the batch's length, so those within a factor of four share a verdict.
+    conditions = str(x.dtype), n, call.name, count.bit_length() // 2
+
+    def products_win() -> bool:
+        length = chunk_length(count // thresholds.TIMED_SHARE, newton_schulz.COPIES * x[0].nbytes, x.device)
+        return _seconds(products, call, x[:length]) < _seconds(eigensolver, call, x[:length])
+
+    key = x.device, *conditions
+    if key not in _winners and not capturing(x.device):  # timing would synchronise
+        _winners[key] = kept_verdict(products_win, x.device, "products", *conditions)
+    return products if _winners.get(key) else eigensolver

@@ -131,7 +131,6 @@ def _without_eigenvectors(
 class NumbaBackend(Backend):
     """Kernels for the CPU. Each shares its batch among threads, and no result depends on their number."""
 
-    largest_first = False
     svd_order = thresholds.SVD_AS_QUICK_ORDER
     least_chunk = thresholds.LEAST_CHUNK
 

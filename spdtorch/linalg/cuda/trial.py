@@ -15,7 +15,7 @@ from spdtorch.runtime.devices import seconds
 _FUNCTIONS = ("log", "exp", "sqrt", "invsqrt", "power", "rectify", "rectified_log")
 _PARAMETERS = {"power": -0.3, "rectify": 0.1, "rectified_log": 0.1}
 _CONDITIONS = (1.0, 2.0, 1e2, 1e4)
-_COMPARED = 33  # matrices: more than one program takes
+COMPARED = 33  # matrices: more than one program takes
 
 
 def sample(count: int, n: int) -> Tensor:
@@ -30,8 +30,7 @@ def sample(count: int, n: int) -> Tensor:
 
 def require_agreement(backend: Backend, x: Tensor) -> None:
     """Raise unless ``backend`` gives what the CPU's eigensolver gives in float64, and marks invalid matrices."""
-    x, n = x[-_COMPARED:], x.shape[-1]
-    exact = _on_host(x)
+    exact, n = _on_host(x), x.shape[-1]
     w, columns = torch.linalg.eigh(exact)
     rounding = 10 * EPS[x.dtype]
 
