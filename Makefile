@@ -9,7 +9,7 @@ VENV ?= .venv
 BIN := $(VENV)/$(SCRIPTS)
 PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
-.PHONY: install demo docs test test-cuda
+.PHONY: install demo docs gpu-report test test-cuda
 
 install: $(VENV)/.installed
 
@@ -28,6 +28,9 @@ docs: $(VENV)/.installed-dev
 
 test-cuda: $(VENV)/.installed-dev
 	$(PYTEST) --device cuda --device-only
+
+gpu-report: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.gpu --tests
 
 # An environment whose first install failed is made again, since its Python may have been the cause.
 define install
