@@ -1,12 +1,60 @@
 """Placing the rows of a table in time, from its frame numbers, its times and the rate in its header."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from spdtorch.io.recording import Recording, check_size
 from spdtorch.runtime.errors import DataError
+
+_TICKS = {
+    "s|secs?|seconds": 1.0, "ms|msecs?|millis|milliseconds": 1e3, "[uµμ]s|[uµμ]secs?|micros|microseconds": 1e6,
+    "ns|nsecs?|nanos|nanoseconds": 1e9,
+}  # fmt: skip
+_TIME = re.compile(
+    rf"(?:t|times?|timestamps?|elapsed|elapsedtime|(?=sec|ms|milli))(?:in)?(|{'|'.join(_TICKS)})"
+)
+_MIN_RATE = 2  # below this, times are not in the unit that they seem to be in
+_LIKELY_RATES = 10, 400  # a column that counts frames would give 1,000 Hz as milliseconds
+_MOST_SKIPPED = 10  # how many times as many frames as rows a take may have
+
+
+def time_title(title: str) -> tuple[bool, float | None]:
+    """Say whether a column's title is that of the time, and how many of its units make a second, if it tells.
+
+    >>> time_title("Time (ms)"), time_title("Timestamp"), time_title("Tibia")
+    ((True, 1000.0), (True, None), (False, None))
+    """
+    match = _TIME.fullmatch(re.sub(r"[\W_]", "", title.lower()))
+    ticks = next((ticks for unit, ticks in _TICKS.items() if match and re.fullmatch(unit, match[1])), None)
+    return bool(match), ticks
+
+
+def ticks_per_second(times: np.ndarray, rate: float = math.nan, ticks: float | None = None) -> float:
+    """Return ``ticks`` or, of seconds and their thousandths, the one unit that gives ``rate`` or a likely one."""
+    intervals = np.diff(times.clip(-1e19, 1e19))
+    if not (intervals > 0).any():
+        return ticks or 1.0
+    step = float(np.quantile(intervals[intervals > 0], 0.5, method="lower"))
+    if rate > 0:
+        return ticks or min(_TICKS.values(), key=lambda unit: abs(math.log(step) + math.log(rate / unit)))
+    if (ticks or 1) / step >= _MIN_RATE:
+        return ticks or 1.0
+    likely = [unit for unit in _TICKS.values() if _LIKELY_RATES[0] <= unit / step <= _LIKELY_RATES[1]]
+    if ticks or not likely:
+        raise DataError(
+            f"its time column goes up by {step:.4g} a row, which is no likely frame rate: name it time_s, time_ms, "
+            "time_us or time_ns for its unit, or frame if it counts frames"
+        )
+    return likely[0]
+
+
+def counts_frames(numbers: np.ndarray) -> bool:
+    """Say whether numbers could be those of frames: whole, rising, and mostly by one."""
+    steps = np.diff(numbers.clip(-1e15, 1e15))
+    return bool(((steps >= 1) & (steps == steps.round())).all() and steps.sum() < _MOST_SKIPPED * len(steps))
 
 
 class Clock(NamedTuple):
@@ -16,22 +64,35 @@ class Clock(NamedTuple):
     rate: float
     start: float
 
-    def recording(self, rows: np.ndarray, markers: tuple[str, ...], units: str | None = None) -> Recording:
+    def recording(
+        self,
+        rows: np.ndarray,
+        markers: tuple[str, ...],
+        units: str | None,
+        parents: tuple[int, ...] | None = None,
+    ) -> Recording:
         """Return the rows as evenly spaced frames, with gaps where rows are missing."""
         if len(rows) and (frames := int(self.slots[-1]) + 1) > len(rows):
-            if frames > 10 * len(rows):
+            if frames > _MOST_SKIPPED * len(rows):
                 raise DataError("its frame numbers or times skip most of the take: export it again")
             check_size(frames, len(markers))
             spread = np.full((frames, *rows.shape[1:]), np.nan)
             spread[self.slots.astype(int)] = rows
             rows = spread
-        return Recording(rows, markers, self.rate, units, clock_start=self.start)
+        return Recording(rows, markers, self.rate, units, parents, self.start)
 
 
 def read_clock(
-    count: int, rate: float, frames: np.ndarray | None = None, times: np.ndarray | None = None
+    count: int,
+    rate: float,
+    frames: np.ndarray | None = None,
+    times: np.ndarray | None = None,
+    ticks: float | None = None,
 ) -> Clock:
-    """Return the clock of ``count`` rows. A ``rate`` of NaN is taken from ``times``, if there are any."""
+    """Return the clock of ``count`` rows. A ``rate`` of NaN is taken from ``times``, if there are any.
+
+    ``ticks`` is how many of their units make a second, if that is known.
+    """
     if count < 2 or rate <= 0:
         return Clock(np.arange(count), rate, 0)
     steps = np.ones(count - 1) if frames is None else np.diff(frames.clip(-1e15, 1e15))
@@ -46,6 +107,7 @@ def read_clock(
     if times is None or not (np.abs(times[[0, -1]]) < 1e19).all() or times[0] == times[-1]:
         start = 0 if frames is None or math.isnan(rate) else max(0, float(frames[0]) - 1) / rate
         return Clock(_slots(steps), rate / stride, start)
+    times = times / ticks_per_second(times, rate, ticks)
     intervals, span = np.diff(times.clip(-1e19, 1e19)), float(times[-1] - times[0])
     resolution = _resolution(times)
     if math.isnan(rate):

@@ -11,7 +11,9 @@ from pathlib import Path
 from types import ModuleType
 
 from spdtorch.io import formats
-from spdtorch.io.recording import MAX_BYTES, Recording
+from spdtorch.io.estimates import check_not_flat
+from spdtorch.io.physical_markers import without_computed
+from spdtorch.io.recording import MAX_BYTES, NO_MARKERS, Recording
 from spdtorch.runtime.errors import DataError
 
 
@@ -66,8 +68,11 @@ def format_of(path: Path) -> ModuleType | None:
     return next((m for m in _formats() if suffix in m.EXTENSIONS and m.recognises(head)), None)
 
 
-def decode(path: Path) -> Recording:
-    """Do the work of ``read``, leaving the caller to name the file in errors."""
+def decode(path: Path, legacy: bool = False) -> Recording:
+    """Do the work of ``read``, leaving the caller to name the file in errors.
+
+    With ``legacy``, the computed points that models of formats 1 and 3 took for markers are kept.
+    """
     module = format_of(path)
     if module is None:
         expected = " or ".join(m.NAME for m in _formats() if path.suffix.lower() in m.EXTENSIONS)
@@ -75,12 +80,13 @@ def decode(path: Path) -> Recording:
             raise DataError(f"its extension is none of {', '.join(extensions())}: export one of those")
         raise DataError(f"its content is not {expected}: check the extension, or export it again")
     recording = module.read(path)
+    if not legacy:
+        recording = without_computed(recording)
     if not recording.markers:
-        raise DataError(
-            "it has no labelled markers, only model outputs or unnamed points: export the markers"
-        )
+        raise DataError(NO_MARKERS)
     if not len(recording.positions):
         raise DataError("it has no frames: export it again")
+    check_not_flat(recording.positions)
     return recording
 
 

@@ -15,6 +15,7 @@ MAX_MARKERS = 4096
 MAX_SAMPLES = 2**27
 MAX_RATE = 100_000
 _NINES = 9_999_999  # what Cortex writes for a hidden marker
+NO_MARKERS = "it has no labelled markers, only model outputs or unnamed points: export the markers"
 
 METRES = {"mm": 1e-3, "cm": 1e-2, "dm": 0.1, "m": 1.0, "in": 0.0254, "ft": 0.3048, "yd": 0.9144}
 _METRE = "m[eè]t(er|re|ro|ri)"

@@ -1,6 +1,7 @@
 """Writers of small files in each format. They share no code with the readers, nor with ezc3d."""
 
 import struct
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -149,6 +150,62 @@ def wide(positions, names=NAMES, style="{}_{}", times=None, clock="time"):
     return table(rows + [[time, *cells(f)] for time, f in zip(times, positions, strict=True)], ",")
 
 
+def stacked(positions, names=NAMES):
+    """As DeepLabCut writes it, but with a time."""
+    rows = [["scorer", "", *["net"] * 3 * len(names)], ["bodyparts", "", *np.repeat(names, 3)]]
+    rows.append(["coords", "time", *"xyz" * len(names)])
+    return table(rows + [[i, i / 100, *cells(frame)] for i, frame in enumerate(positions)], ",")
+
+
+def long(positions, names=NAMES):
+    rows = [
+        [i, i / 100, n, *cells(p)]
+        for i, frame in enumerate(positions)
+        for n, p in zip(names, frame, strict=True)
+    ]
+    return table([["frame", "time", "landmark", *"xyz"], *rows], ",")
+
+
+def ntu(frames):
+    """Each frame maps a body's number to its (25, 3) joints. NaN is a joint that is not tracked."""
+    rows = [[len(frames)]]
+    for bodies in frames:
+        rows.append([len(bodies)])
+        for number, joints in bodies.items():
+            rows += [[number, 0, 1, 1, 1, 1, 0, 0.01, -0.2, 2], [len(joints)]]
+            rows += [
+                [*cells(j, "7"), 9, 9, 9, 9, 1, 0, 0, 0, 0 if np.isnan(j[0]) else 1 + i % 2]
+                for i, j in enumerate(joints)
+            ]
+    return table(rows, " ").replace("\n", "\r\n")
+
+
+def mvnx(positions, names=NAMES, indices=None):
+    """A chain of segments, with a glove, and frames of calibration before those of the movement."""
+    segments = "".join(
+        f'<segment label="{name}" id="{i}"><points/></segment>' for i, name in enumerate(names, 1)
+    )
+    joints = "".join(
+        f"<joint><connector1>{a}/j</connector1><connector2>{b}/j</connector2></joint>"
+        for a, b in pairwise(names)
+    )
+    frames = [
+        f'<frame index="" type="{kind}"><position>{"1 2 3 " * len(names)}</position></frame>'
+        for kind in ("identity", "tpose")
+    ]
+    frames += [
+        f'<frame time="{10 * i}" index="{i}" type="normal">\n<orientation>1 0</orientation>\n<positionFingersLeft>4 5 6'
+        f"</positionFingersLeft>\n<position>{' '.join(cells(frame, 'nan'))}</position>\n</frame>"
+        for i, frame in zip(indices or range(len(positions)), positions, strict=True)
+    ]
+    return (
+        '<?xml version="1.0" encoding="UTF-8"?>\n<mvnx xmlns="http://www.xsens.com/mvn/mvnx" version="4">\n'
+        f'<subject label="A" frameRate="100"><segments>{segments}</segments><joints>{joints}</joints>\n'
+        '<fingerTrackingSegmentsLeft><segment label="LeftCarpus"/></fingerTrackingSegmentsLeft>\n'
+        f'<frames segmentCount="{len(names)}">\n' + "\n".join(frames) + "\n</frames></subject></mvnx>\n"
+    )
+
+
 def bvh(joints, values, step=0.01):
     """``joints`` are (name, parent, offset, channels), each after its parent and in the file's order."""
 
@@ -168,7 +225,18 @@ def bvh(joints, values, step=0.01):
 @pytest.fixture(scope="session")
 def make():
     return SimpleNamespace(
-        names=NAMES, c3d=c3d, trc=trc, vicon=vicon, qualisys=qualisys, motive=motive, wide=wide, bvh=bvh
+        names=NAMES,
+        c3d=c3d,
+        trc=trc,
+        vicon=vicon,
+        qualisys=qualisys,
+        motive=motive,
+        wide=wide,
+        bvh=bvh,
+        stacked=stacked,
+        long=long,
+        ntu=ntu,
+        mvnx=mvnx,
     )
 
 

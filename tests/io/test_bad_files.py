@@ -27,6 +27,10 @@ KINDS = [
     "a.tsv",
     "motive.csv",
     "wide.csv",
+    "stacked.csv",
+    "long.csv",
+    "a.mvnx",
+    "a.skeleton",
     "utf16.txt",
     "a.npy",
     "one.npz",
@@ -55,8 +59,18 @@ def samples(make, positions):
         make.bvh(joints, np.arange(18).reshape(3, 6)).encode(),
         *(
             write(positions).encode()
-            for write in (make.trc, make.vicon, make.qualisys, make.motive, make.wide)
+            for write in (
+                make.trc,
+                make.vicon,
+                make.qualisys,
+                make.motive,
+                make.wide,
+                make.stacked,
+                make.long,
+                make.mvnx,
+            )
         ),
+        make.ntu([{7: body} for body in np.random.default_rng(0).normal(size=(3, 25, 3))]).encode(),
         make.vicon(positions).encode("utf-16"),
         saved(np.save, positions),
         saved(np.savez, **one),
@@ -124,7 +138,19 @@ def test_cut_and_mutated_files_raise_only_our_errors(samples, tmp_path_factory, 
 
 
 @pytest.mark.parametrize(
-    "kind", ["float.c3d", "dec.c3d", "a.bvh", "a.trc", "a.tsv", "motive.csv", "a.npy", "one.npz"]
+    "kind",
+    [
+        "float.c3d",
+        "dec.c3d",
+        "a.bvh",
+        "a.trc",
+        "a.tsv",
+        "motive.csv",
+        "a.npy",
+        "one.npz",
+        "a.mvnx",
+        "a.skeleton",
+    ],
 )
 @pytest.mark.parametrize("keep", [0.3, 0.6, 0.8, 0.95])
 def test_a_format_that_states_its_length_is_never_shortened(samples, save, kind, keep):

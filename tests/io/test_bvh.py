@@ -66,7 +66,9 @@ def test_spelling_changes_nothing(make, save, edit):
 
 @pytest.mark.parametrize("word", ["-1.#IND00", "1.#QNAN", "-nan(ind)", "NaN", "inf"])
 def test_a_lost_angle_is_a_gap_in_the_joints_below(make, save, word):
-    positions = read(save("a.bvh", make.bvh(LEG, [[0] * 12, [0] * 6 + [word] + [0] * 5]))).positions
+    positions = read(
+        save("a.bvh", make.bvh(LEG, [[0, 0, 0] + [20] * 9, [0] * 6 + [word] + [0] * 5]))
+    ).positions
     assert np.isnan(positions).any(axis=2).tolist() == [[False] * 3, [False, False, True]]
     assert positions[0, 0].tolist() == [0, 0, 0]  # a root at the origin is no gap
 

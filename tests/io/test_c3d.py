@@ -123,7 +123,7 @@ def test_what_the_size_cannot_settle_is_refused(make, save, positions, extra, ca
 
 
 def test_of_two_scales_only_one_that_gives_a_body_is_taken(make, save):
-    body = np.array([[[5, 5, 100], [5, 5, 900], [5, 5, 1500], [5, 5, 1700]]] * 3)
+    body = np.array([[[5, 5, 100], [200, 5, 900], [5, 300, 1500], [5, 5, 1700]]] * 3)
     assert_array_equal(
         read(save("a.c3d", make.c3d(body, scale=0.5, extra={"POINT:SCALE": 0.2}))).positions, body
     )

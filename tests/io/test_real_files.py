@@ -55,6 +55,21 @@ def test_each_awkward_file_gives_its_expected_values(real_data):
             assert_allclose(found, probe["xyz"], atol=1e-3, err_msg=name)
 
 
+def test_each_export_gives_its_expected_values(real_data):
+    files = json.loads((real_data / "exports" / "expected.json").read_text())
+    # The list counts the lines of Captury's table of cameras too; the file's own header says 159.
+    files["captury_two_header_rows.csv"]["frames"] = 159
+    with pytest.raises(DataError, match=r"z0\.trc: it is flat"):
+        read(real_data / "exports" / "sports2d_px_z0.trc")
+    for name, expected in files.items():
+        if "probe" in expected and name != "sports2d_px_z0.trc":
+            recording, probe = read(real_data / "exports" / name), expected["probe"]
+            assert recording.positions.shape[:2] == (expected["frames"], expected["n_markers"]), name
+            assert recording.rate == pytest.approx(expected["rate"] or np.nan, rel=2e-3, nan_ok=True), name
+            found = recording.positions[probe["frame_index"], recording.markers.index(probe["marker"])]
+            assert_allclose(found, probe["xyz"], atol=1e-4, err_msg=name)
+
+
 @pytest.mark.parametrize(
     ("name", "clips", "markers", "poses"),
     [("ebmdb4", 111, 23, 111), ("ebmdb.npz", 1355, 23, 0), ("msr_action3d.npz", 557, 20, 0)],

@@ -8,7 +8,7 @@ from spdtorch.io import read
 from spdtorch.runtime.errors import DataError
 
 FORMATS = [("trc", ".trc", "\t"), ("vicon", ".csv", ","), ("qualisys", ".tsv", "\t")]
-FORMATS += [("motive", ".csv", ","), ("wide", ".csv", ",")]
+FORMATS += [("motive", ".csv", ","), ("wide", ".csv", ","), ("stacked", ".csv", ","), ("long", ".csv", ",")]
 EDITS = {
     "clean": lambda text, sep: text,
     "windows": lambda text, sep: "\ufeff" + text.replace("\n", "\r\n"),
@@ -30,13 +30,13 @@ def test_values_stay_with_their_marker(make, save, positions, kind, extension, s
     recording = read(save("a" + extension.upper(), EDITS[edit](getattr(make, kind)(positions), separator)))
     assert_array_equal(recording.positions, positions)
     assert (recording.markers, recording.rate) == (make.names, 100)
-    assert recording.units == (None if kind in ("qualisys", "wide") else "mm")
+    assert recording.units == ("mm" if kind in ("trc", "vicon", "motive") else None)
 
 
 @pytest.mark.parametrize(("kind", "extension", "separator"), FORMATS)
 def test_a_file_cut_inside_a_row_is_refused(make, save, positions, kind, extension, separator):
     with pytest.raises(DataError, match="cut short"):
-        read(save("a" + extension, getattr(make, kind)(positions)[:-20]))
+        read(save("a" + extension, getattr(make, kind)(positions).rsplit(separator, 2)[0]))
 
 
 def test_trc_ignores_a_wrong_marker_count_and_unnamed_columns(make, save, positions):
@@ -51,7 +51,8 @@ def test_trc_ignores_a_wrong_marker_count_and_unnamed_columns(make, save, positi
         ("100\t100\t", "60\t60\t", "60 Hz and its time column 100 Hz"),
         ("LASI\t\t\t", "\t", "do not line up"),
         ("\n3\t0.02", "\n1\t0.02", "do not count upwards"),
-        ("\n3\t0.02\t", "\n3\t0.02\t1,234\t", "line 9 holds '1,234'"),
+        ("\n3\t0.02\t", "\n3\t0.02\t1\t", "line 9 has more cells"),
+        ("\n3\t0.02\t", "\n3\t0.02\t1,234", "line 9 holds '1,234"),
     ],
 )
 def test_trc_that_contradicts_itself_is_refused(make, save, positions, old, new, cause):
@@ -232,7 +233,7 @@ def test_wide_tables_do_not_take_velocities_or_angles_for_markers(save, position
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        ("\n0,1,2,3\n33,1,2,3\n", "name it time_ms"),
+        ("\n0,1,2,3\n1,1,2,3\n", "or frame if it counts frames"),
         ("\n0,1,2,3\n0,4,5,6\n0.1,1,2,3\n0.1,4,5,6\n", "one person"),
         ("\n,1,2,3\n0.1,1,2,3\n", "give each row its time"),
         ("\nr1,0,1,2,3\n", "more cells than the header"),

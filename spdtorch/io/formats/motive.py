@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from spdtorch.io import text
-from spdtorch.io.clock import read_clock
 from spdtorch.io.physical_markers import physical
-from spdtorch.io.recording import Recording, check_length
+from spdtorch.io.recording import Recording
+from spdtorch.io.rows import Columns, xyz
 from spdtorch.runtime.errors import DataError
 
 NAME = "a Motive export with its header"
@@ -49,17 +49,34 @@ def read(path: Path) -> Recording:
             raise DataError(f"its marker {names[column][:40]} lacks its X, Y or Z: export it again")
     points = [points[i] for i in physical([names[column] for column in points])]
     points = [column for column in points if not _UNLABELLED.fullmatch(names[column])]
-    by_kind = ([column for column in points if kinds[column].lower() in kind] for kind in _KINDS)
-    columns = next(filter(None, by_kind), [])
+    by_kind = [[column for column in points if kinds[column].lower() in kind] for kind in _KINDS]
+    bones = by_kind[-1]
+    owners = {_owner(names[column]) for column in bones}
+    # Beside a skeleton, a few markers that belong to none of its people are a prop's.
+    of_people = (
+        kind for kind in by_kind if len(kind) >= len(bones) or owners & {_owner(names[c]) for c in kind}
+    )
+    columns = next(filter(None, of_people), [])
     if not columns:
         raise DataError(
             "it is a Motive CSV of rigid bodies or unlabelled points only: export labelled markers"
         )
     if kinds[columns[0]].lower() != "marker" and settings.get("coordinate space", "").lower() == "local":
         raise DataError("its positions are relative to each bone's parent: export with global coordinates")
-    table = text.numbers(lines, filled[last] + 1, [0, 1, *text.xyz(columns)], separator)
-    check_length(text.number(settings.get("total exported frames", "0"), "Total Exported Frames"), len(table))
-    rate = text.number(settings.get("export frame rate", settings.get("capture frame rate", "")), "the rate")
-    markers = tuple(names[column] for column in columns)
-    clock = read_clock(len(table), rate, table[:, 0], table[:, 1])
-    return clock.recording(text.positions_of(table, markers), markers, settings.get("length units"))
+    rate = settings.get("export frame rate", settings.get("capture frame rate", ""))
+    return Columns(
+        filled[last] + 1,
+        separator,
+        max(text.titled(axes), text.titled(kinds)),
+        tuple(names[column] for column in columns),
+        xyz(columns),
+        frame=0,
+        time=1,
+        rate=text.number(rate, "the rate"),
+        units=settings.get("length units"),
+        promised=text.number(settings.get("total exported frames", "0"), "Total Exported Frames"),
+    ).read(lines)
+
+
+def _owner(name: str) -> str:
+    return re.split("[:_]", name)[0]

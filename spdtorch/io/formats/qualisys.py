@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from spdtorch.io import text
-from spdtorch.io.clock import read_clock
-from spdtorch.io.recording import Recording, check_length, check_size
+from spdtorch.io.recording import Recording, check_size
+from spdtorch.io.rows import Columns, xyz
 from spdtorch.runtime.errors import DataError
 
 NAME = "a Qualisys export with its header"
@@ -46,23 +46,30 @@ def read(path: Path) -> Recording:
     if count != len(names) or not names:
         raise DataError(f"its header counts {count:g} markers and names {len(names)}: export it again")
     first, step = _columns(lines[start:], separator, len(names), header)
-    columns = [*range(first), *text.xyz(range(first, first + step * len(names), step))]
-    table = text.numbers(lines, start, columns, separator)
-    check_length(promised, len(table))
-    clock = read_clock(len(table), rate, *table[:, :first].T)
-    return clock.recording(text.positions_of(table, names), tuple(names))
+    width = first + step * len(names)
+    frame, time = (0, 1) if first else (None, None)
+    coordinates = xyz(range(first, width, step))
+    columns = Columns(
+        start, separator, width, tuple(names), coordinates, frame, time, rate=rate, promised=promised
+    )
+    return columns.read(lines)
 
 
 def _columns(rows: list[str], separator: str, count: int, header: dict[str, list[str]]) -> tuple[int, int]:
     """Return the first marker's column and the number of columns for each marker.
 
-    Frame and time are optional, as is a word after each marker that says whether it was measured.
+    Frame and time are optional, as are timecodes after them, and a word after each marker that says whether it was
+    measured.
     """
+    step = 4 if any(re.search("measured|filled|virtual|missing", row.lower()) for row in rows[:1]) else 3
+    if "FRAME" in header:
+        titles = enumerate(header["FRAME"], 1)
+        return next((column for column, title in titles if title.upper().endswith(" X")), 2), step
+    # The last markers may be blank throughout, so the rows show only whether whole markers follow the clock.
     filled = (line.rstrip(separator + ' "') for line in rows)
     width = max((line.count(separator) + 1 for line in filled if line), default=3 * count)
-    step = 4 if any(re.search("measured|filled|virtual|missing", row.lower()) for row in rows[:1]) else 3
-    # The last markers may be blank throughout, so the rows show only whether whole markers follow the clock.
-    first = 2 if "FRAME" in header else width % step
-    if first not in (0, 2) or width > first + step * count:
+    timecodes = sum(":" in cell for row in rows[:1] for cell in text.cells(row, separator))
+    first = 2 + timecodes if timecodes else width % step
+    if first == 1 or width > first + step * count:
         raise DataError(f"its rows have {width} columns, which does not fit {count} markers: export it again")
     return first, step

@@ -5,8 +5,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from spdtorch.io import text
-from spdtorch.io.clock import read_clock
-from spdtorch.io.recording import Recording, check_length, check_size
+from spdtorch.io.recording import Recording
+from spdtorch.io.rows import Columns, xyz
 from spdtorch.runtime.errors import DataError
 
 NAME = "TRC"
@@ -41,16 +41,24 @@ def read(path: Path) -> Recording:
         axes = int(header["nummarkers"][:9])
     titles = text.cells(lines[names_row], text.separator_of(lines[names_row]))
     leading, names = _columns(titles, axes)
-    check_size(int(promised), len(names))
-    clock_columns = [0] if "stamp" in leading[1].lower() or "code" in leading[1].lower() else [0, 1]
+    has_time = "stamp" not in leading[1].lower() and "code" not in leading[1].lower()
     # Header and rows are often written by different code, with different separators.
     separator = text.separator_of(lines[names_row]) if text.separator_of(lines[rows[-1]]) else None
     separator = "\t" if "\t" in lines[rows[-1]] else separator
-    table = text.numbers(lines, start, [*clock_columns, *text.xyz(list(names))], separator)
-    check_length(promised, len(table))
-    clock = read_clock(len(table), rate, *table[:, : len(clock_columns)].T)
-    markers, units = tuple(names.values()), header.get("units", "")
-    return clock.recording(text.positions_of(table, markers), markers, units if units.isalpha() else None)
+    units = header.get("units", "")
+    return Columns(
+        start,
+        separator,
+        max(names, default=-1) + 3,
+        tuple(names.values()),
+        xyz(list(names)),
+        frame=0,
+        time=1 if has_time else None,
+        rate=rate,
+        units=units if units.isalpha() else None,
+        promised=promised,
+        open_ended=True,
+    ).read(lines)
 
 
 def _columns(titles: list[str], axes: int) -> tuple[list[str], dict[int, str]]:

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from spdtorch.io import text
-from spdtorch.io.clock import read_clock
 from spdtorch.io.physical_markers import physical
 from spdtorch.io.recording import Recording
+from spdtorch.io.rows import Columns, xyz
 from spdtorch.runtime.errors import DataError
 
 NAME = "a Vicon export"
@@ -48,13 +48,13 @@ def read(path: Path) -> Recording:
     named = [c for c in range(axes.index("X"), len(names)) if names[c] and axes[c : c + 3] == ["X", "Y", "Z"]]
     columns = [named[i] for i in physical([names[c] for c in named])]
     has_units = not units[0]
-    stated = {unit for c in columns for unit in units[c : c + 3] if unit and has_units}
-    if len(stated) > 1:
-        raise DataError(
-            f"its markers are in several units ({', '.join(sorted(stated)[:5])}): export it again"
-        )
-    start = units_row + 1 if has_units else units_row
-    table = text.numbers(lines[:stop], start, [0, *text.xyz(columns)], separator)
-    clock = read_clock(len(table), text.number(rate[0], "the frame rate"), table[:, 0])
-    markers = tuple(names[c] for c in columns)
-    return clock.recording(text.positions_of(table, markers), markers, min(stated, default=None))
+    return Columns(
+        units_row + 1 if has_units else units_row,
+        separator,
+        text.titled(axes),
+        tuple(names[c] for c in columns),
+        xyz(columns),
+        frame=0,
+        rate=text.number(rate[0], "the frame rate"),
+        units=text.one_unit(unit for c in columns for unit in units[c : c + 3]) if has_units else None,
+    ).read(lines[:stop])

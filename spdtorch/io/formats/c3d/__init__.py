@@ -19,7 +19,7 @@ _BODY_METRES = (1.0, 2.3)  # how far a person's markers span
 
 
 def recognises(head: bytes) -> bool:
-    return head[1:2] == b"P" and 2 <= head[0] < 32
+    return head[1:2] == b"P" and head[0] >= 2
 
 
 def read(path: Path) -> Recording:

@@ -1,0 +1,158 @@
+"""Xsens MVNX: the positions of the segments' origins, which are the joints, in metres.
+
+Ten minutes at 240 Hz are a gigabyte of XML, of which a tenth is positions. So the file is read in pieces, and an XML
+parser sees all but the frames, which have one flat form and are searched for their positions.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+from xml.parsers import expat
+
+import numpy as np
+
+from spdtorch.io import text
+from spdtorch.io.clock import read_clock
+from spdtorch.io.recording import Recording, check_size, mark_gaps
+from spdtorch.runtime.errors import DataError
+
+NAME = "MVNX"
+EXTENSIONS = (".mvnx",)
+
+_PIECE = 2**21  # bytes read at a time, and more than a description or a frame takes
+_MAX_DEPTH = 32
+_FRAMES = re.compile(rb"<frames[\s>][^<]*")
+_TYPE = re.compile(rb"""\stype\s*=\s*["']([\w-]*)""")
+_INDEX = re.compile(rb"""\sindex\s*=\s*["'](\d{1,12})["']""")
+_POSES = (b"identity", b"tpose", b"tpose-isb", b"npose")  # frames that show the calibration
+_AGAIN = "export it again from MVN"
+
+
+def recognises(head: bytes) -> bool:
+    return b"<mvnx" in head
+
+
+def read(path: Path) -> Recording:
+    description = _Description()
+    with path.open("rb") as file:
+        head = file.read(_PIECE)
+        if not (opening := _FRAMES.search(head)):
+            description.feed(head, final=len(head) < _PIECE)
+            raise DataError(f"it has no frames: {_AGAIN}")
+        description.feed(head[: opening.end()])
+        segments, parents = description.skeleton()
+        file.seek(opening.end())
+        blocks, numbers = [np.empty((0, len(segments), 3))], list[bytes]()
+        for piece in _pieces(file):
+            indices, rows = _frames(piece)
+            numbers += indices
+            check_size(len(numbers), len(segments))
+            blocks.append(_positions(rows, len(segments)))
+        description.feed(file.read(_PIECE), final=True)
+    positions = mark_gaps(np.concatenate(blocks), zeros=False)
+    frames = np.array(numbers, float) + 1 if all(numbers) else None
+    clock = read_clock(len(positions), text.number(description.rate, "frameRate"), frames)
+    return clock.recording(positions, segments, "m", parents)
+
+
+class _Description:
+    """The subject's frame rate, segments and joints."""
+
+    def __init__(self) -> None:
+        self.rate = ""
+        self._segments: list[str] = []
+        self._connectors: dict[str, list[str]] = {"connector1": [], "connector2": []}
+        self._open: list[str] = []
+        self._parser = parser = expat.ParserCreate()
+        parser.buffer_text = True
+        parser.StartElementHandler, parser.EndElementHandler = self._start, lambda _: self._open.pop()
+        parser.CharacterDataHandler = self._text
+        parser.EntityDeclHandler = parser.AttlistDeclHandler = self._refuse
+
+    def feed(self, content: bytes, final: bool = False) -> None:
+        try:
+            self._parser.Parse(content, final)
+        except DataError:
+            raise
+        except (
+            expat.ExpatError,
+            LookupError,
+            ValueError,
+        ) as error:  # the last two are for an unknown encoding
+            cause = str(error).partition(": line")[0][:60]
+            raise DataError(f"it is damaged or cut short ({cause}): {_AGAIN}") from None
+
+    @staticmethod
+    def _refuse(*_: object) -> None:
+        raise DataError(f"it declares XML entities or defaults, which are never expanded: {_AGAIN}")
+
+    def _start(self, name: str, attributes: dict[str, str]) -> None:
+        self._open.append(name)
+        if len(self._open) > _MAX_DEPTH or (name == "subject" and self.rate):
+            raise DataError(f"it nests too deeply, or has a second subject: {_AGAIN}, one person a file")
+        if name == "subject":
+            self.rate = attributes.get("frameRate", "")
+        elif self._open[-3:] == ["subject", "segments", "segment"]:  # and not a glove's
+            self._segments.append(attributes.get("label", ""))
+        elif name in self._connectors and self._open[-3:-1] == ["joints", "joint"]:
+            self._connectors[name].append("")
+
+    def _text(self, content: str) -> None:
+        if self._open[-3:-1] == ["joints", "joint"] and self._open[-1] in self._connectors:
+            self._connectors[self._open[-1]][-1] += content
+
+    def skeleton(self) -> tuple[tuple[str, ...], tuple[int, ...] | None]:
+        """Return the segments, and each one's parent. A joint connects two points, named as in Pelvis/jL5S1."""
+        check_size(0, len(self._segments))
+        if not self._segments or not all(self._segments):
+            raise DataError(f"it does not name its segments: {_AGAIN}")
+        above, below = ([end.strip().partition("/")[0] for end in ends] for ends in self._connectors.values())
+        place = {name: index for index, name in enumerate(self._segments)}
+        parent = dict(zip(below, above, strict=False))
+        parents = tuple(place.get(parent.get(name, ""), -1) for name in self._segments)
+        return tuple(self._segments), parents if parent else None
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    """Yield whole frames, a few at a time, and leave the file after the last."""
+    while True:
+        start, piece = file.tell(), file.read(_PIECE)
+        end = piece.rfind(b"</frame>")
+        if end < 0:
+            file.seek(start)
+            return
+        yield piece
+        file.seek(start + end + len(b"</frame>"))
+
+
+def _frames(piece: bytes) -> tuple[list[bytes], list[bytes]]:
+    """Return the index and the text of the positions, for each whole frame of movement."""
+    indices, rows, at = [], [], 0
+    if b"!" in piece:
+        piece = b"".join(part.rpartition(b"-->")[2] for part in piece.split(b"<!--"))
+    while (end := piece.find(b"</frame>", at)) >= 0:
+        start = piece.find(b"<frame", at, end)
+        tag = piece[start : piece.find(b">", start)]
+        kind = match[1] if (match := _TYPE.search(tag)) else b""
+        if start < 0 or kind not in (b"normal", *_POSES) or piece.find(b"<frame", start + 1, end) >= 0:
+            raise DataError(f"a frame has no known type or no end, so it is damaged: {_AGAIN}")
+        if kind == b"normal":
+            if (first := piece.find(b"<position>", start, end)) < 0:
+                raise DataError(f"a frame has no positions: {_AGAIN}, with Position ticked")
+            first += len(b"<position>")
+            rows.append(piece[first : piece.find(b"<", first)])
+            indices.append(match[1] if (match := _INDEX.search(tag)) else b"")
+        at = end + 1
+    return indices, rows
+
+
+def _positions(rows: list[bytes], segments: int) -> np.ndarray:
+    lines = [row.replace(b"\n", b" ").replace(b"\r", b" ") for row in rows]
+    try:
+        if all(line.strip() for line in lines):
+            values = np.loadtxt(lines, comments=None, ndmin=2, encoding="ascii") if lines else np.empty(0)
+            return values.reshape(len(lines), segments, 3)
+    except ValueError:
+        pass
+    raise DataError(f"a frame's position is not three numbers for each of its {segments} segments: {_AGAIN}")

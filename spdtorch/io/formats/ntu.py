@@ -1,0 +1,106 @@
+"""The ``.skeleton`` files of NTU RGB+D: for each frame, the 25 Kinect joints of each body in view."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from spdtorch.io import text
+from spdtorch.io.block import Block
+from spdtorch.io.conventions import KINECT
+from spdtorch.io.recording import Recording, check_length, check_size, mark_gaps
+from spdtorch.runtime.errors import DataError
+
+NAME = "an NTU RGB+D skeleton"
+EXTENSIONS = (".skeleton",)
+
+_RATE = 30  # the Kinect's; the file does not say
+_BODY_VALUES = 10  # the first is the tracker's number for the body
+_JOINT_VALUES = 12  # x, y and z in metres; pixels in two images; a quaternion; and the tracking state
+_MAX_PEOPLE = 16  # the Kinect follows six at once
+_PARENTS = (-1, 0, 20, 2, 20, 4, 5, 6, 20, 8, 9, 10, 0, 12, 13, 14, 0, 16, 17, 18, 1, 7, 6, 11, 10)
+
+
+def recognises(head: bytes) -> bool:
+    return bool(re.match(r"\s*\d+\s+\d+\s", text.decoded(head)))
+
+
+def read(path: Path) -> Recording:
+    lines = text.read_lines(path)
+    frames, bodies = _bodies(lines)
+    if not bodies:
+        raise DataError("no body is tracked in any of its frames: leave it out")
+    values = Block(lines, 0, None, _JOINT_VALUES).numbers(range(_JOINT_VALUES))
+    joints = mark_gaps(values[:, :3].copy())
+    joints[values[:, -1] == 0] = np.nan  # not tracked; a joint of state 1 is inferred, and kept
+    slots = _slots(bodies)
+    people = max(slots) + 1
+    check_size(frames, people * len(KINECT))
+    positions = np.full((frames, people, len(KINECT), 3), np.nan)
+    positions[[frame for frame, _ in bodies], slots] = joints.reshape(len(bodies), -1, 3)
+    prefixes = [f"body{number}:" for number in range(1, people + 1)] if people > 1 else [""]
+    markers = tuple(prefix + joint for prefix in prefixes for joint in KINECT)
+    parents = tuple(p + person * len(KINECT) if p >= 0 else p for person in range(people) for p in _PARENTS)
+    return Recording(positions.reshape(frames, -1, 3), markers, _RATE, "m", parents)
+
+
+def _bodies(lines: list[str]) -> tuple[int, list[tuple[int, str]]]:
+    """Return the frame count, and each body's frame and number. Blank every line but those of joints."""
+    filled = [index for index, line in enumerate(lines) if line and not line.isspace()]
+    at = 0
+
+    def take(values: int) -> str:
+        nonlocal at
+        if at >= len(filled):
+            raise DataError("it is cut short: copy it again")
+        cells, lines[filled[at]] = lines[filled[at]].split(), ""
+        if len(cells) != values or not (cells[0].isascii() and cells[0].isdecimal() and len(cells[0]) <= 20):
+            raise DataError(
+                f"line {filled[at] + 1} is not a count or a body, so it is damaged: copy it again"
+            )
+        at += 1
+        return cells[0]
+
+    frames, bodies = int(take(1)), []
+    check_size(frames, len(KINECT))
+    for frame in range(frames):
+        if at == len(filled):
+            check_length(frames, frame)
+        for _ in range(int(take(1))):
+            bodies.append((frame, take(_BODY_VALUES)))
+            if (joints := int(take(1))) != len(KINECT):
+                raise DataError(
+                    f"a body in frame {frame + 1} has {joints} joints, not {len(KINECT)}: copy it again"
+                )
+            at += len(KINECT)
+    if at != len(filled):
+        cause = (
+            "it is cut short"
+            if at > len(filled)
+            else f"it goes on after its {frames} frames, so it is damaged"
+        )
+        raise DataError(f"{cause}: copy it again")
+    return frames, bodies
+
+
+def _slots(bodies: list[tuple[int, str]]) -> list[int]:
+    """Return each body's person. A person who is lost and found again gets a new number from the tracker.
+
+    So a new number continues someone who has gone for good, if there is anyone.
+    """
+    seen: dict[str, list[int]] = defaultdict(list)
+    for frame, number in bodies:
+        if seen[number][-1:] == [frame]:
+            raise DataError(f"frame {frame + 1} has body {number} twice, so it is damaged: copy it again")
+        seen[number].append(frame)
+    last_frames: list[int] = []
+    slot_of = {}
+    for number, frames in seen.items():
+        slot_of[number] = slot = next(
+            (i for i, last in enumerate(last_frames) if last < frames[0]), len(last_frames)
+        )
+        last_frames[slot : slot + 1] = frames[-1:]
+        if slot == _MAX_PEOPLE:
+            raise DataError(f"it has more than {_MAX_PEOPLE} people at once, so it is damaged: copy it again")
+    return [slot_of[number] for _, number in bodies]

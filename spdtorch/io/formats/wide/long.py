@@ -1,0 +1,75 @@
+"""Long tables, with a row for each frame and marker: ``frame, landmark, x, y, z``."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from spdtorch.io.formats.wide.titles import Header, Marker, role_of
+from spdtorch.io.physical_markers import physical
+from spdtorch.io.recording import Recording, check_size
+from spdtorch.io.rows import Rows
+from spdtorch.runtime.errors import DataError
+
+_POINT = "landmark|marker|joint|keypoint|bodypart|point|node|segment"
+# The column that names the markers, and that of the people, likeliest first.
+_NAMES = (
+    f"({_POINT})(name|label|type)",
+    f"({_POINT})s?",
+    "name|label|part",
+    f"({_POINT})(id|idx|index|no|number)",
+    "id",
+)
+_PEOPLE = ("(person|body|track|tracking|individual|skeleton|actor|subject)(id|idx|index|name)?",)
+_FEW_SAMPLES, _SAMPLES_PER_ROW = 2**20, 32  # how much of the take may be gaps
+
+
+def find_markers(header: Header) -> bool:
+    """Give a header with one x, y and z, a clock and a column of names its one marker, which stands for all."""
+    roles = [role_of(title) for title in header.titles]
+    if roles.count("x") != 1 or roles.count("y") != 1 or not header.has_clock:
+        return False
+    header.names = header.column(_NAMES)
+    header.markers = [Marker("in each row", {role: roles.index(role) for role in roles if role})]
+    return header.names is not None
+
+
+def read(header: Header, lines: Sequence[str]) -> Recording:
+    assert header.names is not None
+    # A root's zeros are kept, which takes its name, so they are judged once the rows are sorted by marker.
+    columns = header.columns()
+    block = columns.block(lines)
+    positions, frames, times = columns.values(block, zeros=False)
+    names = block.texts(header.names)
+    if (column := header.column(_PEOPLE)) is not None and len(set(people := block.texts(column))) > 1:
+        names = [f"{person.strip()}:{name.strip()}" for person, name in zip(people, names, strict=True)]
+    markers, marker = _numbered(names)
+    stamps = times if frames is None else frames
+    assert stamps is not None
+    if not np.isfinite(stamps).all() or "" in markers:
+        raise DataError("a row has no frame, time or marker: fill it in, or delete the row")
+    _, firsts, frame = np.unique(stamps, return_index=True, return_inverse=True)
+    check_size(len(firsts), len(markers))
+    if len(firsts) * len(markers) > max(_FEW_SAMPLES, _SAMPLES_PER_ROW * len(stamps)):
+        raise DataError(
+            "its markers share hardly any frames: give the rows of one frame the same number or time"
+        )
+    if (repeats := np.bincount(frame * len(markers) + marker, minlength=1)).max() > 1:
+        at, which = divmod(int(repeats.argmax()), len(markers))
+        raise DataError(
+            f"it has {repeats.max()} rows for {markers[which][:40]} at {stamps[firsts[at]]:g}: keep one, or tell "
+            "people apart in a column named person"
+        )
+    spread = np.full((len(firsts), len(markers), 3), np.nan)
+    spread[frame, marker] = positions[:, 0]
+    columns.mark_gaps(spread, markers)
+    rows = Rows(spread, None if frames is None else frames[firsts], None if times is None else times[firsts])
+    return columns.recording(rows, markers).only(physical(markers))
+
+
+def _numbered(cells: list[str]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Return the distinct names, in the order of their first rows, and each row's index among them."""
+    names = {cell: re.sub(r"(?<=\d)\.0$", "", cell.strip()) for cell in dict.fromkeys(cells)}
+    places = {name: place for place, name in enumerate(dict.fromkeys(names.values()))}
+    place_of = {cell: places[name] for cell, name in names.items()}
+    return tuple(places), np.fromiter(map(place_of.__getitem__, cells), int, len(cells))

@@ -1,0 +1,126 @@
+"""The one reader of tables with a row for each frame. A format only says what its header means, as ``Columns``."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from spdtorch.io import estimates
+from spdtorch.io.block import Block
+from spdtorch.io.clock import counts_frames, read_clock
+from spdtorch.io.recording import NO_MARKERS, Recording, check_length, check_size, mark_gaps
+from spdtorch.runtime.errors import DataError
+
+
+class Rows(NamedTuple):
+    """(rows, markers, 3) positions with NaN at gaps, and the columns of frame numbers and of times, if any."""
+
+    positions: np.ndarray
+    frames: np.ndarray | None
+    times: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a header says of the rows below it. Columns and lines count from 0."""
+
+    first_row: int
+    separator: str | None
+    width: int
+    """How many columns the header covers."""
+    markers: tuple[str, ...]
+    coordinates: Sequence[int]
+    """The x, y and z of each marker in turn."""
+    frame: int | None = None
+    time: int | None = None
+    ticks: float | None = None
+    """How many of the time column's units make a second, if its title says."""
+    counter: int | None = None
+    """A column that may number the frames, in a table with no clock."""
+    visibility: Mapping[int, int] = field(default_factory=dict)
+    """The column of each marker's visibility, by the marker's index."""
+    rate: float = math.nan
+    units: str | None = None
+    promised: float = 0
+    """How many rows the header counts."""
+    estimated: bool = False
+    """Whether positions may be centred on the root, whose zeros are then no gap."""
+    open_ended: bool = False
+    """Whether rows may go on with columns that have no title."""
+
+    def parse(self, lines: Sequence[str]) -> Rows:
+        """Return the values in some lines of a live feed, each of which must have a cell for each column."""
+        block = Block([*lines, ""], 0, self.separator, self.width)
+        block.check_complete()
+        return self.values(block)
+
+    def read(self, lines: Sequence[str]) -> Recording:
+        """Return the recording in a whole file's lines."""
+        check_size(int(self.promised), len(self.markers))
+        if not self.markers:
+            raise DataError(NO_MARKERS)
+        rows = self.values(self.block(lines))
+        check_length(self.promised, len(rows.positions))
+        return self.recording(rows, self.markers)
+
+    def block(self, lines: Sequence[str]) -> Block:
+        """Return a file's rows, after refusing any whose cells are shifted or cut short."""
+        block = Block(lines, self.first_row, self.separator, self.width)
+        triples = zip(*[iter(self.coordinates)] * 3, strict=True)
+        block.check_lengths(
+            {column for x, _, z in triples if z == x + 2 for column in (x + 1, z)}, self.open_ended
+        )
+        block.check_last_number(self.coordinates)
+        return block
+
+    def values(self, block: Block, zeros: bool = True) -> Rows:
+        """Return a block's values. Without ``zeros``, the caller is to call ``mark_gaps``."""
+        check_size(len(block.rows), len(self.markers))
+        clock = [column for column in (self.frame, self.time) if column is not None]
+        table = block.numbers([*clock, *self.visibility.values(), *self.coordinates])
+        seen, coordinates = np.split(table[:, len(clock) :], [len(self.visibility)], axis=1)
+        positions = coordinates.copy().reshape(len(table), len(self.markers), 3)
+        empty = np.isnan(positions).all(axis=0)
+        if partial := np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)).tolist():
+            raise DataError(
+                f"its marker {self.markers[partial[0]][:40]} lacks its X, Y or Z: export it again"
+            )
+        if zeros:
+            self.mark_gaps(positions, self.markers)
+        if self.visibility:
+            visibility = np.full(positions.shape[:2], np.nan)
+            visibility[:, list(self.visibility)] = seen
+            estimates.hide_unseen(positions, visibility)
+        frames = self._counted(block) if self.frame is None else table[:, 0]
+        return Rows(positions, frames, None if self.time is None else table[:, len(clock) - 1])
+
+    def mark_gaps(self, positions: np.ndarray, markers: Sequence[str]) -> None:
+        """Set to NaN, in place, the zeros and other values that stand for a gap."""
+        if self.estimated:
+            estimates.mark_zeros(positions, markers)
+        else:
+            mark_gaps(positions)
+
+    def _counted(self, block: Block) -> np.ndarray | None:
+        if self.counter is None or self.time is not None:
+            return None
+        try:
+            numbers = np.array(block.texts(self.counter), float)
+        except ValueError:
+            return None
+        return numbers if counts_frames(numbers) else None
+
+    def recording(self, rows: Rows, markers: tuple[str, ...]) -> Recording:
+        """Place rows in time."""
+        positions, frames, times = rows
+        if times is not None and math.isnan(self.rate) and 0 < np.isfinite(times).sum() < len(times):
+            raise DataError("its time column has gaps: give each row its time")
+        clock = read_clock(len(positions), self.rate, frames, times, self.ticks)
+        return clock.recording(positions, markers, self.units)
+
+
+def xyz(x_columns: Sequence[int]) -> list[int]:
+    """Return each marker's X column and the two after it."""
+    return [column + axis for column in x_columns for axis in range(3)]
