@@ -298,7 +298,7 @@ CATALOGUE: dict[str, MakeCase] = {
     "singular sqrtm": partial(_singular_power, 0.5),
     "singular powm": partial(_singular_power, -0.25),
     "singular distance wasserstein": _frechet,
-    **{f"complex {name}": partial(_complex, name) for name in ("logm", "sqrtm", "distance")},
+    **{f"complex {name}": partial(_complex, name) for name in ("logm", "sqrtm")},
     "congruence": _congruence,
     "whiten": _whiten,
     **{f"covariance {name}": partial(_shrunk, name) for name in ("ledoit_wolf", "oas")},

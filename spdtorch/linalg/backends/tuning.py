@@ -30,10 +30,6 @@ def fastest(candidates: Sequence[F], x: Tensor, call: Call) -> F:
     (count, n, _), (eigensolver, products) = x.shape, candidates
     if torch.are_deterministic_algorithms_enabled() or batching.work(count, n) < thresholds.WORTH_TIMING:
         return eigensolver
-    if (
-        not call.check and n <= thresholds.TRITON_ORDER
-    ):  # products wait for the device, and the kernel does not
-        return eigensolver
     # A card's speed depends on the batch's length, so those within a factor of four share a verdict.
     conditions = str(x.dtype), n, call.name, count.bit_length() // 2
 
