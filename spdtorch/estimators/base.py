@@ -11,22 +11,30 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from spdtorch.estimators.calibration import Temperature, fit_temperature, held_out_scores, probabilities
+from spdtorch.estimators.calibration import (
+    Temperature,
+    fit_calibration,
+    fit_margins,
+    fit_temperature,
+    held_out_scores,
+    probabilities,
+)
 from spdtorch.estimators.charts import embed
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.inputs import as_batch, as_targets, as_weights
 from spdtorch.estimators.learner import Learner, State, Tested, Trained
 from spdtorch.estimators.rows import Rows
-from spdtorch.estimators.targets import Targets, number
+from spdtorch.estimators.targets import Ratings, Targets
 from spdtorch.runtime.devices import ceiling, upload
-from spdtorch.runtime.errors import DataError, ResourceError
+from spdtorch.runtime.errors import DataError, OptionError, ResourceError
 from spdtorch.runtime.memory import chosen_budget
 from spdtorch.runtime.options import check_options
+from spdtorch.runtime.wording import listed
 
 # There is always room for this many bytes, and reading the limit would take longer than so small a fit.
 _ALWAYS_FITS = 2**20
 
-__all__ = ["MODELS", "Model", "State", "Tested", "Trained", "Work", "number"]
+__all__ = ["MODELS", "Model", "State", "Tested", "Trained", "Work"]
 
 MODELS: dict[str, type["Model"]] = {}
 
@@ -47,6 +55,8 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
 
     name: ClassVar[str]
     """What configs and saved files call the model."""
+    margins_: np.ndarray | None
+    """After a fit to ratings, whose names are ``classes_``: the half-width of each one's prediction interval."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -82,16 +92,29 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
         score = width * (3 + count / 40)
         return Work(count * score, score)
 
+    def check_targets(self, targets: Targets) -> None:
+        """Raise an error unless the model can learn these."""
+        if isinstance(targets, Ratings) and not self.predicts_ratings:
+            raise OptionError(
+                f"{type(self).__name__} predicts labels, not ratings: use model=multiview or model=tangent"
+            )
+        if isinstance(targets, Ratings):
+            if len(alike := targets.names[np.ptp(targets.values, axis=0) == 0]):
+                raise DataError(
+                    f"every clip has the same {listed(alike.tolist())}, so there is nothing to predict"
+                )
+        elif len(targets.names) < 2:
+            raise DataError(
+                f"training needs two labels or more, but the clips are of one class: {targets.names.tolist()}"
+            )
+
     def cross_calibrated(
         self, rows: Rows, targets: Targets, folds: Sequence[Fold]
-    ) -> Iterator[tuple[torch.Tensor, float]]:
-        """Yield each fold's test scores, and the temperature that its training clips alone give them."""
+    ) -> Iterator[tuple[torch.Tensor, float | np.ndarray]]:
+        """Yield each fold's test scores, and the temperature or margins that its training clips alone give them."""
         refitted = held_out_scores(self, rows, targets, folds)  # which does nothing until it is asked
-        for fold, (scores, held_out) in zip(folds, self.cross_validate(rows, targets, folds), strict=True):
-            yield (
-                scores,
-                fit_temperature(next(refitted) if held_out is None else held_out, targets[fold.train]),
-            )
+        for fold, (scores, own) in zip(folds, self.cross_validate(rows, targets, folds), strict=True):
+            yield scores, fit_calibration(next(refitted) if own is None else own, targets[fold.train])
 
     def require(self, count: int, width: int, device: torch.device) -> None:
         """Refuse a job that does not fit, before any work is spent on it."""
@@ -112,34 +135,44 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
     def fit_targets(self, rows: Rows, targets: Targets) -> Self:
         """Like ``fit``, from rows and targets already made."""
         self.check()
-        if len(targets.names) < 2:
-            raise DataError(
-                f"training needs two labels or more, but the clips are of one class: {targets.names.tolist()}"
-            )
+        self.check_targets(targets)
         self.require(len(rows), rows.width, rows.device)
-        self._temperature = Temperature(None)  # lets go of an earlier fit's rows
+        self._temperature, self.margins_ = Temperature(None), None  # lets go of an earlier fit's rows
         self.state_, held_out = self.train(rows, targets)
-        if held_out is None:
-            # The copy keeps today's arguments for the refits, whatever `set_params` does meanwhile.
-            refits = copy(self), rows, targets, [Fold.of_all(len(rows))]
-            self._temperature = Temperature(lambda: fit_temperature(next(held_out_scores(*refits)), targets))
+        # The copy keeps today's arguments for any refits, whatever `set_params` does meanwhile.
+        refits = copy(self), rows, targets, [Fold.of_all(len(rows))]
+
+        def scores() -> torch.Tensor:
+            return next(held_out_scores(*refits)) if held_out is None else held_out
+
+        if isinstance(targets, Ratings):
+            self.margins_ = fit_margins(scores(), targets)
+        elif held_out is None:
+            self._temperature = Temperature(lambda: fit_temperature(scores(), targets))
         else:
             self._temperature = Temperature(fit_temperature(held_out, targets))
         self.classes_, self.width_ = targets.names, rows.width
         return self
 
     def calibrate(self) -> float | None:
-        """Return a fitted model's temperature, which is None if it was saved without one.
+        """Return a fitted model's temperature, which is None for ratings, or if it was saved without one.
 
         A model that must be refitted for it does that at the first call, and then lets go of its training rows.
         """
         check_is_fitted(self)
         return self._temperature.get()
 
-    def restore(self, state: State, labels: np.ndarray, width: int, temperature: float | None) -> None:
+    def restore(
+        self,
+        state: State,
+        labels: np.ndarray,
+        width: int,
+        temperature: float | None,
+        margins: np.ndarray | None = None,
+    ) -> None:
         """Become the fitted model that had these parts."""
         self.state_, self.classes_, self.width_ = state, labels, width
-        self._temperature = Temperature(temperature)
+        self._temperature, self.margins_ = Temperature(temperature), margins
 
     def predict_rows(self, rows: Rows) -> np.ndarray:
         """Return the ``(len(rows), classes)`` scores of a fitted model."""
@@ -183,6 +216,10 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return ``(clips, classes)`` probabilities, calibrated on training subjects that were left out."""
         scores = self.class_scores(X)
+        if self.margins_ is not None:
+            raise DataError(
+                "the model predicts ratings, which have intervals and no probabilities: see margins_"
+            )
         if (temperature := self.calibrate()) is None:
             raise DataError("the model was saved before models had probabilities: fit it again")
         return probabilities(scores, temperature)
@@ -193,6 +230,6 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the label with the highest score for each clip."""
-        best = self.class_scores(X).argmax(1)  # first, as it refuses a model that is not fitted
-        return self.classes_[best]
+        """Return the label with the highest score for each clip, or else its ``(clips, names)`` ratings."""
+        scores = self.class_scores(X)
+        return self.classes_[scores.argmax(1)] if self.margins_ is None else scores

@@ -1,21 +1,22 @@
 """From scores to probabilities, by temperature scaling (Guo et al., 2017) on left-out training subjects.
 
 The probabilities are ``softmax(scores / temperature)``. One number is all that a few subjects can support, and it
-never changes which label wins.
+never changes which label wins. A rating gets a prediction interval from the same left-out subjects.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from scipy.optimize import brentq
-from scipy.special import softmax
+from scipy.special import softmax, stdtrit
 from torch import Tensor
 
 from spdtorch.estimators.fold import Fold, evenly, inner_groups
 from spdtorch.estimators.learner import Learner
 from spdtorch.estimators.rows import Rows
-from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.targets import Ratings, Targets
 
 # A model that must be refitted leaves out this many parts of its training clips in turn.
 _PARTS = 3
@@ -24,6 +25,7 @@ _SCORED, _USED = 128, 1024
 # The range of the temperature, in units of the scores' spread.
 _COLDEST, _HOTTEST = 1e-3, 1e2
 _BINS = 10
+COVERAGE = 0.95
 
 
 def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
@@ -67,6 +69,29 @@ def fit_temperature(held_out: Tensor, targets: Targets) -> float:
     if excess(low) <= 0:
         return float(np.exp(low))
     return float(np.exp(high if excess(high) >= 0 else brentq(excess, low, high, xtol=1e-10)))
+
+
+def fit_margins(held_out: Tensor, ratings: Targets) -> np.ndarray:
+    """Return the half-width of each rating's prediction interval: a conformal quantile of the held-out errors.
+
+    Too few errors for that quantile are taken to be normal. With none, the ratings' own spread stands in.
+    """
+    errors = np.abs(held_out.numpy(force=True) - ratings.values)
+    errors = errors[np.isfinite(errors).all(1)]
+    if not len(errors):
+        errors = ratings.values - ratings.values.mean(0)
+    if (rank := math.ceil(COVERAGE * (len(errors) + 1))) <= len(errors):
+        return np.sort(np.abs(errors), 0)[rank - 1]
+    # A subject's errors are alike, so their spread is known only as well as there are subjects.
+    freedom = ratings.subjects.max() + 1 if ratings.subjects.any() else len(errors)
+    return stdtrit(freedom, (1 + COVERAGE) / 2) * np.sqrt(np.square(errors).mean(0))
+
+
+def fit_calibration(held_out: Tensor, targets: Targets) -> float | np.ndarray:
+    """Return the temperature of labels, or the margins of ratings."""
+    return (
+        fit_margins(held_out, targets) if isinstance(targets, Ratings) else fit_temperature(held_out, targets)
+    )
 
 
 class Temperature:
@@ -121,7 +146,7 @@ def _inner_splits(
             train, parts = others, teams[others]
     for part in np.unique(parts):
         rest, own = train[parts != part], train[parts == part]
-        if len(np.unique(classes[rest])) > 1:
+        if targets.can_teach(rest):
             yield rest, own[evenly(len(own), _SCORED)]
 
 

@@ -103,5 +103,6 @@ def refuse_ratings(labels: np.ndarray) -> None:
     if len(names) > _MOST_RATINGS and (has_fractions or are_rare):
         raise DataError(
             f"the labels look like continuous ratings ({len(names)} distinct numbers, such as "
-            f"{listed(names[:3].tolist())}): group them into a few classes"
+            f"{listed(names[:3].tolist())}): name their column with data.target to predict them, "
+            "or group them into a few classes"
         )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -38,6 +38,9 @@ class Learner(ABC):
     The other methods are those two for a model that needs only class and subject numbers, of which ``learn`` is
     the simplest. The package calls only ``train`` and ``cross_validate``, which then call the one that you wrote.
     """
+
+    predicts_ratings: ClassVar[bool] = False
+    """Whether ``train`` takes ``Ratings`` too. Its scores are then the predicted ratings."""
 
     @abstractmethod
     def score_rows(self, state: State, rows: Rows) -> Tensor:
@@ -94,6 +97,8 @@ class Learner(ABC):
             methods["cross_validate"] = _on_targets(cross, partial(map, Tested))
         elif methods or "score_rows" in own:
             methods["cross_validate"] = Learner.cross_validate
+        if own.keys() & {"learn", "learn_with_held_out", "cross_scores", "cross_scores_with_held_out"}:
+            cls.predicts_ratings = False
         for name in methods.keys() - own.keys():
             setattr(cls, name, methods[name])
 

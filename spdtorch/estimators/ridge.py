@@ -59,9 +59,11 @@ class Ridge(Model):
     """One ridge regression to the labels for each kernel and penalty, and a blend of their scores.
 
     A kernel is a weighted sum over views, and a penalty is in units of its variance over the training clips.
-    Folds share the views' tables of distances. A score is near 1 for a sure class and near 0 for a sure miss.
+    Folds share the views' tables of distances. A score is near 1 for a sure class and near 0 for a sure miss,
+    or else is a rating.
     """
 
+    predicts_ratings = True
     penalty: float | None
     penalties: tuple[float, ...] = (0.3, 1.0, 3.0, 10.0)
 

@@ -161,19 +161,24 @@ def blend(solution: Solution, task: Task) -> Solution:
     if task.groups.max() == 0:  # without the only group, nothing is left to fit on
         shares, held_out = held_out.new_tensor(1 / held_out.shape[:2].numel()), held_out.fill_(torch.nan)
     else:
-        shares = _shares(held_out, task)[..., None, None]
+        shares = _shares(held_out, task)[:, :, None]
     scores = ((shares * each).sum((0, 1)) + task.mean for each in (held_out, guests))
     return Solution((shares * coefficients).sum(1), *scores)
 
 
 def _shares(held_out: Tensor, task: Task) -> Tensor:
-    """Return ``(kernels, penalties)`` shares that sum to 1: stacking, by non-negative least squares."""
+    """Return ``(kernels, penalties, blends)`` shares."""
     columns = torch.cat([held_out.flatten(0, 1), task.targets[None]]) * task.weights.sqrt()[:, None]
-    table = columns.flatten(1).numpy(force=True).T
+    table = columns.numpy(force=True)
+    shares = np.column_stack([_stacking(table[..., own].reshape(len(table), -1).T) for own in task.blends])
+    return upload(shares, held_out.device, held_out.dtype).unflatten(0, held_out.shape[:2])
+
+
+def _stacking(table: np.ndarray) -> np.ndarray:
+    """Return the shares, which sum to 1, of the other columns in a non-negative least-squares fit of the last."""
     scores, targets = table[:, :-1], table[:, -1]
     norms, count = np.linalg.norm(scores, axis=0), scores.shape[1]
-    norms[norms < 1e-9] = np.inf
+    norms[norms <= 1e-9 * np.linalg.norm(targets)] = np.inf
     system = np.vstack([scores / norms, _BLEND_PENALTY**0.5 * np.eye(count)])
     shares = nnls(system, np.r_[targets, np.zeros(count)])[0] / norms
-    shares = shares / shares.sum() if shares.any() else np.full(count, 1 / count)
-    return upload(shares, held_out.device, held_out.dtype).view(held_out.shape[:2])
+    return shares / shares.sum() if shares.any() else np.full(count, 1 / count)

@@ -1,5 +1,6 @@
 """What a model is trained to say of each clip, and whose clip it is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -26,6 +27,8 @@ class Targets:
     subjects: np.ndarray
     weights: np.ndarray | None = None
     """How much each clip counts, above 0; with None they count alike."""
+    soft: np.ndarray | None = None
+    """``(clips, names)``: the share of a clip's raters who chose each label. With None, each has its class alone."""
 
     @classmethod
     def of(cls, labels: ArrayLike, subjects: ArrayLike | None = None) -> Self:
@@ -38,23 +41,43 @@ class Targets:
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
         """Return the targets of some clips, without the labels and subjects that they lack."""
-        present, classes = np.unique(self.classes[index], return_inverse=True)
+        columns = self.columns(index)
         return replace(
             self,
-            names=self.names[present],
-            classes=classes,
+            names=self.names[columns],
+            classes=columns.searchsorted(self.classes[index]),
             subjects=number(self.subjects[index]),
             weights=None if self.weights is None else self.weights[index],
+            soft=None if self.soft is None else self.soft[index][:, columns],
         )
 
-    def columns(self, index: np.ndarray) -> np.ndarray:
+    def borrowed(self, donors: np.ndarray) -> Self:
+        """Return the targets in which each clip keeps its subject, but has the label of the clip at ``donors``."""
+        return replace(
+            self, classes=self.classes[donors], soft=None if self.soft is None else self.soft[donors]
+        )
+
+    def columns(self, index: np.ndarray | slice) -> np.ndarray:
         """Return the places in ``names`` of the scores of a model that is trained on the clips at ``index``."""
-        return np.unique(self.classes[index])
+        return np.flatnonzero(np.bincount(self.classes[index]))
+
+    def can_teach(self, index: np.ndarray | slice) -> bool:
+        """Say whether a model can be trained on the clips at ``index``."""
+        return len(self.columns(index)) > 1
 
     @property
     def values(self) -> np.ndarray:
         """The ``(clips, names)`` scores of a perfect model."""
-        return np.eye(len(self.names))[self.classes]
+        return np.eye(len(self.names))[self.classes] if self.soft is None else self.soft
+
+    @property
+    def truth(self) -> np.ndarray:
+        """What ``decide`` should say of each clip."""
+        return self.classes
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """Return what ``(clips, names)`` scores predict."""
+        return scores.argmax(1)
 
     @property
     def balanced_weights(self) -> np.ndarray:
@@ -68,3 +91,31 @@ class Targets:
         weights = np.bincount(cells)[cells] ** -0.5 * (1 if self.weights is None else self.weights)
         totals = np.bincount(self.classes[index], weights[index])
         return weights / (len(totals) * totals[self.classes])
+
+
+class Ratings(Targets):
+    """Numbers to predict, one for each of ``names``. They are held as ``soft``, and all clips are of one class.
+
+    >>> Ratings.named({"valence": [1.5, -2.0, 0.0]})[1:].values.tolist()
+    [[-2.0], [0.0]]
+    """
+
+    @classmethod
+    def named(cls, ratings: Mapping[str, ArrayLike], subjects: ArrayLike | None = None) -> Self:
+        """Take each clip's number for each name."""
+        values = np.column_stack([np.asarray(column, float) for column in ratings.values()])
+        one_class = cls.of(np.zeros(len(values)), subjects)
+        return replace(one_class, names=np.array(list(ratings)), soft=values)
+
+    def columns(self, index: np.ndarray | slice) -> np.ndarray:
+        return np.arange(len(self.names))
+
+    def can_teach(self, index: np.ndarray | slice) -> bool:
+        return len(self.classes[index]) > 1
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.values
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        return scores

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.estimators.fold import inner_groups
-from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.targets import Ratings, Targets
 from spdtorch.estimators.teams import Team
 from spdtorch.runtime.devices import upload
 
@@ -17,6 +17,9 @@ class Task:
         weights, values = targets.balanced_weights, targets.values
         mean = weights @ values
         self.weights, self.mean, self.targets = (upload(x, device) for x in (weights, mean, values - mean))
+        # Labels compete, and so share one blend. Each rating has its own, and owes nothing to the others.
+        columns = range(len(targets.names))
+        self.blends = [slice(i, i + 1) for i in columns] if isinstance(targets, Ratings) else [slice(None)]
         self.groups = inner_groups(targets.classes, targets.subjects, takes)
 
     def merged(self, most: int) -> tuple[Tensor, ...]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         WithinSubject as WithinSubject,
     )
     from spdtorch.evaluation.results import Evaluation as Evaluation
+    from spdtorch.evaluation.second_set import train_and_test as train_and_test
     from spdtorch.evaluation.tuning import choose as choose
 
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "evaluation.methods_table": "format_comparison",
     "evaluation.protocols": "PROTOCOLS Holdout KFold LeaveOneSubjectOut Protocol WithinSubject",
     "evaluation.results": "Evaluation",
+    "evaluation.second_set": "train_and_test",
     "evaluation.tuning": "choose",
 }
 __getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES)

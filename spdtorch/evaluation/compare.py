@@ -6,8 +6,10 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION
 from spdtorch.evaluation.ranking import Comparison, Run, rank
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import write_text
@@ -36,24 +38,28 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _run(results: dict[str, Any], folder: str) -> Run:
+    ratings = results.get("ratings")
+    measure, names = (CORRELATION, list(ratings)) if ratings else (BALANCED_ACCURACY, results["labels"])
     return Run(
         results.get("method", ""),
         folder,
         tuple(results.get("overrides", ())),
-        float(results["balanced_accuracy"]),
-        float(results["accuracy"]),
-        tuple(interval) if (interval := results["balanced_accuracy_interval"]) else None,
+        measure,
+        float(results[measure.key]),
+        fmean(own["mae"] for own in ratings.values()) if ratings else float(results["accuracy"]),
+        tuple(interval) if (interval := results[f"{measure.key}_interval"]) else None,
         results["synthetic"],
         tuple(results["caveats"]),
-        json.dumps([results["protocol"], results["labels"], results["fingerprint"]]),
+        json.dumps([results["protocol"], names, results["fingerprint"]]),
         results["subjects"],
-        1 / len(results["labels"]),
+        0 if ratings else 1 / len(names),
         results.get("p_value"),
+        len(results.get("null_scores", ())),
     )
 
 
 def compare(folder: str | os.PathLike[str]) -> Comparison:
-    """Rank every run under ``folder`` by balanced accuracy."""
+    """Rank every run under ``folder`` by balanced accuracy, or by r."""
     root = Path(folder)
     if not root.is_dir():
         raise DataError(f"{root} is not a folder: name the folder of a sweep, such as multirun/DATE/TIME")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from spdtorch.evaluation.measures import CORRELATION
 from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.scores import accuracy
@@ -16,25 +17,18 @@ def format_comparison(evaluations: Mapping[str, Sequence[Evaluation]]) -> str:
     first = next(iter(evaluations.values()))
     if len(first) == 1:
         notes = _caveats(evaluations.values(), [""])
-        rows = [["model", "accuracy", "balanced", "95% interval"]] + [
-            [
-                name,
-                f"{one.accuracy:.1%}",
-                f"{one.balanced_accuracy:.1%}",
-                "{:.1%} to {:.1%}".format(*one.interval) if one.interval else "-",
-            ]
-            for name, (one,) in evaluations.items()
-        ]
-        p_values = [one.p_value for (one,) in evaluations.values() if one.p_value is not None]
-        if len(p_values) == len(evaluations):
-            for row, cell in zip(rows, ["against chance", *map(format_p, p_values)], strict=True):
-                row.append(cell)
+        ones = {name: one for name, (one,) in evaluations.items()}
+        rows = [["model", *_row(first[0])]] + [[name, *_row(one).values()] for name, one in ones.items()]
+        if all(one.p_value is None for one in ones.values()):
+            rows = [row[:-1] for row in rows]
     else:
         columns = [_COLUMNS.get(one.protocol.name, one.protocol.name) for one in first]
         rows = [["Classifier", *columns]] + [[name, *map(_cell, row)] for name, row in evaluations.items()]
         apart = [name for name, one in zip(columns, first, strict=True) if one.protocol.keeps_subjects_apart]
         notes = [
-            "Accuracy; with +-, its mean and standard deviation over subjects.",
+            "Pearson's r."
+            if _are_ratings(first[0])
+            else "Accuracy; with +-, its mean and standard deviation over subjects.",
             *([f"Only {' and '.join(apart)} keeps the test subjects out of training."] if apart else []),
             *_caveats(evaluations.values(), columns),
         ]
@@ -57,7 +51,27 @@ def _caveats(rows: Iterable[Sequence[Evaluation]], columns: Sequence[str]) -> li
     ]
 
 
+def _are_ratings(evaluation: Evaluation) -> bool:
+    return evaluation.outcome.measure is CORRELATION
+
+
+def _row(evaluation: Evaluation) -> dict[str, str]:
+    measure, p_value = evaluation.outcome.measure, evaluation.p_value
+    score = measure.show(evaluation.score)
+    cells = (
+        {"r": score}
+        if _are_ratings(evaluation)
+        else {"accuracy": f"{evaluation.accuracy:.1%}", "balanced": score}
+    )
+    cells["95% interval"] = measure.show_range(evaluation.interval)
+    return cells | {
+        "against chance": "" if p_value is None else format_p(p_value, len(evaluation.null_scores))
+    }
+
+
 def _cell(evaluation: Evaluation) -> str:
+    if _are_ratings(evaluation):
+        return CORRELATION.show(evaluation.score)
     if evaluation.protocol.name == "kfold" or len(evaluation.subjects) < 2:
         return f"{evaluation.accuracy:.1%}"
     each = accuracy(evaluation.by_subject)

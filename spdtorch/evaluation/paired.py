@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from spdtorch.evaluation.ratings import mean_correlation
 from spdtorch.evaluation.scores import jackknife_error
 
 Subjects = Sequence[Mapping[str, Any]]
@@ -13,7 +14,7 @@ Subjects = Sequence[Mapping[str, Any]]
 
 
 class Difference(NamedTuple):
-    """One run's balanced accuracy less another's, its 95% interval, and the two-sided p-value of no difference."""
+    """One run's score less another's, its 95% interval, and the two-sided p-value of no difference."""
 
     value: float
     low: float
@@ -37,7 +38,10 @@ def paired_difference(run: Subjects, other: Subjects) -> Difference | None:
 
 
 def _scores_leaving_out(subjects: Subjects, by_label: bool) -> np.ndarray:
-    """Return the balanced accuracy of all the subjects, and then of all but each."""
+    """Return the score of all the subjects, and then of all but each."""
+    if "sums" in subjects[0]:
+        sums = np.array([one["sums"] for one in subjects])
+        return mean_correlation(np.concatenate([sums.sum(0)[None], sums.sum(0) - sums]))
     if by_label:
         correct, clips = (
             np.array([one[f"{key}_by_label"] for one in subjects]) for key in ("correct", "clips")

@@ -19,6 +19,11 @@ class Protocol(ABC):
     title: ClassVar[str]
     keeps_subjects_apart: ClassVar[bool]
 
+    @property
+    def caveats(self) -> list[str]:
+        """What must be said wherever a score under this protocol is shown."""
+        return []
+
     @abstractmethod
     def split(self, labels: np.ndarray, subjects: np.ndarray, seed: int = 0) -> list[Fold]:
         """Return the folds for clips with these labels and subjects.

@@ -1,10 +1,12 @@
 """A ranking of runs, in which each stands beside the best that was tested in the same way."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, Measure
 from spdtorch.evaluation.paired import Difference, Subjects, holm, paired_difference
 from spdtorch.io.tables import format_table, write_table
 
@@ -12,6 +14,7 @@ _LEVEL = 0.05
 _COLUMNS = (
     *("rank", "run", "balanced_accuracy", "low", "high", "accuracy", "folder", "note"),
     *("difference", "difference_low", "difference_high", "difference_p_value", "tied_with_best", "p_value"),
+    *("r", "mae"),
 )
 
 
@@ -22,8 +25,10 @@ class Run:
     name: str
     folder: str
     overrides: tuple[str, ...]
-    balanced_accuracy: float
-    accuracy: float
+    measure: Measure
+    score: float
+    #: The accuracy of labels, or the ratings' mean absolute error.
+    second_score: float
     interval: tuple[float, float] | None
     synthetic: bool
     caveats: tuple[str, ...]
@@ -33,8 +38,17 @@ class Run:
     chance: float
     #: Of its permutation test against chance, if it had one.
     p_value: float | None
+    permutations: int
     #: From the best run of its task, with the p-value corrected for the number of runs. None for that run.
     difference: Difference | None = None
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        return self.score if self.measure is BALANCED_ACCURACY else None
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.second_score if self.measure is BALANCED_ACCURACY else None
 
     @property
     def tied(self) -> bool | None:
@@ -44,7 +58,7 @@ class Run:
 
 def rank(runs: Sequence[Run]) -> list[Run]:
     """Return the runs, best first, each with its ``difference``."""
-    ranked = sorted(runs, key=lambda run: -run.balanced_accuracy)
+    ranked = sorted(runs, key=lambda run: (run.measure.key, -run.score))
     for task in {run.task for run in ranked}:
         best, *others = (i for i, run in enumerate(ranked) if run.task == task)
         found = {i: d for i in others if (d := paired_difference(ranked[i].subjects, ranked[best].subjects))}
@@ -53,13 +67,16 @@ def rank(runs: Sequence[Run]) -> list[Run]:
     return ranked
 
 
-def format_p(p_value: float) -> str:
-    """Write a p-value to three decimals.
+def format_p(p_value: float, permutations: int = 0) -> str:
+    """Write a p-value to three decimals. One that no permutation reached is only a bound.
 
-    >>> format_p(0.005), format_p(0.0001)
-    ('p = 0.005', 'p < 0.001')
+    >>> format_p(0.005), format_p(0.0001), format_p(0.05, permutations=19)
+    ('p = 0.005', 'p < 0.001', 'p is at most 0.050')
     """
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+    if p_value < 0.001:
+        return "p < 0.001"
+    is_bound = permutations > 0 and p_value < 1.5 / (permutations + 1)
+    return f"p is at most {math.ceil(1000 * p_value - 1e-9) / 1000:.3f}" if is_bound else f"p = {p_value:.3f}"
 
 
 @dataclass(frozen=True)
@@ -77,7 +94,7 @@ class Comparison:
         lines += [f"[{number}] {caveat}" for number, caveat in enumerate(caveats, 1)]
         if any(run.difference for run in self.runs):
             lines += [
-                "Differences are in points, paired over subjects, with a 95% interval. * marks a run that cannot "
+                "Differences are paired over subjects, with a 95% interval. * marks a run that cannot "
                 f"be told from the best: its p, corrected for the number of runs, is {_LEVEL} or more."
             ]
         if self.failures:
@@ -103,6 +120,7 @@ class Comparison:
             [
                 *(place, run.name, run.balanced_accuracy, *(run.interval or (None, None)), run.accuracy),
                 *(run.folder, " ".join(run.caveats), *(run.difference or [None] * 4), run.tied, run.p_value),
+                *((run.score, run.second_score) if run.measure is CORRELATION else (None, None)),
             ]
             for place, run in enumerate(self.runs, 1)
         ]
@@ -112,16 +130,19 @@ class Comparison:
 
 
 def _cells(run: Run, caveats: list[str]) -> dict[str, str]:
-    difference = ""
+    difference, are_ratings = "", run.measure is CORRELATION
     if run.difference:
-        points = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * share for share in run.difference[:3]))
+        value, low, high = (f"{x:+.2f}" if are_ratings else f"{100 * x:+.1f}" for x in run.difference[:3])
+        points = f"{value} ({low} to {high})"
         difference = f"{points}, {format_p(run.difference.p_value)} {'*' if run.tied else ' '}"
     return {
         "run": run.name,
-        "balanced accuracy": f"{run.balanced_accuracy:.1%}",
-        "95% interval": "{:.1%} to {:.1%}".format(*run.interval) if run.interval else "-",
-        "accuracy": f"{run.accuracy:.1%}",
-        "against chance": "" if run.p_value is None else format_p(run.p_value),
+        "balanced accuracy": "" if are_ratings else run.measure.show(run.score),
+        "r": run.measure.show(run.score) if are_ratings else "",
+        "95% interval": run.measure.show_range(run.interval),
+        "accuracy": "" if are_ratings else f"{run.second_score:.1%}",
+        "mean absolute error": f"{run.second_score:.3g}" if are_ratings else "",
+        "against chance": "" if run.p_value is None else format_p(run.p_value, run.permutations),
         "difference from the best": difference,
         "folder": run.folder,
         "": " ".join(f"[{caveats.index(caveat) + 1}]" for caveat in run.caveats),

@@ -4,9 +4,9 @@ import json
 import os
 import platform
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,27 +15,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
-from spdtorch.estimators import calibration
 from spdtorch.estimators.base import Model
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.rows import Rows
-from spdtorch.estimators.targets import Targets
-from spdtorch.estimators.teams import form_teams
 from spdtorch.evaluation.candidates import Candidate
+from spdtorch.evaluation.controls import TITLES
+from spdtorch.evaluation.design import Design
 from spdtorch.evaluation.grid import format_options
+from spdtorch.evaluation.outcomes import Labelled, Line, Rated, outcome_of
 from spdtorch.evaluation.permutation import p_value
-from spdtorch.evaluation.protocols import Protocol
 from spdtorch.evaluation.ranking import format_p
-from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, interval, per_class
-from spdtorch.io.tables import write_table
-from spdtorch.motion import Prepared
+from spdtorch.evaluation.scores import accuracy
+from spdtorch.io.names import folded
+from spdtorch.io.tables import format_table, write_table
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.recognition.multiview import Multiview
 from spdtorch.recognition.novelty import cross_reasons
-from spdtorch.recognition.profiles import Profiles
-from spdtorch.recognition.store import number_takes
+from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import write_text
 from spdtorch.runtime.wording import listed
 
+_MOST_SHOWN = 40
 FORMAT = 1
 
 
@@ -53,100 +53,138 @@ class Evaluation:
 
     Attributes:
         tested: Their indices in ``prepared``.
-        clips, truth, predicted: Each one's ``Clip``, label and predicted label.
-        labels, subjects: The sorted class names, and the tested subjects.
+        clips, truth, predicted: Each one's ``Clip``, label and predicted label; or ``(clips, labels)`` ratings.
+        labels, subjects: The sorted class names, or the ratings' names; and the tested subjects.
         scores: ``(clips, labels)``; the highest wins. Minus infinity where a fold never trained on a class.
-        confusion, by_subject: Counts of true (row) against predicted, pooled and for each of ``subjects``.
-        interval: A 95% interval over subjects for ``balanced_accuracy``; None with one test subject.
+        score, interval: The balanced accuracy, or the ratings' mean r; and its 95% interval over subjects, which
+            is None with one test subject.
         fold_of: Each clip's index in ``folds``.
         chosen: For each fold, the descriptor, model and rows that it used.
         tuned: For each fold, the options that it chose; empty without tuning. ``model``, ``descriptor`` and
             ``rows`` are then those that most folds chose.
         references: For each tested subject, the clips that ``recentre`` or ``baseline`` compared theirs with.
             Under ``baseline``, ``prepared`` is without that label's clips.
-        null_scores, p_value: The balanced accuracies under shuffled labels, and the test's p-value or None.
+        null_scores, p_value: The scores under shuffled labels, and the test's p-value or None.
+        by: For each column that was asked for, the scores of the clips with each value.
     """
 
     def __init__(
         self,
-        prepared: Prepared,
-        targets: Targets,
-        descriptor: Descriptor,
-        model: Model,
-        protocol: Protocol,
-        folds: Sequence[Fold],
+        design: Design,
         scores: np.ndarray,
-        rows: Rows,
-        timings: dict[str, float],
-        recentred: bool,
-        *,
-        baseline: str | None,
-        references: Mapping[str, list[str]],
-        profiles: Callable[[], Profiles],
         chosen: Sequence[Candidate],
-        temperatures: Mapping[int, float],
+        timings: dict[str, float],
+        calibrations: Mapping[int, float | np.ndarray],
         null_scores: Sequence[float],
+        columns: Mapping[str, Sequence[str]],
     ) -> None:
-        self.prepared, self.descriptor, self.model, self.protocol = prepared, descriptor, model, protocol
-        self.targets, self.folds, self.timings, self.recentred = targets, folds, timings, recentred
-        self.tested = np.sort(np.concatenate([fold.test for fold in folds]))
-        self.clips = [prepared.clips[i] for i in self.tested]
-        self.rows, self.scores = rows[self.tested], scores[self.tested]
-        names, classes = targets.names, targets.classes
-        subjects, owner = np.unique([clip.subject for clip in self.clips], return_inverse=True)
-        self.labels: list[str] = names.tolist()
-        self.subjects: list[str] = subjects.tolist()
-        self.baseline = baseline
+        self.design, self.chosen, self.timings = design, chosen, timings
+        self.prepared, self.protocol = design.prepared, design.protocol
+        self.targets, self.folds = design.targets, design.folds
+        self.recentred, self.baseline = design.people.centring.recentre, design.people.centring.baseline
+        self.outcome = outcome = outcome_of(
+            design, scores, partial(_calibrate, design, chosen, dict(calibrations))
+        )
+        self.tested, self.clips, self.fold_of = outcome.tested, outcome.clips, outcome.fold_of
+        self.labels, self.scores, self.score, self.interval = (
+            outcome.names,
+            outcome.scores,
+            outcome.score,
+            outcome.interval,
+        )
+        self.truth, self.predicted = outcome.true, outcome.decided
+        if isinstance(outcome, Labelled):
+            self.truth, self.predicted = self.targets.names[outcome.true], self.targets.names[outcome.decided]
+        self._usual = usual = max(dict.fromkeys(chosen), key=chosen.count)
+        self.model, self.descriptor = usual.model, usual.model.describer(usual.descriptor)
+        self.rows = usual.rows[self.tested]
+        self.subjects = sorted({clip.subject for clip in self.clips})
+        references = design.people.references
         self.references = {subject: references[subject] for subject in self.subjects} if references else {}
-        self._true_classes, predicted = classes[self.tested], self.scores.argmax(1)
-        self.truth, self.predicted = names[self._true_classes], names[predicted]
-        self.by_subject = self._confusions(owner)
-        self.confusion = self.by_subject.sum(0)
-        self.accuracy = float(accuracy(self.confusion))
-        self.balanced_accuracy = float(balanced_accuracy(self.confusion))
-        self.interval = interval(self.by_subject)
-        fold_of = np.zeros(len(prepared.clips), int)
-        for i, fold in enumerate(folds):
-            fold_of[fold.test] = i
-        self.fold_of = fold_of[self.tested]
-        self.chosen = chosen
-        self.tuned = [candidate.options for candidate in self.chosen if candidate.options]
-        self._temperatures, self._profiles = dict(temperatures), profiles
+        self.tuned = [candidate.options for candidate in chosen if candidate.options]
         self.null_scores = np.array(null_scores)
-        self.p_value = p_value(self.balanced_accuracy, self.null_scores) if len(null_scores) else None
+        self.p_value = p_value(self.score, self.null_scores) if len(null_scores) else None
+        self.by = {
+            name: outcome.breakdown([own[i] for i in self.tested.tolist()]) for name, own in columns.items()
+        }
 
-    def _confusions(self, groups: np.ndarray) -> np.ndarray:
-        counts = np.zeros((groups.max() + 1, len(self.labels), len(self.labels)), int)
-        np.add.at(counts, (groups, self._true_classes, self.scores.argmax(1)), 1)
-        return counts
+    @property
+    def _labelled(self) -> Labelled:
+        if not isinstance(self.outcome, Labelled):
+            raise DataError("the run predicted ratings, not labels: see its score, ratings and margins")
+        return self.outcome
+
+    @property
+    def _rated(self) -> Rated:
+        if not isinstance(self.outcome, Rated):
+            raise DataError("the run predicted labels: give the data set a target, to predict ratings")
+        return self.outcome
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """Counts of true labels (rows) against predicted ones."""
+        return self._labelled.confusion
+
+    @property
+    def by_subject(self) -> np.ndarray:
+        """The ``confusion`` of each of ``subjects``."""
+        return self._labelled.by_subject
+
+    @property
+    def accuracy(self) -> float:
+        return float(accuracy(self.confusion))
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return self._labelled.score
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """``(clips, labels)`` probabilities, calibrated inside each fold's training clips."""
+        return self._labelled.probabilities
+
+    @property
+    def calibration_error(self) -> float:
+        """The expected calibration error of ``probabilities``."""
+        return self._labelled.calibration_error
+
+    @property
+    def ratings(self) -> dict[str, dict[str, Any]]:
+        """For each rating, its ``r``, ``mae`` and the rest, as in ``results.json``."""
+        return self._rated.ratings
+
+    @property
+    def margins(self) -> np.ndarray:
+        """The half-width of the 95% prediction interval of each of ``predicted``."""
+        return self._rated.margins
+
+    @property
+    def controls(self) -> dict[str, float]:
+        """What each nuisance scores alone: ``length``, ``rate``, ``filled`` and ``size``."""
+        return {name: control.score for name, control in self.design.controls.items()}
+
+    @property
+    def confounds(self) -> list[str]:
+        """The ``controls`` that beat chance."""
+        return [name for name, control in self.design.controls.items() if control.beats_chance]
+
+    @cached_property
+    def sides(self) -> list[str]:
+        """The labels that some fold's training subjects show to be sides, such as a left and a right punch."""
+        if not isinstance(self.model, Multiview):
+            return []
+        found = self.model.sides(self._usual.rows, self.targets, self.folds)
+        return sorted({words for own in found for words in own})
 
     def features(self, index: ArrayLike) -> np.ndarray:
         """Return the vectors that the model saw for the tested clips at ``index``."""
         return self.rows[index].tensor().numpy(force=True)
 
     @cached_property
-    def probabilities(self) -> np.ndarray:
-        """``(clips, labels)`` probabilities, calibrated inside each fold's training clips."""
-        for chosen in () if self._temperatures else set(self.chosen):
-            own = {i: fold for i, fold in enumerate(self.folds) if self.chosen[i] is chosen}
-            results = chosen.model.cross_calibrated(chosen.rows, self.targets, list(own.values()))
-            self._temperatures |= {i: temperature for i, (_, temperature) in zip(own, results, strict=True)}
-        probabilities = np.empty_like(self.scores)
-        for i, temperature in self._temperatures.items():
-            tested = self.fold_of == i
-            probabilities[tested] = calibration.probabilities(self.scores[tested], temperature)
-        return probabilities
-
-    @property
-    def calibration_error(self) -> float:
-        """The expected calibration error of ``probabilities``."""
-        return calibration.calibration_error(self.probabilities, self._true_classes)
-
-    @cached_property
     def reasons(self) -> np.ndarray:
         """Why a model trained in its fold would decline each clip, or "" if it would label it."""
-        folds = [team.fold for team in form_teams(self.folds, self.targets)]
-        return cross_reasons(self._profiles(), self.targets.subjects, folds)[self.tested]
+        profiles = self.design.people.profiles()
+        return cross_reasons(profiles, self.targets.subjects, self.design.team_folds)[self.tested]
 
     @property
     def declined_share(self) -> float:
@@ -160,21 +198,18 @@ class Evaluation:
         return FoldFit(fold, model, model.describer(chosen.descriptor), chosen.rows)
 
     @property
-    def _divides_takes(self) -> bool:
-        if self.protocol.keeps_subjects_apart:
-            return False
-        takes = number_takes(self.prepared.clips)
-        return any(np.isin(takes[test], takes[train]).any() for _, train, test in self.folds)
-
-    @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
-        own = self.scores[np.arange(len(self.clips)), self._true_classes]
-        unseen = listed(np.unique(self.truth[np.isneginf(own)]).tolist())
+        classes = self.targets.classes[self.tested]
+        never_trained = np.isneginf(self.scores[np.arange(len(classes)), classes])
+        unseen = listed(self.targets.names[np.unique(classes[never_trained])].tolist())
+        show = self.outcome.measure.show
+        alone = " and ".join(f"{TITLES[name]} ({show(self.controls[name])})" for name in self.confounds)
         notes = {
             "The data are synthetic: the score says nothing of real people.": self.prepared.synthetic,
             "The test subjects were also trained on.": not self.protocol.keeps_subjects_apart,
-            "The protocol trains and tests on clips of one take, which flatters it.": self._divides_takes,
+            "The protocol trains and tests on clips of one take, which flatters it.": self.design.divides_takes,
+            f"Chance is beaten by {alone} alone, so part of the score may not come from the movement.": alone,
             "Each subject was re-centred, using the test subject's unlabelled clips.": self.recentred,
             f"Each clip was compared with the same subject's {self.baseline} clips, the test subject's too; "
             "those are not scored.": self.baseline,
@@ -183,58 +218,80 @@ class Evaluation:
                 self.interval and np.isclose(*self.interval)
             ),
         }
-        return [note for note, applies in notes.items() if applies]
+        return [note for note, applies in notes.items() if applies] + self.protocol.caveats
+
+    @property
+    def shuffling(self) -> str:
+        """How the labels were shuffled for the p-value."""
+        whole = self.design.parts.subjects < 0
+        units = " of whole subjects" if whole.all() else ""
+        alike = " and ".join(TITLES[name] for name in self.confounds)
+        among = f" among {'those' if units else 'clips'} alike in {alike}" if alike else ""
+        return f"{len(self.null_scores):,} permutations{units}{among}"
 
     def __str__(self) -> str:
-        spread = (
-            " (95% interval over subjects: {:.1%} to {:.1%})".format(*self.interval) if self.interval else ""
-        )
-        return "\n".join(
-            [
-                f"{self.model.name}, {self.protocol.title}: {len(self.clips)} "
-                f"{'synthetic ' if self.prepared.synthetic else ''}clips of {len(self.subjects)} subjects",
-                "",
-                format_confusion(self.confusion, self.labels),
-                "",
-                f"accuracy           {self.accuracy:.1%}",
-                f"balanced accuracy  {self.balanced_accuracy:.1%}{spread}",
-                *self._findings(),
-                *self.caveats,
-            ]
+        clips = "synthetic clips" if self.prepared.synthetic else "clips"
+        lines = [
+            f"{self.model.name}, {self.protocol.title}: {len(self.clips)} {clips} of {len(self.subjects)} subjects",
+            "",
+            self.outcome.table(),
+            *(f"{title:<18} {text}" for title, text in self._findings()),
+            *self.caveats,
+        ]
+        return "\n\n".join(
+            ["\n".join(lines), *(format_table(self.by_rows(name)[:_MOST_SHOWN]) for name in self.by)]
         )
 
-    def _findings(self) -> Iterator[str]:
+    def _findings(self) -> Iterator[Line]:
+        show = self.outcome.measure.show
+        yield self.outcome.headline()
+        for name in self.confounds:
+            yield f"{name} alone", f"{show(self.controls[name])}, which beats chance"
         if self.p_value is not None:
+            p, average = format_p(self.p_value, len(self.null_scores)), show(self.null_scores.mean())
+            yield "against chance", f"{p} ({self.shuffling}, which average {average})"
+        yield from self.outcome.details()
+        yield "would be declined", f"{self.declined_share:.1%} of the clips; the scores count them all"
+        if self.sides:
             yield (
-                f"against chance     {format_p(self.p_value)} ({len(self.null_scores):,} permutations, "
-                f"which average {self.null_scores.mean():.1%})"
+                "sides",
+                f"{listed(self.sides)}: these are sides, so a mirrored movement may get another answer",
             )
-        yield f"calibration error  {self.calibration_error:.3f}"
-        yield f"would be declined  {self.declined_share:.1%} of the clips; the scores count them all"
-        choices = Counter(map(format_options, self.tuned))
-        for choice, count in choices.most_common():
-            yield f"tuned              {choice} in {count} of {len(self.folds)} folds"
+        for choice, count in Counter(map(format_options, self.tuned)).most_common():
+            yield "tuned", f"{choice} in {count} of {len(self.folds)} folds"
+
+    def by_rows(self, column: str) -> list[list[str]]:
+        """Return the header, and the scores for each value of a column, as text."""
+        measure = self.outcome.measure
+        return [[column, "clips", measure.title, "95% interval"]] + [
+            [
+                own["name"] or "(blank)",
+                f"{own['clips']:,}",
+                measure.show(own[measure.key]),
+                measure.show_range(own[f"{measure.key}_interval"]),
+            ]
+            for own in self.by[column]
+        ]
 
     def results(self) -> dict[str, Any]:
         """Return the content of ``results.json``."""
-        measures = per_class(self.confusion)
+        outcome = self.outcome
         protocol: dict[str, Any] = asdict(self.protocol) if is_dataclass(self.protocol) else {}
+
+        def summaries(names: Sequence[str], tallies: np.ndarray) -> list[dict[str, Any]]:
+            return [{"name": name, **outcome.summary(own)} for name, own in zip(names, tallies, strict=True)]
+
         return {
             "format": FORMAT,
-            "accuracy": self.accuracy,
-            "balanced_accuracy": self.balanced_accuracy,
-            "accuracy_interval": interval(self.by_subject, balanced=False),
-            "balanced_accuracy_interval": self.interval,
-            "labels": self.labels,
-            "confusion": self.confusion.tolist(),
-            "folds": _scores([fold.name for fold in self.folds], self._confusions(self.fold_of)),
-            "subjects": _scores(self.subjects, self.by_subject),
-            "per_class": {
-                label: {name: None if np.isnan(each[i]) else each[i] for name, each in measures.items()}
-                | {"clips": int(self.confusion[i].sum())}
-                for i, label in enumerate(self.labels)
-            },
-            "calibration_error": self.calibration_error,
+            outcome.measure.key: self.score,
+            f"{outcome.measure.key}_interval": self.interval,
+            **outcome.results(),
+            "controls": self.controls,
+            "confounds": self.confounds,
+            "sides": self.sides,
+            "by": self.by,
+            "folds": summaries([fold.name for fold in self.folds], outcome.tally(self.fold_of)),
+            "subjects": summaries(self.subjects, outcome.by_subject),
             "declined_share": self.declined_share,
             "p_value": self.p_value,
             "null_scores": self.null_scores.tolist(),
@@ -256,18 +313,37 @@ class Evaluation:
             "versions": dict(_versions()),
         }
 
+    def _columns(self) -> dict[str, Sequence[Any]]:
+        """Return the columns of ``predictions.csv``: ours, and then the data set's own."""
+        columns: dict[str, Sequence[Any]] = {"clip": [clip.name for clip in self.clips]}
+        columns |= {"subject": [clip.subject for clip in self.clips], **self.outcome.columns()}
+        if "label" not in columns and any(clip.label for clip in self.clips):
+            columns["label"] = [clip.label for clip in self.clips]
+        ours = {folded(title): values for title, values in columns.items()}
+        rated = {folded(name) for name in self.clips[0].ratings}
+        for title in dict.fromkeys(title for clip in self.clips for title in clip.columns):
+            values = [clip.columns.get(title, "") for clip in self.clips]
+            if folded(title) not in rated and values not in (ours.get(folded(title)), columns["clip"]):
+                columns[f"original_{title}" if folded(title) in ours else title] = values
+        return columns
+
     def write(self, folder: str | os.PathLike[str], extra: Mapping[str, Any] | None = None) -> None:
         """Write ``predictions.csv`` and then ``results.json``, with the ``extra`` fields, in ``folder``."""
-        header = ["clip", "subject", "label", "predicted", "fold", *(f"probability_{x}" for x in self.labels)]
-        # Rounded, because the last digits vary with the threads and the memory budget.
-        columns = self.clips, self.predicted.tolist(), self.fold_of, self.probabilities.round(6).tolist()
-        rows = [
-            (clip.name, clip.subject, clip.label, predicted, self.folds[fold].name, *probabilities)
-            for clip, predicted, fold, probabilities in zip(*columns, strict=True)
-        ]
-        write_table(Path(folder, "predictions.csv"), header, rows)
+        columns = self._columns()
+        write_table(Path(folder, "predictions.csv"), list(columns), zip(*columns.values(), strict=True))
         text = json.dumps({**self.results(), **(extra or {})}, indent=1, ensure_ascii=False, default=_plain)
         write_text(Path(folder, "results.json"), text + "\n")
+
+
+def _calibrate(
+    design: Design, chosen: Sequence[Candidate], known: dict[int, float | np.ndarray]
+) -> list[float | np.ndarray]:
+    """Return each fold's temperature or margins. Unless they are ``known``, the folds are fitted again."""
+    for candidate in () if known else set(chosen):
+        own = {i: fold for i, fold in enumerate(design.folds) if chosen[i] is candidate}
+        results = candidate.model.cross_calibrated(candidate.rows, design.targets, list(own.values()))
+        known |= {i: calibration for i, (_, calibration) in zip(own, results, strict=True)}
+    return [known[i] for i in range(len(chosen))]
 
 
 @cache
@@ -280,17 +356,3 @@ def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(value) if isinstance(value, Sequence) else str(value)
-
-
-def _scores(names: Sequence[str], confusions: np.ndarray) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": name,
-            "clips": int(c.sum()),
-            "accuracy": accuracy(c),
-            "balanced_accuracy": balanced_accuracy(c),
-            "clips_by_label": c.sum(1).tolist(),
-            "correct_by_label": c.diagonal().tolist(),
-        }
-        for name, c in zip(names, confusions, strict=True)
-    ]

@@ -1,6 +1,7 @@
 """Scores of a confusion matrix, whose rows are the true labels and whose columns are the predicted ones."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.special import stdtrit
@@ -35,10 +36,11 @@ def balanced_accuracy(confusion: np.ndarray) -> np.ndarray:
     return np.nanmean(recall(confusion), -1)
 
 
-def balanced_accuracy_of(truth: np.ndarray, predicted: np.ndarray) -> float:
-    """Like ``balanced_accuracy``, from each clip's true and predicted class."""
-    clips, hits = np.bincount(truth), np.bincount(truth, truth == predicted)
-    return float(np.mean(hits[clips > 0] / clips[clips > 0]))
+def confusions(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray, classes: int) -> np.ndarray:
+    """Return the confusion matrix of each group of clips."""
+    shape = groups.max() + 1, classes, classes
+    cells = np.ravel_multi_index((groups, truth, predicted), shape)
+    return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
 
 
 def jackknife_error(left_out: np.ndarray) -> float:
@@ -46,25 +48,33 @@ def jackknife_error(left_out: np.ndarray) -> float:
     return float(np.sqrt((len(left_out) - 1) * left_out.var()))
 
 
-def interval(by_subject: np.ndarray, balanced: bool = True) -> tuple[float, float] | None:
-    """Return a 95% interval for the pooled score of ``(subjects, classes, classes)`` confusion matrices.
+def interval(
+    by_subject: np.ndarray,
+    score: Callable[[np.ndarray], np.ndarray] = balanced_accuracy,
+    bounds: tuple[float, float] = (0, 1),
+) -> tuple[float, float] | None:
+    """Return a 95% interval for the ``score`` of the subjects' confusion matrices, or other sums, added up.
 
     One person's clips are not independent, so the unit is the subject: a jackknife over subjects with
     Student's t, because a bootstrap is too narrow for the handful that studies have. None for one subject.
     """
-    count, score = len(by_subject), balanced_accuracy if balanced else accuracy
-    if count < 2:
+    if len(by_subject) < 2:
         return None
     pooled = by_subject.sum(0)
-    half = stdtrit(count - 1, 0.975) * jackknife_error(score(pooled - by_subject))
-    low, high = np.clip(score(pooled) + np.array([-half, half]), 0, 1)
+    half = stdtrit(len(by_subject) - 1, 0.975) * jackknife_error(score(pooled - by_subject))
+    low, high = np.clip(score(pooled) + np.array([-half, half]), *bounds)
     return float(low), float(high)
 
 
-def format_confusion(confusion: np.ndarray, labels: Sequence[str]) -> str:
-    """Lay out the counts, with each class's recall."""
-    rows = [
+def format_confusion(
+    confusion: np.ndarray, labels: Sequence[str], intervals: Sequence[tuple[float, float] | None] = ()
+) -> str:
+    """Lay out the counts, with each class's recall and any ``intervals`` of it."""
+    rows = [["true \\ predicted", *labels, "recall"]] + [
         [label, *map(str, counts), "-" if np.isnan(share) else f"{share:.1%}"]
         for label, counts, share in zip(labels, confusion, recall(confusion), strict=True)
     ]
-    return format_table([["true \\ predicted", *labels, "recall"], *rows])
+    if any(intervals):
+        cells = ["95% interval", *("{:.0%} to {:.0%}".format(*own) if own else "-" for own in intervals)]
+        rows = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
+    return format_table(rows)

@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from spdtorch.estimators.fold import Fold, inner_groups
 from spdtorch.estimators.ridge import Ridge
 from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation.candidates import Candidate
-from spdtorch.evaluation.scores import balanced_accuracy_of
+from spdtorch.evaluation.measures import score_of
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.progress import progress
 
@@ -23,36 +22,42 @@ class Trial:
 
     Args:
         tuning: Whether there will be several candidates.
-        calibrate: Without tuning, also keep each fold's temperature in ``temperatures``, by the fold's index.
+        calibrate: Without tuning, also keep each fold's temperature or margins in ``calibrations``, by its index.
     """
 
     def __init__(self, targets: Targets, tuning: bool, calibrate: bool = False) -> None:
         self.targets, self.tuning, self.calibrate = targets, tuning, calibrate
-        self.temperatures: dict[int, float] = {}
-        self._predicted = np.full(len(targets), -1, np.int32)
+        self.calibrations: dict[int, float | np.ndarray] = {}
+        self._predicted, self._tested = np.zeros_like(targets.truth), np.zeros(len(targets), bool)
         self._best: dict[int, float] = {}
 
     @property
-    def balanced_accuracy(self) -> float:
-        tested = self._predicted >= 0
-        return balanced_accuracy_of(self.targets.classes[tested], self._predicted[tested])
+    def score(self) -> float:
+        return score_of(self.targets, np.flatnonzero(self._tested), self._predicted[self._tested])
 
     def offer(self, candidate: Candidate, folds: Sequence[Fold]) -> dict[int, np.ndarray]:
-        """Return the ``(test clips, classes)`` scores of each fold that takes the candidate, by its index."""
+        """Return the ``(test clips, names)`` scores of each fold that takes the candidate, by its index."""
         taken = {}
         for i, (scores, merit) in enumerate(progress(self._judge(candidate, folds), "folds", len(folds))):
-            if merit > self._best.get(i, -1) + 1e-12:  # the earlier candidate wins a tie
+            if merit > self._best.get(i, -np.inf) + 1e-12:  # the earlier candidate wins a tie
                 self._best[i], taken[i] = merit, scores
-                self._predicted[folds[i].test] = scores.argmax(1)
+                self._predicted[folds[i].test], self._tested[folds[i].test] = (
+                    self.targets.decide(scores),
+                    True,
+                )
         return taken
 
     def _judge(self, candidate: Candidate, folds: Sequence[Fold]) -> Iterable[tuple[np.ndarray, float]]:
-        """Return each fold's test scores and, when tuning, its balanced accuracy on left-out training clips."""
+        """Return each fold's test scores and, when tuning, its score on left-out training clips."""
         if not self.tuning:
             return ((scores, 0.0) for scores in self._scores(candidate, folds))
-        if isinstance(candidate.model, Ridge) and all(map(self._can_learn, folds)):
+        if isinstance(candidate.model, Ridge) and all(self.targets.can_teach(fold.train) for fold in folds):
             return self._judge_in_closed_form(candidate, folds)
         return self._judge_by_refitting(candidate, folds)
+
+    def _merit(self, clips: np.ndarray, scores: np.ndarray) -> float:
+        scored = ~np.isnan(scores).any(1)
+        return score_of(self.targets, clips[scored], self.targets.decide(scores[scored]))
 
     def _judge_in_closed_form(
         self, candidate: Candidate, folds: Sequence[Fold]
@@ -61,11 +66,8 @@ class Trial:
         for fold, (scores, held_out) in zip(folds, results, strict=True):
             if held_out is None:  # a subclass that learns in its own way
                 yield from self._judge_by_refitting(candidate, [fold])
-                continue
-            wide = self._widen(held_out, fold)
-            scored = ~np.isnan(wide).any(1)
-            truth = self.targets.classes[fold.train[scored]]
-            yield self._widen(scores, fold), balanced_accuracy_of(truth, wide[scored].argmax(1))
+            else:
+                yield self._widen(scores, fold), self._merit(fold.train, self._widen(held_out, fold))
 
     def _judge_by_refitting(
         self, candidate: Candidate, folds: Sequence[Fold]
@@ -76,25 +78,23 @@ class Trial:
             candidate, [each for fold, own in zip(folds, inner, strict=True) for each in (fold, *own)]
         )
         for own in inner:
-            scores = next(results)
-            predicted = np.concatenate([next(results).argmax(1) for _ in own])
-            left_out = np.concatenate([fold.test for fold in own])
-            yield scores, balanced_accuracy_of(self.targets.classes[left_out], predicted)
+            scores, held_out = next(results), np.concatenate([next(results) for _ in own])
+            yield scores, self._merit(np.concatenate([fold.test for fold in own]), held_out)
 
     def _scores(self, candidate: Candidate, folds: Sequence[Fold]) -> Iterator[np.ndarray]:
         model, job = candidate.model, (candidate.rows, self.targets)
         if self.calibrate and not self.tuning:
-            for i, (scores, self.temperatures[i]) in enumerate(model.cross_calibrated(*job, folds)):
+            for i, (scores, self.calibrations[i]) in enumerate(model.cross_calibrated(*job, folds)):
                 yield self._widen(scores, folds[i])
             return
-        # Shuffled labels or an inner fold may leave one class to train on, which is then always predicted.
-        learns = list(map(self._can_learn, folds))
+        # Shuffled labels or an inner fold may leave one class, or one rating, which is then always predicted.
+        learns = [self.targets.can_teach(fold.train) for fold in folds]
         results = iter(model.cross_validate(*job, list(compress(folds, learns))) if any(learns) else ())
         for fold, fitted in zip(folds, learns, strict=True):
-            yield self._widen(next(results).scores if fitted else torch.zeros(len(fold.test), 1), fold)
-
-    def _can_learn(self, fold: Fold) -> bool:
-        return bool(np.ptp(self.targets.classes[fold.train]))
+            if fitted:
+                yield self._widen(next(results).scores, fold)
+            else:
+                yield self.targets.values[fold.train[:1]].repeat(len(fold.test), 0)
 
     def _widen(self, scores: Tensor, fold: Fold) -> np.ndarray:
         """Add a column of minus infinity for each class that the fold does not train on."""

@@ -50,6 +50,7 @@ def choose(
     targets_of(prepared)  # refuses clips without labels
     people = People(prepared, Centring(recentre, baseline), cache)
     targets = targets_of(people.scored)
+    model.check_targets(targets)
     clips = np.arange(len(targets))
     fold = Fold("all", clips, clips[:1])  # its test clip plays no part in the choice
     inner_folds(fold, targets, number_takes(people.scored.clips))

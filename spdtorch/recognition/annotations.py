@@ -1,9 +1,14 @@
 """What a data set says of its clips, as the arrays that a model trains on."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
 import numpy as np
 
 from spdtorch.estimators.inputs import refuse_ratings
-from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.targets import Ratings, Targets
+from spdtorch.io import Clip
 from spdtorch.motion import Prepared
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
@@ -21,5 +26,25 @@ def targets(prepared: Prepared) -> tuple[np.ndarray, np.ndarray]:
 
 
 def targets_of(prepared: Prepared) -> Targets:
-    """Return what a model is to learn of the clips."""
-    return Targets.of(*targets(prepared))
+    """Return what a model is to learn of the clips: their mean ratings, or else their labels.
+
+    A label that several raters chose is soft. Choices that are no clip's commonest are not learned.
+    """
+    if isinstance(prepared, Prepared) and any(clip.ratings for clip in prepared.clips):
+        return _ratings(prepared.clips)
+    hard = Targets.of(*targets(prepared))
+    if not any(clip.votes for clip in prepared.clips):
+        return hard
+    votes = [clip.votes or (clip.label,) for clip in prepared.clips]
+    return replace(
+        hard, soft=np.array([[own.count(name) / len(own) for name in hard.names] for own in votes])
+    )
+
+
+def _ratings(clips: Sequence[Clip]) -> Ratings:
+    names = dict.fromkeys(name for clip in clips for name in clip.ratings)
+    for name in names:
+        if bare := [clip.name for clip in clips if not clip.ratings.get(name)]:
+            raise DataError(f"training needs the {name} of every clip: give it for {listed(bare)}")
+    means = {name: [fmean(clip.ratings[name]) for clip in clips] for name in names}
+    return Ratings.named(means, [clip.subject for clip in clips])

@@ -1,7 +1,9 @@
 """Each figure with the table of numbers behind it, which pages lay out and CSV files hold."""
 
+import heapq
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,20 +18,34 @@ from spdtorch.report.plotting import save, styled
 
 
 class Chart(NamedTuple):
-    draw: Callable[[], Figure]
+    """A table of numbers, and how to ``draw`` it unless it is only a table."""
+
+    draw: Callable[[], Figure] | None
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+
+    def confusions(self, most: int = 8) -> list[tuple[int, str, str, int]]:
+        """Return a confusion matrix's fullest wrong cells: each one's count, row, column and row's total."""
+        cells = (
+            (count, label, column, sum(counts))
+            for label, *counts, _ in self.rows
+            for column, count in zip(self.header[1:-1], counts, strict=True)
+            if count and column != label
+        )
+        return heapq.nlargest(most, cells, key=itemgetter(0))
 
 
 def publish(charts: dict[str, Chart], folder: Path, synthetic: bool) -> dict[str, dict[str, bytes]]:
     """Write each chart in ``folder/figures`` as PDF, SVG and CSV. Returns those files' content."""
     files = {}
-    for name, (draw, header, rows) in charts.items():
-        paths = {kind: folder / "figures" / f"{name}.{kind}" for kind in ("pdf", "svg", "csv")}
-        with styled():
-            save(draw(), paths["pdf"], paths["svg"], synthetic=synthetic)
-        write_table(paths["csv"], header, rows)
-        files[name] = {kind: path.read_bytes() for kind, path in paths.items()}
+    with styled():
+        for name, (draw, header, rows) in charts.items():
+            kinds = ("pdf", "svg", "csv") if draw else ("csv",)
+            paths = {kind: folder / "figures" / f"{name}.{kind}" for kind in kinds}
+            if draw:
+                save(draw(), paths["pdf"], paths["svg"], synthetic=synthetic)
+            write_table(paths["csv"], header, rows)
+            files[name] = {kind: path.read_bytes() for kind, path in paths.items()}
     return files
 
 
@@ -47,6 +63,30 @@ def subjects(names: Sequence[str], confusions: np.ndarray) -> Chart:
     return Chart(draw, ["subject", "clips", "accuracy"], rows)
 
 
+def ratings(
+    clips: Sequence[Clip], names: Sequence[str], truth: np.ndarray, predicted: np.ndarray, margins: np.ndarray
+) -> Chart:
+    """Each rating's predictions against its true values. The arrays are ``(clips, names)``."""
+    numbers = np.stack([truth, predicted, predicted - margins, predicted + margins], -1).tolist()
+    rows = [
+        (clip.name, name, *own)
+        for clip, each in zip(clips, numbers, strict=True)
+        for name, own in zip(names, each, strict=True)
+    ]
+    draw = partial(figures.ratings, names, truth, predicted, margins.mean(0))
+    return Chart(draw, ["clip", "rating", "true", "predicted", "low", "high"], rows)
+
+
+def subject_errors(
+    subjects: Sequence[str], clips: np.ndarray, names: Sequence[str], errors: np.ndarray
+) -> Chart:
+    """Each subject's mean absolute error in each rating."""
+    rows = [
+        (name, int(count), *own) for name, count, own in zip(subjects, clips, errors.tolist(), strict=True)
+    ]
+    return Chart(None, ["subject", "clips", *names], rows)
+
+
 def calibration(clips: np.ndarray, confidence: np.ndarray, accuracies: np.ndarray) -> Chart:
     """A reliability diagram: in each bin of the predicted label's probability, how often it was right."""
     rows = list(zip(clips.tolist(), confidence.tolist(), accuracies.tolist(), strict=True))
@@ -54,12 +94,15 @@ def calibration(clips: np.ndarray, confidence: np.ndarray, accuracies: np.ndarra
     return Chart(draw, ["clips", "probability", "accuracy"], rows)
 
 
-def clip_map(points: np.ndarray, shares: np.ndarray, clips: Sequence[Clip], predicted: np.ndarray) -> Chart:
-    truth = np.array([clip.label for clip in clips])
+def clip_map(
+    points: np.ndarray, shares: np.ndarray, clips: Sequence[Clip], truth: np.ndarray, predicted: np.ndarray
+) -> Chart:
     labels, classes = np.unique(truth, return_inverse=True)
     rows = [
-        (clip.name, clip.subject, clip.label, guess, *point)
-        for clip, guess, point in zip(clips, predicted.tolist(), points.round(4).tolist(), strict=True)
+        (clip.name, clip.subject, label, guess, *point)
+        for clip, label, guess, point in zip(
+            clips, truth.tolist(), predicted.tolist(), points.round(4).tolist(), strict=True
+        )
     ]
     draw = partial(figures.clip_map, points, shares, classes, truth == predicted, labels.tolist())
     return Chart(draw, ["clip", "subject", "label", "predicted", "first", "second"], rows)

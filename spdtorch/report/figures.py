@@ -13,6 +13,7 @@ from spdtorch.report.plotting import BLUE, GREY, ORANGE, new_figure, short
 _MOST_NAMES = 40
 _MOST_BARS = 200
 _MOST_COUNTS = 24
+_MOST_RATINGS = 12
 _COLOURS = ("#d6453d", "#8a5fbf", "#e9a400", "#2a9d72", BLUE, "#8c564b", "#e377c2", GREY, "#9a2", "#1bc")
 _SHAPES = "os^DvPX"
 
@@ -101,6 +102,24 @@ def calibration(clips: np.ndarray, probabilities: np.ndarray, accuracies: np.nda
         xlim=(0, 100), ylim=(0, 100), xlabel="probability of the predicted label (%)", ylabel="accuracy (%)"
     )
     axes.grid()
+    return figure
+
+
+def ratings(names: Sequence[str], truth: np.ndarray, predicted: np.ndarray, margins: np.ndarray) -> Figure:
+    """Draw predicted against true values for the first few ratings, in the band of the prediction interval."""
+    count = min(len(names), _MOST_RATINGS)
+    across, down = min(count, 3), math.ceil(count / 3)
+    figure = Figure(figsize=(2.7 * across, 2.7 * down))
+    for i in range(count):
+        axes = figure.add_axes((i % 3 / across, 1 - (i // 3 + 1) / down, 0.78 / across, 0.78 / down))
+        both = np.r_[truth[:, i], predicted[:, i]]
+        ends = np.array([both.min(), both.max()]) + (np.ptp(both) or 1) * np.array([-0.05, 0.05])
+        axes.fill_between(ends, ends - margins[i], ends + margins[i], color=BLUE, alpha=0.1, lw=0)
+        axes.plot(ends, ends, "k:", lw=1)
+        axes.plot(
+            truth[:, i], predicted[:, i], "o", ms=3, c=BLUE, alpha=0.6, mew=0, rasterized=len(truth) > 1000
+        )
+        axes.set(xlim=ends, ylim=ends, xlabel=short(names[i]), ylabel="predicted")
     return figure
 
 

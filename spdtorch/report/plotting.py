@@ -1,6 +1,8 @@
 """The style that all figures share, and saving them."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +20,7 @@ BLUE, ORANGE, GREY = "#2f72b8", "#e08a00", "#5a6678"
 # Without dates, the same run gives the same bytes.
 _METADATA: dict[str, dict[str, None]] = {".png": {}, ".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 _WIDE_FONTS = ("Noto Sans CJK JP", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
+_NO_GLYPH = r"Glyph .* missing from|Matplotlib currently does not support"
 _STYLE = {
     "text.parse_math": False,  # labels are users' text
     "font.size": 8,
@@ -45,8 +48,18 @@ def styled() -> Iterator[None]:
     # To look up the default backend, matplotlib would import pyplot.
     defaults = {name: rcParamsDefault[name] for name in rcParamsDefault if name != "backend"}
     settings: Any = {**defaults, **_STYLE, "font.family": fonts}
-    with rc_context(settings):
+    with rc_context(settings), warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", _NO_GLYPH)
         yield
+    others = [each for each in caught if not re.match(_NO_GLYPH, str(each.message))]
+    for each in others:
+        warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+    if len(others) < len(caught):  # matplotlib warns of each character, in each drawing
+        warnings.warn(
+            "no installed font has all the characters of the labels, so PDF and PNG figures show boxes for some: "
+            "use the SVG figures, or install a font such as Noto Sans CJK",
+            stacklevel=3,
+        )
 
 
 def short(text: str, most: int = 24) -> str:

@@ -22,14 +22,16 @@ def plot_sweep(
     synthetic: bool = False,
     *,
     p_values: Sequence[float | None] = (),
+    permutations: Sequence[int] = (),
     tied: Sequence[bool | None] = (),
     chance: float | None = None,
     copies: Sequence[str | os.PathLike[str]] = (),
 ) -> Path:
-    """Plot the runs' scores, as fractions, with the best on top. ``path`` ends in .png, .pdf or .svg.
+    """Plot the runs' scores, as fractions or as r, with the best on top. ``path`` ends in .png, .pdf or .svg.
 
     Args:
         p_values: Each run's p-value against chance, or None.
+        permutations: How many each had, so that a p-value that none reached is shown as a bound.
         tied: Whether each cannot be told from the best, or None where that was not asked.
         chance: The score of guessing, drawn as a line.
         copies: Further paths to save the figure under.
@@ -40,24 +42,28 @@ def plot_sweep(
             f"each of one or more runs needs a name and a score: got {len(names)} and {len(scores)}"
         )
     order = np.argsort(-np.array(scores), kind="stable")[:_MOST_RUNS]
+    scale, digits, unit = (1, 2, "") if measure == "r" else (100, 1, " (%)")
     with styled():
         figure, axes = new_figure(4, 0.22 * len(order) + 0.2)
         for row, run in enumerate(order):
             if span := intervals[run]:
-                axes.plot(100 * np.array(span), [row, row], c=BLUE, lw=3, alpha=0.3, solid_capstyle="butt")
+                axes.plot(scale * np.array(span), [row, row], c=BLUE, lw=3, alpha=0.3, solid_capstyle="butt")
             place = axes.get_yaxis_transform()
-            text = f"{100 * scores[run]:.1f}{'*' if tied and tied[run] else ''}"
+            text = f"{scale * scores[run]:.{digits}f}{'*' if tied and tied[run] else ''}"
             axes.text(1.02, row, text, va="center", transform=place)
             if p_values and (p_value := p_values[run]) is not None:
-                axes.text(1.13, row, f"{format_p(p_value)} against chance", va="center", transform=place)
-        axes.plot(100 * np.array(scores)[order], range(len(order)), "o", c=BLUE, ms=4.5)
+                p = format_p(p_value, permutations[run] if permutations else 0)
+                axes.text(1.13, row, f"{p} against chance", va="center", transform=place)
+        axes.plot(scale * np.array(scores)[order], range(len(order)), "o", c=BLUE, ms=4.5)
         axes.set_yticks(range(len(order)), [short(names[run], 80) for run in order])
         spread = ", with its 95% interval over subjects" if any(intervals) else ""
         legend = ["* cannot be told from the best"] if any(tied) else []
         if chance is not None:
-            axes.axvline(100 * chance, c=GREY, lw=0.8, ls="--")
+            axes.axvline(scale * chance, c=GREY, lw=0.8, ls="--")
             legend.append("the dashed line is chance")
-        axes.set(ylim=(len(order) - 0.4, -0.6), xlabel=f"{measure} (%){spread}\n{'; '.join(legend)}".strip())
+        axes.set(
+            ylim=(len(order) - 0.4, -0.6), xlabel=f"{measure}{unit}{spread}\n{'; '.join(legend)}".strip()
+        )
         axes.grid()
         if len(order) < len(names):
             axes.set_title(f"the best {len(order)} of {len(names)} runs", loc="left")

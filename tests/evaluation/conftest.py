@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from spdtorch.io import Recording, open_dataset, write_c3d
+from spdtorch.io import Dataset, Recording, open_dataset, write_c3d
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.synthetic import Walkers
 
@@ -30,3 +30,22 @@ def cut_takes(tmp_path_factory):
         return prepare(open_dataset(folder / "cuts.csv"), workers=1)
 
     return cut
+
+
+@pytest.fixture(scope="session")
+def wavers():
+    """Return a function that makes a data set of people who stand and wave, each clip by so many millimetres."""
+    walk = Walkers(1).load(0)
+    pose = walk.positions[0, [walk.markers.index(name) for name in MARKERS]]
+
+    def make(reaches, subjects, labels=None, *, frames=45, sizes=1, seed=0, **columns):
+        random, recordings = np.random.default_rng(seed), []
+        for reach, count, size in np.broadcast(reaches, frames, sizes):
+            positions = size * pose + random.normal(0, 1, (count, 6, 3))
+            wave = np.sin(np.arange(count)[:, None] / [1.5, 2, 2.5] + random.uniform(0, 6, 3))
+            positions[:, 4] += reach * wave
+            positions[:, 5] += 60 * wave[::-1]
+            recordings.append(Recording(positions, MARKERS, 30.0, "mm"))
+        return Dataset.from_recordings(recordings, subjects, labels, **columns)
+
+    return make

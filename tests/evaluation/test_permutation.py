@@ -9,16 +9,17 @@ from hypothesis import strategies as st
 
 from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, evaluate
-from spdtorch.evaluation.permutation import shuffled
+from spdtorch.evaluation.permutation import Parts, shuffled
 from spdtorch.models import NearestNeighbours, Prototype
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.recognition.annotations import targets_of
 from spdtorch.recognition.store import Store
-from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.errors import OptionError
 
 
-def shuffled_classes(classes, subjects, *rest):
-    return (each.classes for each in shuffled(Targets.of(classes, subjects), *rest))
+def shuffled_classes(classes, subjects, takes, count, seed):
+    targets = Targets.of(classes, subjects)
+    parts = Parts(targets, takes)
+    return (each.classes for each in shuffled(targets, parts, np.zeros_like(parts.first), count, seed))
 
 
 def relabelled(prepared, labels):
@@ -29,7 +30,7 @@ def relabelled(prepared, labels):
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 7))), st.integers(0, 9))
 def test_shuffling_keeps_subjects_and_the_parts_of_takes(clips, seed):
-    classes, takes = np.array([(0, 0), (1, 2), *clips]).T
+    classes, takes = np.array([(0, 0), (1, 2), (0, 1), (1, 3), *clips]).T
     subjects = takes % 2
 
     def label_sets(classes):
@@ -69,16 +70,19 @@ def test_each_permutation_is_the_whole_run_under_other_labels(prepared, protocol
         )
 
     result = run(prepared, 4)
-    shuffles = shuffled(targets_of(prepared), np.arange(30), 4, seed=0)
+    shuffles = result.design.shuffled(4)
     expected = [run(relabelled(prepared, each.classes)).balanced_accuracy for each in shuffles]
     assert result.null_scores == pytest.approx(expected)
     assert result.p_value == result.results()["p_value"] == 0.2
-    assert "p = 0.200" in str(result)
+    assert "p is at most 0.200" in str(result)
 
 
-def test_tests_that_cannot_be_made_are_refused(cut_takes):
-    prepared = cut_takes([(f"s{i}", "ab"[i % 2]) for i in range(6)])
-    with pytest.raises(DataError, match="every subject has one label"):
-        evaluate(prepared, Descriptor(), Prototype(), permutations=9)
+def test_subjects_with_one_label_swap_it_whole():
+    subjects = np.repeat(range(4), [1, 2, 3, 4])
+    found = {tuple(each) for each in shuffled_classes(subjects % 2, subjects, np.arange(10), 60, 0)}
+    assert len(found) == 6 and all(len(set(zip(subjects, each, strict=True))) == 4 for each in found)
+
+
+def test_a_wrong_number_of_permutations_is_refused(prepared):
     with pytest.raises(OptionError, match="permutations must be"):
         evaluate(prepared, Descriptor(), Prototype(), permutations=-1)

@@ -21,6 +21,7 @@ from spdtorch.motion.descriptor import Descriptor, Moments
 from spdtorch.report import write_report
 from spdtorch.report.run import cases, neighbours, occlusion
 from spdtorch.report.run.body_parts import body_parts
+from spdtorch.report.run.verdicts import verdicts
 from spdtorch.report.viewer.scene import stage
 from spdtorch.synthetic import Walkers
 
@@ -68,7 +69,8 @@ def embedded(page):
 
 
 def cases_of(run, motion=False, effort=np.inf):
-    return cases.cases(run, np.arange(len(run.clips)), np.ones(run.rows.width), motion, effort)
+    shown = verdicts(run), cases.Excerpts(run.prepared), np.arange(len(run.clips))
+    return cases.cases(run, *shown, np.ones(run.rows.width), motion, effort)
 
 
 @pytest.mark.parametrize(
@@ -146,15 +148,16 @@ def test_without_effort_one_fold_is_fitted_once_and_the_rest_keep_their_neighbou
 def test_the_models_work_decides_what_is_explained(run, monkeypatch):
     monkeypatch.setattr(Counting, "work", lambda *_: Work(fit=occlusion._WORK, score=occlusion._WORK / 16))
     clips = np.arange(24).reshape(4, 6).T.ravel()  # a clip of each fold in turn
-    assert sorted(occlusion.pushes(run, clips, [[0]], 1)) == [0, 1, 2, 3, 4, 6, 7, 8, 9]
-    assert len(occlusion.pushes(run, clips, [[0]], 3)) == 24
+    found = occlusion.pushes(run, clips, verdicts(run).leads, [[0]], 1)
+    assert set(clips[:5]) < set(found) < set(clips)
+    assert len(occlusion.pushes(run, clips, verdicts(run).leads, [[0]], 3)) == 24
 
 
 def test_a_refit_that_decides_otherwise_explains_nothing(run, monkeypatch):
     monkeypatch.setattr(
         Counting, "learn", lambda _, rows, classes, subjects: {"means": rows.means((classes + 1) % 3)}
     )
-    assert occlusion.pushes(run, np.arange(24), [[0]], np.inf) == {}
+    assert occlusion.pushes(run, np.arange(24), verdicts(run).leads, [[0]], np.inf) == {}
 
 
 def test_a_label_that_the_fold_never_saw_has_no_neighbour(shakers):
@@ -195,7 +198,7 @@ def test_each_figures_numbers_are_in_its_csv(run, tmp_path):
     tables = {
         path.stem: list(csv.reader(path.read_text().splitlines())) for path in tmp_path.glob("figures/*.csv")
     }
-    assert set(tables) == {path.stem for path in tmp_path.glob("figures/*.pdf")}
+    assert set(tables) == {"effects", *(path.stem for path in tmp_path.glob("figures/*.pdf"))}
     assert tables["confusion"][2] == ["rest", "0", "8", "1", str(8 / 9)]
     assert tables["subjects"][1] == ["s0", "6", str(5 / 6)]
     clips, probability, accuracy = np.array(tables["calibration"][1:], float).T

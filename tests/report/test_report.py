@@ -56,7 +56,7 @@ def test_a_report_holds_the_runs_numbers_and_its_labels_as_text(prepared, tmp_pa
 def test_features_without_logs_and_other_protocols_are_reported(prepared, tmp_path, protocol):
     run = evaluate(prepared, Moments(frame="lab", scale=False), Prototype(), protocol)
     page = write_report(run, tmp_path).read_text(encoding="utf-8")
-    assert "their 150 parts scaled" in page and not re.search(r"\bnan\b", page)
+    assert "their 150 parts scaled" in page and not re.search(r"[^\w+/]nan[^\w+/]", page)
     assert ("also trained on" in page) == (not protocol.keeps_subjects_apart)
 
 
@@ -77,7 +77,7 @@ def test_a_report_names_its_data_and_shows_the_test_the_repairs_and_the_declined
     prepared = prepare(dataset, Cleaning(include=["*SI", "*SHO", "*FIN"]))
     run = evaluate(prepared, Descriptor(), Prototype(), permutations=9)
     page = write_report(run, tmp_path, {"data": {"path": "lab/gait/labels.csv"}}).read_text(encoding="utf-8")
-    assert "<h1>gait: prototype" in page and f"p = {run.p_value:.3f}" in page
+    assert "<h1>gait: prototype" in page and f"{run.p_value:.3f}</b>against chance" in page
     assert f"{prepared.clips[3].name}: LFIN at 1.00" in page
     assert f"{run.declined_share:.1%}</b>would be declined" in page and f"{run.calibration_error:.3f}" in page
 

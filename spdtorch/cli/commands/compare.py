@@ -11,10 +11,11 @@ def run(job: Job) -> None:
     folder = job.path("out") if job.config["out"] else source
     written = [folder / "comparison.csv"]
     comparison.write_csv(written[0])
-    if runs := comparison.runs:
+    # One axis cannot show both labels and ratings, so the plot has the runs that are scored like the first.
+    if runs := [run for run in comparison.runs if run.measure is comparison.runs[0].measure]:
         from spdtorch.report import plot_sweep
 
-        names, scores = [run.name for run in runs], [run.balanced_accuracy for run in runs]
+        names, scores = [run.name for run in runs], [run.score for run in runs]
         intervals, synthetic = [run.interval for run in runs], any(run.synthetic for run in runs)
         chances = {run.chance for run in runs}
         written.append(
@@ -23,8 +24,10 @@ def run(job: Job) -> None:
                 scores,
                 folder / "comparison.png",
                 intervals,
+                runs[0].measure.title,
                 synthetic=synthetic,
                 p_values=[run.p_value for run in runs],
+                permutations=[run.permutations for run in runs],
                 tied=[run.tied for run in runs],
                 chance=chances.pop() if len(chances) == 1 else None,
                 copies=[folder / "comparison.pdf"],

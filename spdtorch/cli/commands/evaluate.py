@@ -3,20 +3,24 @@
 from spdtorch import report
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol, needs_torso
-from spdtorch.evaluation import Evaluation, evaluate, format_comparison
+from spdtorch.evaluation import Evaluation, Protocol, evaluate, format_comparison, train_and_test
+from spdtorch.io import Dataset
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.store import Store
+from spdtorch.runtime.errors import OptionError
 
 
 def run(job: Job) -> float:
     config = job.config
     descriptor = Descriptor(**config["descriptor"])
     models = {name: make_model(options) for name, options in chosen(config, "model").items()}
-    protocols = {name: make_protocol(options) for name, options in chosen(config, "protocol").items()}
+    dataset, protocols = _data_and_protocols(job)
     with job.compute() as device:
-        prepared = job.prepare(need_torso=needs_torso(config))
+        prepared = job.prepare(dataset, need_torso=needs_torso(config))
         store = Store(prepared, descriptor, device, job.cache)
-        settings = {name: config[name] for name in ("seed", "recentre", "baseline", "tune", "permutations")}
+        settings = {
+            name: config[name] for name in ("seed", "recentre", "baseline", "tune", "permutations", "by")
+        }
         table = {}
         for name, model in models.items():
             if not config["tune"]:
@@ -31,9 +35,22 @@ def run(job: Job) -> float:
         if config["report"]:
             # With data of one's own, the walkers' options played no part.
             data = {k: v for k, v in config["data"].items() if k != "synthetic" or not config["data"]["path"]}
-            report.write_report(main, job.folder, config | {"data": data}, config["report_motion"])
+            shown = config | {"data": data}
+            report.write_report(main, job.folder, shown, config["report_motion"], config["report_effort"])
     job.announce(job.folder)
-    return main.balanced_accuracy
+    return main.score
+
+
+def _data_and_protocols(job: Job) -> tuple[Dataset, dict[str, Protocol]]:
+    protocols = {name: make_protocol(options) for name, options in chosen(job.config, "protocol").items()}
+    if not job.config["test"]:
+        return job.dataset, protocols
+    if [protocol.name for protocol in protocols.values()] != ["loso"]:
+        raise OptionError(
+            "test trains on all of the first data set and scores all of the second: leave protocol out"
+        )
+    dataset, protocol = train_and_test(job.dataset, job.listed(job.path("test")))
+    return dataset, {protocol.name: protocol}
 
 
 def _show_and_write(job: Job, table: dict[tuple[str, str], Evaluation]) -> Evaluation:
@@ -54,7 +71,11 @@ def _show_and_write(job: Job, table: dict[tuple[str, str], Evaluation]) -> Evalu
         for name, cell in methods.items():
             cell.write(job.folder / "methods" / name, {**record, "method": name})
         record["methods"] = {
-            name: {"accuracy": cell.accuracy, "balanced_accuracy": cell.balanced_accuracy}
+            name: {
+                key: value
+                for key, value in cell.results().items()
+                if key in ("accuracy", "balanced_accuracy", "r")
+            }
             for name, cell in methods.items()
         }
     main.write(job.folder, record)

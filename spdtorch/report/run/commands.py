@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from spdtorch.motion import Cleaning
@@ -23,10 +24,12 @@ def _typed(value: object) -> str:
 def view_command(data: Mapping[str, Any], name: str) -> str:
     """Return the shell command that shows the clip ``name`` of a run that had these ``data`` options.
 
-    >>> view_command({"path": "my takes", "include": ["arms"], "max_gap": 0.25}, "a.c3d")
-    "spdtorch view 'data.path=my takes' 'data.include=[arms]' clip=a.c3d"
+    >>> view_command({"path": "/my takes", "include": ["arms"], "max_gap": 0.25}, "a.c3d")
+    "spdtorch view 'data.path=/my takes' 'data.include=[arms]' clip=a.c3d"
     """
     usual = flatten(asdict(Cleaning())) | {"skip_bad": False}
+    # The page may be opened from any folder.
+    data = {**data, "path": data.get("path") and Path(data["path"]).expanduser().absolute()}
     options = [
         f"data.{option}={_typed(value)}"
         for option, value in flatten(data).items()

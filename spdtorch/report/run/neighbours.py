@@ -21,20 +21,24 @@ def trained_on(run: Evaluation) -> np.ndarray:
     return np.flatnonzero(trained)
 
 
-def searched(run: Evaluation, trained: np.ndarray) -> np.ndarray:
+def searched(run: Evaluation, classes: np.ndarray, trained: np.ndarray) -> np.ndarray:
     """Return the clips among which neighbours are sought: all of ``trained``, or a sample of them."""
-    classes = run.targets.classes[trained]
-    return trained[feature_space.even_sample(classes, _MOST_SEARCHED // run.rows.width)]
+    return trained[feature_space.even_sample(classes[trained], _MOST_SEARCHED // run.rows.width)]
 
 
 def nearest(
-    run: Evaluation, clips: np.ndarray, wanted: np.ndarray, pool: np.ndarray, scales: np.ndarray
+    run: Evaluation,
+    classes: np.ndarray,
+    clips: np.ndarray,
+    wanted: np.ndarray,
+    pool: np.ndarray,
+    scales: np.ndarray,
 ) -> np.ndarray:
     """For each tested clip and each class in its row of ``wanted``, find the nearest clip that its fold
     trained on. Returns indices into the data set, with -1 where ``pool`` has no such clip.
     """
     # Tuned folds may differ in their rows. The map shows those that most of them chose.
-    rows = max(run.chosen, key=run.chosen.count).rows
+    rows = max(dict.fromkeys(run.chosen), key=run.chosen.count).rows
     weights = torch.as_tensor(1 / scales, dtype=rows.dtype, device=rows.device)
     queries = run.rows[clips].tensor()
     centre = queries.mean(0)
@@ -45,7 +49,7 @@ def nearest(
     # Squared distances, less each query's own squared length, which leaves their order as it is.
     queries, others = scaled(queries), (scaled(block) for _, block in rows[pool].blocks(_BLOCK))
     blocks = [torch.linalg.vecdot(block, block) - 2 * gram(queries, block) for block in others]
-    distances, classes = torch.cat(blocks, 1).numpy(force=True), run.targets.classes[pool]
+    distances, classes = torch.cat(blocks, 1).numpy(force=True), classes[pool]
     found = np.full(wanted.shape, -1)
     for row, clip in enumerate(clips):
         trained = np.isin(pool, run.folds[run.fold_of[clip]].train)

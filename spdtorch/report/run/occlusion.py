@@ -22,10 +22,12 @@ _AVERAGED_MATRICES = 32
 # In the units of `Model.work`: what refitting may cost, and scoring as much again; and the least that a refit costs.
 # A limit on time would give another page whenever the machine is busy.
 _WORK, _LEAST_FIT = 1.5e9, 3e7
+# At the usual effort, this many of the worst mistakes are explained whatever it costs.
+_ALWAYS = 5
 
 
 class Pushes(NamedTuple):
-    """The predicted label's ``lead`` in score over its rival, and how much of it each part's removal takes."""
+    """The predicted label's ``lead`` over its rival, or a rating, and how much of it each part's removal takes."""
 
     lead: float
     by_part: list[float]
@@ -74,23 +76,18 @@ def _owners(chosen: Candidate, layout: Layout) -> np.ndarray:
     return chosen.model.describer(chosen.descriptor).feature_markers(layout)
 
 
-def rivals(run: Evaluation) -> np.ndarray:
-    """Return the class that each prediction beat: the true one or, if it was right, the runner-up."""
-    truth, clips = np.searchsorted(run.labels, run.truth), np.arange(len(run.clips))
-    others = run.scores.copy()
-    others[clips, run.scores.argmax(1)] = -np.inf
-    return np.where(np.isfinite(others[clips, truth]), truth, others.argmax(1))
-
-
-def _affordable(run: Evaluation, clips: np.ndarray, variants: int, limit: float) -> np.ndarray:
-    """Return the leading ``clips`` that can be scored within ``limit``, of the leading folds that can be fitted."""
-    works = {}
+def _affordable(run: Evaluation, clips: np.ndarray, variants: int, effort: float) -> np.ndarray:
+    """Return the leading ``clips`` that ``effort`` can score, of the leading folds that it can fit."""
+    works, limit = {}, effort * _WORK
     for fold in dict.fromkeys(run.fold_of[clips].tolist()):
         chosen = run.chosen[fold]
         works[fold] = chosen.model.work(len(run.folds[fold].train), chosen.rows.width)
+    always = clips[: max(1, int(_ALWAYS * min(effort, 1)))]
     folds = _leading(list(works), [max(work.fit, _LEAST_FIT) for work in works.values()], limit)
-    clips = clips[np.isin(run.fold_of[clips], folds)]
-    return _leading(clips, [variants * works[fold].score for fold in run.fold_of[clips]], limit)
+    clips = clips[np.isin(run.fold_of[clips], np.r_[folds, run.fold_of[always]])]
+    return np.union1d(
+        always, _leading(clips, [variants * works[fold].score for fold in run.fold_of[clips]], limit)
+    )
 
 
 def _leading(items: ArrayLike, costs: Sequence[float], limit: float) -> np.ndarray:
@@ -99,12 +96,11 @@ def _leading(items: ArrayLike, costs: Sequence[float], limit: float) -> np.ndarr
 
 
 def pushes(
-    run: Evaluation, clips: np.ndarray, parts: Sequence[Sequence[int]], effort: float
+    run: Evaluation, clips: np.ndarray, leads: np.ndarray, parts: Sequence[Sequence[int]], effort: float
 ) -> dict[int, Pushes]:
-    """Explain as many of the tested ``clips`` as ``effort`` allows, the earlier ones first, and at least one."""
+    """Explain the ``Verdicts.leads`` of as many of the tested ``clips`` as ``effort`` allows, the earlier first."""
     found: dict[int, Pushes] = {}
-    winners, losers = run.scores.argmax(1), rivals(run)
-    clips = _affordable(run, clips, 1 + len(parts), effort * _WORK)
+    clips = _affordable(run, clips, 1 + len(parts), effort)
     for fold in np.unique(run.fold_of[clips]).tolist():
         chosen, own = run.chosen[fold], clips[run.fold_of[clips] == fold]
         if _owners(chosen, run.prepared.layout).shape[1] != chosen.rows.width:
@@ -114,9 +110,10 @@ def pushes(
         except MatrixError:
             continue  # singular covariances, which only the Euclidean metric accepts, have no logs
         for clip, scores in zip(own.tolist(), scored, strict=True):
-            pair = scores[:, [winners[clip], losers[clip]]]
+            first, second = leads[clip]
+            is_rating = second < 0
             # A model that is random without a seed may decide otherwise when it is fitted again.
-            if np.isfinite(pair).all() and scores[0].argmax() == winners[clip]:
-                leads = pair[:, 0] - pair[:, 1]
-                found[clip] = Pushes(float(leads[0]), (leads[0] - leads[1:]).tolist())
+            if is_rating or (np.isfinite(scores[:, leads[clip]]).all() and scores[0].argmax() == first):
+                lead = scores[:, first] - (0 if is_rating else scores[:, second])
+                found[clip] = Pushes(float(lead[0]), (lead[0] - lead[1:]).tolist())
     return found

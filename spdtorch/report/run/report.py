@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from spdtorch.estimators.calibration import reliability
+from spdtorch.estimators.targets import Ratings
+from spdtorch.evaluation.controls import TITLES
 from spdtorch.evaluation.grid import format_options
 from spdtorch.evaluation.ranking import format_p
+from spdtorch.evaluation.ratings import mean_absolute_error
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Moments
@@ -19,8 +22,10 @@ from spdtorch.report import charts
 from spdtorch.report.figures import label_colours
 from spdtorch.report.rendering import render
 from spdtorch.report.run import feature_space
-from spdtorch.report.run.cases import cases
+from spdtorch.report.run.cases import Excerpts, cases
 from spdtorch.report.run.commands import view_command
+from spdtorch.report.run.effects import Effect, effects, measured
+from spdtorch.report.run.verdicts import Verdicts, verdicts
 from spdtorch.runtime.files import write_text
 from spdtorch.runtime.options import flatten
 
@@ -48,12 +53,29 @@ def _data_set_name(prepared: Prepared, path: str | None) -> str:
     return "Synthetic data" if prepared.synthetic else f"{len(prepared):,} recordings"
 
 
-def _worst_mistakes(run: Evaluation) -> np.ndarray:
-    """Return the misclassified clips, from the one whose true label was furthest behind."""
-    wrong = np.flatnonzero(run.truth != run.predicted)
-    own = np.searchsorted(run.labels, run.truth[wrong])
-    behind = run.probabilities[wrong, own] - run.probabilities[wrong].max(1)
-    return wrong[np.argsort(behind, kind="stable")]
+def _score_charts(run: Evaluation) -> dict[str, charts.Chart]:
+    if isinstance(run.targets, Ratings):
+        errors = mean_absolute_error(run.outcome.by_subject)
+        return {
+            "ratings": charts.ratings(run.clips, run.labels, run.truth, run.predicted, run.margins),
+            "subjects": charts.subject_errors(
+                run.subjects, run.outcome.by_subject[:, 0, 0], run.labels, errors
+            ),
+        }
+    return {
+        "confusion": charts.confusion(run.confusion, run.labels, run.labels, "predicted label"),
+        "subjects": charts.subjects(run.subjects, run.by_subject),
+        "calibration": charts.calibration(*reliability(run.probabilities, run.outcome.true)),
+    }
+
+
+def _mistake(run: Evaluation, found: Verdicts, clip: int) -> tuple[str, str]:
+    """Return what a tested clip is, and what was predicted."""
+    if not isinstance(run.targets, Ratings):
+        return run.truth[clip], run.predicted[clip]
+    column = found.leads[clip, 0]
+    name = f"{run.labels[column]} " if len(run.labels) > 1 else ""
+    return f"{name}{run.truth[clip, column]:.3g}", f"{run.predicted[clip, column]:.3g}"
 
 
 def _on_canvas(points: np.ndarray, ratio: float = 4 / 3) -> np.ndarray:
@@ -75,37 +97,41 @@ def write_report(
         config: The run's options, to be listed. Those under ``data`` also name the data set.
         motion: Embed clips for the page to play. With False it holds no one's movement.
         effort: Scales the work spent on finding the body parts behind decisions, which refits folds and scores
-            their clips again. One clip is always explained, and with ``math.inf`` up to 200.
+            their clips again. At 1 the five worst mistakes are always explained, and with ``math.inf`` all.
     """
     run, folder, prepared = evaluation, Path(folder), evaluation.prepared
-    present, classes = np.unique(run.truth, return_inverse=True)
-    markers = prepared.layout.markers[: prepared.layout.described]
+    found, excerpts = verdicts(run), Excerpts(prepared)
+    places_present, classes = np.unique(found.classes[run.tested], return_inverse=True)
+    names = np.array(found.names)
+    present, markers = names[places_present], prepared.layout.markers[: prepared.layout.described]
 
     mapped = feature_space.sample(classes, run.rows.width)
     vectors, starts = feature_space.centred(run.features, mapped), _blocks(run)
     scales = feature_space.equalise(vectors, starts)
     points, shares = feature_space.plane(vectors)
-    drawn = {
-        "confusion": charts.confusion(run.confusion, run.labels, run.labels, "predicted label"),
-        "subjects": charts.subjects(run.subjects, run.by_subject),
-        "calibration": charts.calibration(
-            *reliability(run.probabilities, np.searchsorted(run.labels, run.truth))
-        ),
-        "map": charts.clip_map(points, shares, [run.clips[i] for i in mapped], run.predicted[mapped]),
-    }
+    drawn, on_map = _score_charts(run), [run.clips[i] for i in mapped]
+    drawn["map"] = charts.clip_map(
+        points, shares, on_map, present[classes[mapped]], names[found.predicted[mapped]]
+    )
     owners = run.descriptor.feature_markers(prepared.layout)
     if owners.shape[1] == run.rows.width:  # a user's describer need not say which markers it reads
-        effects = feature_space.marker_effects(vectors, classes[mapped], owners, len(markers))
-        drawn["markers"] = charts.markers(effects, present.tolist(), markers)
+        sizes = feature_space.marker_effects(vectors, classes[mapped], owners, len(markers))
+        drawn["markers"] = charts.markers(sizes, present.tolist(), markers)
     del vectors
 
-    wrong = _worst_mistakes(run)
-    listed = wrong[:_MOST_MISTAKES]
-    data = cases(run, np.r_[listed, np.setdiff1d(mapped, listed)], scales, motion, effort)
+    listed = found.mistakes[:_MOST_MISTAKES]
+    data = cases(run, found, excerpts, np.r_[listed, np.setdiff1d(mapped, listed)], scales, motion, effort)
+    sample = run.tested[mapped]
+    # Those that the page plays come first, while they are still at hand.
+    sample = sample[np.argsort(~np.isin(sample, list(data["movement"])), kind="stable")]
+    measures = np.array([measured(excerpts.read(i), excerpts.rate, prepared.layout) for i in sample.tolist()])
+    changes = effects(measures, dict(data["parts"]), run.targets[sample], prepared.layout)
+    drawn["effects"] = charts.Chart(None, Effect._fields, changes)
     source = (config or {}).get("data")
+    played = {**(source or {}), "path": config["test"]} if config and config.get("test") else source or {}
     for index, case in data["cases"].items():
         case["command"] = (
-            view_command(source, prepared.clips[index].name)
+            view_command(played, prepared.clips[index].name)
             if source
             else f'report.write_viewer(evaluation.prepared, {index}, "clip.html")'
         )
@@ -117,7 +143,9 @@ def write_report(
         data=data,
         motion=motion,
         data_set=_data_set_name(prepared, source and source.get("path")),
-        p_value=None if run.p_value is None else format_p(run.p_value),
+        p_value=None if run.p_value is None else format_p(run.p_value, len(run.null_scores)),
+        rated=isinstance(run.targets, Ratings),
+        nuisances=TITLES,
         charts=drawn,
         files=charts.publish(drawn, folder, prepared.synthetic),
         shares=shares,
@@ -127,8 +155,9 @@ def write_report(
         ),
         means={label: places[classes[mapped] == i].mean(0).round(2) for i, label in enumerate(present)},
         colours=dict(zip(present, label_colours(len(present)), strict=True)),
-        wrong=len(wrong),
-        mistakes=[(int(run.tested[i]), run.clips[i], run.predicted[i]) for i in listed],
+        explained={index for index, case in data["cases"].items() if case["pushes"]},
+        wrong=len(found.mistakes),
+        mistakes=[(int(run.tested[i]), run.clips[i], *_mistake(run, found, i)) for i in listed],
         repairs={clip.name: own for i, clip in enumerate(prepared.clips) if (own := prepared.repairs(i))},
         declined=[(clip.name, reason) for clip, reason in zip(run.clips, run.reasons, strict=True) if reason],
         tuned=[(fold.name, format_options(own)) for fold, own in zip(run.folds, run.tuned, strict=False)],

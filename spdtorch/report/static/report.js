@@ -22,7 +22,7 @@ function bar(name, from, to, value, className) {
 }
 
 function showPushes(index) {
-  const { pushes, predicted, rival } = data.cases[index];
+  const { pushes, predicted, rival, ratings, column } = data.cases[index];
   byId("unexplained").hidden = pushes !== null;
   byId("pushes").replaceChildren();
   byId("lead").textContent = "";
@@ -37,10 +37,11 @@ function showPushes(index) {
     const look = push < 0 ? "against" : place === 0 ? "strongest" : "";
     byId("pushes").append(...bar(name, 0.5, 0.5 + push / (2 * widest || 1), value, look));
   }
-  byId("lead").textContent =
-    `${quoted(predicted)} led ${quoted(rival)} by ${pushes.lead.toFixed(digits)} in score. A bar is how much of that lead ` +
-    `the fold's model loses when the part is made average. Bars to the left spoke for ${quoted(rival)}.` +
-    (marked.length && data.movement[index] ? " The strongest part is orange in the clips." : "");
+  const meaning = ratings
+    ? `A bar is how much higher the fold's model puts ${ratings[column][0]} than when the part is made average.`
+    : `${quoted(predicted)} led ${quoted(rival)} by ${pushes.lead.toFixed(digits)} in score. A bar is how much of that lead ` +
+      `the fold's model loses when the part is made average. Bars to the left spoke for ${quoted(rival)}.`;
+  byId("lead").textContent = meaning + (marked.length && data.movement[index] ? " The strongest part is orange in the clips." : "");
 }
 
 function showPlayers(index) {
@@ -63,18 +64,33 @@ function showPlayers(index) {
   [time, playing] = [0, !prefersStill];
 }
 
-function choose(index) {
-  const [{ name, label }, found] = [data.clips[index], data.cases[index]];
-  byId("name").textContent = name;
-  byId("verdict").textContent =
-    label === found.predicted ? `Recognised as ${quoted(label)}` : `Labelled ${quoted(label)}, but predicted ${quoted(found.predicted)}`;
-  byId("declined").hidden = !found.declined;
-  byId("declined").textContent = `It would be declined: ${found.declined}`;
+function showRatings({ ratings, column }) {
+  const short = (number) => Number(number.toPrecision(3));
+  const [name, truth, predicted] = ratings[column];
+  byId("verdict").textContent = `Rated ${short(truth)} for ${name}, and predicted ${short(predicted)}`;
   byId("probabilities").replaceChildren(
-    ...found.probabilities.flatMap(([one, share]) =>
+    ...ratings.map(([name, truth, value, margin]) =>
+      element("p", {}, `${name}: ${short(value)} (${short(value - margin)} to ${short(value + margin)}); rated ${short(truth)}`),
+    ),
+  );
+}
+
+function showProbabilities({ predicted, probabilities }, label) {
+  byId("verdict").textContent =
+    label === predicted ? `Recognised as ${quoted(label)}` : `Labelled ${quoted(label)}, but predicted ${quoted(predicted)}`;
+  byId("probabilities").replaceChildren(
+    ...probabilities.flatMap(([one, share]) =>
       bar(data.labels[one] + (one === label ? " (true)" : ""), 0, share, `${Math.round(100 * share)}%`, one === label ? "true" : ""),
     ),
   );
+}
+
+function choose(index) {
+  const [{ name, label }, found] = [data.clips[index], data.cases[index]];
+  byId("name").textContent = name;
+  byId("declined").hidden = !found.declined;
+  byId("declined").textContent = `It would be declined: ${found.declined}`;
+  (found.ratings ? showRatings : showProbabilities)(found, label);
   byId("command").textContent = found.command;
   showPushes(index);
   byId("case").showModal();

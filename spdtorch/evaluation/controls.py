@@ -1,0 +1,81 @@
+"""What each nuisance scores alone: a property of the recordings that could give the labels away."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.targets import Ratings, Targets
+from spdtorch.evaluation.measures import score_of, tally
+from spdtorch.evaluation.permutation import Parts
+from spdtorch.evaluation.ratings import correlation
+from spdtorch.motion import Prepared
+
+TITLES = {
+    "length": "clip length",
+    "rate": "frame rate",
+    "filled": "the share of filled samples",
+    "size": "body size",
+}
+_BINS = 32
+# A control beats chance by this many standard errors once in a hundred times, if it tells nothing.
+_ERRORS = 2.33
+# Posture changes the torso's size by a few percent, and is no nuisance. So sizes are rounded to steps of this ratio.
+_SIZE_STEP = 1.05
+
+
+class Control(NamedTuple):
+    """A nuisance's value for each clip, and its score under the run's folds."""
+
+    values: np.ndarray
+    score: float
+    beats_chance: bool
+
+
+def nuisances(prepared: Prepared, sizes: np.ndarray) -> dict[str, np.ndarray]:
+    """Return each clip's value of each nuisance, given the size of its body."""
+    plans = map(prepared.plan, range(len(prepared)))
+    filled = [np.diff(plan.fills[:, 1:]).sum() / (plan.survey.length * len(plan.indices)) for plan in plans]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        steps = np.nan_to_num(
+            np.log(sizes / np.median(sizes)) / np.log(_SIZE_STEP), posinf=0, neginf=0
+        ).round()
+    seconds, rates = prepared.lengths / prepared.rates, prepared.rates.round(1)
+    return {"length": seconds, "rate": rates, "filled": np.array(filled), "size": steps}
+
+
+def control(values: np.ndarray, targets: Targets, folds: Sequence[Fold], parts: Parts) -> Control:
+    """Score a kernel regression from one nuisance to the targets."""
+    tested = np.concatenate([fold.test for fold in folds])
+    are_ratings, present = isinstance(targets, Ratings), np.unique(targets.classes[tested])
+    chance = 0 if are_ratings else 1 / len(present)
+    if np.ptp(values) == 0:
+        return Control(values, chance, False)
+    predicted = targets.decide(_cross_predict(values, targets, folds))
+    score = score_of(targets, tested, predicted)
+    # The clips of a part count as one, since they are not independent.
+    counts = np.bincount(targets.classes[parts.first[np.unique(parts.of_clip[tested])]])[present]
+    if are_ratings:
+        best = correlation(tally(targets, tested, predicted, np.zeros_like(tested))).max()
+        return Control(values, score, bool(best > _ERRORS / np.sqrt(counts.sum())))
+    error = np.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
+    return Control(values, score, bool(score > chance + _ERRORS * error))
+
+
+def _cross_predict(values: np.ndarray, targets: Targets, folds: Sequence[Fold]) -> np.ndarray:
+    """Return the folds' test scores, end to end: class-balanced means of the training clips of like rank.
+
+    Ranks need no scale and mind no outlier. They are binned, so that the time is linear in the clips.
+    """
+    ordered = np.sort(values)
+    ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / (2 * len(values))
+    bins, centres = (ranks * _BINS).astype(int), np.arange(_BINS) / _BINS
+    table, scores = np.c_[targets.values, np.ones(len(values))], []
+    for _, train, test in folds:
+        classes, sums = targets.classes[train], np.zeros((_BINS, table.shape[1]))
+        np.add.at(sums, bins[train], table[train] / np.bincount(classes)[classes, None])
+        width = 0.3 * len(train) ** -0.2  # Silverman's rule, for values that are spread evenly
+        smooth = (np.exp(-(((centres - centres[:, None]) / width) ** 2) / 2) + 1e-12) @ sums
+        scores.append(smooth[bins[test], :-1] / smooth[bins[test], -1:])
+    return np.concatenate(scores)

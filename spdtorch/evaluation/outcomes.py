@@ -1,0 +1,291 @@
+"""The scores of a run's tested clips, as numbers, lines and columns: for labels, and for ratings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from spdtorch.estimators import calibration
+from spdtorch.estimators.targets import Ratings, number
+from spdtorch.evaluation.design import Design
+from spdtorch.evaluation.measures import measure_of, tally
+from spdtorch.evaluation.raters import label_agreement, rating_agreement
+from spdtorch.evaluation.ratings import correlation, mean_absolute_error, rating_sums
+from spdtorch.evaluation.scores import (
+    accuracy,
+    balanced_accuracy,
+    format_confusion,
+    interval,
+    per_class,
+)
+from spdtorch.io.tables import format_table
+
+Line = tuple[str, str]
+Calibrations = Callable[[], Sequence[float | np.ndarray]]
+
+
+class Outcome(ABC):
+    """The scores of the ``tested`` clips, which came from the folds at ``fold_of``.
+
+    Attributes:
+        by_subject: The ``tally`` of each tested subject.
+        score, interval: The ``measure`` of all clips, and its 95% interval over subjects.
+    """
+
+    def __init__(self, design: Design, scores: np.ndarray, calibrations: Calibrations) -> None:
+        self.design, self.targets, self._calibrations = design, design.targets, calibrations
+        self.names: list[str] = self.targets.names.tolist()
+        fold_of = np.full(len(scores), -1)
+        for i, fold in enumerate(design.folds):
+            fold_of[fold.test] = i
+        self.tested = np.flatnonzero(fold_of >= 0)
+        self.fold_of, self.scores = fold_of[self.tested], scores[self.tested]
+        self.clips = [design.prepared.clips[i] for i in self.tested]
+        self.true, self.decided = self.targets.truth[self.tested], self.targets.decide(self.scores)
+        self.subject_of, self.measure = number(self.targets.subjects[self.tested]), measure_of(self.targets)
+        self.by_subject = self.tally(self.subject_of)
+        self.score, self.interval = (
+            float(self.measure.score(self.by_subject.sum(0))),
+            self._interval(self.by_subject),
+        )
+
+    def tally(self, groups: np.ndarray, clips: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Return the confusion matrix, or the sums of the ratings, of each group of these tested clips."""
+        return tally(self.targets, self.tested[clips], self.decided[clips], groups)
+
+    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None:
+        return interval(by_subject, self.measure.score, (self.measure.least, 1))
+
+    def breakdown(self, values: Sequence[str]) -> list[dict[str, Any]]:
+        """Return the scores of the tested clips that have each of these values, with an interval over subjects."""
+        names, groups = np.unique(values, return_inverse=True)
+        found = []
+        for name, own in zip(
+            names.tolist(), np.split(groups.argsort(), np.bincount(groups).cumsum()), strict=False
+        ):
+            by_subject = self.tally(number(self.subject_of[own]), own)
+            spread = {f"{self.measure.key}_interval": self._interval(by_subject)}
+            found.append({"name": name, **self.summary(by_subject.sum(0)), **spread})
+        return found
+
+    def headline(self) -> Line:
+        spread = (
+            f" (95% interval over subjects: {self.measure.show_range(self.interval)})"
+            if self.interval
+            else ""
+        )
+        return self.measure.title, self.measure.show(self.score) + spread
+
+    @property
+    @abstractmethod
+    def chance(self) -> float:
+        """The score of guessing."""
+
+    @abstractmethod
+    def summary(self, tally: np.ndarray) -> dict[str, Any]:
+        """Return the scores of one group of clips."""
+
+    @abstractmethod
+    def results(self) -> dict[str, Any]:
+        """Return its part of ``results.json``."""
+
+    @abstractmethod
+    def columns(self) -> dict[str, Sequence[Any]]:
+        """Return its part of ``predictions.csv``."""
+
+    @abstractmethod
+    def rows(self) -> list[list[str]]:
+        """Return a header, and the scores of each label or rating as text."""
+
+    @abstractmethod
+    def table(self) -> str:
+        """Return what the terminal shows before the headline."""
+
+    @abstractmethod
+    def details(self) -> Iterator[Line]:
+        """Yield what it shows after."""
+
+
+class Labelled(Outcome):
+    @property
+    def chance(self) -> float:
+        return 1 / len(self.names)
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        return self.by_subject.sum(0)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        probabilities = np.empty_like(self.scores)
+        for i, temperature in enumerate(self._calibrations()):
+            own = self.fold_of == i
+            probabilities[own] = calibration.probabilities(self.scores[own], float(temperature))
+        return probabilities
+
+    @cached_property
+    def calibration_error(self) -> float:
+        return calibration.calibration_error(self.probabilities, self.true)
+
+    @cached_property
+    def others(self) -> dict[str, float | None]:
+        """Macro-F1, Cohen's kappa and the mean AUC of each label against the rest, over the tested labels."""
+        from sklearn import metrics
+
+        present = np.unique(self.true)
+        f1 = metrics.f1_score(self.true, self.decided, labels=present, average="macro")
+        if len(present) < 2:
+            return {"macro_f1": f1, "kappa": None, "auc": None}
+        auc = metrics.roc_auc_score(self.true[:, None] == present, self.probabilities[:, present].round(6))
+        return {"macro_f1": f1, "kappa": metrics.cohen_kappa_score(self.true, self.decided), "auc": auc}
+
+    @cached_property
+    def recall_intervals(self) -> list[tuple[float, float] | None]:
+        """Each label's, over the subjects who have it."""
+        counts = np.stack([self.by_subject.diagonal(0, 1, 2).T, self.by_subject.sum(2).T], -1)
+        return [interval(own[own[:, 1] > 0], lambda sums: sums[..., 0] / sums[..., 1]) for own in counts]
+
+    @cached_property
+    def agreement(self) -> dict[str, float] | None:
+        if self.targets.soft is None:
+            return None
+        return label_agreement([clip.votes for clip in self.clips], self.targets.names[self.decided].tolist())
+
+    def summary(self, tally: np.ndarray) -> dict[str, Any]:
+        return {
+            "clips": int(tally.sum()),
+            "accuracy": accuracy(tally),
+            "balanced_accuracy": balanced_accuracy(tally),
+            "clips_by_label": tally.sum(1).tolist(),
+            "correct_by_label": tally.diagonal().tolist(),
+        }
+
+    def results(self) -> dict[str, Any]:
+        measures = per_class(self.confusion)
+        return {
+            "accuracy": float(accuracy(self.confusion)),
+            "accuracy_interval": interval(self.by_subject, accuracy),
+            **self.others,
+            "labels": self.names,
+            "confusion": self.confusion.tolist(),
+            "per_class": {
+                label: {name: None if np.isnan(each[i]) else each[i] for name, each in measures.items()}
+                | {"recall_interval": self.recall_intervals[i], "clips": int(self.confusion[i].sum())}
+                for i, label in enumerate(self.names)
+            },
+            "calibration_error": self.calibration_error,
+            "agreement": self.agreement,
+        }
+
+    def columns(self) -> dict[str, Sequence[Any]]:
+        # Rounded, because the last digits vary with the threads and the memory budget.
+        shares = zip(self.names, self.probabilities.round(6).T.tolist(), strict=True)
+        return {
+            "label": [clip.label for clip in self.clips],
+            "predicted": self.targets.names[self.decided].tolist(),
+            "fold": [self.design.folds[i].name for i in self.fold_of],
+            **{f"probability_{label}": column for label, column in shares},
+        }
+
+    def rows(self) -> list[list[str]]:
+        measures = zip(self.names, *per_class(self.confusion).values(), self.recall_intervals, strict=True)
+        return [["label", "precision", "recall", "F1", "95% interval of the recall"]] + [
+            [name, *("-" if np.isnan(x) else f"{x:.1%}" for x in own), self.measure.show_range(spread)]
+            for name, *own, spread in measures
+        ]
+
+    def table(self) -> str:
+        matrix = format_confusion(self.confusion, self.names, self.recall_intervals)
+        return f"{matrix}\n\naccuracy           {accuracy(self.confusion):.1%}"
+
+    def details(self) -> Iterator[Line]:
+        yield "F1, kappa, AUC", ", ".join("-" if x is None else f"{x:.3f}" for x in self.others.values())
+        if self.agreement:
+            text = "a rater matches the others {raters:.1%} of the time, the model {model:.1%} (alpha {alpha:.2f})"
+            yield "agreement", text.format(**self.agreement)
+        yield "calibration error", f"{self.calibration_error:.3f}"
+
+
+class Rated(Outcome):
+    @property
+    def chance(self) -> float:
+        return 0
+
+    @cached_property
+    def margins(self) -> np.ndarray:
+        """``(clips, ratings)``: the half-width of each prediction's interval."""
+        return np.array(self._calibrations())[self.fold_of]
+
+    @cached_property
+    def ratings(self) -> dict[str, dict[str, Any]]:
+        """Each rating's scores. The mean that it is set beside is that of each fold's training clips."""
+        means = np.array([self.targets.values[fold.train].mean(0) for fold in self.design.folds])
+        of_mean, found = rating_sums(self.true, means[self.fold_of], self.subject_of), {}
+        inside = np.abs(self.true - self.scores) <= self.margins
+        for i, name in enumerate(self.names):
+            own, plain = self.by_subject[:, i], of_mean[:, i]
+            found[name] = {
+                "r": correlation(own.sum(0)),
+                "r_interval": interval(own, correlation, (-1, 1)),
+                "mae": mean_absolute_error(own.sum(0)),
+                "mae_interval": interval(own, mean_absolute_error, (0, np.inf)),
+                "mae_of_mean": mean_absolute_error(plain.sum(0)),
+                "mae_of_mean_interval": interval(plain, mean_absolute_error, (0, np.inf)),
+                "margin": self.margins[:, i].mean(),
+                "coverage": inside[:, i].mean(),
+                "agreement": rating_agreement([clip.ratings[name] for clip in self.clips], self.scores[:, i]),
+            }
+        return found
+
+    def summary(self, tally: np.ndarray) -> dict[str, Any]:
+        errors = dict(zip(self.names, mean_absolute_error(tally).tolist(), strict=True))
+        return {
+            "clips": int(tally[0, 0]),
+            "r": self.measure.score(tally),
+            "mae": errors,
+            "sums": tally.tolist(),
+        }
+
+    def results(self) -> dict[str, Any]:
+        return {"ratings": self.ratings}
+
+    def columns(self) -> dict[str, Sequence[Any]]:
+        columns: dict[str, Sequence[Any]] = {"fold": [self.design.folds[i].name for i in self.fold_of]}
+        kinds = {"": self.true, "predicted_": self.scores}
+        kinds |= {"low_": self.scores - self.margins, "high_": self.scores + self.margins}
+        for i, name in enumerate(self.names):
+            columns |= {kind + name: [float(f"{x:.8g}") for x in own[:, i]] for kind, own in kinds.items()}
+        return columns
+
+    def rows(self) -> list[list[str]]:
+        def show(own: dict[str, Any], key: str, form: str) -> str:
+            spread = own[f"{key}_interval"]
+            return f"{own[key]:{form}}" + (f" ({spread[0]:{form}} to {spread[1]:{form}})" if spread else "")
+
+        header = ["rating", "r", "mean absolute error", "that of the mean", "95% prediction interval"]
+        return [header] + [
+            [
+                name,
+                show(own, "r", ".2f"),
+                show(own, "mae", ".3g"),
+                f"{own['mae_of_mean']:.3g}",
+                f"+-{own['margin']:.3g}, held {own['coverage']:.0%}",
+            ]
+            for name, own in self.ratings.items()
+        ]
+
+    def table(self) -> str:
+        return format_table(self.rows()) + "\n"
+
+    def details(self) -> Iterator[Line]:
+        text = "a rater has r = {raters:.2f} with the others, the model {model:.2f} (alpha {alpha:.2f})"
+        for name, own in self.ratings.items():
+            if own["agreement"]:
+                yield "agreement", f"{name}: {text.format(**own['agreement'])}"
+
+
+def outcome_of(design: Design, scores: np.ndarray, calibrations: Calibrations) -> Outcome:
+    kind = Rated if isinstance(design.targets, Ratings) else Labelled
+    return kind(design, scores, calibrations)
