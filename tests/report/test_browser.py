@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from spdtorch.evaluation import evaluate
-from spdtorch.io import Dataset
+from spdtorch.io import Dataset, Recording
 from spdtorch.models import Prototype
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
@@ -115,9 +115,58 @@ def test_two_fingers_zoom_the_viewer_without_turning_it(page, tmp_path):
     assert page.evaluate("[camera.zoom, camera.azimuth]") == pytest.approx([2, azimuth])
 
 
+def test_the_viewer_zooms_about_the_pointer_and_pans(page, tmp_path):
+    page.goto(write_viewer(prepare(Walkers(1)), 0, tmp_path / "view.html").as_uri())
+    page.fill("#scrub", "0")
+    box, before = page.locator("#stage").bounding_box(), dots(page)[0]
+    head = before[before[:, 1].argmin()].round()
+    page.mouse.move(box["x"] + head[0], box["y"] + head[1])
+    page.mouse.wheel(0, -600 * np.log(4))
+    while page.evaluate("camera.zoom") == 1:
+        page.clock.run_for(20)
+    zoomed = dots(page)[0]
+    np.testing.assert_allclose(zoomed, head + 4 * (before - head), atol=4)
+    page.keyboard.down("Shift")
+    page.mouse.down()
+    page.mouse.move(box["x"] + head[0] + 60, box["y"] + head[1] - 20, steps=2)
+    page.mouse.up()
+    page.keyboard.up("Shift")
+    np.testing.assert_allclose(dots(page)[0], np.add(zoomed, [60, -20]), atol=1)
+    for frame in range(0, 480, 60):  # the walker crosses the room
+        page.fill("#scrub", str(frame))
+        places = dots(page)[0]
+        assert ((places > 0) & (places < [box["width"], box["height"]])).all(1).any()
+    page.fill("#scrub", "0")
+    page.keyboard.press("0")
+    np.testing.assert_allclose(dots(page)[0], before)
+
+
+def test_a_models_run_is_named_beside_the_people_with_its_markers(page, statues, tmp_path):
+    takes = [Recording(statues.frames(i), statues.layout.markers, 120) for i in range(9)]
+    dataset = Dataset.from_recordings(
+        takes, *zip(*((c.subject, c.label) for c in statues.clips), strict=True)
+    )
+    few = Cleaning(include=["LFHD", "LFIN", "RFIN", "LTOE", "RTOE"])
+    study = build_study(prepare(dataset, few, need_torso=False), tmp_path / "study")
+    evaluate(statues, Descriptor(), Prototype()).write(tmp_path / "run")
+    page.goto(study.page.as_uri())
+    proceed(page)
+    for _ in range(9):
+        page.clock.run_for(700)
+        page.keyboard.press("a")
+    save(page, tmp_path / "responses")
+    score = score_study(study.key, tmp_path / "responses", tmp_path / "run", tmp_path / "scores")
+    page.goto((tmp_path / "scores" / "study.html").as_uri())
+    for text in (page.inner_text("main"), str(score)):
+        assert (
+            "saw 5 markers and the model had 43" in text
+            and f"prototype of the run in {tmp_path / 'run'}" in text
+        )
+
+
 def watch(page):
     """Sit through a clip, and return the index of the label that it looks like."""
-    page.keyboard.press("1")  # too early to count
+    page.keyboard.press("a")  # too early to count
     places = dots(page, 700)[0]
     return int(np.searchsorted([0.42, 0.7], np.ptp(places[:, 0]) / np.ptp(places[:, 1])))
 
@@ -144,10 +193,10 @@ def test_scripted_participants_are_scored_by_what_they_saw(page, statues, tmp_pa
         for trial in range(9):
             if trial == 4:
                 page.reload()
-                assert "Welcome back" in page.inner_text("#reason")
+                assert "4 of 9 answered" in page.inner_text("#return")
                 proceed(page)
             seen = watch(page)
-            page.keyboard.press(str(1 + mistake.get(seen, seen)))
+            page.keyboard.press("abc"[mistake.get(seen, seen)])
         page.reload()
         assert "1 clip was played again" in page.inner_text("#end") and not page.is_visible("#saved")
         save(page, tmp_path / "responses")
@@ -171,6 +220,7 @@ def test_a_deadline_holds_across_a_reload(page, statues, tmp_path):
     watch(page)
     page.clock.run_for(3000)
     page.reload()
+    proceed(page)
     assert page.locator("#choices button:enabled").count() == 3
     page.clock.run_for(2100)
     assert "Time ran out" in page.inner_text("#reason")
@@ -184,12 +234,67 @@ def test_a_deadline_holds_across_a_reload(page, statues, tmp_path):
     assert (human.trace(), human[:, -1].sum()) == (7, 2)
 
 
-def test_a_second_tab_keeps_up_with_the_first(page, statues, tmp_path):
-    address, other = build_study(statues, tmp_path / "study").page.as_uri(), page.context.new_page()
-    page.goto(address)
-    other.goto(address)
-    page.dispatch_event("#start", "click")
-    playwright.expect(other.locator("#reason")).to_contain_text("Welcome back", timeout=30_000)
+def answer(page, count):
+    for _ in range(count):
+        page.keyboard.press("abc"[watch(page)])
+
+
+def test_another_person_can_start_anew_and_the_first_can_still_continue(page, statues, tmp_path):
+    page.goto(build_study(statues, tmp_path / "study").page.as_uri())
+    proceed(page)
+    answer(page, 2)
+    first = page.evaluate("state.participant")
+    page.reload()
+    page.dispatch_event("#anew", "click")
+    proceed(page, "#start")
+    answer(page, 1)
+    assert page.evaluate("state.participant") != first and page.evaluate("state.answers.length") == 1
+    page.reload()
+    page.locator("#earlier button", has_text="2 of 9").dispatch_event("click")
+    assert page.evaluate("[state.participant, state.answers.length]") == [first, 2]
+
+
+def test_no_answer_is_lost_between_two_tabs(page, statues, tmp_path):
+    study, other = build_study(statues, tmp_path / "study", deadline=5), page.context.new_page()
+    other.add_init_script(WATCH)
+    page.goto(study.page.as_uri())
+    # A tab that is only open writes nothing, so it cannot put back an older state.
+    other.add_init_script("Storage.prototype.setItem = () => { window.wrote = true }")
+    other.goto(study.page.as_uri())
+    proceed(page)
+    answer(page, 2)
+    playwright.expect(other.locator("#return")).to_contain_text("2 of 9", timeout=30_000)
+    assert not other.evaluate("window.wrote")
+    third = page.context.new_page()
+    third.add_init_script(WATCH)
+    third.goto(study.page.as_uri())
+    # Each takes over while the other plays a clip, whose deadline must then not count.
+    for done, taker, left in ((2, third, page), (5, page, third)):
+        playwright.expect(taker.locator("#return")).to_contain_text(f"{done} of 9", timeout=30_000)
+        taker.locator("#earlier button").dispatch_event("click")
+        playwright.expect(left.locator("#return")).to_be_visible(timeout=30_000)
+        answer(taker, 3)
+    answer(page, 1)
+    page.clock.run_for(10_000)
+    save(page, tmp_path / "responses")
+    assert score_study(study.key, tmp_path / "responses").human.trace() == 9
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys"), [("0 1 2", "012"), ("1 10 2", "abc"), ("a2 b1 joy", "cde"), ("B a c", "bac")]
+)
+def test_no_key_can_be_taken_for_another_label(page, statues, tmp_path, labels, keys):
+    labels = labels.split()
+    takes = [Recording(statues.frames(i), statues.layout.markers, 120) for i in range(3)]
+    page.goto(
+        build_study(prepare(Dataset.from_recordings(takes, "sss", labels)), tmp_path / "study").page.as_uri()
+    )
+    assert "".join(page.locator("#choices kbd").all_text_contents()) == keys
+    proceed(page)
+    page.clock.run_for(700)
+    page.keyboard.press("2")
+    chosen = page.evaluate("state.answers.map((answer) => data.labels[answer.choice])")
+    assert chosen == (["2"] if "2" in keys else [])
 
 
 def test_blocks_are_shuffled_whole_with_a_rest_between(page, tmp_path):

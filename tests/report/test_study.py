@@ -207,6 +207,33 @@ def test_a_run_that_had_more_labels_is_not_compared(walkers, study, tmp_path):
         score_study(study.key, respond(study), tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("results", "keep", "prefix", "message"),
+    [
+        ({"baseline": "neutral"}, lambda clip: clip.label != "neutral", "", "neutral clips as its baseline"),
+        ({}, lambda clip: clip.label != "fear", "", r"without the study's labels fear: .*data.labels=\["),
+        ({}, lambda clip: True, "other/", "of other data"),
+        ({}, lambda clip: clip.subject == "s01", "", "evaluate the data set that the study was built from$"),
+        (
+            {"protocol": {"name": "holdout"}},
+            lambda clip: clip.subject == "s01",
+            "",
+            ": use a protocol that tests",
+        ),
+    ],
+)
+def test_a_run_that_lacks_clips_is_told_the_real_cause(
+    walkers, study, tmp_path, results, keep, prefix, message
+):
+    rows = [(prefix + clip.name, clip.label, clip.label) for clip in walkers.clips if keep(clip)]
+    write_table(tmp_path / "predictions.csv", ("clip", "label", "predicted"), rows)
+    (tmp_path / "results.json").write_text(
+        json.dumps({"caveats": [], "protocol": {"name": "loso"}} | results)
+    )
+    with pytest.raises(DataError, match=message):
+        score_study(study.key, respond(study), tmp_path)
+
+
 def test_one_response_file_is_scored_alone(study, tmp_path):
     respond(study, "b.json", "p2")
     score = score_study(study.key, respond(study), out=tmp_path / "scores")

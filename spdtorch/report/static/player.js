@@ -36,6 +36,8 @@ class Camera {
   azimuth = -0.6;
   elevation = 0.12;
   zoom = 1;
+  // Once the view has been zoomed or panned by hand, the body's centre stays at this place, in canvas sizes.
+  pin = null;
 
   constructor(canvas) {
     this.canvas = canvas;
@@ -49,10 +51,13 @@ class Camera {
     const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
     if (width !== canvas.width || height !== canvas.height) Object.assign(canvas, { width, height });
     this.pen.clearRect(0, 0, width, height);
-    this.scale = Math.min(0.72 * height, 0.9 * width);
-    this.slack = clamp(width / this.scale / 2 - 0.6, 0, slack);
-    this.scale *= this.zoom;
+    this.unit = Math.min(0.72 * height, 0.9 * width);
+    this.slack = clamp(width / this.unit / 2 - 0.6, 0, slack);
     this.follow(clip, pose);
+    this.shift = [0, 0];
+    const [x, y] = this.project(clip.centre(pose));
+    this.centre = this.pin ?? [x / width, y / height];
+    if (this.pin) this.shift = [this.pin[0] * width - x, this.pin[1] * height - y];
   }
 
   follow(clip, pose) {
@@ -64,7 +69,7 @@ class Camera {
 
   // Zooms out, if need be, until the whole body is in view in every frame.
   fit(clip, slack) {
-    this.zoom = 1;
+    Object.assign(this, { zoom: 1, pin: null });
     this.aim(clip, clip.pose(0), slack);
     let reach = 0;
     for (let frame = 0; frame <= clip.last; frame++) {
@@ -85,8 +90,8 @@ class Camera {
     const right = y * Math.cos(this.azimuth) - x * Math.sin(this.azimuth);
     const up = z * Math.cos(this.elevation) - toward * Math.sin(this.elevation);
     const near = 6 / Math.max(1, 6 - toward * Math.cos(this.elevation) - z * Math.sin(this.elevation));
-    const size = near * this.scale;
-    return [this.canvas.width / 2 + right * size, this.canvas.height / 2 - up * size, size];
+    const size = near * this.unit * this.zoom;
+    return [this.canvas.width / 2 + this.shift[0] + right * size, this.canvas.height / 2 + this.shift[1] - up * size, size];
   }
 
   dot(point, colour, radius = 0.0105) {

@@ -1,12 +1,21 @@
 "use strict";
 
-const SHORTCUTS = "1234567890abcdefghijklmnopqrstuvwxyz";
+const SHORTCUTS = shortcutsFor(data.labels);
 const SLACK = 0.7;
 const camera = new Camera(byId("stage"));
 const choices = [...byId("choices").children];
-const store = `spdtorch-study-${data.study}`;
+// Each participant's answers are stored apart, so that nobody's replace another's.
+const store = `spdtorch-study-${data.study}-`;
 let timer;
-let state = restore() ?? newParticipant();
+let state = null; // that of the participant who is using this tab
+
+// Returns a key for each label, while they last, such that no key can be taken for another label.
+function shortcutsFor(labels) {
+  const names = labels.map((label) => label.normalize("NFKD").toLowerCase());
+  if (names.every((name) => /^[0-9a-z]$/.test(name)) && new Set(names).size === names.length) return names;
+  const digits = names.some((name) => /\d/.test(name)) ? "" : "1234567890";
+  return [...digits, ...[..."abcdefghijklmnopqrstuvwxyz"].filter((letter) => !names.some((name) => name[0] === letter))];
+}
 
 function shuffled(items) {
   const draws = crypto.getRandomValues(new Uint32Array(items.length));
@@ -21,27 +30,31 @@ function newParticipant() {
   return { participant: `p${digits.join("")}`, blocks: shuffled(blocks).map(shuffled), answers: [], views: 0, ended: null };
 }
 
-function restore() {
+function withStorage(use) {
   try {
-    return JSON.parse(localStorage.getItem(store));
-  } catch {
-    return null;
-  }
-}
-
-function remember() {
-  try {
-    localStorage.setItem(store, JSON.stringify(state));
+    return use(localStorage);
   } catch {
     byId("forgetful").hidden = false;
   }
+}
+
+// Returns the states that this browser holds, the latest first.
+function stored() {
+  const read = (storage) => Object.keys(storage).filter((key) => key.startsWith(store)).map((key) => JSON.parse(storage.getItem(key)));
+  return (withStorage(read) ?? []).sort((a, b) => b.seen - a.seen);
+}
+
+// Only the tab in use writes, and any other with the same participant then lets go. So no answer is overwritten.
+function remember() {
+  Object.assign(state, { seen: Date.now(), stamp: Math.random() }); // a write that changes nothing alerts no other tab
+  withStorage((storage) => storage.setItem(store + state.participant, JSON.stringify(state)));
 }
 
 const currentTrial = () => state.blocks.flat()[state.answers.length];
 
 function show(screen) {
   for (const section of document.querySelectorAll("section")) section.hidden = section.id !== screen;
-  byId("progress").value = state.answers.length;
+  byId("progress").value = state?.answers.length ?? 0;
   scrollTo(0, 0);
   byId(screen).querySelector(".primary")?.focus({ preventScroll: true });
 }
@@ -59,7 +72,7 @@ function fillScreen() {
 }
 
 function play() {
-  const clip = new Clip(data.clips[currentTrial()]);
+  const [clip, watcher] = [new Clip(data.clips[currentTrial()]), state];
   state.views += 1;
   remember();
   show("trial");
@@ -68,6 +81,7 @@ function play() {
   let frame = -0.4 * clip.rate; // a blank moment parts one clip from the next
   let fitted = {};
   animate((seconds) => {
+    if (state !== watcher) return false;
     const size = fillScreen();
     if (size.width !== fitted.width || size.height !== fitted.height) camera.fit(clip, SLACK);
     fitted = size;
@@ -95,15 +109,19 @@ function ask() {
   timer = setTimeout(answer, left, null);
 }
 
-function answer(choice) {
+function stopAsking() {
   clearTimeout(timer);
   for (const animation of byId("clock").getAnimations()) animation.cancel();
+  offerChoices(false);
+}
+
+function answer(choice) {
+  stopAsking();
   const milliseconds = Date.now() - state.ended;
   if (data.deadline !== null && milliseconds > 1000 * data.deadline) choice = null;
   state.answers.push({ trial: currentTrial(), choice, milliseconds, views: state.views, ...state.size });
   Object.assign(state, { views: 0, ended: null });
   remember();
-  offerChoices(false);
   const finished = state.blocks.findIndex((block) => block[0] === currentTrial());
   // After a missed answer the page waits, in case the participant has been called away.
   const missed = choice === null ? "Time ran out for that clip. " : "";
@@ -137,12 +155,42 @@ function save() {
   byId("saved").hidden = byId("next").hidden = false;
 }
 
-byId("start").onclick = byId("resume").onclick = play;
+function resume(participant) {
+  state = stored().find((one) => one.participant === participant);
+  if (!state) return greet();
+  remember();
+  if (currentTrial() === undefined) finish();
+  else if (state.ended !== null) ask();
+  else play();
+}
+
+// Whoever opens the page may not be the one who left it, so it asks.
+function greet() {
+  stopAsking();
+  const earlier = stored();
+  state = earlier.find((one) => one.answers.length === data.clips.length) ?? null;
+  if (state) return finish();
+  const buttons = earlier.map(({ participant, answers, seen }, place) => {
+    const when = new Date(seen).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+    const textContent = `Continue: ${answers.length} of ${data.clips.length} answered, ${when}`;
+    const onclick = () => resume(participant);
+    return Object.assign(document.createElement("button"), { textContent, onclick, className: place ? "" : "primary" });
+  });
+  byId("earlier").replaceChildren(...buttons);
+  show(earlier.length ? "return" : "welcome");
+}
+
+byId("start").onclick = () => {
+  state = newParticipant();
+  play();
+};
+byId("anew").onclick = () => show("welcome");
+byId("resume").onclick = play;
 byId("save").onclick = save;
 byId("next").onclick = () => {
   if (!confirm("Is the response file saved? This clears the answers from the page.")) return;
-  state = newParticipant();
-  remember();
+  withStorage((storage) => storage.removeItem(store + state.participant));
+  state = null;
   show("welcome");
 };
 choices.forEach((button, choice) => {
@@ -157,11 +205,6 @@ document.onkeydown = (event) => {
   choices[SHORTCUTS.indexOf(key)]?.click();
 };
 visualViewport.onresize = visualViewport.onscroll = fillScreen;
-// The same study open in a second tab must not overwrite newer answers with its own.
-onstorage = (event) => event.key === store && location.reload();
+onstorage = (event) => event.key?.startsWith(store + (state?.participant ?? "")) && greet();
 
-remember();
-if (currentTrial() === undefined) finish();
-else if (state.ended !== null) ask();
-else if (state.views || state.answers.length) pause("Welcome back. Your answers so far are kept.");
-else show("welcome");
+greet();

@@ -8,8 +8,6 @@ const checked = (id) => byId(id)?.checked;
 const on = (id) => checked("sticks") && checked(id);
 let frame = 0;
 let playing = !prefersStill;
-let stale = true;
-let tabbing = false;
 
 function drawAxes([origin, ...tips], width) {
   tips.forEach((tip, i) => camera.line(origin, tip, colour(`axis${i}`), width));
@@ -59,41 +57,14 @@ function seek(to) {
   playing = false;
 }
 
-const keys = {
-  " ": () => (playing = !playing),
-  ",": () => seek(frame - 1),
-  ".": () => seek(frame + 1),
-  "+": () => zoom(camera, 1.15),
-  "=": () => zoom(camera, 1.15),
-  "-": () => zoom(camera, 1 / 1.15),
-  ArrowLeft: () => turn(camera, -0.1, 0),
-  ArrowRight: () => turn(camera, 0.1, 0),
-  ArrowUp: () => turn(camera, 0, -0.1),
-  ArrowDown: () => turn(camera, 0, 0.1),
-};
-
-byId("play").onclick = keys[" "];
-byId("scrub").oninput = (event) => seek(event.target.value);
-followGestures(byId("stage"), [camera]);
-byId("stage").onwheel = (event) => (event.preventDefault(), zoom(camera, Math.exp(-event.deltaY / 600)));
-// A control keeps Space and the arrows for itself only if it was reached by Tab.
-addEventListener("pointerdown", () => (tabbing = false));
-document.onkeydown = (event) => {
-  tabbing ||= event.key === "Tab";
-  const contested = event.target.matches("input, button, select") && /^( |Arrow.*)$/.test(event.key);
-  if (!(event.key in keys) || (contested && tabbing) || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  if (contested) event.target.blur(); // or Firefox would press it when Space is let go
-  keys[event.key]();
-};
-for (const name of ["click", "input", "keydown", "pointermove", "wheel", "resize"]) {
-  addEventListener(name, () => (stale = true));
+function advance(seconds) {
+  if (playing) frame = (frame + seconds * clip.rate * byId("speed").value) % Math.max(clip.last, 1e-9);
+  return playing;
 }
 
+byId("play").onclick = () => (playing = !playing);
+byId("scrub").oninput = (event) => seek(event.target.value);
+byId("follow").onchange = () => (camera.pin = null);
+steer(camera, { " ": byId("play").onclick, ",": () => seek(frame - 1), ".": () => seek(frame + 1) });
 drawGaps();
-animate((seconds) => {
-  if (playing) frame = (frame + seconds * clip.rate * byId("speed").value) % Math.max(clip.last, 1e-9);
-  if (playing || stale) draw();
-  stale = false;
-  return true;
-});
+keepDrawn(advance, draw);

@@ -133,7 +133,8 @@ def build_study(
         for clip, part in zip((prepared.clips[i] for i in chosen), cut.tolist(), strict=True)
     ]
     html = render("study.html", data=public | {"blocks": list(map(len, blocks)), "clips": shown})
-    write_text(key, json.dumps(public | {"synthetic": prepared.synthetic, "trials": trials}, indent=1))
+    private = {"synthetic": prepared.synthetic, "markers": prepared.layout.markers, "trials": trials}
+    write_text(key, json.dumps(public | private, indent=1))
     try:
         write_text(page, html)
     except ResourceError:

@@ -29,6 +29,7 @@ class Key(NamedTuple):
     subjects: list[str]
     truth: list[int]
     cut: int  # how many clips were shown in part
+    markers: list[str]  # those that were shown; not every key has them
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -51,7 +52,8 @@ def read_key(path: Path) -> Key:
             trials, labels = record["trials"], record["labels"]
             clips, subjects = ([trial[column] for trial in trials] for column in ("clip", "subject"))
             truth, cut = [labels.index(t["label"]) for t in trials], sum(t["cut"] for t in trials)
-            return Key(record["study"], labels, record["synthetic"], clips, subjects, truth, cut)
+            markers = list(map(str, record.get("markers", [])))
+            return Key(record["study"], labels, record["synthetic"], clips, subjects, truth, cut, markers)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise DataError("it is not a study's key: name the .key.json file made with the page") from None
 

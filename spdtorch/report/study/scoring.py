@@ -8,15 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from spdtorch.evaluation.scores import accuracy, recall
-from spdtorch.io.names import folded
-from spdtorch.io.tables import format_table, read_table, write_table
+from spdtorch.io.tables import format_table, write_table
 from spdtorch.report import charts
 from spdtorch.report.rendering import counted, render
 from spdtorch.report.study.design import FORMAT
 from spdtorch.report.study.responses import Answer, Key, read_key, read_responses
-from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.report.study.runs import Run
+from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.files import write_text
-from spdtorch.runtime.wording import listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class StudyScore:
     human: np.ndarray
     model: np.ndarray | None
     left_out: dict[str, str]
-    model_caveats: list[str]
+    run: Run | None
 
     @property
     def panels(self) -> dict[str, tuple[np.ndarray, list[str]]]:
@@ -51,7 +50,7 @@ class StudyScore:
                 self.key.cut and self.model is not None
             ),
         }
-        about_model = [f"The model's run: {note}" for note in self.model_caveats]
+        about_model = self.run.caveats(self.key) if self.run else []
         return [note for note, applies in notes.items() if applies] + about_model
 
     @property
@@ -64,6 +63,8 @@ class StudyScore:
 
     def __str__(self) -> str:
         lines = [f"{counted(len(self.answers), 'participant')}, {len(self.key.clips)} clips", *self.screens]
+        if self.run:
+            lines.append(str(self.run))
         for judge, (counts, columns) in self.panels.items():
             rows = zip(self.key.labels, counts, recall(counts), strict=True)
             table = [[label, *map(str, row), f"{share:.1%}"] for label, row, share in rows]
@@ -94,6 +95,8 @@ class StudyScore:
         }
         about = {"format": FORMAT, "study": key.study, "labels": key.labels, "synthetic": key.synthetic}
         record = about | scores | {"participants": each, "left_out": self.left_out, "caveats": self.caveats}
+        if self.run:
+            record["run"] = str(self.run.table)
         write_text(folder / "study.json", json.dumps(record, indent=1))
         drawn = {
             judge: charts.confusion(counts, key.labels, columns, "answer")
@@ -103,44 +106,6 @@ class StudyScore:
         page = render("scores.html", score=self, scores=scores, each=each, charts=drawn, files=files)
         write_text(folder / "study.html", page)
         return folder / "study.html"
-
-
-def _model_results(predictions: Path) -> tuple[list[str], list[str]]:
-    """Return the run's labels, and what it said of its own score, such as that it trained on test subjects."""
-    try:
-        results = json.loads(predictions.with_name("results.json").read_bytes())
-        return list(map(str, results.get("labels", []))), list(results["caveats"])
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return [], ["There is no results.json beside its predictions to say how it was tested."]
-
-
-def _model_confusion(path: Path, key: Key, run_labels: list[str]) -> np.ndarray:
-    rows: dict[str, dict[str, str]] = {}
-    for number, row in read_table(path, ["clip", "label", "predicted"]):
-        if rows.setdefault(row["clip"], row) != row:
-            raise DataError(f"{path}: row {number} predicts {row['clip']} a second time: keep one row a clip")
-    if missing := [clip for clip in key.clips if clip not in rows]:
-        raise DataError(
-            f"{path} has no prediction for {listed(missing, 3)}: evaluate the study's data set under a "
-            "protocol that tests every clip, such as leave-one-subject-out"
-        )
-    places = {folded(label): place for place, label in enumerate(key.labels)}
-    offered = {*run_labels, *(row[column] for row in rows.values() for column in ("label", "predicted"))}
-    if others := sorted(label for label in offered if label and folded(label) not in places):
-        raise DataError(
-            f"{path} is from a run that could also choose {listed(others)}, which people could not, so the "
-            f"scores do not compare: evaluate again with data.labels=[{','.join(key.labels)}]"
-        )
-    counts = np.zeros((len(places), len(places)), int)
-    for clip, truth in zip(key.clips, key.truth, strict=True):
-        label, predicted = rows[clip]["label"], rows[clip]["predicted"]
-        if places.get(folded(label)) != truth or folded(predicted) not in places:
-            raise DataError(
-                f"{path} has {clip} as {label!r}, predicted {predicted!r}, but in the study it is "
-                f"{key.labels[truth]!r} among {listed(key.labels)}: evaluate the same data and data.labels"
-            )
-        counts[truth, places[folded(predicted)]] += 1
-    return counts
 
 
 def score_study(
@@ -162,12 +127,8 @@ def score_study(
     for given in answers.values():
         for answer in given:
             human[known.truth[answer.trial], -1 if answer.choice is None else answer.choice] += 1
-    model, caveats = None, list[str]()
-    if predictions is not None:
-        path = Path(predictions, "predictions.csv") if Path(predictions).is_dir() else Path(predictions)
-        run_labels, caveats = _model_results(path)
-        model = _model_confusion(path, known, run_labels)
-    score = StudyScore(known, answers, human, model, left_out, caveats)
+    run = None if predictions is None else Run.read(Path(predictions))
+    score = StudyScore(known, answers, human, run.confusion(known) if run else None, left_out, run)
     if out is not None:
         score.write(out)
     return score
