@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from spdtorch.runtime.wording import listed
 
 @dataclass(frozen=True)
 class Prediction:
-    """One row for each clip, or for each window with its ``times``: ``(rows, 2)`` seconds into the clip.
+    """One row for each clip, or for each window with its ``times``: ``(rows, 2)`` seconds into the take.
 
     ``reasons`` says why a row gets no label, and is "" for one that does. With a model that calibrates to the
     person, ``references`` names, by subject, the clips that the rows were compared with.
@@ -37,6 +37,13 @@ class Prediction:
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def rows(self, part: slice) -> "Prediction":
+        """Return some of the rows."""
+        times = None if self.times is None else self.times[part]
+        return replace(
+            self, clips=self.clips[part], scores=self.scores[part], times=times, reasons=self.reasons[part]
+        )
 
     @property
     def probabilities(self) -> np.ndarray:

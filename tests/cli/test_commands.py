@@ -192,7 +192,7 @@ def test_the_real_recordings_need_no_option(spdtorch, real_data):
 
 def test_a_report_holds_its_figures_and_only_the_options_that_applied(spdtorch, takes):
     folder = spdtorch("evaluate", takes, "model=prototype").folder
-    assert len(list(folder.glob("figures/*"))) == 15
+    assert len(list(folder.glob("figures/*"))) == 16
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert page.count("data:image/svg+xml") == 5
     assert "data.max_gap" in page and "data.synthetic" not in page and '"packed"' in page

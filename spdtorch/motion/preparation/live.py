@@ -1,6 +1,6 @@
 """Cleaning a take that is still being recorded, a few seconds at a time, as ``prepare`` cleans whole clips."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,6 +24,52 @@ from spdtorch.runtime.options import Number
 # The low-pass filter forgets its start, to nine digits, in this many periods of its cut-off.
 _SETTLING_PERIODS = 5
 _LONGEST_PAST = 30.0  # seconds, whatever the options
+# A frame within this share of a frame of its expected time is the next one, however its clock jitters.
+_JITTER = 0.75
+_LEAP = 1.0  # seconds
+
+
+class FrameClock:
+    """Numbers frames by their times, from the first. ``ignored`` counts those that came out of order."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate, self.ignored = rate, 0
+        self._origin = self._latest = -np.inf
+        self._leap: tuple[float, np.ndarray] | None = None
+
+    def place(self, frames: np.ndarray, times: ArrayLike, count: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the frames that can be used, each after its number, given the ``count`` of frames so far."""
+        seconds = np.ravel(np.asarray(times, float))
+        if len(seconds) != len(frames) or not (np.abs(seconds) < 1e12).all():
+            raise DataError(
+                f"{len(frames)} frame(s) need a time each, in seconds, not {seconds[:5].tolist()}"
+            )
+        for time, frame in self._in_order(zip(seconds.tolist(), frames, strict=True)):
+            if self._origin == -np.inf:
+                self._origin = time - count / self._rate
+            due = (time - self._origin) * self._rate
+            if due > count - _JITTER:
+                number = count if due < count + _JITTER else round(due)
+                yield number, frame
+                count = number + 1
+
+    def _in_order(self, timed: Iterator[tuple[float, np.ndarray]]) -> Iterator[tuple[float, np.ndarray]]:
+        """One wild time would make all later frames late, so a leap counts only once the next frame follows it."""
+        for time, frame in timed:
+            if time <= self._latest:
+                self.ignored += 1
+                continue
+            if self._leap and time > self._leap[0]:
+                self._latest = self._leap[0]
+                yield self._leap
+            elif self._leap:
+                self.ignored += 1
+            self._leap = None
+            if time > self._latest + _LEAP:
+                self._leap = time, frame.copy()
+            else:
+                self._latest = time
+                yield time, frame
 
 
 class Start(NamedTuple):
@@ -87,14 +133,16 @@ class LiveTake:
             plan.scale = scale_to(
                 self.layout, survey.units, float(sizes_of(survey.pose[indices], self.layout))
             )
-        return Start(plan, marker_spread(survey.pose))
+        return Start(plan, marker_spread(survey.pose, self.cleaning.legacy))
 
     def plan(self, positions: np.ndarray, start: Start) -> Plan:
         """Plan any stretch of the take that began with ``start``."""
         first = start.plan
         own = first.survey.person.take(positions)
         hidden = gaps.find_gaps(own)
-        glitches = find_glitches(own, self.rate, start.size, hidden) if self.cleaning.repair else gaps.NO_GAPS
+        glitches = gaps.NO_GAPS
+        if self.cleaning.repair:
+            glitches = find_glitches(own, self.rate, start.size, hidden, self.cleaning.legacy)
         survey = replace(first.survey, first=0, length=len(own), gaps=hidden, glitches=glitches)
         plan = plan_clip(0, survey, first.indices, self.cleaning.max_gap, whole=False)
         return replace(plan, scale=first.scale, rig=first.rig)

@@ -1,0 +1,1 @@
+"""Long takes: cutting them into windows, finding the events in them, and doing both live."""

@@ -1,0 +1,102 @@
+"""Labelling all the windows of recorded takes, in memory that does not grow with their length."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, pairwise
+
+import numpy as np
+
+from spdtorch.motion import Layout, Prepared
+from spdtorch.recognition.model_file import Saved
+from spdtorch.recognition.prediction import Prediction
+from spdtorch.recognition.timelines.events import Event, Timeline
+from spdtorch.recognition.timelines.finders import Finder, Found, Peaks, Segments
+from spdtorch.recognition.timelines.windows import Frames, Grid, Windows, cut_takes, spans_of
+from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.progress import progress
+
+Label = Callable[[Windows], Prediction]
+
+# The default model's rows are a quarter of a megabyte each. Fewer at once would leave threads idle.
+_AT_ONCE = 128
+
+
+def in_batches(windows: Iterable[Frames], layout: Layout) -> Iterator[Windows]:
+    remaining = iter(windows)
+    while batch := list(islice(remaining, _AT_ONCE)):
+        yield Windows(batch, layout)
+
+
+def labelled(windows: Iterable[Frames], layout: Layout, label: Label) -> Iterator[Prediction]:
+    return (replace(label(batch), times=batch.times) for batch in in_batches(windows, layout))
+
+
+def joined(parts: Sequence[Prediction]) -> Prediction:
+    """Return the rows of one model's predictions for windows, end to end."""
+    return replace(
+        parts[0],
+        clips=[clip for part in parts for clip in part.clips],
+        scores=np.concatenate([part.scores for part in parts]),
+        times=np.concatenate([part.times for part in parts if part.times is not None]),
+        reasons=[reason for part in parts for reason in part.reasons],
+    )
+
+
+def scan(takes: Prepared, grid: Grid, label: Label) -> tuple[list[np.ndarray], Prediction]:
+    """Return the spans of each take's windows, and the prediction for them all."""
+    takes = takes.untrimmed()
+    spans = [spans_of(takes, index, grid) for index in range(len(takes))]
+    windows = progress(cut_takes(takes, spans), "windows", sum(map(len, spans)))
+    return spans, joined(list(labelled(windows, takes.layout, label)))
+
+
+def by_take(spans: Sequence[np.ndarray], prediction: Prediction) -> Iterator[Prediction]:
+    """Split the prediction for the windows of several takes."""
+    return (prediction.rows(slice(*edges)) for edges in pairwise(np.cumsum([0, *map(len, spans)])))
+
+
+class Search:
+    """How a model looks for events: by its detector or, with none, by smoothing windows of one length."""
+
+    def __init__(self, saved: Saved, window: float | None = None, hop: float | None = None) -> None:
+        self._detector = detector = saved.events
+        if getattr(saved.model, "margins_", None) is not None:
+            raise OptionError("a model of ratings finds no events: give a window, for the ratings over time")
+        if detector and (window is not None or hop is not None):
+            raise OptionError(
+                "a model of events has its own windows: drop window and hop, or add events=false"
+            )
+        if detector:
+            self.labels, self.grid = list(detector.ranges), Grid.fine(detector.lengths)
+            return
+        window = getattr(saved.novelty, "usual_duration", None) if window is None else window
+        if window is None:
+            raise OptionError("the model does not say how long its training clips were: give a window")
+        self.labels, self.grid = saved.model.classes_.tolist(), Grid.of(window, hop)
+        if hop is None:
+            self.grid = Grid.fine([window])
+
+    def finder(self, rate: float) -> Finder:
+        if self._detector:
+            return Peaks(self._detector, rate)
+        return Segments(self.labels, round(self.grid.lengths[0] * rate))
+
+    def timeline(self, spans: np.ndarray, prediction: Prediction, rate: float) -> Timeline:
+        """Return the timeline of one take, from all its windows."""
+        finder = self.finder(rate)
+        probabilities = finder.add(spans, prediction)
+        events = in_seconds(finder.settle(np.inf), rate)
+        return Timeline(
+            prediction.clips[0], self.labels, events, spans[:, :2] / rate, probabilities, prediction.reasons
+        )
+
+    def timelines(self, takes: Prepared, label: Label) -> list[Timeline]:
+        spans, prediction = scan(takes, self.grid, label)
+        return list(map(self.timeline, spans, by_take(spans, prediction), takes.rates.tolist()))
+
+
+def in_seconds(found: Iterable[Found], rate: float) -> list[Event]:
+    return [
+        Event(float(one.first / rate), float(one.stop / rate), one.label, float(one.probability))
+        for one in found
+    ]
