@@ -41,12 +41,10 @@ class Run:
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return cls(table, ["There is no results.json beside its predictions to say how it was tested."])
 
-    def __str__(self) -> str:
-        return f"The model is {self.model or 'that'} of the run in {self.table.absolute().parent}."
-
     def caveats(self, key: Key) -> list[str]:
         """Return what must be said when the run is set beside the study."""
-        caveats = [f"The model's run: {note}" for note in self.notes]
+        caveats = [f"The model is {self.model or 'that'} of the run in {self.table.absolute().parent}."]
+        caveats += [f"The model's run: {note}" for note in self.notes]
         shown, given = ({marker_key(name) for name in markers} for markers in (key.markers, self.markers))
         if shown and given and shown != given:
             caveats.append(

@@ -63,8 +63,6 @@ class StudyScore:
 
     def __str__(self) -> str:
         lines = [f"{counted(len(self.answers), 'participant')}, {len(self.key.clips)} clips", *self.screens]
-        if self.run:
-            lines.append(str(self.run))
         for judge, (counts, columns) in self.panels.items():
             rows = zip(self.key.labels, counts, recall(counts), strict=True)
             table = [[label, *map(str, row), f"{share:.1%}"] for label, row, share in rows]
