@@ -3,6 +3,8 @@
 Names load at first use, so the readers and ``--help`` never wait for torch.
 """
 
+import sys
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from spdtorch.runtime.lazy import lazy_exports
@@ -54,3 +56,8 @@ _HOMES = {
 }
 _LAYERS = ("linalg", "geometry", "nn", "io", "motion", "synthetic", "models", "evaluation", "report")
 __getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES, _LAYERS)
+
+if (
+    "torch" in sys.modules
+):  # an exported program needs our torch operators to load, and these layers register them
+    import_module("spdtorch.geometry")

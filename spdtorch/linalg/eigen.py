@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from spdtorch.linalg.autograd import remainder
-from spdtorch.linalg.backends.batching import map_batch
+from spdtorch.linalg.backends.batching import map_batch, map_lapack
 from spdtorch.linalg.interop.hermitian import as_complex, hermitian, to_complex, to_real
 from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, public
 from spdtorch.linalg.products import (
@@ -48,17 +48,19 @@ def _decompose(x: Tensor, check: bool, rtol: float | None) -> tuple[Tensor, ...]
 
 
 def _one_of_each_pair(v: Tensor) -> list[Tensor]:
-    """Return complex eigenvectors in columns, from the sorted rows ``(B, 2n, 2n)`` of those of the real form."""
-    n = v.shape[-1] // 2
-    z = torch.complex(v[:, ::2, ::2], v[:, ::2, 1::2]).mT
-    eye = identity(z)
-    excess = torch_matmul(z.mH, z) - eye
-    tied = torch.view_as_real(excess).abs().amax((-3, -2, -1)) > EPS[v.dtype] ** 0.25 / n**0.5
-    z = z - torch_matmul(z, excess) / 2  # two Newton-Schulz steps part the vectors of close eigenvalues
-    z = z - torch_matmul(z, torch_matmul(z.mH, z) - eye) / 2
-    if tied.any():  # there two rows may be one complex vector. This matrix has the eigenvectors, and no ties
-        ranks = torch.arange(2 * n, dtype=v.dtype, device=v.device)
-        z[tied] = torch.linalg.eigh(to_complex(matmul(v[tied].mT, ranks[:, None] * v[tied]))).eigenvectors
+    """Return complex eigenvectors in rows, from the sorted rows ``(B, 2n, 2n)`` of those of the real form."""
+    n, eps = v.shape[-1] // 2, EPS[v.dtype]
+    z = torch.view_as_complex(v[:, ::2].unflatten(-1, (n, 2)).contiguous())
+    excess = torch_matmul(z, z.mT.conj_physical()).sub_(identity(z))
+    error = torch.view_as_real(excess).flatten(1).norm(dim=1)
+    z = z.sub(torch_matmul(excess, z), alpha=0.5)  # a Newton-Schulz step, which squares the error
+    close = error > eps**0.5
+    if close.any():  # two rows may even be one complex vector. This matrix has the eigenvectors, and no ties
+        ranks = torch.arange(2 * n, dtype=v.dtype, device=v.device)[:, None]
+        (z[close],) = map_lapack(
+            lambda x: [torch.linalg.eigh(x).eigenvectors.mT],
+            to_complex(matmul(v[close].mT, ranks * v[close])),
+        )
     return [z]
 
 
@@ -69,7 +71,7 @@ def _complex_vectors(v: Tensor) -> Tensor:
 
 def _solve(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
     w, v = _decompose(x.detach(), check, None)
-    return (w[..., ::2] / 2 + w[..., 1::2] / 2, _complex_vectors(v)) if is_complex else (w, v.mT)
+    return (w[..., ::2] / 2 + w[..., 1::2] / 2, _complex_vectors(v).mT) if is_complex else (w, v.mT)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -144,8 +146,10 @@ def eigh(x: Tensor, base: Tensor | None = None, check: bool = True) -> tuple[Ten
         w, v = _eigh(sandwich(inverse, symmetric_part(x, check, wide=True)), check, is_complex)
         v = _product((to_complex(inverse) if is_complex else inverse).mH, v)
         w, v = w.to(dtype), v.to(torch.promote_types(dtype, torch.complex64) if is_complex else dtype)
-    largest = v.gather(-2, v.detach().abs().mT.argmax(-1).unsqueeze(-2))
-    return w, v * largest.sgn().conj()
+    rows = v.detach().mT
+    sizes = rows.real.square().addcmul(rows.imag, rows.imag) if is_complex else rows.abs()
+    largest = v.gather(-2, sizes.argmax(-1).unsqueeze(-2))
+    return w, v * largest.sgn().conj_physical()
 
 
 def _derivative(f: Elementwise, w: Tensor) -> Tensor:

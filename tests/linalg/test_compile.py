@@ -53,6 +53,23 @@ def test_transforms_compile(device):
         )
 
 
+@pytest.mark.parametrize(
+    "function",
+    [spdtorch.powm, spdtorch.linalg.rectify, lambda x, rtol: spdtorch.invsqrtm(x, rtol=rtol)],
+)
+def test_numbers_may_change(function, device):
+    compiled, x = torch.compile(function, fullgraph=True, backend="aot_eager"), tensor(spd(3, 2), device)
+    for number in (0.3, 0.05, 0.5):
+        torch.testing.assert_close(compiled(x, number), function(x, number))
+
+
+def test_eigenvectors_complex_matrices_and_funm_compile(device):
+    x = tensor(spd(3, 2), device)
+    agrees(lambda x: spdtorch.eigh(x[0], x[1])[1] + spdtorch.logm(x + 0j).real, x)
+    compiled = torch.compile(lambda x: spdtorch.funm(2 * x, torch.log), backend="aot_eager")  # with a break
+    torch.testing.assert_close(compiled(x), spdtorch.logm(2 * x))
+
+
 def test_shapes_may_change(device):
     compiled = torch.compile(lambda x: spdtorch.logm(x), fullgraph=True, backend="aot_eager")
     for n, count in ((3, 2), (3, 5), (4, 7)):

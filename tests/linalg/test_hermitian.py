@@ -54,7 +54,7 @@ def test_every_function_is_tried():
 
 
 def as_given(x):
-    return (x + x.mH) / 2 if x.shape[-1] == x.shape[-2] else x
+    return (x + x.mT.conj_physical()) / 2 if x.shape[-1] == x.shape[-2] else x
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -89,7 +89,7 @@ def test_eigenvectors_are_orthonormal_at_any_gap(gap, dtype, bare_device):
     )
     w, v = spdtorch.eigh(x)
     bound = 100 * torch.finfo(dtype).eps
-    assert (v.mH @ v - torch.eye(12, device=bare_device)).abs().max() < bound
+    assert (v.mT.conj_physical() @ v - torch.eye(12, device=bare_device)).abs().max() < bound
     assert (x @ v - v * w[:, None]).abs().max() < bound
     assert np.abs(w.cpu().numpy() - spectrum).max() < bound
 

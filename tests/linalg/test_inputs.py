@@ -1,4 +1,8 @@
-"""Arrays in place of tensors, rows in any order, and tracers."""
+"""Arrays in place of tensors, a device without float64, and tracers."""
+
+import subprocess
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +12,7 @@ from torch.autograd import gradgradcheck
 import spdtorch
 from spdtorch import MatrixError, OptionError, logm
 from spdtorch.linalg import rectified_log, rectify
+from spdtorch.linalg.interop import tracing
 from tests.matrices import array, spd, sym, tensor
 
 CALLS = {
@@ -87,6 +92,40 @@ def test_an_export_gives_right_values_and_no_wrong_gradient(strict):
     torch.testing.assert_close(exported(x.detach()), Loss()(x.detach()))
     with pytest.raises(OptionError, match="has no gradient"):
         exported(x).backward()
+
+
+class Features(torch.nn.Module):
+    def forward(self, frames):
+        x = rectify(spdtorch.covariance(frames, shrinkage="oas"), 0.1)
+        x = spdtorch.whiten(x, spdtorch.mean(x, "riemann")) + spdtorch.invsqrtm(x, rtol=1e-6)
+        return spdtorch.linalg.gram(
+            spdtorch.linalg.pack(rectified_log(x, 1e-4)), spdtorch.eigh(x)[0][:1].repeat(1, 2)
+        )
+
+
+def test_an_export_takes_any_batch_and_loads_in_a_new_process(tmp_path):
+    frames = tensor(np.random.default_rng(0).normal(size=(3000, 5, 3)))
+    program = torch.export.export(Features(), (frames[:4],), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    for count in (1, 3000):
+        torch.testing.assert_close(program.module()(frames[:count]), Features()(frames[:count]))
+    torch.export.save(program, path := tmp_path / "features.pt2")
+    code = f"import torch, spdtorch; torch.export.load({str(path)!r}).module()(torch.rand(2, 5, 3).double())"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_device_without_float64_gets_the_cpu_s_result(name, bare_device, monkeypatch):
+    """Apple's GPU is such a device. A CUDA card stands in for it."""
+    if bare_device.type == "cpu":
+        pytest.skip("needs --device cuda")
+    monkeypatch.setattr(tracing, "WITHOUT_FLOAT64", {bare_device.type})
+    call = partial(CALLS[name], getattr(spdtorch, name))
+    x, on_cpu = (tensor(WHOLE, place, torch.float32).requires_grad_() for place in (bare_device, "cpu"))
+    result, expected = call(x), call(on_cpu)
+    assert (result.device, result.dtype) == (x.device, torch.float32)
+    assert torch.equal(result.cpu(), expected)
+    gradients = torch.autograd.grad(result.sum(), x)[0].cpu(), torch.autograd.grad(expected.sum(), on_cpu)[0]
+    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

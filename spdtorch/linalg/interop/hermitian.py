@@ -36,8 +36,8 @@ def to_real(x: Tensor) -> Tensor:
 
 def to_complex(x: Tensor) -> Tensor:
     """Invert `to_real`. Each number is there twice, and the mean of the two makes a symmetric ``x`` Hermitian."""
-    upper, lower = (x * 0.5).unflatten(-2, (x.shape[-2] // 2, 2)).unbind(-2)
-    return torch.complex(upper[..., ::2] + lower[..., 1::2], lower[..., ::2] - upper[..., 1::2])
+    upper, lower = x.unflatten(-2, (x.shape[-2] // 2, 2)).unbind(-2)
+    return torch.complex(upper[..., ::2] + lower[..., 1::2], lower[..., ::2] - upper[..., 1::2]).mul_(0.5)
 
 
 def hermitian(
