@@ -62,6 +62,8 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
     arrays = {f"state.{name}": value.numpy(force=True) for name, value in model.state_.items()}
     if (temperature := model.calibrate()) is not None:
         arrays["temperature"] = np.array(temperature)
+    if model.margins_ is not None:
+        arrays["margins"] = model.margins_
     if saved.novelty:
         arrays |= {f"novelty.{name}": np.asarray(value) for name, value in vars(saved.novelty).items()}
     if saved.baselines:
@@ -165,13 +167,16 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     _check_layout(layout, model.describer(descriptor), about["width"])
 
     labels = np.array(about["labels"])
-    if labels.ndim != 1 or len(labels) < 2 or not np.array_equal(labels, np.unique(labels)):
+    if (margins := arrays.pop("margins", None)) is not None:
+        if not labels.shape == margins.shape == np.unique(labels).shape or (margins < 0).any():
+            raise DataError("its ratings do not each have a name and a margin")
+    elif labels.ndim != 1 or len(labels) < 2 or not np.array_equal(labels, np.unique(labels)):
         raise DataError("its labels are not two or more different names, in order")
     temperature = float(arrays.pop("temperature")) if "temperature" in arrays else None
     if temperature is not None and temperature <= 0:
         raise DataError("its temperature is not positive")
     state = {name: torch.from_numpy(values) for name, values in _pop(arrays, "state.").items()}
-    model.restore(state, labels, about["width"], temperature)
+    model.restore(state, labels, about["width"], temperature, margins)
     novelty = None
     if limits := _pop(arrays, "novelty."):
         novelty = Novelty(**limits)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -25,8 +25,10 @@ from spdtorch.recognition.people import Centring, Described, People, Person, by_
 from spdtorch.recognition.prediction import Prediction
 from spdtorch.recognition.profiles import Profiler
 from spdtorch.recognition.store import Store
-from spdtorch.recognition.stream import Stream
-from spdtorch.recognition.windows import Windows
+from spdtorch.recognition.timelines.events import Event, Timeline
+from spdtorch.recognition.timelines.scanning import Label, Search, scan
+from spdtorch.recognition.timelines.stream import Stream, event_stream, window_stream
+from spdtorch.recognition.timelines.windows import Grid, Windows, whole_takes
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.devices import resolve_device
 from spdtorch.runtime.errors import DataError, OptionError
@@ -95,26 +97,46 @@ class Recogniser(Saved):
         A model that calibrates to the person finds each subject's reference clips in ``data``, or in
         ``reference`` if given. Takes of one person then need no subject, and baseline takes no label.
         """
-        if window is None and hop is not None:
+        if window is not None:
+            grid = Grid.of(window, hop)
+            takes, label = self._recorded(data, grid, force, reference, device, cache)
+            return scan(takes, grid, label)[1]
+        if hop is not None:
             raise OptionError("hop is the time between windows: give a window too")
         data = self._prepare(data, force, cache)
         if self.centring and reference is None:
             self.centring.check_people(data.clips)
-        # Windows are seldom asked for twice, and would crowd whole clips out of the cache.
-        cache = cache if window is None else None
-        clips = _cut(data.subset(self.centring.scored(data.clips)), window, hop)
+        clips = data.subset(self.centring.scored(data.clips))
         described, people = self._describe(clips, device, cache), {}
         if reference is not None:
-            source = self._describe(_cut(self._references(reference, force), window, hop), device, cache)
+            source = self._describe(self._references(reference, force), device, cache)
             people = self._meet(list(by_subject(clips.clips)), source, apart=True)
         elif self.centring:
             source = described
             if self.centring.baseline:
                 baselines = data.subset(np.flatnonzero(self.centring.is_baseline(data.clips)))
-                source = self._describe(_cut(baselines, window, hop), device, cache)
+                source = self._describe(baselines, device, cache)
             people = self._meet(list(by_subject(clips.clips)), source, apart=False)
-        prediction = self._label(described, people, force)
-        return replace(prediction, times=np.array(clips.times)) if isinstance(clips, Windows) else prediction
+        return self._label(described, people, force)
+
+    def find_events(
+        self,
+        data: Source | Prepared,
+        window: float | None = None,
+        hop: float | None = None,
+        *,
+        force: bool = False,
+        reference: Source | Prepared | None = None,
+        device: str | torch.device = "auto",
+        cache: Cache | None = None,
+    ) -> list[Timeline]:
+        """Return each take's timeline of events. The arguments are those of ``predict``.
+
+        A model from ``fit_events`` has its own windows. A model of clips finds segments by smoothing windows,
+        which are as long as its usual training clip unless given.
+        """
+        search = Search(self, window, hop)
+        return search.timelines(*self._recorded(data, search.grid, force, reference, device, cache))
 
     def stream(
         self,
@@ -127,36 +149,79 @@ class Recogniser(Saved):
         force: bool = False,
         reference: Source | Prepared | None = None,
         device: str | torch.device = "cpu",
-    ) -> Stream:
-        """Return a ``Stream``, which gives the timeline of ``predict`` while the frames are still coming.
+    ) -> Stream[Prediction]:
+        """Return a ``Stream``, which gives the windows of ``predict`` while the frames are still coming.
 
         The frames have these ``markers``, at ``rate`` a second. Without ``units``, the body's size tells them.
         A model that calibrates to the person needs that person's ``reference`` takes.
         """
-        people = {}
-        if reference is not None:
-            source = self._describe(_cut(self._references(reference, force), window, hop), device, None)
-            people = self._meet([""], source, apart=True)
-            if (fault := people[""].fault) and not force:
-                raise fault
-        elif self.centring:
-            takes = f"{self.centring.baseline} take" if self.centring.baseline else "earlier takes"
-            raise OptionError(f"the model calibrates to the person: give their {takes} as reference=")
+        grid, take = Grid.of(window, hop), LiveTake(markers, rate, units, self.cleaning, self.layout)
+        people = self._live_person(grid, force, reference, device)
+        nothing = self._prediction([], np.empty((0, len(self.model.classes_))), [], people)
+        return window_stream(take, grid, self._labeller(people, force, device), nothing)
+
+    def stream_events(
+        self,
+        markers: Sequence[str],
+        rate: float,
+        window: float | None = None,
+        hop: float | None = None,
+        *,
+        units: str | None = None,
+        force: bool = False,
+        reference: Source | Prepared | None = None,
+        device: str | torch.device = "cpu",
+    ) -> Stream[list[Event]]:
+        """Like ``stream``, for the events of ``find_events``."""
+        search, take = Search(self, window, hop), LiveTake(markers, rate, units, self.cleaning, self.layout)
+        people = self._live_person(search.grid, force, reference, device)
+        return event_stream(take, search, self._labeller(people, force, device))
+
+    def _recorded(
+        self,
+        data: Source | Prepared,
+        grid: Grid,
+        force: bool,
+        reference: Source | Prepared | None,
+        device: str | torch.device,
+        cache: Cache | None,
+    ) -> tuple[Prepared, Label]:
+        """Return the takes to cut into windows, and what labels those."""
+        if not isinstance(data, Prepared):
+            clips = as_dataset(data)
+            data = whole_takes(clips)
+            if self.centring and reference is None and data is not clips:
+                reference = clips
+        takes, people = self._prepare(data, force, cache), {}
+        scored = takes.subset(self.centring.scored(takes.clips))
+        if reference is not None or self.centring:
+            if reference is None:
+                self.centring.check_people(takes.clips)
+                source = takes.subset(np.flatnonzero(self.centring.is_reference(takes.clips)))
+            else:
+                source = self._references(reference, force)
+            described = self._describe(Windows.of(source, grid), device, None)
+            people = self._meet(list(by_subject(scored.clips)), described, apart=reference is not None)
+        return scored, self._labeller(people, force, device)
+
+    def _live_person(
+        self, grid: Grid, force: bool, reference: Source | Prepared | None, device: str | torch.device
+    ) -> dict[str, Person]:
+        if reference is None:
+            if self.centring:
+                takes = f"{self.centring.baseline} take" if self.centring.baseline else "earlier takes"
+                raise OptionError(f"the model calibrates to the person: give their {takes} as reference=")
+            return {}
+        source = self._describe(Windows.of(self._references(reference, force), grid), device, None)
+        people = self._meet([""], source, apart=True)
+        if (fault := people[""].fault) and not force:
+            raise fault
+        return people
+
+    def _labeller(self, people: Mapping[str, Person], force: bool, device: str | torch.device) -> Label:
         place = resolve_device(device)
-        return Stream(
-            LiveTake(markers, rate, units, self.cleaning, self.layout),
-            window,
-            hop,
-            lambda windows: self._label(self._describe(windows, place, None), people, force),
-            Prediction(
-                [],
-                self.model.classes_.tolist(),
-                np.empty((0, len(self.model.classes_))),
-                np.empty((0, 2)),
-                self.model.calibrate(),
-                references={subject: person.references for subject, person in people.items()},
-            ),
-        )
+        # Windows are seldom asked for twice, and would crowd whole clips out of the cache.
+        return lambda windows: self._label(self._describe(windows, place, None), people, force)
 
     def refuses_collapsed_torsos(self, force: bool) -> bool:
         """Whether a take whose torso gives no body frame is an error. Where it can be, it is declined instead."""
@@ -233,13 +298,19 @@ class Recogniser(Saved):
                 raise person.fault
         if people:
             rows = less_centres(rows, clips, lambda subject: people[subject].centre)
+        return self._prediction(clips, self.model.predict_rows(rows), reasons.tolist(), people)
+
+    def _prediction(
+        self, clips: Sequence[Clip], scores: np.ndarray, reasons: list[str], people: Mapping[str, Person]
+    ) -> Prediction:
         return Prediction(
             clips,
             self.model.classes_.tolist(),
-            self.model.predict_rows(rows),
+            scores,
             temperature=self.model.calibrate(),
-            reasons=reasons.tolist(),
+            reasons=reasons,
             references={subject: person.references for subject, person in people.items()},
+            margins=self.model.margins_,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -250,7 +321,3 @@ class Recogniser(Saved):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a file that ``save`` wrote, in this release or an earlier one, and check it whole."""
         return cls(**vars(load(path)))
-
-
-def _cut(prepared: Prepared, window: float | None, hop: float | None) -> Prepared | Windows:
-    return prepared if window is None else Windows(prepared.untrimmed(), window, hop)
