@@ -37,7 +37,7 @@ Cell = dict[str, Any]
 
 _TARGET = 2  # times as fast as the fastest peer
 _NO_GAP = 2e-4  # seconds; nobody waits for a smaller difference, either way
-_TURN = 4e-3  # a quicker call is repeated for this long
+_TURN = 4e-3  # a quick call is repeated for this long, and at least twice
 _LONG = 0.05  # a slower call takes a single turn
 
 
@@ -68,7 +68,9 @@ def measure(case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: ru
             raise WrongResultError(f"spdtorch's result is off by {errors[name]}")
     peers = sorted(set(first) - {"spdtorch"}, key=first.__getitem__)
     rivals = [name for name in peers[:3] if first[name] < 2 * first[peers[0]]]
-    repeats = {name: max(1, int(_TURN / first[name])) for name in ("spdtorch", *rivals)}
+    repeats = {
+        name: max(1 + (first[name] < 2 * _TURN), int(_TURN / first[name])) for name in ("spdtorch", *rivals)
+    }
     longest = max(first[name] for name in repeats)
     wait_until_idle()  # the reference may have woken BLAS's threads
     times = interleaved(
@@ -78,8 +80,8 @@ def measure(case: Case, rounds: int, wrap: Callable[[Run], Run] = lambda run: ru
         warm=True,
         repeats=repeats,
     )
-    if longest > _LONG:  # set-up hardly shows in so long a first call
-        times = {name: [*values, first[name]] for name, values in times.items()}
+    if longest > _LONG:  # the better of two turns
+        times = {name: [min(*values, first[name])] for name, values in times.items()}
     medians = first | {name: statistics.median(values) for name, values in times.items()}
     best = min(rivals, key=medians.__getitem__, default="spdtorch")
     median, low, high = ratio(times[best], times["spdtorch"])

@@ -53,7 +53,10 @@ class Backend:
         return self.eigh(x, check, vectors)
 
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
-        """Apply a function (see `evaluate`) to ``(B, n, n)``. The spectrum is NaN as for `decompose`."""
+        """Apply a function (see `evaluate`) to ``(B, n, n)``. The spectrum is NaN as for `decompose`.
+
+        With ``check`` it may also be NaN, with no value, for a matrix that is singular or nearly so.
+        """
         w, v = self.decompose(x, check)
         return Evaluation(self.compose(evaluate(name, w, p), v), w, v)
 

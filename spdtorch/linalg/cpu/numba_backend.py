@@ -123,6 +123,10 @@ def _without_eigenvectors(
         x=_array(x), y=out, bounds=_view(bounds), rules=rules, power=power or 0.0, skew_limit=skew_limit
     ):
         skipped = bounds[:, 0].isnan()  # the matrices that it would not get right
+        if (
+            check and power is not None
+        ):  # only diagonal ones are plainly fine: a second pass redoes the others
+            skipped &= x.count_nonzero((1, 2)) <= n
         y[skipped], w, _ = backend.function(name, x[skipped], p if p is None else p[skipped], check, True)
         bounds[skipped] = torch.stack([w.amin(-1), w.amax(-1)], -1)
     return Evaluation(y, bounds)
