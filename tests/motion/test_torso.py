@@ -52,6 +52,9 @@ from spdtorch.motion.body.torso import with_torso
             "pLeftASI pLeftAcromion",
             "pLeftAcromion pRightAcromion",
         ),
+        ("Hip Ab Chest LShoulder LUArm RShoulder RUArm LThigh RThigh", "LUArm LThigh", "LUArm RUArm"),
+        ("LFWT RFWT C7 LFSH LBSH RFSH RBSH LHIP RHIP", "LFWT LFSH LBSH", "LFSH LBSH RFSH RBSH"),
+        ("RACROM LACROM SACR RASI LASI", "LACROM LASI", "RACROM LACROM"),
         ("LHJC RHJC LSJC RSJC LKJC RKJC", "LHJC LSJC", "LSJC RSJC"),
     ],
 )

@@ -22,14 +22,26 @@ BONES = {"neck": ("pelvis", 0.49), "head": ("neck", 0.2)} | {
 }
 JOINTS = ("pelvis", *BONES)
 TORSO = ("pelvis", "neck", "left_shoulder", "right_shoulder", "left_hip", "right_hip")
+UPPER_TORSO = (
+    "neck",
+    "head",
+    "left_shoulder",
+    "right_shoulder",
+)  # of a body without hips, which hangs from its neck
+UPPER_BODY = (
+    "neck",
+    "head",
+    *(f"{s}_{j}" for s in ("left", "right") for j in ("shoulder", "elbow", "wrist")),
+)
 SAMPLES = 32  # frames by which a clip's size and handedness are judged
 
 
 def with_parents(joints: Sequence[str]) -> list[str]:
-    """Return ``joints`` and those between them and the torso, with the torso, parents first."""
-    needed = {*TORSO, *joints}
+    """Return ``joints`` and those between them and the torso, with the torso or upper torso, parents first."""
+    torso = UPPER_TORSO if set(joints) <= set(UPPER_BODY) else TORSO
+    needed = {*torso, *joints}
     for joint in reversed(BONES):
-        if joint in needed:
+        if joint in needed and joint not in torso:
             needed.add(BONES[joint][0])
     return [joint for joint in JOINTS if joint in needed]
 
@@ -44,10 +56,10 @@ class Rig:
     def __init__(self, joints: Sequence[str], centres: np.ndarray, pointers: np.ndarray, note: str) -> None:
         self._names = with_parents(joints)[1:]
         row = {joint: index for index, joint in enumerate(with_parents(joints))}
-        self.pelvis, self._pointers, self.note = centres[0], pointers, note
+        self.root, self._pointers, self.note = centres[0], pointers, note
         self.bones = centres[1:] - centres[[row[BONES[joint][0]] for joint in self._names]]
         self.lengths = np.array([BONES[joint][1] for joint in self._names])
-        # Each joint is the pelvis plus the bones of its chain, at their standard lengths.
+        # Each joint is the root plus the bones of its chain, at their standard lengths.
         chains = np.zeros((len(row), len(self._names)))
         for bone, joint in enumerate(self._names):
             chains[row[joint]] = chains[row[BONES[joint][0]]]
@@ -73,20 +85,21 @@ class Rig:
     def __call__(self, frames: Frames, factors: Frames) -> Frames:
         """Map (frames, markers, 3) positions to (frames, joints, 3), each frame by itself. See ``calibrate``."""
         xp = library(frames)
-        to_bones, chains, pelvis = (like(frames, matrix) for matrix in (self.bones, self.chains, self.pelvis))
+        to_bones, chains, root = (like(frames, matrix) for matrix in (self.bones, self.chains, self.root))
         # With markers first, this takes three large products in place of a small one for each frame.
         by_marker = frames.swapaxes(0, 1).reshape(frames.shape[1], -1)
         bones = (to_bones @ by_marker).reshape(-1, len(frames), 3)
         squares = xp.einsum("bfi,bfi->bf", bones, bones)[..., None]
         directions = bones * xp.sign(factors) / xp.sqrt(xp.where(squares > 0, squares, 1))
         joints = (chains @ directions.reshape(len(bones), -1)).reshape(-1, len(frames), 3)
-        return (joints + (pelvis @ by_marker).reshape(-1, 3) * factors).swapaxes(0, 1)
+        return (joints + (root @ by_marker).reshape(-1, 3) * factors).swapaxes(0, 1)
 
     def _forwardness(self, frames: np.ndarray, directions: np.ndarray) -> float:
         """Return how far the toes and face point, and the knees and elbows bend, as in right-handed axes."""
         bone = dict(zip(self._names, np.moveaxis(directions, 1, 0), strict=True))
-        right = _unit(bone["right_hip"] + bone["right_shoulder"] - bone["left_hip"] - bone["left_shoulder"])
-        forwards = _unit(np.cross(bone["neck"], right))
+        across = bone["right_shoulder"] - bone["left_shoulder"]
+        right = _unit(across + bone["right_hip"] - bone["left_hip"] if "neck" in bone else across)
+        forwards = _unit(np.cross(bone["neck" if "neck" in bone else "head"], right))
         cues = [(_unit(pointer @ frames) * forwards).sum(-1) for pointer in self._pointers]
         for upper, lower, sign in (("knee", "ankle", -1), ("elbow", "wrist", 1)):
             for side in ("left_", "right_"):

@@ -1,13 +1,15 @@
 """The text of ``spdtorch inspect``: what was understood of a data set."""
 
 import textwrap
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, median
 
 from spdtorch.io import Clip, Dataset
 from spdtorch.io.tables import format_table
-from spdtorch.motion.body.layout import ROLES, Layout
+from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.mend import gaps
+from spdtorch.motion.preparation.bodies import advice, one_person_each
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.decoding import survey_clips
 from spdtorch.motion.preparation.leaks import check_subjects
@@ -26,6 +28,7 @@ def inspect(
 ) -> tuple[str, bool]:
     """Return a description of the data set, and whether every clip can be used."""
     cleaning = cleaning or Cleaning()
+    dataset = one_person_each(dataset, cleaning)
     results = survey_clips(dataset, cleaning, workers, cache)
     surveys = [result for result in results if isinstance(result, Survey)]
     planner = Planner(dataset, results, cleaning)
@@ -42,7 +45,8 @@ def inspect(
         problems.append(str(error))
     ok = not problems
     if layout.markers and not layout.torso:
-        problems.append(no_torso(layout.markers, cleaning))
+        by_clip = {index: plan.survey for index, plan in planner.plans.items()}
+        problems.append(no_torso(layout.markers, cleaning) + advice(dataset, by_clip, cleaning))
     facts = {"Clips": f"{len(planner.plans)} usable of {len(dataset)}"}
     if dataset.synthetic:
         facts["Clips"] += " (synthetic)"
@@ -58,18 +62,20 @@ def inspect(
             f"starts at {_span(starts)} s in {len(starts)} of {len(surveys)} clips; a manifest's start and end, "
             "and all times here, count from the first frame"
         )
+    facts |= _study(dataset.clips)
     if layout.markers:
-        roles = {role: [layout.markers[index] for index in getattr(layout, role)] for role in ROLES}
         facts |= {
             "Markers": f"{layout.described}: {', '.join(layout.markers[: layout.described])}",
-            "Torso": "; ".join(f"{role}: {', '.join(names)}" for role, names in roles.items() if names)
+            "Torso": "; ".join(f"{role}: {', '.join(names)}" for role, names in layout.roles.items())
             or "none",
             "Gaps": _gaps(list(planner.plans.values())),
         }
     lines = [_wrapped(f"{name:9}", value) for name, value in facts.items()]
     if any(clip.subject or clip.label for clip in dataset.clips):
         lines += ["", _counts(dataset.clips)]
-    if len(dataset) > 1 and not all(clip.subject and clip.label for clip in dataset.clips):
+    if any(clip.label for clip in dataset.clips) and planner.plans:
+        lines += ["", _lengths(dataset.clips, planner.plans)]
+    if len(dataset) > 1 and not all(clip.subject and clip.annotated for clip in dataset.clips):
         planner.notes.append(
             "To evaluate or fit, give subjects and labels in a labels.csv or by data.pattern."
         )
@@ -121,6 +127,36 @@ def _repairs(dataset: Dataset, plans: Sequence[Plan]) -> list[str]:
     if len(repaired) > _MOST_LISTED:
         lines.append(f"- and in {len(repaired) - _MOST_LISTED} more clips: inspect a file to see its own")
     return lines
+
+
+def _study(clips: Sequence[Clip]) -> dict[str, str]:
+    """Return what is known of the ratings, the raters and the study's other columns."""
+    facts = {}
+    if targets := dict.fromkeys(target for clip in clips for target in clip.ratings):
+        means = {
+            t: [round(fmean(clip.ratings[t]), 2) for clip in clips if t in clip.ratings] for t in targets
+        }
+        facts["Ratings"] = "; ".join(f"{target}: {_span(values)}" for target, values in means.items())
+    raters = [max(1, len(clip.votes), *map(len, clip.ratings.values())) for clip in clips]
+    if max(raters, default=0) > 1:
+        facts["Raters"] = f"{_span(raters)} for each clip"
+    if clips and clips[0].columns:
+        facts["Columns"] = listed(
+            [title if title.isprintable() else repr(title) for title in clips[0].columns], 30
+        )
+    return facts
+
+
+def _lengths(clips: Sequence[Clip], plans: Mapping[int, Plan]) -> str:
+    """Return the table of the seconds that are used of each label's clips. A model can tell labels by those alone."""
+    seconds = defaultdict(list)
+    for index, plan in plans.items():
+        seconds[clips[index].label].append(plan.length / plan.survey.rate)
+    rows = [
+        [label, *(f"{s:.2f}" for s in (min(used), median(used), max(used)))]
+        for label, used in sorted(seconds.items())
+    ]
+    return format_table([["seconds used", "shortest", "median", "longest"], *rows])
 
 
 def _counts(clips: Sequence[Clip]) -> str:

@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
+from spdtorch.io import Recording
 from spdtorch.io.names import folded, marker_key
-from spdtorch.io.physical_markers import physical
+from spdtorch.io.physical_markers import is_computed, physical
 from spdtorch.motion.arrays import Frames, library, pick
-from spdtorch.motion.body.anatomy import landmarks
+from spdtorch.motion.body.anatomy import all_landmarks, as_spelt
 from spdtorch.motion.body.layout import Layout
-from spdtorch.motion.body.torso import KNOWN, Roles, find_roles, roles_as_spelt
+from spdtorch.motion.body.torso import Roles, find_roles, with_torso
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
@@ -40,7 +41,8 @@ class Person:
     @cached_property
     def unrecognised(self) -> np.ndarray:
         """Flags of the markers that are not in the torso, and whose names are no known part of the body."""
-        known = {self.index[key] for key in landmarks(self.index).values()} | set(self.layout.torso)
+        known = {self.index[key] for keys in all_landmarks(self.index).values() for key in keys}
+        known |= set(self.layout.torso)
         return np.array([index not in known for index in range(len(self.columns))])
 
     def take(self, positions: Frames, indices: Sequence[int] | None = None) -> Frames:
@@ -71,7 +73,8 @@ def choose_markers(
     Also returns the names that are included, notes, and the patterns that name nothing.
     """
     real = range(len(names)) if skeleton else physical(names)
-    groups = _by_prefix({column: names[column] for column in real if seen[column]}, cleaning.torso)
+    real = [column for column in real if skeleton or cleaning.legacy or not _is_computed(names[column])]
+    groups = _by_prefix({column: names[column] for column in real if seen[column]}, cleaning)
     if not groups:
         raise DataError("it is all gaps: no labelled marker is ever seen; label the take and export it again")
     prefix = _choose_person(groups, cleaning)
@@ -93,9 +96,14 @@ def choose_markers(
     return chosen, included, notes, unmatched
 
 
-def _by_prefix(names: dict[int, str], named: Roles | None) -> dict[str, dict[int, str]]:
+def _is_computed(name: str) -> bool:
+    """Also take a lower-case ``com`` for a centre of mass. The readers leave that to this step."""
+    return is_computed(name) or is_computed(name.upper())
+
+
+def _by_prefix(names: dict[int, str], cleaning: Cleaning) -> dict[str, dict[int, str]]:
     groups: dict[str, dict[int, str]] = defaultdict(dict)
-    spaced = _spaced_prefixes([name for name in names.values() if ":" not in name], named)
+    spaced = _spaced_prefixes([name for name in names.values() if ":" not in name], cleaning)
     for column, name in names.items():
         prefix, _, bare = name.rpartition(":")
         if not prefix and (start := next((p for p in spaced if name.startswith(p)), "")):
@@ -104,31 +112,63 @@ def _by_prefix(names: dict[int, str], named: Roles | None) -> dict[str, dict[int
     return groups
 
 
-def _spaced_prefixes(names: list[str], named: Roles | None) -> list[str]:
+def _spaced_prefixes(names: list[str], cleaning: Cleaning) -> list[str]:
     """Return prefixes such as ``Ann_`` or ``Bip01 ``, recognised because the names after them form a torso."""
-    known = {marker_key(name) for group in named.values() for name in group} if named else KNOWN
+    groups = (cleaning.torso or as_spelt(set(map(marker_key, names)))).values()
+    known = {marker_key(name) for group in groups for name in group}
     found = defaultdict(set)
     for name in names:
         if marker_key(name) not in known:
             for mark in re.finditer(r"[_ .\-]", name):
                 found[name[: mark.end()]].add(marker_key(name[mark.end() :]))
-    return sorted(
-        (prefix for prefix, keys in found.items() if roles_as_spelt(keys, named)), key=len, reverse=True
-    )
+    prefixes = [prefix for prefix, keys in found.items() if _is_person(keys, cleaning, plain=True)]
+    return sorted(prefixes, key=len, reverse=True)
+
+
+def _is_person(keys: set[str], cleaning: Cleaning, plain: bool = False) -> bool:
+    roles = find_roles(keys, cleaning.torso, plain) or {}
+    return "pelvis" in roles if cleaning.legacy else bool(roles)  # upper bodies came with model format 4
+
+
+def asked_people(recording: Recording, cleaning: Cleaning) -> list[str]:
+    """Return the prefixes of the people in a recording whom ``data.person`` names."""
+    seen = np.flatnonzero(~np.isnan(recording.positions[..., 0]).all(axis=0)).tolist()
+    return [
+        prefix
+        for prefix in _people(_by_prefix({c: recording.markers[c] for c in seen}, cleaning), cleaning)
+        if prefix
+    ]
+
+
+def _people(groups: dict[str, dict[int, str]], cleaning: Cleaning) -> list[str]:
+    people = [p for p, names in groups.items() if _is_person(set(map(marker_key, names.values())), cleaning)]
+    if not (cleaning.person and any(groups)):
+        return people
+    wanted = [folded(name).rstrip(":_") for name in cleaning.person]
+    asked = [p for p in groups if any(folded(p) == w or fnmatchcase(folded(p), w) for w in wanted)]
+    if not asked:
+        raise DataError(
+            f"data.person names none of its prefixes, which are {listed(list(groups))}: set it to one of "
+            f"those in place of {listed(cleaning.person)}"
+        )
+    return [prefix for prefix in asked if prefix in people] or asked
 
 
 def _choose_person(groups: dict[str, dict[int, str]], cleaning: Cleaning) -> str:
-    keys = {prefix: set(map(marker_key, names.values())) for prefix, names in groups.items()}
-    people = [prefix for prefix in groups if find_roles(keys[prefix], cleaning.torso)]
-    if cleaning.person and any(groups):
-        wanted = [folded(name).rstrip(":_") for name in cleaning.person]
-        asked = [p for p in groups if any(folded(p) == w or fnmatchcase(folded(p), w) for w in wanted)]
-        if not asked:
-            raise DataError(
-                f"data.person names none of its prefixes, which are {listed(list(groups))}: set it to one of "
-                f"those in place of {listed(cleaning.person)}"
-            )
-        people = [prefix for prefix in asked if prefix in people] or asked
-    if len(people) > 1:
-        raise DataError(f"it holds {len(people)} people, {listed(people)}: choose one with data.person=NAME")
-    return people[0] if people else max(sorted(keys), key=lambda prefix: len(keys[prefix]))
+    if len(people := _people(groups, cleaning)) > 1:
+        raise DataError(
+            f"it holds {len(people)} people, {listed(people)}: choose one with data.person=NAME, or list several "
+            "to make a clip of each"
+        )
+    return (
+        people[0]
+        if people
+        else max(sorted(groups), key=lambda p: len(set(map(marker_key, groups[p].values()))))
+    )
+
+
+def legacy_torso(layout: Layout) -> Roles | None:
+    """Return the torso of a model of format 1 or 3, by name, if today's rules might find another or rename it."""
+    same = with_torso(layout.markers, None).roles == layout.roles and not layout.undescribed
+    renamed = _spaced_prefixes(list(layout.markers), Cleaning(legacy=True))
+    return None if same and not renamed else layout.roles or None

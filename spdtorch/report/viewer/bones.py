@@ -1,47 +1,51 @@
 """The lines of a stick figure, for markers that come with no skeleton."""
 
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from spdtorch.io.names import marker_key
 from spdtorch.motion import Prepared
+from spdtorch.motion.body.anatomy import ON_SKIN, all_landmarks, places
 from spdtorch.report.viewer.scene import on_body, some_frames
 
-# Chains of Plug-in Gait (and CMU) markers, Kinect joints and BVH joints. A star stands for each side in
-# turn, a bar separates alternatives, and an absent marker is stepped over.
-_CHAINS = (
+# Chains of landmarks. A star stands for each side in turn, a bar separates alternatives, and an absent landmark is
+# stepped over.
+_MARKER_CHAINS = (
     "lfhd rfhd rbhd lbhd lfhd",
-    "*bhd c7 *sho clav",
-    "c7 t10 *psi|*bwt|sacr",
-    "clav strn *asi|*fwt",
-    "lasi|lfwt rasi|rfwt rpsi|rbwt|sacr lpsi|lbwt|sacr lasi|lfwt",
-    "*sho *upa *elb *frm|*fra *wra *fin *wrb *wra",
-    "*asi|*fwt *thi *kne *tib|*shn *ank *hee *mt5 *toe *ank",
-    "head neck spineshoulder spinemid spinebase",
-    "spineshoulder shoulder* elbow* wrist* hand*",
-    "spinebase hip* knee* ankle* foot*",
-    "hips chest chest2 chest3 chest4 neck head",
-    "chest4|chest2|chest *collar *shoulder *elbow *wrist",
-    "hips *hip *knee *ankle *toe",
-    "hips spine spine1 spine2 neck head",
-    "neck *arm *forearm *hand",
-    "hips *upleg *leg *foot",
+    "*bhd c7 *acromion|*shoulder|*backshoulder clav",
+    "c7 t10|t8 *psis|sacrum",
+    "clav strn *asis",
+    "lasis rasis rpsis|sacrum lpsis|sacrum lasis",
+    "*acromion|*shoulder|*backshoulder *upa *elb|*elbow *frm *wra|*wrist *fin *wrb *wra",
+    "*asis *thi *kne|*knee *tib *ank|*ankle *heel *mt5 *toe *ank|*ankle",
 )
+_LIMBS = "*collar *shoulder *arm *elbow *forearm *wrist *hand", "*hip *thigh *knee *shin *ankle *foot *toe"
+_JOINT_CHAINS = (
+    "pelvis spine spine2 spine3 t10 t8 chest neck head",
+    f"neck|chest {_LIMBS[0]}",
+    f"pelvis {_LIMBS[1]}",
+)
+_TRUNK = "lshoulder rshoulder rhip lhip lshoulder"  # for pose estimators that have no spine
 
 
 def _named(markers: tuple[str, ...]) -> set[tuple[int, int]]:
-    places = {marker_key(name): place for place, name in enumerate(markers)}
+    column = {marker_key(name): place for place, name in enumerate(markers)}
+    found = all_landmarks(column)
+    on_skin = places(found) is ON_SKIN or "lacromion" in found
+    chains = _MARKER_CHAINS if on_skin else _JOINT_CHAINS if "pelvis" in found else (*_JOINT_CHAINS, _TRUNK)
     pairs: set[tuple[int, int]] = set()
-    for template in _CHAINS:
-        for side in ("l", "r", "left", "right"):
-            links = [link.split("|") for link in template.replace("*", side).split()]
-            found = [next((places[name] for name in link if name in places), None) for link in links]
-            chain = [place for place in found if place is not None]
-            # If only a few names match, that is a coincidence, or too little of the chain to draw.
-            if 2 * len(chain) > len(links):
-                pairs |= {(min(pair), max(pair)) for pair in pairwise(chain) if pair[0] != pair[1]}
+    for template, side in product(chains, "lr"):
+        links = [link.split("|") for link in template.replace("*", side).split()]
+        named = [next((found[name] for name in link if name in found), []) for link in links]
+        # Several joints of a spine may be one landmark, as Spine and Spine1 are. A limb hangs from the last.
+        chain = [
+            column[key] for keys in (named[0][-1:], *named[1:]) for key in keys[: 1 if on_skin else None]
+        ]
+        # Among markers, a few names of a chain are too little to draw it.
+        if not on_skin or 2 * len(chain) > len(links):
+            pairs |= {(min(pair), max(pair)) for pair in pairwise(chain) if pair[0] != pair[1]}
     return pairs
 
 
