@@ -5,6 +5,9 @@ When a default changes, a migration writes the old value into the settings, so t
 
 from typing import Any
 
+from spdtorch.motion import Layout
+from spdtorch.motion.preparation.person import legacy_torso
+
 FORMAT = 4
 
 About = dict[str, Any]
@@ -33,6 +36,8 @@ def _from_1(about: About) -> None:
 
 def _from_3(about: About) -> None:
     about["cleaning"] |= {"legacy": True, "trim": False, "seconds": None}
+    if not (about["cleaning"]["torso"] or about["cleaning"]["skeleton"]):
+        about["cleaning"]["torso"] = legacy_torso(Layout.from_json(about["layout"]))
     about["events"], arguments = None, about["arguments"]
     # A user's subclass of the default model has these too, under another name.
     if about["model"] == "multiview" or "path_clock" in arguments:

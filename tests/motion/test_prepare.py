@@ -292,7 +292,7 @@ def test_every_bad_file_is_listed_at_once_or_skipped(folder):
 
 def test_each_file_is_decoded_once_whatever_the_cache_or_options(folder, tmp_path, monkeypatch):
     decoded, decode = [], decoding.decode
-    monkeypatch.setattr(decoding, "decode", lambda path: decoded.append(path) or decode(path))
+    monkeypatch.setattr(decoding, "decode", lambda *args: decoded.append(args) or decode(*args))
     (folder / "labels.csv").write_text("file,subject,label,start,end\ns0_joy_0,a,x,0,.5\ns0_joy_0,a,y,.5,\n")
     plain = prepare(open_dataset(folder))
     assert_allclose(np.concatenate([plain.frames(0), plain.frames(1)]), glide(), rtol=1e-6)

@@ -50,7 +50,9 @@ class Cleaning:
     max_gap: Annotated[float, Number("the longest gap to fill, in seconds", zero=True)] = 0.25
     lowpass: Annotated[float | None, Number("the cut-off of a low-pass filter, in Hz")] = None
     rate: Annotated[float | None, Number("frames a second, for files that state none")] = None
-    names: Annotated[tuple[str, ...], Names("marker names, for files that only number their markers")] = ()
+    names: Annotated[
+        tuple[str, ...], Names("names for numbered markers: a list, or a convention such as coco")
+    ] = ()
     repair: Annotated[bool, Flag("treat spikes and short marker swaps as gaps")] = True
     skeleton: Annotated[str | None, Choice("map every rig to one body of 15 joints", ("common",))] = None
     joints: Annotated[Mapping[str, tuple[str, ...]] | None, _JOINTS] = None
@@ -63,8 +65,12 @@ class Cleaning:
             object.__setattr__(self, option, _names(getattr(self, option)))
         check_options(self, "data.")
         torso, joints = _grouped("torso", self.torso, ROLES), _grouped("joints", self.joints, JOINTS)
-        if torso and not ({"pelvis", "left", "right"} <= set(torso) and {"shoulders", "front"} & set(torso)):
-            raise OptionError("data.torso needs pelvis, left and right, and either shoulders or front")
+        axes = ({"pelvis", "shoulders"}, {"pelvis", "front"}, {"shoulders", "head"})
+        if torso and not any({"left", "right", *axis} <= set(torso) for axis in axes):
+            raise OptionError(
+                "data.torso needs pelvis, left and right, and either shoulders or front; or, for an upper body, "
+                "shoulders, head, left and right"
+            )
         object.__setattr__(self, "torso", torso or None)
         object.__setattr__(self, "joints", joints or None)
         if joints and not self.skeleton:

@@ -100,7 +100,14 @@ class Decoder:
 
     def _key(self, index: int) -> str:
         code = code_version(*_RECORDING_CODE)
-        return key("recording", code, self._sources[index], self._cleaning.rate, self._cleaning.names)
+        return key(
+            "recording",
+            code,
+            self._sources[index],
+            self._cleaning.rate,
+            self._cleaning.names,
+            self._cleaning.legacy,
+        )
 
     def _survey_here(self, index: int) -> Survey:
         outline = self.dataset.outline(index)
@@ -149,13 +156,13 @@ class Decoder:
         """Return a clip's recording."""
         clip = self.dataset.clips[index]
         if clip.path is None:
-            return self.dataset.load(index)
+            return self._surveyor.described(self.dataset.load(index))
         if self._cache and (arrays := self._cache.get(self._key(index))):
             return _from_arrays(arrays)
         if self.dataset.key(index) != self._sources[index]:
             raise DataError(f"{clip.name}: it changed during the run; run again")
         with blamed_on(clip.name):
-            recording = clip.cut(self._surveyor.described(decode(clip.path)))
+            recording = clip.cut(self._surveyor.described(decode(clip.path, self._cleaning.legacy)))
         if self._cache:
             self._cache.put(self._key(index), _to_arrays(recording))
         return recording
@@ -177,7 +184,7 @@ def _survey_file(
     path: Path, clips: list[_Pending], surveyor: Surveyor, cache: Cache | None
 ) -> dict[int, dict[str, np.ndarray] | str]:
     """Decode a file at most once, and survey and store each of its clips."""
-    decoded = lru_cache(lambda: surveyor.described(decode(path)))
+    decoded = lru_cache(lambda: surveyor.described(decode(path, surveyor.legacy)))
     results: dict[int, dict[str, np.ndarray] | str] = {}
 
     @lru_cache

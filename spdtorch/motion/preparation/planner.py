@@ -14,6 +14,7 @@ from spdtorch.io.recording import METRES
 from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.torso import degenerate, described_first
 from spdtorch.motion.body.units import scale_to, sizes_of, typical_size
+from spdtorch.motion.preparation.bodies import advice, misnamed
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.common import CommonSkeleton
 from spdtorch.motion.preparation.leaks import find_copies
@@ -119,18 +120,23 @@ class Planner:
             found = listed(next(iter(people)).layout.markers, 60)
             raise OptionError(f"data.include or data.exclude names {listed(typos)}; the markers are {found}")
         if self._common:
-            layout, notes = self._common.layout(list(self._surveys.values()))
+            surveys = list(self._surveys.values())
+            if fault := self._common.fault(surveys):
+                fault += advice(self._dataset, self._surveys, self._cleaning)
+                raise DataError(f"{self._clips[min(self._surveys)].name}: {fault}")
+            layout, notes = self._common.layout(surveys)
             self.notes += notes
             return layout
         named = [(self._clips[index].name, survey) for index, survey in self._surveys.items()]
         markers, notes = shared_markers(named, self._cleaning)
         included = {marker_key(name) for p in people for name in p.layout.markers[: p.layout.described]}
         described = {name for name in markers if marker_key(name) in included}
-        layout = described_first(markers, described, self._cleaning.torso)
+        layout = described_first(markers, described, self._cleaning.torso, misnamed(self._surveys.values()))
         if not layout.markers or (need_torso and not layout.torso):
             why = no_torso(markers, self._cleaning) if described else "no marker is shared"
             if len({frozenset(person.index) for person in people}) > 1:
                 why += f"; {_ONE_BODY}"
+            why += advice(self._dataset, self._surveys, self._cleaning)
             examples = listed(list(people.values()), 4)
             if len(named) > 1:
                 examples += " (one clip of each marker set)"

@@ -11,6 +11,7 @@ import numpy as np
 from spdtorch.io import Dataset
 from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.skeleton import BONES
+from spdtorch.motion.preparation.bodies import one_person_each
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.decoding import Decoder
 from spdtorch.motion.preparation.leaks import check_subjects, find_copies
@@ -40,6 +41,7 @@ def prepare(
     kept with ``keep_copies`` or a ``layout``, and only training then refuses it.
     """
     cleaning, keep_copies = cleaning or Cleaning(), keep_copies or layout is not None
+    dataset = one_person_each(dataset, cleaning)
     decoder = Decoder(dataset, cleaning, cache, add_torso=bool(layout.undescribed) if layout else need_torso)
     planner = Planner(dataset, decoder.survey(workers, keep=True), cleaning)
     if not keep_copies:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from spdtorch.io import Outline, Recording
+from spdtorch.io import Outline, Recording, conventions
 from spdtorch.io.names import marker_key
 from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.skeleton import JOINTS
@@ -80,6 +80,7 @@ class Surveyor:
             exclude = tuple(p for p in cleaning.exclude if not any(matches(joint, p) for joint in JOINTS))
             cleaning = replace(cleaning, include=(), exclude=exclude)
         self._cleaning, self._add_torso = cleaning, add_torso
+        self.legacy = cleaning.legacy
         self.repairs_takes = cleaning.repair and not cleaning.legacy
         self._people: dict[object, Person] = {}
 
@@ -111,8 +112,13 @@ class Surveyor:
             recording = replace(recording, rate=self._cleaning.rate)
         if not (names and _are_placeholders(markers, names)):
             return recording
+        if len(names) == 1 and (convention := names[0].lower()) in conventions.CONVENTIONS:
+            return conventions.named(recording, convention)
         if len(names) != len(markers):
-            raise DataError(f"it has {len(markers)} markers, and data.names lists {len(names)}")
+            raise DataError(
+                f"it has {len(markers)} markers, and data.names lists {len(names)}: list them all, or "
+                f"give one of {', '.join(conventions.CONVENTIONS)}"
+            )
         return replace(recording, markers=names)
 
     def outline(self, outline: Outline, skeleton: bool = False) -> Survey:
