@@ -173,9 +173,11 @@ class Block:
 
 
 def _without_blanks(rows: list[str], separator: str) -> list[str]:
-    """Return the rows with "nan" in each empty cell."""
-    blank, gap = separator * 2, f"{separator}nan{separator}"
-    return [(separator + row + separator).replace(blank, gap).replace(blank, gap)[1:-1] for row in rows]
+    """Return the rows with "nan" in each cell that is empty, or is R's NA."""
+    gap, joined = f"{separator}nan{separator}", separator + f"{separator}\n{separator}".join(rows) + separator
+    for blank in (separator * 2, f"{separator}NA{separator}"):
+        joined = joined.replace(blank, gap).replace(blank, gap)  # twice, since neighbours share a separator
+    return joined[1:-1].split(f"{separator}\n{separator}")
 
 
 def _tidy(row: str, separator: str | None) -> str:

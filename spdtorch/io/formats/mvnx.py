@@ -122,20 +122,21 @@ def _pieces(file: BinaryIO) -> Iterator[bytes]:
         if end < 0:
             file.seek(start)
             return
-        yield piece
-        file.seek(start + end + len(b"</frame>"))
+        end += len(b"</frame>")
+        yield piece[:end]
+        file.seek(start + end)
 
 
 def _frames(piece: bytes) -> tuple[list[bytes], list[bytes]]:
-    """Return the index and the text of the positions, for each whole frame of movement."""
+    """Return the index and the text of the positions, for each frame of movement."""
     indices, rows, at = [], [], 0
     if b"!" in piece:
         piece = b"".join(part.rpartition(b"-->")[2] for part in piece.split(b"<!--"))
-    while (end := piece.find(b"</frame>", at)) >= 0:
-        start = piece.find(b"<frame", at, end)
+    # Searching is most of the work, so one pass finds the opening and the closing tags in turn.
+    while (start := piece.find(b"frame", at)) >= 0 and (end := piece.find(b"frame", start + 1)) >= 0:
         tag = piece[start : piece.find(b">", start)]
         kind = match[1] if (match := _TYPE.search(tag)) else b""
-        if start < 0 or kind not in (b"normal", *_POSES) or piece.find(b"<frame", start + 1, end) >= 0:
+        if kind not in (b"normal", *_POSES) or not piece.startswith(b"</frame>", end - 2):
             raise DataError(f"a frame has no known type or no end, so it is damaged: {_AGAIN}")
         if kind == b"normal":
             if (first := piece.find(b"<position>", start, end)) < 0:
