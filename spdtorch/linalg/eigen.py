@@ -47,11 +47,15 @@ def _decompose(x: Tensor, check: bool, rtol: float | None) -> tuple[Tensor, ...]
     return map_batch(partial(in_order, descending=False), x.shape[:-2], w, v)
 
 
+def _adjoint(x: Tensor) -> Tensor:
+    return x.mT.conj_physical()
+
+
 def _one_of_each_pair(v: Tensor) -> list[Tensor]:
     """Return complex eigenvectors in rows, from the sorted rows ``(B, 2n, 2n)`` of those of the real form."""
     n, eps = v.shape[-1] // 2, EPS[v.dtype]
     z = torch.view_as_complex(v[:, ::2].unflatten(-1, (n, 2)).contiguous())
-    excess = torch_matmul(z, z.mT.conj_physical()).sub_(identity(z))
+    excess = torch_matmul(z, _adjoint(z)).sub_(identity(z))
     error = torch.view_as_real(excess).flatten(1).norm(dim=1)
     z = z.sub(torch_matmul(excess, z), alpha=0.5)  # a Newton-Schulz step, which squares the error
     close = error > eps**0.5
@@ -95,11 +99,11 @@ class _Eigh(Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None, None]:
         (w, v), (by_values, by_vectors) = ctx.saved_tensors, grads
-        turns = _product(v.mH, by_vectors)
+        turns = _product(_adjoint(v), by_vectors)
         gaps = (w[..., None, :] - w[..., :, None]).masked_fill(_ties(w), torch.inf)
-        inner = (turns - turns.mH) * (0.5 / gaps) + by_values.diag_embed()
-        result = _product(_product(v, inner), v.mH) / 2
-        return result + result.mH, None, None
+        inner = (turns - _adjoint(turns)) * (0.5 / gaps) + by_values.diag_embed()
+        result = _product(_product(v, inner), _adjoint(v)) / 2
+        return result + _adjoint(result), None, None
 
 
 def _eigh(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
@@ -111,8 +115,8 @@ def _eigh(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
     if not opaque(x):
         return _Eigh.apply(x, w, v)
     # In this basis x is diagonal already, so torch's solver only lends the derivatives that a transform needs.
-    change = _product(_product(v.mH, x - x.detach()), v)
-    change = ((change + change.mH) / 2).masked_fill(_ties(w) & (identity(w) == 0), 0)
+    change = _product(_product(_adjoint(v), x - x.detach()), v)
+    change = ((change + _adjoint(change)) / 2).masked_fill(_ties(w) & (identity(w) == 0), 0)
     nudges = (4 * EPS[w.dtype] * w.abs()).masked_fill(w == 0, torch.finfo(w.dtype).tiny / EPS[w.dtype])
     distinct = w + nudges * torch.arange(w.shape[-1], device=w.device)  # or it would divide zero by zero
     moved, turn = torch.linalg.eigh(distinct.diag_embed() + change)
@@ -144,7 +148,7 @@ def eigh(x: Tensor, base: Tensor | None = None, check: bool = True) -> tuple[Ten
         (x, base), dtype = given, torch.promote_types(given[0].dtype, given[1].dtype)
         inverse = invert_lower(cholesky(base, check))
         w, v = _eigh(sandwich(inverse, symmetric_part(x, check, wide=True)), check, is_complex)
-        v = _product((to_complex(inverse) if is_complex else inverse).mH, v)
+        v = _product(_adjoint(to_complex(inverse) if is_complex else inverse), v)
         w, v = w.to(dtype), v.to(torch.promote_types(dtype, torch.complex64) if is_complex else dtype)
     rows = v.detach().mT
     sizes = rows.real.square().addcmul(rows.imag, rows.imag) if is_complex else rows.abs()

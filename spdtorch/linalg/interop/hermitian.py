@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.interop.tracing import tracked
+from spdtorch.runtime.devices import allocate
 from spdtorch.runtime.errors import MatrixError, OptionError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,15 +31,26 @@ def to_real(x: Tensor) -> Tensor:
     """Return the real form of complex or real matrices: ``(..., m, n) -> (..., 2m, 2n)``."""
     if x.ndim < 2:
         raise OptionError(f"expected matrices of shape (..., n, n), not {tuple(x.shape)}")
-    conjugate = as_complex(x).conj_physical()
-    blocks = torch.view_as_real(torch.stack([conjugate, 1j * conjugate], -2))
-    return blocks.reshape(*x.shape[:-2], 2 * x.shape[-2], 2 * x.shape[-1])
+    *batch, m, n = x.shape
+    a, b = torch.view_as_real(as_complex(x)).unbind(-1)
+    if tracked(x):
+        blocks = torch.stack([torch.stack([a, -b], -1), torch.stack([b, a], -1)], -3)
+    else:  # with no temporaries, which would add half to the time of a large batch
+        blocks = allocate((*batch, m, 2, n, 2), a.dtype, a.device)
+        blocks[..., 0, :, 0], blocks[..., 1, :, 0], blocks[..., 1, :, 1] = a, b, a
+        torch.neg(b, out=blocks[..., 0, :, 1])
+    return blocks.reshape(*batch, 2 * m, 2 * n)
 
 
 def to_complex(x: Tensor) -> Tensor:
     """Invert `to_real`. Each number is there twice, and the mean of the two makes a symmetric ``x`` Hermitian."""
     upper, lower = x.unflatten(-2, (x.shape[-2] // 2, 2)).unbind(-2)
-    return torch.complex(upper[..., ::2] + lower[..., 1::2], lower[..., ::2] - upper[..., 1::2]).mul_(0.5)
+    if tracked(x):
+        return torch.complex(upper[..., ::2] + lower[..., 1::2], lower[..., ::2] - upper[..., 1::2]) / 2
+    parts = allocate((*upper.shape[:-1], x.shape[-1] // 2, 2), x.dtype, x.device)
+    torch.add(upper[..., ::2], lower[..., 1::2], out=parts[..., 0])
+    torch.sub(lower[..., ::2], upper[..., 1::2], out=parts[..., 1])
+    return torch.view_as_complex(parts.mul_(0.5))
 
 
 def hermitian(
