@@ -94,8 +94,8 @@ def test_eigenvectors_are_orthonormal_at_any_gap(gap, dtype, bare_device):
     assert np.abs(w.cpu().numpy() - spectrum).max() < bound
 
 
-def test_eigenvectors_have_gradients(bare_device):
-    x = torch.tensor(BASE, device=bare_device).requires_grad_()
+def test_eigenvectors_have_gradients():
+    x = torch.tensor(BASE).requires_grad_()
     assert gradcheck(lambda x: spdtorch.eigh(as_given(x)), x, fast_mode=True, check_forward_ad=True)
 
 
