@@ -51,7 +51,10 @@ class _OffTheCard(GpuBackend):
 
     @staticmethod
     def _run(method, x, *arguments):
-        results = method(*(a.to("cpu", non_blocking=True) if torch.is_tensor(a) else a for a in arguments))
+        def to_host(a):  # a.to("cpu", non_blocking=True) would ask for pinned memory
+            return torch.empty(a.shape, dtype=a.dtype, device="cpu").copy_(a, non_blocking=True)
+
+        results = method(*(to_host(a) if torch.is_tensor(a) else a for a in arguments))
         return type(results)(*(r.to(x.device, non_blocking=True) for r in results))
 
     def decompose(self, x, check, vectors=True):
