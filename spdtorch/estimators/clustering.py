@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 from torch import Tensor
 
 from spdtorch.estimators.inputs import as_batch, like
+from spdtorch.estimators.matrix_estimator import MatrixEstimator
 from spdtorch.estimators.outliers import Spread
-from spdtorch.estimators.transformers import MatrixEstimator
 from spdtorch.geometry import distance, mean, pairwise_distance
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import Count, Number

@@ -11,7 +11,7 @@ from spdtorch.estimators.options import LearnedOptions
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
 from spdtorch.geometry import euclidean_distances
-from spdtorch.linalg import pack, unpack
+from spdtorch.linalg import eigh, pack, unpack
 from spdtorch.linalg.internal import project
 from spdtorch.runtime.devices import room
 from spdtorch.runtime.errors import ResourceError
@@ -92,7 +92,7 @@ class Learned(Model, LearnedOptions):
         """A copy of a fitted model's metric, to measure other matrices with or to train further."""
         from spdtorch.nn import LearnedMetric
 
-        values, axes = torch.linalg.eigh(self.state_["weighting"])
+        values, axes = eigh(self.state_["weighting"])
         weighed = (values - 1).abs().argsort(descending=True)[: self.rank]
         metric = LearnedMetric(len(values), len(weighed), values.device, values.dtype)
         metric.load_state_dict({"projection": axes[:, weighed], "weight": values[weighed].diag()})

@@ -14,7 +14,7 @@ from spdtorch.estimators.options import LearnedOptions
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets, number
 from spdtorch.geometry import distance, euclidean_distances
-from spdtorch.linalg import gram, unpack
+from spdtorch.linalg import eigh, gram, unpack
 from spdtorch.linalg.internal import torch_matmul
 from spdtorch.nn import LearnedMetric, RiemannianAdam
 from spdtorch.runtime.devices import upload
@@ -82,7 +82,7 @@ class Sample:
         members, projected = self.targets[groups].sign().flatten(0, 1), self.projected[groups].flatten(0, 1)
         means = torch_matmul((members / members.sum(0).clamp_min(1)).mT, projected.flatten(1))
         residuals = projected.flatten(1) * members.sum(1, keepdim=True) - torch_matmul(members, means)
-        values, axes = torch.linalg.eigh(gram(residuals.view(-1, self.plain.rank).mT))
+        values, axes = eigh(gram(residuals.view(-1, self.plain.rank).mT))
         shrinkage = _SHRINKAGE * values.mean() + self.negligible
         # The directions outside the projection keep a weight of 1, so they set the unit.
         unit = values[0] * self.left_out + shrinkage

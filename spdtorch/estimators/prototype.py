@@ -1,19 +1,25 @@
 """Daoudi et al.'s classifier: the nearest of the classes' Karcher means."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from sklearn.base import TransformerMixin
 from torch import Tensor
 
 from spdtorch.estimators.base import State, Tested, Trained, Work
 from spdtorch.estimators.charts import flat_metric
 from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.inputs import as_batch, like
 from spdtorch.estimators.metric_model import MetricModel
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets, number
 from spdtorch.geometry import mean
 from spdtorch.linalg import pack, unpack
+from spdtorch.linalg.internal import torch_matmul
+from spdtorch.runtime.devices import upload
 
 
 def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iterator[Tensor]:
@@ -30,7 +36,7 @@ def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iter
             yield rows[train].means(number(classes[train]))
 
 
-class Prototype(MetricModel):
+class Prototype(TransformerMixin, MetricModel):
     """Give each clip the label of the nearest class mean. The scores are minus the distances.
 
     A prototype is the class's Riemannian centre of mass (Daoudi et al., eq. 5). Under ``metric="logeuclid"``,
@@ -53,17 +59,34 @@ class Prototype(MetricModel):
             return Work(count * width, 3 * width)
         return Work(40 * count * self.pair_work(width), 5 * self.pair_work(width))
 
+    def fit(
+        self, X: Any, y: ArrayLike, groups: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """As for any model. ``sample_weight`` weighs each clip in its class's mean, and 0 leaves it out."""
+        return self.fit_weighted(X, y, groups, sample_weight)
+
+    def transform(self, X: Any) -> Any:
+        """Return the ``(clips, classes)`` distances to the class means."""
+        x = as_batch(self, X, fitting=False, ranks=(2, 3))
+        return like(X, -x.new_tensor(self.class_scores(X)))
+
     def train(self, rows: Rows, targets: Targets) -> Trained:
-        if self.flat:
-            return Trained({"prototypes": rows.means(targets.classes)})  # eq. 6: the rows are the logs
-        groups = torch.as_tensor(targets.classes, device=rows.device)
-        return Trained({"prototypes": pack(mean(unpack(rows.tensor()), self.metric, groups=groups))})  # eq. 5
+        classes, weights = targets.classes, targets.weights
+        if not self.flat:  # eq. 5
+            given = None if weights is None else upload(weights, rows.device, rows.dtype)
+            means = pack(mean(unpack(rows.tensor()), self.metric, given, groups=upload(classes, rows.device)))
+        elif weights is None:
+            means = rows.means(classes)  # eq. 6: the rows are the logs
+        else:
+            shares = targets.values.T * weights / np.bincount(classes, weights)[:, None]
+            means = torch_matmul(upload(shares, rows.device, rows.dtype), rows.tensor())
+        return Trained({"prototypes": means})
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
         return -self.distances(rows, Rows.of(state["prototypes"]))
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
-        if not self.flat:
+        if not self.flat or targets.weights is not None:
             yield from super().cross_validate(rows, targets, folds)
             return
         for fold, means in zip(folds, _cross_means(rows, targets.classes, folds), strict=True):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spdtorch.linalg.interop.tracing import public, surely
 from spdtorch.linalg.products import factorise
-from spdtorch.linalg.validation import SKEW, validated
+from spdtorch.linalg.validation import SKEW, as_matrices, validated
 
 # The smallest eigenvalue at unit diagonal that a computed covariance can tell from zero.
 RESOLUTION = {torch.float32: 2e-6, torch.float64: 1e-12}
@@ -34,6 +34,7 @@ def is_singular(x: Tensor, resolution: float | None = None) -> Tensor:
 
 def require_semidefinite(x: Tensor) -> Tensor:
     """Return ``x`` if it is finite, symmetric and, with a wide margin for rounding, semi-definite."""
+    (x,) = as_matrices(x)
     lifted = with_ridge(x.detach(), share=4 * SKEW[torch.float32])
     return validated(x, lifted, factorise(lifted))
 

@@ -14,11 +14,18 @@ if TYPE_CHECKING:
     from spdtorch.estimators.learned import Learned as Learned
     from spdtorch.estimators.prototype import Prototype as Prototype
     from spdtorch.estimators.tangent import Tangent as Tangent
-    from spdtorch.estimators.transformers import (
-        Covariances as Covariances,
-        Recentre as Recentre,
-        TangentSpace as TangentSpace,
+    from spdtorch.estimators.in_tangent_space import (
+        GeodesicFilter as GeodesicFilter,
+        TangentRegressor as TangentRegressor,
     )
+    from spdtorch.estimators.recentre import Recentre as Recentre
+    from spdtorch.estimators.signals import Cospectra as Cospectra, Covariances as Covariances
+    from spdtorch.estimators.spatial_filters import (
+        CSP as CSP,
+        Xdawn as Xdawn,
+        XdawnCovariances as XdawnCovariances,
+    )
+    from spdtorch.estimators.tangent_space import TangentSpace as TangentSpace
     from spdtorch.recognition.catalogue import find_model as find_model
     from spdtorch.recognition.exporting import export as export
     from spdtorch.recognition.kapur import Kapur as Kapur
@@ -29,11 +36,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "estimators.base": "Model",
     "estimators.clustering": "KMeans Potato",
+    "estimators.in_tangent_space": "GeodesicFilter TangentRegressor",
     "estimators.knn": "NearestNeighbours",
     "estimators.learned": "Learned",
     "estimators.prototype": "Prototype",
+    "estimators.recentre": "Recentre",
+    "estimators.signals": "Cospectra Covariances",
+    "estimators.spatial_filters": "CSP Xdawn XdawnCovariances",
     "estimators.tangent": "Tangent",
-    "estimators.transformers": "Covariances Recentre TangentSpace",
+    "estimators.tangent_space": "TangentSpace",
     "recognition.catalogue": "find_model",
     "recognition.exporting": "export",
     "recognition.kapur": "Kapur",

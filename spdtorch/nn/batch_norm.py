@@ -47,12 +47,12 @@ def _made_definite(
 
     A zero matrix, as of a flat epoch, has no units to give it one in, and is left out of the statistics.
     """
-    if check:
-        x = require_semidefinite(x)
-    counted = x.detach().diagonal(0, -2, -1).any(-1)
-    domains = Domains(domains.index, domains.count, None if surely(counted) else counted)
     # Behind a weight that moves, float64 helps a nearly singular matrix no more than float32 does.
     singular = is_singular(x, RESOLUTION[torch.float32 if training else x.dtype])
+    if surely(~singular & domains.spread(running.singular == 0)):
+        return validated(x, x) if check else x, domains, running
+    x = require_semidefinite(x) if check else x
+    domains = Domains(domains.index, domains.count, x.detach().diagonal(0, -2, -1).any(-1))
     if training:
         total = running.singular + domains.total((singular & x.isfinite().all((-2, -1))).long())
         starts_anew = (running.singular == 0) & (total > 0)

@@ -8,7 +8,7 @@ from torch.nn import Parameter
 from torch.types import Device
 
 from spdtorch.geometry import euclidean_distances
-from spdtorch.linalg import gram, logm, pack
+from spdtorch.linalg import eigh, gram, logm, pack
 from spdtorch.linalg.internal import as_matrices, factorise, identity, matmul, project, public
 from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule, require_counts
 from spdtorch.runtime.errors import OptionError
@@ -70,7 +70,7 @@ class LearnedMetric(ManifoldModule):
         """
         logs = self.accept(logs).reshape(-1, self.size, self.size)
         scatter = gram((logs - logs.mean(0)).flatten(0, 1).mT)
-        variances, directions = torch.linalg.eigh(scatter.double())
+        variances, directions = eigh(scatter.double())
         self.projection.copy_(directions[:, -self.rank :])
         return variances
 

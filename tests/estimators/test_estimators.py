@@ -5,16 +5,20 @@ import pytest
 import torch
 from pyriemann import estimation, tangentspace, transfer
 from pyriemann.artifact_detection import Potato as TheirPotato
+from pyriemann.classification import MDM
 from pyriemann.clustering import Kmeans
 from pyriemann.geometry.distance import pairwise_distance
-from pyriemann.geometry.mean import gmean
+from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 from sklearn.pipeline import make_pipeline
 
+import spdtorch
 from spdtorch.estimators.charts import embed
 from spdtorch.estimators.rows import Rows
+from spdtorch.geometry import METRICS, get_metric
 from spdtorch.io import Clip
-from spdtorch.models import Covariances, KMeans, Potato, Recentre, TangentSpace
+from spdtorch.models import Covariances, KMeans, Potato, Prototype, Recentre, TangentSpace
 from spdtorch.recognition.centres import own_mean
 from spdtorch.recognition.people import by_subject, less_centres
 from spdtorch.runtime.errors import DataError, MatrixError, OptionError
@@ -44,6 +48,70 @@ def test_the_tangent_space_is_pyriemanns(metric):
     assert len(ours.get_feature_names_out()) == 10
 
 
+@pytest.mark.parametrize("metric", [name for name in METRICS if get_metric(name).defines("log_map")])
+def test_a_vectors_length_is_the_distance_from_the_mean(metric):
+    space = TangentSpace(metric)
+    vectors = space.fit_transform(MATRICES)
+    np.testing.assert_allclose(
+        np.linalg.norm(vectors, axis=1), spdtorch.distance(MATRICES, space.reference_, metric)
+    )
+    np.testing.assert_allclose(space.inverse_transform(vectors), MATRICES, atol=1e-8)
+
+
+def test_each_band_has_its_own_tangent_space():
+    bands, space = MATRICES.reshape(20, 3, 4, 4), TangentSpace()
+    expected = np.hstack([TangentSpace().fit_transform(bands[:, band]) for band in range(3)])
+    np.testing.assert_allclose(space.fit_transform(bands), expected, atol=1e-6)
+    np.testing.assert_allclose(space.inverse_transform(expected), bands, atol=1e-5)
+
+
+@pytest.mark.parametrize("metric", ["riemann", "logeuclid"])
+def test_sample_weights_are_pyriemanns_and_zero_masks_anything(metric):
+    weights, spoiled = np.arange(60) % 7, MATRICES.copy()
+    spoiled[weights == 0] = np.nan
+    kept = MATRICES[weights > 0], GROUPS[weights > 0], weights[weights > 0].astype(float)
+    reference = TangentSpace(metric).fit(spoiled, sample_weight=weights).reference_
+    np.testing.assert_allclose(reference, tangentspace.TangentSpace(metric).fit(*kept).reference_, atol=1e-6)
+    distances = Prototype(metric).fit(spoiled, GROUPS, sample_weight=weights).transform(MATRICES)
+    np.testing.assert_allclose(distances, MDM(metric).fit(*kept).transform(MATRICES), atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [TangentSpace(), Recentre()])
+def test_one_matrix_is_not_erased_by_its_own_mean(estimator):
+    with pytest.raises(DataError, match="its own mean"):
+        estimator.fit_transform(MATRICES[:1])
+
+
+def test_a_flat_epoch_is_named():
+    signals = SIGNALS * (np.arange(60) != 4)[:, None, None]
+    with pytest.raises(MatrixError, match=r"matrix 4 .*flat"):
+        make_pipeline(Covariances("oas"), TangentSpace()).fit(signals)
+
+
+def test_recentring_each_batch_by_its_own_mean_is_pyriemanns_tsupdate():
+    ours, theirs = (
+        make_pipeline(Recentre(new="own"), TangentSpace()),
+        tangentspace.TangentSpace(tsupdate=True),
+    )
+    fitted, new = MATRICES[GROUPS == 0], MATRICES[GROUPS == 1]
+    np.testing.assert_allclose(ours.fit(fitted).transform(new), theirs.fit(fitted).transform(new), atol=1e-5)
+
+
+@pytest.mark.parametrize("new", ["own", "training"])
+@pytest.mark.parametrize("scoring", [None, "balanced_accuracy", "roc_auc", "neg_log_loss"])
+def test_routed_groups_work_with_any_scorer(scoring, new, recwarn):
+    labels = np.arange(60) // 3 % 2
+    x = MATRICES * (1 + labels)[:, None, None]
+    options = {"cv": LeaveOneGroupOut(), "scoring": scoring, "error_score": "raise"}
+    centred, last = Recentre().fit_transform(x, groups=GROUPS), (TangentSpace(), LogisticRegression())
+    expected = cross_val_score(make_pipeline(*last), centred, labels, groups=GROUPS, **options)
+    with config_context(enable_metadata_routing=True):
+        first = Recentre(new=new).set_fit_request(groups=True).set_transform_request(groups=True)
+        scores = cross_val_score(make_pipeline(first, *last), x, labels, params={"groups": GROUPS}, **options)
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+    assert any("new='own'" in str(w.message) for w in recwarn) == (new != "own" and scoring is not None)
+
+
 def test_recentring_is_pyriemanns_for_known_and_new_groups():
     _, encoded = transfer.encode_domains(MATRICES, np.zeros(60, int), GROUPS.astype(str))
     expected = transfer.TLCenter("0").fit_transform(MATRICES, encoded)
@@ -56,11 +124,11 @@ def test_recentring_is_pyriemanns_for_known_and_new_groups():
         fitted.transform(MATRICES)
 
 
-@pytest.mark.parametrize("metric", ["riemann", "logeuclid", "logchol", "euclid", "logdet"])
+@pytest.mark.parametrize("metric", METRICS)
 def test_recentred_groups_have_the_identity_as_their_mean(metric):
     centred = Recentre(metric).fit_transform(MATRICES, groups=GROUPS)
     for group in range(3):
-        np.testing.assert_allclose(gmean(centred[group == GROUPS], metric=metric), np.eye(4), atol=1e-3)
+        np.testing.assert_allclose(spdtorch.mean(centred[group == GROUPS], metric), np.eye(4), atol=1e-6)
 
 
 def test_the_pipeline_recentres_as_the_estimator_does():

@@ -1,12 +1,15 @@
 """Scikit-learn's own checks. They feed vectors, so an adapter turns each into a matrix for those that need one."""
 
+import sys
+
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from spdtorch import models
-from spdtorch.estimators import base, clustering, transformers
+from spdtorch.estimators.inputs import as_batch
 from spdtorch.models import Kapur, NearestNeighbours, Prototype, Tangent
 from spdtorch.runtime.errors import DataError
 
@@ -35,14 +38,42 @@ class Learned(OnVectors, models.Learned): ...
 class RiemannPrototype(OnVectors, Prototype): ...
 
 
-class Covariances(OnVectors, models.Covariances):
+class CSP(OnVectors, models.CSP): ...
+
+
+class TangentRegressor(OnVectors, models.TangentRegressor): ...
+
+
+class GivesMatrices(OnVectors):
     def transform(self, X):
-        return super().transform(X).diagonal(0, 1, 2)
+        result = super().transform(X)
+        return result.reshape(len(result), -1)
+
+
+class FitsAndTransforms(GivesMatrices):
+    def fit_transform(self, X, y):
+        result = super().fit_transform(X, y)
+        return result.reshape(len(result), -1)
+
+
+class GeodesicFilter(FitsAndTransforms, models.GeodesicFilter): ...
+
+
+class XdawnCovariances(FitsAndTransforms, models.XdawnCovariances): ...
+
+
+class Xdawn(GivesMatrices, models.Xdawn): ...
+
+
+class Cospectra(GivesMatrices, models.Cospectra): ...
+
+
+class Covariances(GivesMatrices, models.Covariances): ...
 
 
 class Recentre(OnVectors, models.Recentre):
-    def transform(self, X, groups=None):
-        return super().transform(X, groups).diagonal(0, 1, 2)
+    def _transform(self, *arguments):
+        return super()._transform(*arguments).diagonal(0, 1, 2)
 
 
 def as_matrices(x):
@@ -59,15 +90,22 @@ def as_matrices(x):
 
 @pytest.fixture(autouse=True)
 def adapter(monkeypatch):
-    as_batch = base.as_batch
-
     def adapted(estimator, x, *arguments, **options):
-        return as_batch(
+        batch = as_batch(
             estimator, as_matrices(x) if isinstance(estimator, OnVectors) else x, *arguments, **options
         )
+        takes_signals = isinstance(estimator, models.Xdawn | models.Cospectra)
+        return torch.cat([batch, -batch, 2 * batch], 2) if takes_signals else batch
 
-    for module in (base, clustering, transformers):
-        monkeypatch.setattr(module, "as_batch", adapted)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("spdtorch.estimators.") and hasattr(module, "as_batch"):
+            monkeypatch.setattr(module, "as_batch", adapted)
+
+
+REPEATS = {
+    "check_sample_weight_equivalence_on_dense_data": "the copies of a sample fall into several folds of the "
+    "calibration, so they give other probabilities than its weight does"
+}
 
 
 @parametrize_with_checks(
@@ -75,7 +113,9 @@ def adapter(monkeypatch):
         *[Prototype(), NearestNeighbours(), Tangent(), Kapur()],
         *[RiemannPrototype("riemann"), Learned(rank=2, rounds=1)],
         *[Covariances(), TangentSpace(), Recentre(), KMeans(), Potato(threshold=1.5, max_iter=1)],
-    ]
+        *[CSP(2), Xdawn(1), XdawnCovariances(1), Cospectra(3), GeodesicFilter(), TangentRegressor()],
+    ],
+    expected_failed_checks=lambda estimator: REPEATS if isinstance(estimator, Prototype) else {},
 )
 def test_the_estimator_checks_pass(estimator, check):
     check(estimator)

@@ -1,6 +1,9 @@
 """The layers in the rest of torch: its transforms, export, sharding, graph capture and stored states."""
 
 import copy
+import io
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -35,6 +38,27 @@ def test_vmap_trains_an_ensemble_but_not_one_set_of_statistics():
         vmap(norms[0])(x)
 
 
+def test_an_exported_network_takes_any_batch_and_needs_only_the_package(tmp_path):
+    x, domain, checks = covariances(700), torch.arange(700) % 3, []
+    for options in {}, {"batch_norm": True}, {"domains": 3}:
+        net = SPDNet([6, 5, 4], 2, **options)
+        inputs = (x, domain) if "domains" in options else (x,)
+        net(*(values[:2] for values in inputs))
+        example, free = tuple(values[:5].clone() for values in inputs), {0: torch.export.Dim("batch")}
+        program = torch.export.export(net.eval(), example, dynamic_shapes=[free] * len(inputs))
+        torch.export.save(program, file := io.BytesIO())
+        checks.append((file.getvalue(), inputs, net(*inputs).detach()))
+    torch.save(checks, tmp_path / "checks.pt")
+    script = """
+import io, sys, torch, spdtorch
+for saved, inputs, expected in torch.load(sys.argv[1]):
+    net = torch.export.load(io.BytesIO(saved)).module()
+    for count in 1, 2, 700:
+        torch.testing.assert_close(net(*(x[:count] for x in inputs)), expected[:count], atol=1e-3, rtol=1e-3)
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "checks.pt"], check=True)
+
+
 def test_a_sharded_network_trains_as_a_whole_one(tmp_path):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
@@ -53,6 +77,31 @@ def test_a_sharded_network_trains_as_a_whole_one(tmp_path):
     finally:
         torch.distributed.destroy_process_group()
     assert losses[:4] == pytest.approx(losses[4:], rel=1e-2) and losses[3] < losses[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_norm": True}, {"domains": 3}], ids=str)
+def test_an_unchecked_training_step_can_be_captured(options, bare_device, as_with_triton):
+    if bare_device.type != "cuda":
+        pytest.skip("needs a card, real or simulated")
+    net, x = (
+        SPDNet([32, 16, 8], 2, check=False, device=bare_device, **options),
+        covariances(12, size=32, device=bare_device),
+    )
+    labels = torch.arange(12, device=bare_device) % 2
+    domain = labels if "domains" in options else None
+    optimiser, before = torch.optim.Adam(net.parameters(), capturable=True), net.maps[0].weight.clone()
+
+    def step():
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(net(x, domain), labels).backward()
+        optimiser.step()
+
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        step()
+    side.synchronize()
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        step()
+    assert net.maps[0].weight.isfinite().all() and not net.maps[0].weight.equal(before)
 
 
 def test_a_state_of_version_0_2_loads():
