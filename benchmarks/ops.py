@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 import shlex
 import statistics
 import sys
@@ -143,7 +144,8 @@ def _by(cells: list[Cell], key: Callable[[Cell], str]) -> dict[str, list[Cell]]:
 
 
 def _function(cell: Cell) -> str:
-    return cell["operation"].split()[0].rstrip(",")
+    word = cell["operation"].split()[0].rstrip(",")
+    return f"{word} input" if word in ("singular", "complex") else word
 
 
 def _summary(cells: list[Cell]) -> str:
@@ -212,7 +214,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--quick", action="store_true", help="float64 alone, without 256x22: a few minutes")
     parser.add_argument("--sizes", nargs="+", help="count x order, such as 16x8")
     parser.add_argument("--dtypes", nargs="+", choices=list(DTYPES))
-    parser.add_argument("--only", nargs="+", help="parts of the operations' names, such as mean or riemann")
+    parser.add_argument("--only", nargs="+", help="words of the operations' names, such as mean or riemann")
     parser.add_argument(
         "--out", type=Path, help="default: docs/results, or outputs/benchmarks for a selection"
     )
@@ -221,7 +223,8 @@ def main(arguments: list[str] | None = None) -> None:
     folder = options.out or (Path("outputs/benchmarks") if partly else RESULTS)
     sizes = options.sizes or [size for size in SIZES if size != "256x22" or not options.quick]
     dtypes = options.dtypes or (["float64"] if options.quick else list(DTYPES))
-    if not (names := [name for name in CATALOGUE if any(part in name for part in options.only or [""])]):
+    names = [name for name in CATALOGUE if not options.only or {*options.only} & {*re.findall(r"\w+", name)}]
+    if not names:
         parser.error(f"no operation matches: they are {', '.join(CATALOGUE)}")
     warnings.simplefilter("ignore")
     load_kernels()
