@@ -201,7 +201,9 @@ class Labelled(Outcome):
         return f"{matrix}\n\naccuracy           {accuracy(self.confusion):.1%}"
 
     def details(self) -> Iterator[Line]:
-        yield "F1, kappa, AUC", ", ".join("-" if x is None else f"{x:.3f}" for x in self.others.values())
+        for title, value in zip(("macro-F1", "kappa", "AUC"), self.others.values(), strict=True):
+            if value is not None:
+                yield title, f"{value:.3f}"
         if self.agreement:
             text = "a rater matches the others {raters:.1%} of the time, the model {model:.1%} (alpha {alpha:.2f})"
             yield "agreement", text.format(**self.agreement)

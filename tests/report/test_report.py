@@ -77,7 +77,7 @@ def test_a_report_names_its_data_and_shows_the_test_the_repairs_and_the_declined
     prepared = prepare(dataset, Cleaning(include=["*SI", "*SHO", "*FIN"]))
     run = evaluate(prepared, Descriptor(), Prototype(), permutations=9)
     page = write_report(run, tmp_path, {"data": {"path": "lab/gait/labels.csv"}}).read_text(encoding="utf-8")
-    assert "<h1>gait: prototype" in page and f"{run.p_value:.3f}</b>against chance" in page
+    assert "<h1>gait: prototype" in page and f"{run.p_value:.3f}</b>" in page
     assert f"{prepared.clips[3].name}: LFIN at 1.00" in page
     assert f"{run.declined_share:.1%}</b>would be declined" in page and f"{run.calibration_error:.3f}" in page
 

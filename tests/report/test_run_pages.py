@@ -68,7 +68,7 @@ def test_a_report_of_ratings_shows_its_scores_and_explains_its_errors(tab, rated
     run, page = rated
     tab.open(page, 390, 844)
     text = tab.run("document.body.innerText")
-    assert f"r = {run.score:.2f}" in text and "p is at most 0.050" in text and "By subject" in text
+    assert f"r = {run.score:.2f}" in text and "p ≤ 0.050\nat most" in text and "By subject" in text
     assert tab.run("document.documentElement.scrollWidth") <= 390
     tab.click("tr[data-clip]")
     worst = np.abs(run.truth - run.predicted).argmax()

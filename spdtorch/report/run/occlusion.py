@@ -18,7 +18,8 @@ from spdtorch.motion.descriptor.covariance import Descriptor
 from spdtorch.runtime.errors import MatrixError
 
 _BATCH_NUMBERS = 2**22
-_AVERAGED_MATRICES = 32
+# The mean is of a sample of the training clips; a smaller one where each needs a logarithm.
+_AVERAGED_ROWS, _AVERAGED_MATRICES = 128, 32
 # In the units of `Model.work`: what refitting may cost, and scoring as much again; and the least that a refit costs.
 # A limit on time would give another page whenever the machine is busy.
 _WORK, _LEAST_FIT = 1.5e9, 3e7
@@ -46,10 +47,9 @@ class Occluder:
         # Exchanging entries of a covariance could leave it indefinite. Exchanging those of its log cannot.
         describer = type(self.model.describer(chosen.descriptor))
         self.by_logs = self.model.chart == "euclid" and describer.describe is Descriptor.describe
-        if self.by_logs:
-            self.mean = self._read(train[evenly(len(train), _AVERAGED_MATRICES)]).mean(0)
-        else:
-            self.mean = self.rows[train].means(np.zeros(len(train), int))[0]
+        self.mean = self._read(
+            train[evenly(len(train), _AVERAGED_MATRICES if self.by_logs else _AVERAGED_ROWS)]
+        ).mean(0)
 
     def _read(self, clips: np.ndarray) -> Tensor:
         values = self.rows[clips].tensor()

@@ -28,13 +28,15 @@ function showPushes(index) {
   byId("lead").textContent = "";
   marked = [];
   if (!pushes) return;
-  const ranked = data.parts.map(([name, markers], i) => ({ name, markers, push: pushes.by_part[i] })).sort((a, b) => b.push - a.push);
+  const ranked = data.parts.map(([name, markers], i) => ({ name, markers, push: pushes.by_part[i] }));
+  const wrongWay = ratings && ratings[column][2] < ratings[column][1] ? -1 : 1; // the cause of too low a rating pushes down
+  ranked.sort((a, b) => wrongWay * (b.push - a.push));
   const widest = Math.max(...pushes.by_part.map(Math.abs));
   const digits = clamp(1 - Math.floor(Math.log10(widest || 1)), 0, 8);
-  if (ranked[0].push > 0) marked = ranked[0].markers;
+  if (wrongWay * ranked[0].push > 0) marked = ranked[0].markers;
   for (const [place, { name, push }] of ranked.entries()) {
     const value = push.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay: "exceptZero" });
-    const look = push < 0 ? "against" : place === 0 ? "strongest" : "";
+    const look = wrongWay * push < 0 ? "against" : place === 0 ? "strongest" : "";
     byId("pushes").append(...bar(name, 0.5, 0.5 + push / (2 * widest || 1), value, look));
   }
   const meaning = ratings
