@@ -46,6 +46,7 @@ KEPT_TABLE_ORDER = 256  # a table of indices takes up to 1 MB here; of larger on
 
 # Geometry
 
+NEWTON_POLAR_SPAN = 100  # pivots that span more suggest a product too ill-conditioned for one decomposition
 NEWTON_ORDER = (
     32  # above it, a logarithm is so much quicker without eigenvectors that a mean skips its Hessian
 )
