@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -115,7 +115,8 @@ class Job:
 
     def listed(self, path: Path) -> Dataset:
         """List the clips at ``path``, under the job's options for data."""
-        data, labelled = self.config["data"], self.command.needs_labels
+        # For events, a row without a label lists a take that has none.
+        data, labelled = self.config["data"], self.command.needs_labels and not self.config.get("events")
         return open_dataset(
             path, data["pattern"], data.get("labels"), labelled, data["columns"], data.get("target")
         )
@@ -125,21 +126,6 @@ class Job:
         return Cleaning(
             **{name: value for name, value in self.config["data"].items() if name not in _LISTING}
         )
-
-    def cleaning_like(self, saved: Cleaning) -> Cleaning:
-        """Return a saved model's cleaning, with what the options say about reading the new files."""
-        data = self.config["data"]
-        given = {name: data[name] for name in ("person", "rate", "names") if data[name]}
-        if data["repair"] is not None:
-            given["repair"] = data["repair"]
-        if joints := {joint: names for joint, names in data["joints"].items() if names}:
-            given["joints"] = {**(saved.joints or {}), **joints}
-        if (joints or data["skeleton"]) and not saved.skeleton:
-            raise OptionError(
-                "the model was trained on its own markers, so it cannot read the common skeleton: "
-                "fit it again with data.skeleton=common"
-            )
-        return replace(saved, **given)
 
     @cached_property
     def cache(self) -> Cache | None:
@@ -174,7 +160,7 @@ class Job:
         if self.common and self.cache:
             run_once_across_jobs(self.common / key(self.config["data"]), len(self.dataset), self.decode)
         dataset, cleaning = dataset or self.dataset, cleaning or self.cleaning
-        skip_bad = self.config["data"]["skip_bad"]
+        skip_bad = self.config["data"].get("skip_bad", False)
         prepared = prepare(dataset, cleaning, layout, self.workers, self.cache, skip_bad, need_torso)
         self.timings["reading"] = time.perf_counter() - began
         for note in prepared.notes:

@@ -38,12 +38,11 @@ class Prediction:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def rows(self, part: slice) -> "Prediction":
-        """Return some of the rows."""
-        times = None if self.times is None else self.times[part]
-        return replace(
-            self, clips=self.clips[part], scores=self.scores[part], times=times, reasons=self.reasons[part]
-        )
+    def rows(self, index: np.ndarray) -> "Prediction":
+        """Return the rows at ``index``."""
+        times = None if self.times is None else self.times[index]
+        clips, reasons = [self.clips[i] for i in index], [self.reasons[i] for i in index]
+        return replace(self, clips=clips, scores=self.scores[index], times=times, reasons=reasons)
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -51,6 +50,16 @@ class Prediction:
         if self.temperature is None:
             return np.full(self.scores.shape, np.nan)
         return probabilities(self.scores, self.temperature)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Like ``probabilities``, but 0 in a row that was declined, and without a temperature 1 for the best label."""
+        shares = (
+            np.eye(len(self.labels))[self.scores.argmax(1)]
+            if self.temperature is None
+            else self.probabilities
+        )
+        return np.where(np.array(self.reasons, bool)[:, None], 0, shares)
 
     @property
     def most_probable(self) -> list[str]:

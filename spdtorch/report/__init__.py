@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from spdtorch.report.study.scoring import score_study as score_study
     from spdtorch.report.viewer.page import write_viewer as write_viewer
     from spdtorch.report.viewer.strip import write_strip as write_strip
+    from spdtorch.report.viewer.timeline import write_timelines as write_timelines
 
 _HOMES = {
     "report.ranking_plot": "plot_sweep",
@@ -19,5 +20,6 @@ _HOMES = {
     "report.study.scoring": "score_study",
     "report.viewer.page": "write_viewer",
     "report.viewer.strip": "write_strip",
+    "report.viewer.timeline": "write_timelines",
 }
 __getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES)

@@ -39,7 +39,14 @@ COMMANDS = {
             "Label new recordings with a saved model.",
             "MODEL PATH...",
             ("model.path", "data.path"),
-            writes=("predictions.csv",),
+            writes=("predictions.csv", "timeline.html", "elan"),
+            needs_labels=False,
+        ),
+        Command(
+            "stream",
+            "Label a live feed: a table on standard input, lines of JSON on standard output.",
+            "MODEL",
+            ("model.path",),
             needs_labels=False,
         ),
         Command(

@@ -14,6 +14,7 @@ Seed = Annotated[int | None, Count("seeds every random choice; null draws one", 
 Out = Annotated[str | None, Place("where to write the result")]
 Overwrite = Annotated[bool, Flag("let the result replace a file that exists")]
 Up = Annotated[str | None, Choice("the vertical axis; null finds it", ("x", "y", "z", "-x", "-y", "-z"))]
+ReportMotion = Annotated[bool, Flag("let the page play clips; with false, it holds no one's movement")]
 Folder = Annotated[str, Place("the FOLDER of the usage line")]
 _COLUMNS = {role: Text(f"the column that gives each clip's {role}; null finds it") for role in ROLES}
 _KEY = Place("the study's key, which holds the true labels")
@@ -57,6 +58,7 @@ class Training:
     seed: Seed = 0
     recentre: Annotated[bool, Flag("subtract each subject's mean, found without labels")] = False
     baseline: Annotated[str | None, Text("compare each clip with its subject's clips of this label")] = None
+    events: Annotated[bool, Flag("learn the labelled stretches against the rest of their takes")] = False
 
 
 @dataclass
@@ -68,9 +70,7 @@ class Evaluate(Training):
     report_effort: Annotated[
         float, Number("how much work goes into explaining mistakes; 10 explains more")
     ] = 1.0
-    report_motion: Annotated[
-        bool, Flag("let the report play clips; with false, it holds no one's movement")
-    ] = True
+    report_motion: ReportMotion = True
 
 
 @dataclass
@@ -80,13 +80,22 @@ class Fit(Training):
 
 
 @dataclass
-class Predict:
+class Labelling:
+    events: Annotated[bool | None, Flag("find events; null does so if the model was trained for it")] = None
     window: Annotated[float | None, Number("label each window of this many seconds")] = None
-    hop: Annotated[float | None, Number("seconds between windows; null is half a window")] = None
+    hop: Annotated[
+        float | None, Number("seconds between windows; null is half a window, or a quarter for events")
+    ] = None
     force: Annotated[bool, Flag("label every take, however unlike the training data")] = False
     reference: Annotated[
         str | None, Place("the takes to calibrate to the person with; null finds them among those to label")
     ] = None
+
+
+@dataclass
+class Predict(Labelling):
+    report: Annotated[bool, Flag("write timeline.html, for windows or events")] = True
+    report_motion: ReportMotion = True
     recentre: Annotated[bool | None, Flag("checks that the model was trained with this setting")] = None
     baseline: Annotated[str | None, Text("checks that the model was trained with this baseline")] = None
     out: Out = None

@@ -35,20 +35,29 @@ from spdtorch.synthetic import Walkers
 
 GROUPS = ("data", "descriptor", "model", "protocol", "runtime", "experiment")
 
+_CLIPS_ONLY = ("data.target", "data.trim", "data.seconds", "permutations", "by", "report_effort")
 _TUNING = ("options/evaluate", "options/fit")
 _MODEL_NAME = Text("the model's name")
 _PROTOCOL_NAME = Choice("the protocol", tuple(PROTOCOLS))
 _DATA = declared(cli.Data) | declared(Cleaning) | declared(Walkers, "synthetic.")
-# A saved model fixes the markers and their cleaning, so `predict` is told only how to read the new files.
-_READING = ("pattern", "columns", "skip_bad", "person", "rate", "names", "skeleton", "joints")
-_PREDICT_INPUTS = {
+
+
+def _data(*names: str) -> dict[str, Option]:
+    return {f"data.{name}": option for name, option in _DATA.items() if name.partition(".")[0] in names}
+
+
+# A saved model fixes the markers and their cleaning, so its commands are told only how to read the new data.
+_MODEL_INPUTS = {
     "model.path": Option(Place("a file from `spdtorch fit`")),
-    "data.path": Option(Source(_DATA["path"].kind.help)),
-    "data.more": Option(Names("further recordings to label: the plain arguments after PATH", (None,)), None),
-    **{f"data.{name}": option for name, option in _DATA.items() if name.partition(".")[0] in _READING},
+    **_data("person", "rate", "names", "skeleton", "joints"),
     "data.repair": Option(
         Flag("treat spikes and short swaps as gaps; null does as in training", (None,)), None
     ),
+}
+_FILE_INPUTS = {
+    "data.path": Option(Source(_DATA["path"].kind.help)),
+    "data.more": Option(Names("further recordings to label: the plain arguments after PATH", (None,)), None),
+    **_data("pattern", "columns", "skip_bad"),
 }
 
 CONFIGS: dict[str, dict[str, Option]] = {
@@ -65,7 +74,8 @@ CONFIGS: dict[str, dict[str, Option]] = {
     "runtime/default": declared(cli.Runtime),
     "options/evaluate": declared(cli.Evaluate),
     "options/fit": declared(cli.Fit),
-    "options/predict": _PREDICT_INPUTS | declared(cli.Predict),
+    "options/predict": _MODEL_INPUTS | _FILE_INPUTS | declared(cli.Predict),
+    "options/stream": _MODEL_INPUTS | declared(cli.Labelling),
     "options/extract": declared(cli.Extract) | declared(cli.Slurm, "slurm."),
     "options/compare": declared(cli.Compare),
     "options/view": declared(cli.View),
@@ -131,6 +141,11 @@ def check_config(command: str, config: Mapping[str, Any], given: list[str]) -> N
     tuned = _check_tuning(config, models, given)
     frames = tuned.get("descriptor.frame", [flat.get("descriptor.frame")])
     sharded = flat.get("shards") or flat.get("executor") != "auto"
+    learns_events = "descriptor" in config and flat.get("events")
+    if learns_events and (tuned or flat["recentre"] or flat["baseline"]):
+        raise OptionError(
+            "events=true neither tunes nor calibrates to the person: drop tune, recentre and baseline"
+        )
     only_kapur = all(model.get("name") == "kapur" for model in models)
     # How an option's name starts, when it has no effect, and why.
     without_effect: list[tuple[str | tuple[str, ...], object, str]] = [
@@ -145,7 +160,12 @@ def check_config(command: str, config: Mapping[str, Any], given: list[str]) -> N
         (("data.columns", "data.target"), not flat.get("data.path"), "there is no data.path"),
         ("report_", not flat.get("report"), "report is false"),
         ("baseline", flat.get("recentre"), "recentre=true compares each clip with all of a subject's"),
-        ("hop", not flat.get("window"), "there is no window"),
+        (
+            "hop",
+            command == "predict" and not (flat.get("window") or flat.get("events")),
+            "there is no window",
+        ),
+        (_CLIPS_ONLY, learns_events, "events=true scores whole takes"),
         ("slurm.", not sharded or flat.get("executor") == "local", "executor is not slurm"),
         ("export_", not flat.get("export"), "there is no export=FILE"),
     ]

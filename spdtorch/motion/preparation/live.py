@@ -40,7 +40,7 @@ class FrameClock:
     def place(self, frames: np.ndarray, times: ArrayLike, count: int) -> Iterator[tuple[int, np.ndarray]]:
         """Yield the frames that can be used, each after its number, given the ``count`` of frames so far."""
         seconds = np.ravel(np.asarray(times, float))
-        if len(seconds) != len(frames) or not (np.abs(seconds) < 1e12).all():
+        if len(seconds) != len(frames) or not (np.abs(seconds) < 1e19).all():
             raise DataError(
                 f"{len(frames)} frame(s) need a time each, in seconds, not {seconds[:5].tolist()}"
             )
@@ -48,7 +48,7 @@ class FrameClock:
             if self._origin == -np.inf:
                 self._origin = time - count / self._rate
             due = (time - self._origin) * self._rate
-            if due > count - _JITTER:
+            if count - _JITTER < due < 2**48:
                 number = count if due < count + _JITTER else round(due)
                 yield number, frame
                 count = number + 1
@@ -89,8 +89,10 @@ class LiveTake:
         self, markers: Sequence[str], rate: float, units: str | None, cleaning: Cleaning, layout: Layout
     ) -> None:
         Number("frames a second").check("rate", rate)
-        self._blank = Recording(np.empty((0, len(markers), 3)), tuple(markers), rate, units)
-        self.rate, self.cleaning, self.layout = self._blank.rate, cleaning, layout
+        self._given = Recording(np.empty((0, len(markers), 3)), tuple(markers), rate, units)
+        self.rate, self.cleaning, self.layout = self._given.rate, cleaning, layout
+        self._name = self._surveyor().described
+        self._blank = self._name(self._given)
         settling = _SETTLING_PERIODS / cleaning.lowpass if cleaning.lowpass else 0
         self.past = round(rate * min(cleaning.max_gap + max(3 * LONGEST, settling), _LONGEST_PAST))
         self.ahead = int(LONGEST * rate)
@@ -100,7 +102,7 @@ class LiveTake:
         except DataError:
             # Names that mean a computed point in a marker set, such as Root, may be the joints of a skeleton.
             self._sources(self._surveyor().outline(outline, skeleton=True))
-            self._blank = replace(self._blank, parents=(-1,) * len(markers))
+            self._blank = replace(self._blank, parents=(-1,) * len(self._blank.markers))
 
     def _surveyor(self) -> Surveyor:
         # Not kept, because it remembers every combination of hidden markers.
@@ -115,7 +117,9 @@ class LiveTake:
     def positions(self, frames: ArrayLike) -> np.ndarray:
         """Return one frame or several as (frames, markers, 3) floats, with NaN at gaps."""
         values = np.asarray(frames)
-        positions = replace(self._blank, positions=values[None] if values.ndim == 2 else values).positions
+        positions = self._name(
+            replace(self._given, positions=values[None] if values.ndim == 2 else values)
+        ).positions
         # A tracker that has lost the person may send nothing but zeros.
         lost = ~np.any(positions, axis=(1, 2), keepdims=True)
         return np.where(lost, np.nan, positions) if lost.any() else positions

@@ -10,6 +10,7 @@ import numpy as np
 
 from spdtorch.recognition.detector import BACKGROUND, Detector
 from spdtorch.recognition.prediction import Prediction
+from spdtorch.recognition.timelines.events import overlaps
 
 # Two events may share this much of the shorter one's window.
 _SHARED = 0.15
@@ -35,17 +36,6 @@ class Finder(Protocol):
 
     def settle(self, now: float) -> list[Found]:
         """Return the new events that are certain, given that all windows due by ``now`` have been added."""
-
-
-def overlaps(spans: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Return the intersection over union of each of ``spans`` with each of ``others``.
-
-    >>> overlaps(np.array([[0, 4]]), np.array([[2, 6], [5, 6]])).round(2).tolist()
-    [[0.33, 0.0]]
-    """
-    (first, stop), (other_first, other_stop) = spans.T[:2, :, None], others.T[:2]
-    shared = np.minimum(stop, other_stop) - np.maximum(first, other_first)
-    return shared.clip(0) / (np.maximum(stop, other_stop) - np.minimum(first, other_first))
 
 
 class Peaks:
@@ -78,7 +68,7 @@ class Peaks:
         self._won = np.append(self._won, np.zeros(ready - judged, bool))
         likely = np.isfinite(best) & (self._detector.probability(best) >= self._detector.threshold)
         found = []
-        for i in judged + np.flatnonzero(likely[judged:ready]):
+        for i in (judged + np.flatnonzero(likely[judged:ready])).tolist():
             near = np.arange(*due.searchsorted([first[i], int(due[i] + patience)], "right"))
             earlier = near[near < i]
             rivals = np.concatenate([earlier[self._won[earlier]], near[near > i]])
@@ -135,12 +125,7 @@ class Segments:
         self._found: list[Found] = []
 
     def add(self, spans: np.ndarray, prediction: Prediction) -> np.ndarray:
-        declined = np.array(prediction.reasons, bool)[:, None]
-        if prediction.temperature is None:
-            probabilities = np.eye(len(prediction.labels))[prediction.scores.argmax(1)]
-        else:
-            probabilities = prediction.probabilities
-        votes = np.hstack([np.where(declined, 0, probabilities), declined])
+        votes = np.column_stack([prediction.shares, np.array(prediction.reasons, bool)])
         for (first, stop, _), vote in zip(spans.tolist(), votes, strict=True):
             self._close(first)
             self._votes = np.pad(self._votes, [(0, max(0, stop - first - len(self._votes))), (0, 0)])
@@ -158,7 +143,7 @@ class Segments:
             return
         closed, self._votes = np.split(self._votes, [until - self._first])
         edges = np.flatnonzero(np.diff(closed.argmax(1), prepend=-1))
-        for start, votes in zip(edges, np.split(closed, edges)[1:], strict=True):
+        for start, votes in zip(edges.tolist(), np.split(closed, edges)[1:], strict=True):
             label = votes[0].argmax()
             self._extend(
                 self._labels[label], self._first + start, len(votes), (votes[:, label] / votes.sum(1)).sum()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 
 import numpy as np
 
@@ -52,7 +52,26 @@ def scan(takes: Prepared, grid: Grid, label: Label) -> tuple[list[np.ndarray], P
 
 def by_take(spans: Sequence[np.ndarray], prediction: Prediction) -> Iterator[Prediction]:
     """Split the prediction for the windows of several takes."""
-    return (prediction.rows(slice(*edges)) for edges in pairwise(np.cumsum([0, *map(len, spans)])))
+    return (prediction.rows(np.arange(*edges)) for edges in pairwise(np.cumsum([0, *map(len, spans)])))
+
+
+def window_timelines(prediction: Prediction) -> list[Timeline]:
+    """Return each take's part of a prediction for windows, as a timeline without events."""
+    assert prediction.times is not None
+    timelines, start = [], 0
+    probabilities = prediction.shares
+    for _, clips in groupby(prediction.clips, id):
+        own = slice(start, start := start + len(list(clips)))
+        about = prediction.times[own], probabilities[own], prediction.reasons[own]
+        timelines.append(Timeline(prediction.clips[own.start], prediction.labels, [], *about, sought=False))
+    return timelines
+
+
+def usual_window(saved: Saved) -> float:
+    """Return the seconds that a model's usual training clip lasts."""
+    if not (seconds := getattr(saved.novelty, "usual_duration", None)):
+        raise OptionError("the model does not say how long its training clips were: give a window")
+    return float(seconds)
 
 
 class Search:
@@ -60,7 +79,7 @@ class Search:
 
     def __init__(self, saved: Saved, window: float | None = None, hop: float | None = None) -> None:
         self._detector = detector = saved.events
-        if getattr(saved.model, "margins_", None) is not None:
+        if saved.model.margins_ is not None:
             raise OptionError("a model of ratings finds no events: give a window, for the ratings over time")
         if detector and (window is not None or hop is not None):
             raise OptionError(
@@ -69,9 +88,7 @@ class Search:
         if detector:
             self.labels, self.grid = list(detector.ranges), Grid.fine(detector.lengths)
             return
-        window = getattr(saved.novelty, "usual_duration", None) if window is None else window
-        if window is None:
-            raise OptionError("the model does not say how long its training clips were: give a window")
+        window = usual_window(saved) if window is None else window
         self.labels, self.grid = saved.model.classes_.tolist(), Grid.of(window, hop)
         if hop is None:
             self.grid = Grid.fine([window])

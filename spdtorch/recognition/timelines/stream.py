@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ _Cut = tuple[float, np.ndarray, list[Frames]]
 _CLIP = Clip("live")
 # Seconds between searches for events. Labelling a few windows at once costs little more than labelling one.
 _SEARCH_EVERY = 0.2
+_CUTS_AT_ONCE = 32  # when one push completes many
 
 
 class Stream(Generic[Result]):
@@ -161,9 +163,11 @@ def event_stream(take: LiveTake, search: Search, label: Label) -> Stream[list[Ev
     def answer(cuts: Iterator[_Cut]) -> list[Event]:
         nonlocal finder
         found = []
-        for now, spans, windows in cuts:
-            if windows:
+        while some := list(islice(cuts, _CUTS_AT_ONCE)):
+            if windows := [window for _, _, own in some for window in own]:
+                spans = np.concatenate([spans for _, spans, _ in some])
                 finder.add(spans, joined(list(labelled(windows, take.layout, label))))
+            now = some[-1][0]
             found += finder.settle(now)
             if now == np.inf:
                 finder = search.finder(take.rate)

@@ -1,0 +1,8 @@
+defaults:
+  - base
+  - options/stream
+  - runtime: default
+  - _self_
+
+# A few windows at a time are too little work for a GPU.
+runtime: {device: cpu}

@@ -1,0 +1,80 @@
+"""``spdtorch stream``"""
+
+import json
+import sys
+from io import BufferedIOBase
+from typing import Any, cast
+
+from spdtorch.cli.job import Job
+from spdtorch.cli.saved import load_model, prepare_references, seeks_events
+from spdtorch.io.feed import Feed
+from spdtorch.models import Prediction
+from spdtorch.recognition.timelines.events import Event
+from spdtorch.recognition.timelines.scanning import usual_window
+from spdtorch.recognition.timelines.stream import Stream
+from spdtorch.runtime.errors import OptionError
+
+
+def run(job: Job) -> None:
+    config = job.config
+    if sys.stdin is None or sys.stdin.isatty():
+        raise OptionError(
+            "`stream` reads a table from standard input, as in `tracker | spdtorch stream MODEL`"
+        )
+    recogniser = load_model(job)
+    with job.compute() as device:
+        reference = prepare_references(job, recogniser)
+        feed = Feed(
+            cast(BufferedIOBase, sys.stdin.buffer), _report, config["data"]["rate"], recogniser.cleaning.rate
+        )
+        markers, window, hop = feed.columns.markers, config["window"], config["hop"]
+        settings = {
+            "units": feed.columns.units,
+            "force": config["force"],
+            "reference": reference,
+            "device": device,
+        }
+        stream: Stream[Any]
+        if seeks_events(job, recogniser):
+            stream = recogniser.stream_events(markers, feed.rate, window, hop, **settings)
+        else:
+            stream = recogniser.stream(
+                markers, feed.rate, window or usual_window(recogniser), hop, **settings
+            )
+        batches = iter(feed)
+        while True:
+            try:
+                positions, times = next(batches)
+            except StopIteration:
+                return _write(stream.flush())
+            except KeyboardInterrupt:
+                _write(stream.flush())  # the last event would otherwise be lost
+                raise
+            ignored = stream.clock.ignored
+            _write(stream.push(positions, times))
+            if count := stream.clock.ignored - ignored:
+                _report(
+                    f"{count} row(s) up to the time {times[-1]:.3f} were skipped: their times are out of order"
+                )
+
+
+def _report(text: str) -> None:
+    print(f"spdtorch: {text}", file=sys.stderr, flush=True)
+
+
+def _write(result: Prediction | list[Event]) -> None:
+    if not len(result):
+        return
+    if isinstance(result, Prediction):
+        header, rows = result.table()
+        records = [dict(zip(header[1:], row[1:], strict=True)) for row in rows]
+    else:
+        records = [event.record() for event in result]
+    for record in records:
+        # JSON has no infinity, which is the score of a label that a model rules out.
+        print(
+            json.dumps(
+                {name: None if value in ("", -float("inf")) else value for name, value in record.items()}
+            ),
+            flush=True,
+        )

@@ -1,0 +1,197 @@
+"""Learning the labelled stretches of takes against the rest, and calibrating on takes that were left out."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+from spdtorch.estimators.base import Model
+from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.targets import Targets, number
+from spdtorch.motion import Prepared
+from spdtorch.motion.descriptor import Descriptor
+from spdtorch.recognition.detector import Detector
+from spdtorch.recognition.novelty import Novelty
+from spdtorch.recognition.prediction import Prediction
+from spdtorch.recognition.profiles import Profiler
+from spdtorch.recognition.recogniser import Recogniser
+from spdtorch.recognition.store import Store
+from spdtorch.recognition.timelines.events import Timeline, match
+from spdtorch.recognition.timelines.examples import QUARTERS, Examples
+from spdtorch.recognition.timelines.finders import Peaks
+from spdtorch.recognition.timelines.scanning import Search, in_batches, in_seconds, joined
+from spdtorch.recognition.timelines.windows import cut_takes
+from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.progress import progress
+
+_TEAMS = 4
+# From this many subjects, the folds of a leave-one-subject-out run share the fits that calibrate them.
+_SHARING_SUBJECTS = 8
+_MODELS_AT_ONCE = 6  # that are held, so that a window is described once for them all
+
+
+def fit_events(
+    takes: Prepared,
+    descriptor: Descriptor,
+    model: Model,
+    *,
+    device: str | torch.device = "auto",
+    seed: int = 0,
+) -> Recogniser:
+    """Train a copy of ``model`` to find events in ``takes``, which were prepared from ``Dataset.uncut``."""
+    return next(train_and_search(takes, descriptor, model, [Fold.of_all(len(takes))], device, seed))[0]
+
+
+class _Trial(NamedTuple):
+    """Flags of the quarters of takes that a model is trained on, and of those that it then searches."""
+
+    train: np.ndarray
+    search: np.ndarray
+
+
+def train_and_search(
+    takes: Prepared,
+    descriptor: Descriptor,
+    model: Model,
+    folds: Sequence[Fold],
+    device: str | torch.device = "auto",
+    seed: int = 0,
+) -> Iterator[tuple[Recogniser, list[Timeline]]]:
+    """Yield each fold's recogniser, which owes nothing to its test takes, and the timelines of those."""
+    model = model.seeded(seed)
+    model.check()
+    examples = Examples(takes, seed)
+    quarters = np.arange(len(takes)).repeat(QUARTERS)
+    outer = [_Trial(np.isin(quarters, train), np.isin(quarters, test)) for _, train, test in folds]
+    for fold, trial in zip(folds, outer, strict=True):
+        if not examples.can_teach(trial.train):
+            raise DataError(
+                f"fold {fold.name!r} has no event to train on, or nothing to tell its events from"
+            )
+    inner = [list(_inner_trials(trial, examples, len(folds) > 2)) for trial in outer]
+    shared: dict[bytes, _Trial] = {}
+    for train, search in (trial for trials in inner for trial in trials):
+        earlier = shared.get(train.tobytes())
+        shared[train.tobytes()] = _Trial(train, search | earlier.search if earlier else search)
+
+    results = _Trainer(examples, descriptor, model, device).run([*shared.values(), *outer])
+    candidates = {key: _candidates(examples, *next(results)) for key in shared}
+    for trials, (recogniser, searched) in zip(inner, results, strict=True):
+        own = [np.empty((0, 3))]
+        for train, search in trials:
+            rows = candidates[train.tobytes()]
+            own.append(rows[search[rows[:, 0].astype(int)]])
+        true_count = sum(examples.count_events(search) for _, search in trials)
+        _, leads, hits = np.concatenate(own).T
+        recogniser = replace(recogniser, events=_calibrated(recogniser, leads, hits > 0, true_count))
+        timeline = Search(recogniser).timeline
+        yield recogniser, [timeline(*searched[take], takes.rates[take]) for take in searched]
+
+
+def _inner_trials(outer: _Trial, examples: Examples, may_share: bool) -> Iterator[_Trial]:
+    """Leave out teams of the training subjects in turn: of one subject's takes, or one take's quarters, if need be."""
+    train, subjects = outer.train, examples.subjects.repeat(QUARTERS)
+    teams = subjects % _TEAMS
+    tested = np.unique(teams[outer.search])
+    is_apart = not np.isin(subjects[outer.search], subjects[train]).any()
+    if may_share and is_apart and len(tested) == 1 and subjects.max() + 1 >= _SHARING_SUBJECTS:
+        train = train & (teams != tested)  # so six fits, each on two teams, serve any number of folds
+    else:
+        quarters = np.arange(len(train))
+        units = next(unit for unit in (subjects, quarters // QUARTERS, quarters) if np.ptp(unit[train]))
+        teams[train] = number(units[train]) % _TEAMS
+    for team in np.unique(teams[train]):
+        if examples.can_teach(rest := train & (teams != team)):
+            yield _Trial(rest, train & (teams == team))
+
+
+_Searched = dict[int, tuple[np.ndarray, Prediction]]  # for each take, its windows' spans and their prediction
+
+
+class _Trainer:
+    def __init__(
+        self, examples: Examples, descriptor: Descriptor, model: Model, device: str | torch.device
+    ) -> None:
+        self._examples, self._descriptor, self._model, self._device = examples, descriptor, model, device
+
+    def run(self, trials: Sequence[_Trial]) -> Iterator[tuple[Recogniser, _Searched]]:
+        """Yield each trial's recogniser, not yet calibrated, with what it makes of the windows that it searches."""
+        takes = self._examples.takes
+        windows, labels, sources, chosen = self._examples.choose([trial.train for trial in trials])
+        targets, profiler = Targets.of(labels, self._examples.subjects[sources]), Profiler(windows)
+        rows = Store(windows, self._descriptor, self._device).rows(self._model, watch=profiler.watch)
+
+        def fit(index: int) -> Recogniser:
+            own, detector = chosen[index], self._examples.detector(trials[index].train)
+            model = clone(self._model).fit_targets(rows[own], targets[own])
+            model.calibrate()
+            novelty = Novelty.fit(profiler.profiles(), targets.subjects, own)
+            about_data = takes.layout, takes.cleaning, takes.synthetic
+            return Recogniser(model, self._descriptor, *about_data, novelty, events=detector)
+
+        for first in progress(range(0, len(trials), _MODELS_AT_ONCE), "fits"):
+            group = range(first, min(first + _MODELS_AT_ONCE, len(trials)))
+            recognisers = [fit(index) for index in group]
+            yield from zip(recognisers, self._search(recognisers, [trials[i] for i in group]), strict=True)
+
+    def _search(self, recognisers: list[Recogniser], trials: list[_Trial]) -> list[_Searched]:
+        takes, results = self._examples.takes, [_Searched() for _ in trials]
+        ladders = [recogniser.events.lengths for recogniser in recognisers if recogniser.events]
+        for take in range(len(takes)):
+            spans, lengths, quarters = self._examples.grid(take, sorted(set().union(*ladders)))
+            wanted = np.array(
+                [t.search[quarters] & np.isin(lengths, own) for t, own in zip(trials, ladders, strict=True)]
+            )
+            spans, wanted = spans[wanted.any(0)], wanted[:, wanted.any(0)]
+            parts, done = defaultdict(list), 0
+            for batch in in_batches(cut_takes(takes.subset([take]), [spans]), takes.layout):
+                described = recognisers[0]._describe(batch, self._device, None)
+                for i, own in enumerate(wanted[:, done : done + len(batch.clips)]):
+                    if own.any():
+                        prediction = replace(recognisers[i]._label(described, {}, False), times=batch.times)
+                        parts[i].append(prediction.rows(np.flatnonzero(own)))
+                done += len(batch.clips)
+            for i, predictions in parts.items():
+                results[i][take] = spans[wanted[i]], joined(predictions)
+        return results
+
+
+def _candidates(examples: Examples, recogniser: Recogniser, searched: _Searched) -> np.ndarray:
+    """Return a row for every event that a recogniser might report: its quarter, its lead, and whether it is right."""
+    assert recogniser.events
+    rows = []
+    for take, (spans, prediction) in searched.items():
+        rate = examples.takes.rates[take]
+        peaks = Peaks(recogniser.events, rate)
+        peaks.add(spans, prediction)
+        found = peaks.settle(np.inf)
+        hits = match(in_seconds(found, rate), examples.events[take]) >= 0
+        quarters = examples.quarters(take, np.array([one[:2] for one in found]).reshape(-1, 2))
+        rows.append(np.column_stack([quarters, [one.lead for one in found], hits]))
+    return np.concatenate([np.empty((0, 3)), *rows])
+
+
+def _calibrated(recogniser: Recogniser, leads: np.ndarray, hits: np.ndarray, true_count: int) -> Detector:
+    """Fit the detector's probabilities to candidates from left-out takes, by Platt scaling."""
+    assert recogniser.events
+    temperature = recogniser.model.calibrate() or np.inf
+    plain = replace(recogniser.events, slope=1 / temperature or 1.0, threshold=0.5)
+    if hits.all() or not hits.any() or not leads.std() > 0:
+        return plain
+    # Platt's targets: a few candidates that are all judged rightly must not lead to certainty.
+    shares = np.where(hits, 1 - 1 / (hits.sum() + 2), 1 / ((~hits).sum() + 2))
+    scaled = np.tile(leads / leads.std(), 2)[:, None]
+    fit = LogisticRegression(C=1e3).fit(scaled, np.repeat([1, 0], len(hits)), np.r_[shares, 1 - shares])
+    if not (slope := float(fit.coef_[0, 0] / leads.std())) > 0:
+        return plain
+    ranked = hits[np.argsort(-leads)]
+    best_f1 = (2 * ranked.cumsum() / (np.arange(len(ranked)) + 1 + true_count)).max()
+    # Reporting an event raises the expected F1 exactly if its probability is above half the best F1.
+    return replace(
+        plain, slope=slope, intercept=float(fit.intercept_[0]), threshold=float(min(best_f1, 1) / 2)
+    )
