@@ -13,7 +13,7 @@ from types import ModuleType
 from spdtorch.io import formats
 from spdtorch.io.estimates import check_not_flat
 from spdtorch.io.physical_markers import without_computed
-from spdtorch.io.recording import MAX_BYTES, NO_MARKERS, Recording
+from spdtorch.io.recording import MAX_BYTES, NO_FRAMES, NO_MARKERS, Recording
 from spdtorch.runtime.errors import DataError
 
 
@@ -80,12 +80,12 @@ def decode(path: Path, legacy: bool = False) -> Recording:
             raise DataError(f"its extension is none of {', '.join(extensions())}: export one of those")
         raise DataError(f"its content is not {expected}: check the extension, or export it again")
     recording = module.read(path)
+    if not len(recording.positions):
+        raise DataError(NO_FRAMES)
     if not legacy:
         recording = without_computed(recording)
     if not recording.markers:
         raise DataError(NO_MARKERS)
-    if not len(recording.positions):
-        raise DataError("it has no frames: export it again")
     check_not_flat(recording.positions)
     return recording
 

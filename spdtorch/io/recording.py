@@ -15,6 +15,7 @@ MAX_MARKERS = 4096
 MAX_SAMPLES = 2**27
 MAX_RATE = 100_000
 _NINES = 9_999_999  # what Cortex writes for a hidden marker
+NO_FRAMES = "it has no frames: export it again"
 NO_MARKERS = "it has no labelled markers, only model outputs or unnamed points: export the markers"
 
 METRES = {"mm": 1e-3, "cm": 1e-2, "dm": 0.1, "m": 1.0, "in": 0.0254, "ft": 0.3048, "yd": 0.9144}
@@ -121,7 +122,8 @@ def has_fillers(positions: np.ndarray) -> bool:
 
 def mark_gaps(positions: np.ndarray, zeros: bool | np.ndarray = True) -> np.ndarray:
     """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) in a marker among ``zeros``."""
-    if positions.min(initial=0) > -_NINES and positions.max(initial=0) < _NINES and positions.all():
+    finite = positions.min(initial=0) > -_NINES and positions.max(initial=0) < _NINES
+    if finite and (zeros is False or positions.all()):
         return positions
     x, y, z = np.moveaxis(np.abs(positions), -1, 0)
     largest = np.maximum(np.maximum(x, y), z)

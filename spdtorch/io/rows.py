@@ -10,7 +10,7 @@ import numpy as np
 from spdtorch.io import estimates
 from spdtorch.io.block import Block
 from spdtorch.io.clock import counts_frames, read_clock
-from spdtorch.io.recording import NO_MARKERS, Recording, check_length, check_size, mark_gaps
+from spdtorch.io.recording import NO_FRAMES, NO_MARKERS, Recording, check_length, check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
 
 
@@ -73,6 +73,9 @@ class Columns:
             {column for x, _, z in triples if z == x + 2 for column in (x + 1, z)}, self.open_ended
         )
         block.check_last_number(self.coordinates)
+        if not block.rows:
+            check_length(self.promised, 0)
+            raise DataError(NO_FRAMES)
         return block
 
     def values(self, block: Block, zeros: bool = True) -> Rows:
@@ -106,10 +109,9 @@ class Columns:
     def _counted(self, block: Block) -> np.ndarray | None:
         if self.counter is None or self.time is not None:
             return None
-        try:
-            numbers = np.array(block.texts(self.counter), float)
-        except ValueError:
+        if not (block.rows and block.texts(self.counter)[0].strip().isdecimal()):
             return None
+        numbers = block.numbers([self.counter])[:, 0]
         return numbers if counts_frames(numbers) else None
 
     def recording(self, rows: Rows, markers: tuple[str, ...]) -> Recording:

@@ -139,6 +139,7 @@ def test_qualisys_timecodes_are_skipped(make, save, positions, titles):
             ("a:A", "b:A"),
         ),
         ("frame,FHx,FHy,FHz,Fx,Fy,Fz,max,may,LEx,LEy,LEz", "{},1,2,3,7,7,7,7,7,4,5,6", ("FH", "LE")),
+        ("frame,A_x,A_y,A_z,B_x,B_y,B_z\n-,mm,mm,mm,mm,mm,mm", "{},1,2,3,4,5,6", "AB"),
         ("frame,X_eye,Y_eye,Z_eye,X_eye,Y_eye,Z_eye", "{},1,2,3,4,5,6", ("eye", "eye")),
     ],
 )
@@ -161,12 +162,20 @@ def test_a_long_tables_rows_may_come_in_any_order_or_not_at_all(make, positions,
 
 
 def test_a_long_table_may_hold_people_visibility_and_a_root(save):
-    rows = "0,1,hips,0,0,0,1\n0,1,7,1,2,3,0.9\n0,2,7,4,5,6,1\n50,1,7,1,2,3,0.1\n50,2,7,0,0,0,1\n50,1,hips,1,1,1,1\n"
+    rows = "0,1,hips,0,0,0,1\n0,1,7,1,2,3,0.9\n0,2,7,4,5,6,1\n50,1,7,1,2,3,0.1\n50,2,7,0,0,0,1\n50,1,Hips ,1,1,1,1\n"
     recording = read(save("a.csv", "time_ms,track_id,joint,X (m),Y (m),Z (m),score\n" + rows))
     assert (recording.markers, recording.rate, recording.units) == (("1:hips", "1:7", "2:7"), 20, "m")
     assert_array_equal(recording.positions[..., 0], [[0, 1, 4], [1, np.nan, np.nan]])
     with pytest.raises(DataError, match=r"2 rows for 7 at 0.*column named person"):
         read(save("a.csv", "time_ms,camera,joint,x,y,z,score\n" + rows))
+
+
+@pytest.mark.parametrize("kind", ["vicon", "wide", "stacked", "long"])
+def test_a_header_alone_and_a_line_of_text_are_refused(make, save, positions, kind):
+    with pytest.raises(DataError, match="no frames"):
+        read(save("a.csv", getattr(make, kind)(positions[:0])))
+    with pytest.raises(DataError, match="where a number belongs"):
+        read(save("a.csv", getattr(make, kind)(positions).replace(",time,", ",age,") + "---\n"))
 
 
 def test_rows_of_a_live_feed_are_parsed_as_in_a_file(make, positions):

@@ -20,7 +20,7 @@ from spdtorch.runtime.errors import DataError
 NAME = "MVNX"
 EXTENSIONS = (".mvnx",)
 
-_PIECE = 2**21  # bytes read at a time, and more than a description or a frame takes
+_PIECE = 2**19  # bytes read at a time, and more than a description or a frame takes
 _MAX_DEPTH = 32
 _FRAMES = re.compile(rb"<frames[\s>][^<]*")
 _TYPE = re.compile(rb"""\stype\s*=\s*["']([\w-]*)""")

@@ -24,7 +24,10 @@ def _find_header(lines: Sequence[str]) -> Header | None:
     for row, line in enumerate(lines[:_MAX_TITLE_ROWS]):
         if "x" in line.lower() and "y" in line.lower():
             header = Header(line, row)
-            if header.find_markers() or long.find_markers(header) or stacked.find_markers(header, lines):
+            if header.find_markers() or long.find_markers(header):
+                header.find_units(lines)
+                return header
+            if stacked.find_markers(header, lines):
                 return header
     return None
 

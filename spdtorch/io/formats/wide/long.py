@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spdtorch.io.formats.wide.titles import Header, Marker, role_of
+from spdtorch.io.names import folded, marker_key
 from spdtorch.io.physical_markers import physical
 from spdtorch.io.recording import Recording, check_size
 from spdtorch.io.rows import Rows
@@ -69,7 +70,13 @@ def read(header: Header, lines: Sequence[str]) -> Recording:
 
 def _numbered(cells: list[str]) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the distinct names, in the order of their first rows, and each row's index among them."""
-    names = {cell: re.sub(r"(?<=\d)\.0$", "", cell.strip()) for cell in dict.fromkeys(cells)}
-    places = {name: place for place, name in enumerate(dict.fromkeys(names.values()))}
-    place_of = {cell: places[name] for cell, name in names.items()}
-    return tuple(places), np.fromiter(map(place_of.__getitem__, cells), int, len(cells))
+    names = {
+        cell: re.sub(r"(?<=\d)\.0$", "", cell.replace("\0", "").strip()) for cell in dict.fromkeys(cells)
+    }
+    # Spellings that would match as markers are one marker.
+    keys = {cell: (folded(name.rpartition(":")[0]), marker_key(name)) for cell, name in names.items()}
+    spelling = {key: names[cell] for cell, key in reversed(keys.items())}
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys.values()))}
+    place_of = {cell: places[key] for cell, key in keys.items()}
+    markers = tuple(spelling[key] for key in places)
+    return markers, np.fromiter(map(place_of.__getitem__, cells), int, len(cells))

@@ -23,7 +23,7 @@ def find_markers(header: Header, lines: Sequence[str]) -> bool:
     if not words or not header.separator:
         return False
     names = max(words, key=lambda row: (len(set(row)), not "".join(row).isdecimal()))
-    header.first_row = _first_row(header, lines, [group["x"] for group in groups])
+    header.find_units(lines)
     kept = [
         index
         for index, group in enumerate(groups)
@@ -55,14 +55,3 @@ def _groups(roles: Sequence[str]) -> list[dict[str, int]]:
         elif role and groups and column == max(groups[-1].values()) + 1:
             groups[-1].setdefault(role, column)
     return groups
-
-
-def _first_row(header: Header, lines: Sequence[str], x_columns: list[int]) -> int:
-    """Return where the data start, after a row of units or the name that pandas gives its index."""
-    row = next((i for i in range(header.row + 1, len(lines)) if not text.is_blank(lines[i])), None)
-    if row is None or re.search(r"(?<![^\W_])(?<!\^)\d|nan", lines[row], re.IGNORECASE):
-        return header.row + 1
-    cells = text.cells(lines[row], header.separator)
-    header.find_clock(cells[: x_columns[0]])
-    header.units = [*cells, *[""] * len(header.titles)]
-    return row + 1

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from spdtorch.io import text
@@ -87,6 +88,15 @@ class Header:
                 self.frame = column
             elif self.time is None and (found := time_title(cell))[0]:
                 self.time, self.ticks = column, found[1]
+
+    def find_units(self, lines: Sequence[str]) -> None:
+        """Take a next row without numbers for that of the units, or of the name that pandas gives its index."""
+        row = next((i for i in range(self.row + 1, len(lines)) if not text.is_blank(lines[i])), None)
+        if row is not None and not re.search(r"(?<![^\W_])(?<!\^)\d|nan", lines[row], re.IGNORECASE):
+            cells = text.cells(lines[row], self.separator)
+            self.find_clock(cells)
+            stated = zip_longest(self.units, cells[: len(self.units)], fillvalue="")
+            self.first_row, self.units = row + 1, [unit or cell.strip("-") for unit, cell in stated]
 
     def column(self, patterns: Sequence[str]) -> int | None:
         """Return the column whose letters and digits fit the first pattern that any does."""
