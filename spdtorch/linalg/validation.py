@@ -92,12 +92,12 @@ def precision(x: Tensor) -> Tensor:
     Exact input, such as whole numbers or halves, fits float32 too. But it is short, where rounding uses every bit.
     """
     eps = x.new_full(x.shape[:-2], EPS[x.dtype])
-    if x.dtype is torch.float32:
+    if x.dtype is torch.float32 or not (fits := _fits_float32(x)).any():
         return eps
     is_whole = (x == x.round()) & (x.abs() <= 2**24)
     is_long = (x.float().view(torch.int32) & 0xFF != 0) & ~is_whole  # it needs the last 8 of the 24 bits
     mostly_long = 2 * is_long.sum((-2, -1)) >= (x != 0).sum((-2, -1))
-    return eps.masked_fill_(_fits_float32(x) & mostly_long, EPS[torch.float32])
+    return eps.masked_fill_(fits & mostly_long, EPS[torch.float32])
 
 
 def _allowance(x: Tensor) -> Tensor:
@@ -155,8 +155,9 @@ def singular(x: Tensor) -> Tensor:
 def examine_semidefinite(x: Tensor, spectrum: Tensor, positions: Tensor, batch: Sequence[int]) -> None:
     """Raise for the first of ``x`` with an eigenvalue that is more negative than rounding can explain."""
     low, high = spectrum.amin(-1), spectrum.amax(-1)
-    x, positions, low, high = (part[low < 0] for part in (x, positions, low, high))
-    refuse_spectrum(x, low < -_allowance(x) * high, positions, batch, "semi-definite")
+    suspect = low < -SKEW[x.dtype] * high
+    if suspect.any():
+        refuse_spectrum(x, suspect & (low < -_allowance(x) * high), positions, batch, "semi-definite")
 
 
 def refuse_spectrum(x: Tensor, wrong: Tensor, positions: Tensor, batch: Sequence[int], kind: str) -> None:

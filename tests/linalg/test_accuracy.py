@@ -94,6 +94,11 @@ def test_mixed_units_at_sizes_too_large_for_mpmath(n, dtype, device):
     assert np.abs((array(spdtorch.expm(spdtorch.logm(x))) - exact) / scales(exact)).max() < bound
 
 
+def test_exp_restores_a_single_small_channel(backend, device):
+    x = np.stack([in_units([1] * 8 + [1e-12])(9, seed) for seed in range(8)])
+    np.testing.assert_allclose(array(spdtorch.expm(spdtorch.logm(tensor(x, device)))), x, rtol=1e-8)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_exp_of_a_log_and_its_gradient(family, backend, dtype, device):
     for n in SIZES[::2]:

@@ -88,8 +88,10 @@ def doubtful(call: Call, x: Tensor, p: Tensor | None, first: Evaluation) -> Tens
     ceiling = _LARGEST_LOG[x.dtype] if call.name == "exp" else math.inf
     mixed = invalid = None
     # The eigenvalues span at least as much as the diagonal does, and are quicker to look at.
-    if call.name == "exp":
-        mixed = None if high - low < math.log(span) else in_mixed_units(first.value)
+    if call.name == "exp":  # rounding may have left a small row of the result zero or negative
+        mixed = (
+            None if high - low < math.log(span) else ill_conditioned(first.value.diagonal(0, -2, -1), span)
+        )
     elif not low > high / span:
         mixed = in_mixed_units(x, None if call.positive else p)
     if call.check and call.positive:
@@ -168,7 +170,8 @@ class SecondPass:
     def run(self, x: Tensor, p: Tensor | None, at: Tensor) -> None:
         """Redo ``x``, which are found ``at`` these positions."""
         call, p = self.call, None if p is None else p.double()
-        if call.check:  # near zero, exp x is I + x, so there asymmetry is judged against 1
+        if call.check and not backend_for(x).exactly_symmetric(x):
+            # Near zero, exp x is I + x, so there asymmetry is judged against 1.
             examine(x, at, self.batch, positive=False, scale=float(call.name == "exp"))
         if call.method == "matmul" and call.bounds:
             self._refuse_broken_bounds(x, at)
@@ -180,26 +183,27 @@ class SecondPass:
             )
             return
         factor, clear = try_factorise(x)
-        is_singular = ~factor[:, -1, -1].isfinite()
-        if clear is not None:
-            is_singular[~clear] |= singular(x[~clear])
-        if is_singular.any():
-            self._redo_singular(x[is_singular], pick(p, is_singular), at[is_singular])
-            regular = ~is_singular
-            x, factor, p, at = x[regular], factor[regular], pick(p, regular), at[regular]
-        if x.dtype is torch.float64:
+        if clear is not None and not clear.all():
+            # A root takes these as they are. Any other function has to know on which side of zero they lie.
+            strict = torch.full_like(clear, call.name in ("log", "invsqrt"))
+            strict = ~clear & (p < 0 if call.name == "power" and p is not None else strict)
+            outside = strict & ~factor[:, -1, -1].isfinite()
+            if (unsure := strict & ~outside).any():
+                outside[unsure] = singular(x[unsure])
+            if call.check:
+                refuse_spectrum(x, outside, at, self.batch, "definite")
+            if (edge := ~clear & ~strict).any():
+                self._redo_semidefinite(x[edge], pick(p, edge), at[edge])
+            rest = ~(edge | outside)
+            x, factor, p, at = x[rest], factor[rest], pick(p, rest), at[rest]
+        if len(x) and x.dtype is torch.float64:
             self._keep(from_eigen(call.name, *gram_eigen(factor), p), at)
-        else:
+        elif len(x):
             self._keep(self.in_float64(x.double(), p), at)
 
-    def _redo_singular(self, x: Tensor, p: Tensor | None, at: Tensor) -> None:
+    def _redo_semidefinite(self, x: Tensor, p: Tensor | None, at: Tensor) -> None:
         call = self.call
-        outside = torch.full_like(at, call.name in ("log", "invsqrt"), dtype=torch.bool)
-        outside = p < 0 if call.name == "power" and p is not None else outside
-        if call.check:
-            refuse_spectrum(x, outside, at, self.batch, "definite")
-        x, p, at = x[~outside], pick(p, ~outside), at[~outside]
-        wide, eps = symmetrise(x.double()), precision(x).double()
+        wide, eps = x.double(), precision(x).double()
         eigen = _decompose(wide)
         if call.positive:
             if call.check:
@@ -212,14 +216,15 @@ class SecondPass:
         overwrite(self.result, at, redone)
         if not self.call.check:
             return
-        dtype, low, high = self.result.value.dtype, redone.spectrum.amin(-1), redone.spectrum.amax(-1)
-        if definite and self.call.positive:  # a derivative divides the two
-            beyond = ~(high / low < torch.finfo(dtype).max)
+        dtype, w = self.result.value.dtype, redone.spectrum
+        if definite and self.call.positive:  # a derivative divides the largest eigenvalue by the smallest
+            beyond = ~(w.amax(-1) / w.amin(-1) < torch.finfo(dtype).max)
             self._refuse_any(beyond, at, f"has a condition beyond the range of {dtype}: rescale its rows")
-        overflow = ~redone.value.to(dtype).isfinite().all((-2, -1))
-        if overflow.any():
+        diagonal = redone.value.diagonal(0, -2, -1).to(dtype)  # any overflow shows there
+        if not diagonal.isfinite().all():
+            overflow = ~diagonal.isfinite().all(-1)
             problem = (
-                f"has a result that overflows {dtype}: its largest eigenvalue is {high[overflow][0]:.3g}"
+                f"has a result that overflows {dtype}: its largest eigenvalue is {w[overflow][0].max():.3g}"
             )
             self._refuse_any(overflow, at, f"{problem}. Scale it, use a wider dtype, or check the exponent")
 
