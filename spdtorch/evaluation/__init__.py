@@ -6,6 +6,7 @@ from spdtorch.runtime.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from spdtorch.evaluation.cross_validation import evaluate as evaluate
+    from spdtorch.evaluation.events import EventScores as EventScores, evaluate_events as evaluate_events
     from spdtorch.evaluation.methods_table import format_comparison as format_comparison
     from spdtorch.evaluation.protocols import (
         PROTOCOLS as PROTOCOLS,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "evaluation.cross_validation": "evaluate",
+    "evaluation.events": "EventScores evaluate_events",
     "evaluation.methods_table": "format_comparison",
     "evaluation.protocols": "PROTOCOLS Holdout KFold LeaveOneSubjectOut Protocol WithinSubject",
     "evaluation.results": "Evaluation",

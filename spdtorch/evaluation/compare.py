@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION
-from spdtorch.evaluation.ranking import Comparison, Run, rank
+from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, EVENT_F1
+from spdtorch.evaluation.ranking import SECOND_SCORES, Comparison, Run, rank
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import write_text
 
@@ -38,28 +38,34 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _run(results: dict[str, Any], folder: str) -> Run:
-    ratings = results.get("ratings")
-    measure, names = (CORRELATION, list(ratings)) if ratings else (BALANCED_ACCURACY, results["labels"])
+    chance: float | None
+    if ratings := results.get("ratings"):
+        measure, chance = CORRELATION, 0.0
+        results = results | {"labels": list(ratings), "mae": fmean(own["mae"] for own in ratings.values())}
+    else:
+        measure, chance = (
+            (EVENT_F1, None) if results.get("events") else (BALANCED_ACCURACY, 1 / len(results["labels"]))
+        )
     return Run(
         results.get("method", ""),
         folder,
         tuple(results.get("overrides", ())),
         measure,
         float(results[measure.key]),
-        fmean(own["mae"] for own in ratings.values()) if ratings else float(results["accuracy"]),
+        float(results[SECOND_SCORES[measure][0]]),
         tuple(interval) if (interval := results[f"{measure.key}_interval"]) else None,
         results["synthetic"],
         tuple(results["caveats"]),
-        json.dumps([results["protocol"], names, results["fingerprint"]]),
+        json.dumps([measure.key, results["protocol"], results["labels"], results["fingerprint"]]),
         results["subjects"],
-        0 if ratings else 1 / len(names),
+        chance,
         results.get("p_value"),
         len(results.get("null_scores", ())),
     )
 
 
 def compare(folder: str | os.PathLike[str]) -> Comparison:
-    """Rank every run under ``folder`` by balanced accuracy, or by r."""
+    """Rank every run under ``folder`` by its score."""
     root = Path(folder)
     if not root.is_dir():
         raise DataError(f"{root} is not a folder: name the folder of a sweep, such as multirun/DATE/TIME")

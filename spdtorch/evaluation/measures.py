@@ -1,4 +1,4 @@
-"""The one score by which runs are tuned, tested against chance and ranked: for labels, and for ratings."""
+"""The one score by which runs are tuned, tested against chance and ranked: for labels, ratings and events."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,13 +14,10 @@ class Measure(NamedTuple):
     """``score`` reads a ``tally``. It lies between ``least`` and 1, and is shown in the ``format`` given."""
 
     key: str
+    title: str
     score: Callable[[np.ndarray], np.ndarray]
     least: float
     format: str
-
-    @property
-    def title(self) -> str:
-        return self.key.replace("_", " ")
 
     def show(self, value: float) -> str:
         return format(value, self.format)
@@ -29,8 +26,10 @@ class Measure(NamedTuple):
         return " to ".join(map(self.show, interval)) if interval else "-"
 
 
-BALANCED_ACCURACY = Measure("balanced_accuracy", balanced_accuracy, 0, ".1%")
-CORRELATION = Measure("r", mean_correlation, -1, ".2f")
+BALANCED_ACCURACY = Measure("balanced_accuracy", "balanced accuracy", balanced_accuracy, 0, ".1%")
+CORRELATION = Measure("r", "r", mean_correlation, -1, ".2f")
+# Its tally is the numbers of true events, of those found, and of hits.
+EVENT_F1 = Measure("f1", "event F1", lambda sums: 2 * sums[..., 2] / sums[..., :2].sum(-1).clip(1), 0, ".3f")
 
 
 def measure_of(targets: Targets) -> Measure:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from spdtorch.evaluation.ratings import mean_correlation
+from spdtorch.evaluation.measures import CORRELATION, EVENT_F1
 from spdtorch.evaluation.scores import jackknife_error
 
 Subjects = Sequence[Mapping[str, Any]]
@@ -39,9 +39,10 @@ def paired_difference(run: Subjects, other: Subjects) -> Difference | None:
 
 def _scores_leaving_out(subjects: Subjects, by_label: bool) -> np.ndarray:
     """Return the score of all the subjects, and then of all but each."""
-    if "sums" in subjects[0]:
-        sums = np.array([one["sums"] for one in subjects])
-        return mean_correlation(np.concatenate([sums.sum(0)[None], sums.sum(0) - sums]))
+    if "sums" in subjects[0] or "hits" in subjects[0]:
+        measure = CORRELATION if "sums" in subjects[0] else EVENT_F1
+        sums = np.array([one.get("sums") or [one["true"], one["found"], one["hits"]] for one in subjects])
+        return measure.score(np.concatenate([sums.sum(0)[None], sums.sum(0) - sums]))
     if by_label:
         correct, clips = (
             np.array([one[f"{key}_by_label"] for one in subjects]) for key in ("correct", "clips")

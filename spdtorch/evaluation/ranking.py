@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, Measure
+from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, EVENT_F1, Measure
 from spdtorch.evaluation.paired import Difference, Subjects, holm, paired_difference
 from spdtorch.io.tables import format_table, write_table
 
@@ -14,8 +14,14 @@ _LEVEL = 0.05
 _COLUMNS = (
     *("rank", "run", "balanced_accuracy", "low", "high", "accuracy", "folder", "note"),
     *("difference", "difference_low", "difference_high", "difference_p_value", "tied_with_best", "p_value"),
-    *("r", "mae"),
+    *("r", "mae", "f1", "false_alarms_per_minute"),
 )
+# The score that stands beside each measure: its key, title and format.
+SECOND_SCORES = {
+    BALANCED_ACCURACY: ("accuracy", "accuracy", ".1%"),
+    CORRELATION: ("mae", "mean absolute error", ".3g"),
+    EVENT_F1: ("false_alarms_per_minute", "false alarms a minute", ".2f"),
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,6 @@ class Run:
     overrides: tuple[str, ...]
     measure: Measure
     score: float
-    #: The accuracy of labels, or the ratings' mean absolute error.
     second_score: float
     interval: tuple[float, float] | None
     synthetic: bool
@@ -35,7 +40,7 @@ class Run:
     #: Equal for runs that were tested on the same clips in the same way.
     task: str
     subjects: Subjects
-    chance: float
+    chance: float | None
     #: Of its permutation test against chance, if it had one.
     p_value: float | None
     permutations: int
@@ -116,34 +121,45 @@ class Comparison:
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         """Write a row for each run, and one for each failed job."""
-        rows: list[list[Any]] = [
-            [
-                *(place, run.name, run.balanced_accuracy, *(run.interval or (None, None)), run.accuracy),
-                *(run.folder, " ".join(run.caveats), *(run.difference or [None] * 4), run.tied, run.p_value),
-                *((run.score, run.second_score) if run.measure is CORRELATION else (None, None)),
-            ]
-            for place, run in enumerate(self.runs, 1)
-        ]
-        for name, cause in self.failures:
-            rows.append([{"run": name, "note": f"failed: {cause}"}.get(column) for column in _COLUMNS])
-        write_table(path, _COLUMNS, rows)
+        records = [_record(place, run) for place, run in enumerate(self.runs, 1)]
+        records += [{"run": name, "note": f"failed: {cause}"} for name, cause in self.failures]
+        write_table(path, _COLUMNS, [[record.get(column) for column in _COLUMNS] for record in records])
+
+
+def _record(place: int, run: Run) -> dict[str, Any]:
+    differences = [column for column in _COLUMNS if column.startswith("difference")]
+    return {
+        "rank": place,
+        "run": run.name,
+        run.measure.key: run.score,
+        SECOND_SCORES[run.measure][0]: run.second_score,
+        **dict(zip(("low", "high"), run.interval or (), strict=False)),
+        "folder": run.folder,
+        "note": " ".join(run.caveats),
+        **dict(zip(differences, run.difference or (), strict=False)),
+        "tied_with_best": run.tied,
+        "p_value": run.p_value,
+    }
 
 
 def _cells(run: Run, caveats: list[str]) -> dict[str, str]:
-    difference, are_ratings = "", run.measure is CORRELATION
+    """Return a run's row, with an empty cell under the scores that it lacks."""
+    difference, (_, second_title, second_format) = "", SECOND_SCORES[run.measure]
     if run.difference:
-        value, low, high = (f"{x:+.2f}" if are_ratings else f"{100 * x:+.1f}" for x in run.difference[:3])
-        points = f"{value} ({low} to {high})"
-        difference = f"{points}, {format_p(run.difference.p_value)} {'*' if run.tied else ' '}"
+        value, low, high = (f"{x:+{run.measure.format}}".removesuffix("%") for x in run.difference[:3])
+        difference = (
+            f"{value} ({low} to {high}), {format_p(run.difference.p_value)} {'*' if run.tied else ' '}"
+        )
     return {
         "run": run.name,
-        "balanced accuracy": "" if are_ratings else run.measure.show(run.score),
-        "r": run.measure.show(run.score) if are_ratings else "",
+        **{measure.title: "" for measure in SECOND_SCORES},
         "95% interval": run.measure.show_range(run.interval),
-        "accuracy": "" if are_ratings else f"{run.second_score:.1%}",
-        "mean absolute error": f"{run.second_score:.3g}" if are_ratings else "",
+        **{title: "" for _, title, _ in SECOND_SCORES.values()},
         "against chance": "" if run.p_value is None else format_p(run.p_value, run.permutations),
         "difference from the best": difference,
         "folder": run.folder,
         "": " ".join(f"[{caveats.index(caveat) + 1}]" for caveat in run.caveats),
+    } | {
+        run.measure.title: run.measure.show(run.score),
+        second_title: format(run.second_score, second_format),
     }

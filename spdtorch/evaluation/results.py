@@ -9,6 +9,7 @@ from dataclasses import asdict, is_dataclass
 from functools import cache, cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
+from statistics import multimode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -205,6 +206,11 @@ class Evaluation:
         unseen = listed(self.targets.names[np.unique(classes[never_trained])].tolist())
         show = self.outcome.measure.show
         alone = " and ".join(f"{TITLES[name]} ({show(self.controls[name])})" for name in self.confounds)
+        ties = (
+            sum(len(multimode(clip.votes)) > 1 for clip in self.clips)
+            if isinstance(self.outcome, Labelled)
+            else 0
+        )
         notes = {
             "The data are synthetic: the score says nothing of real people.": self.prepared.synthetic,
             "The test subjects were also trained on.": not self.protocol.keeps_subjects_apart,
@@ -214,6 +220,7 @@ class Evaluation:
             f"Each clip was compared with the same subject's {self.baseline} clips, the test subject's too; "
             "those are not scored.": self.baseline,
             f"Clips of {unseen} count as wrong where no training clip had that label.": unseen,
+            f"The raters of {ties} clip(s) are tied, and the label first in the alphabet counts as true.": ties,
             "The interval has no width because the subjects scored alike, not because the score is certain.": (
                 self.interval and np.isclose(*self.interval)
             ),
@@ -310,7 +317,7 @@ class Evaluation:
             "fingerprint": self.prepared.fingerprint,
             "device": str(self.rows.device),
             "timings": self.timings,
-            "versions": dict(_versions()),
+            "versions": dict(versions()),
         }
 
     def _columns(self) -> dict[str, Sequence[Any]]:
@@ -347,7 +354,7 @@ def _calibrate(
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     libraries = ("spdtorch", "torch", "numpy", "scipy", "scikit-learn")
     return {"python": platform.python_version()} | {name: version(name) for name in libraries}
 
@@ -356,3 +363,6 @@ def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(value) if isinstance(value, Sequence) else str(value)
+
+
+_versions = versions

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from spdtorch.evaluation.measures import CORRELATION, EVENT_F1
 from spdtorch.evaluation.ranking import format_p
 from spdtorch.report.plotting import BLUE, GREY, new_figure, save, short, styled
 from spdtorch.runtime.errors import OptionError
@@ -42,7 +43,7 @@ def plot_sweep(
             f"each of one or more runs needs a name and a score: got {len(names)} and {len(scores)}"
         )
     order = np.argsort(-np.array(scores), kind="stable")[:_MOST_RUNS]
-    scale, digits, unit = (1, 2, "") if measure == "r" else (100, 1, " (%)")
+    scale, digits, unit = (1, 2, "") if measure in (CORRELATION.title, EVENT_F1.title) else (100, 1, " (%)")
     with styled():
         figure, axes = new_figure(4, 0.22 * len(order) + 0.2)
         for row, run in enumerate(order):

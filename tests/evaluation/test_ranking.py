@@ -70,3 +70,24 @@ def test_results_without_counts_are_paired_by_their_subjects_scores():
     test = stats.ttest_rel(*([one["balanced_accuracy"] for one in run.subjects] for run in (other, best)))
     assert other.difference.value == pytest.approx(-0.15)
     assert other.difference.p_value == pytest.approx(test.pvalue)
+
+
+def test_runs_that_find_events_are_ranked_by_f1_and_paired(tmp_path):
+    for name, hits in (("weak", [5, 6, 4]), ("sound", [9, 9, 9])):
+        subjects = [{"name": i, "true": 10, "found": 10, "hits": own} for i, own in enumerate(hits)]
+        results = {
+            "format": 1,
+            "events": True,
+            "f1": sum(hits) / 30,
+            "f1_interval": None,
+            "subjects": subjects,
+        }
+        results |= {"false_alarms_per_minute": 0.5, "labels": ["kick"], "synthetic": False, "caveats": []}
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "results.json").write_text(
+            json.dumps(results | {"protocol": {}, "fingerprint": ""})
+        )
+    comparison = compare(tmp_path)
+    expected = stats.ttest_rel([5, 6, 4], [9, 9, 9]).pvalue
+    assert [run.name for run in comparison.runs] == ["sound", "weak"] and "-0.400" in str(comparison)
+    assert comparison.runs[1].difference.p_value == pytest.approx(expected)

@@ -11,7 +11,7 @@ def run(job: Job) -> None:
     folder = job.path("out") if job.config["out"] else source
     written = [folder / "comparison.csv"]
     comparison.write_csv(written[0])
-    # One axis cannot show both labels and ratings, so the plot has the runs that are scored like the first.
+    # One axis cannot show several measures, so the plot has the runs that are scored like the first.
     if runs := [run for run in comparison.runs if run.measure is comparison.runs[0].measure]:
         from spdtorch.report import plot_sweep
 

@@ -1,6 +1,7 @@
 """``spdtorch evaluate``"""
 
 from spdtorch import report
+from spdtorch.cli.events import evaluate_takes
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol, needs_torso
 from spdtorch.evaluation import Evaluation, Protocol, evaluate, format_comparison, train_and_test
@@ -15,6 +16,8 @@ def run(job: Job) -> float:
     descriptor = Descriptor(**config["descriptor"])
     models = {name: make_model(options) for name, options in chosen(config, "model").items()}
     dataset, protocols = _data_and_protocols(job)
+    if config["events"]:
+        return evaluate_takes(job, dataset, list(models.values()), list(protocols.values()))
     with job.compute() as device:
         prepared = job.prepare(dataset, need_torso=needs_torso(config))
         store = Store(prepared, descriptor, device, job.cache)
