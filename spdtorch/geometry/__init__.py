@@ -1,5 +1,6 @@
 """Distances, means and maps under any of the metrics in ``metrics/``."""
 
+from spdtorch.geometry.statistics import kernel, sample
 from spdtorch.geometry.distances import distance, pairwise_distance
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.maps import (
@@ -28,11 +29,13 @@ __all__ = [
     "geodesic",
     "get_metric",
     "inner",
+    "kernel",
     "log_map",
     "mean",
     "median",
     "norm",
     "pairwise_distance",
+    "sample",
     "to_tangent",
     "transport",
 ]

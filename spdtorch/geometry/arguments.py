@@ -9,7 +9,7 @@ from spdtorch.linalg.internal import as_matrices, symmetric_part
 
 def one_dtype(metric: Metric, check: bool, matrices: list[Tensor], wide: bool = False) -> list[Tensor]:
     """Return the matrices in float64 if one is, or if ``wide``. Each is judged at its own precision."""
-    if wide or matrices[0].dtype != matrices[-1].dtype:
+    if wide or len({x.dtype for x in matrices}) > 1:
         return [x if x.dtype == torch.float64 else metric.widen(x, check) for x in matrices]
     return matrices
 

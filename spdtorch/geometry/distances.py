@@ -1,6 +1,7 @@
 """Distances between matrices: one to one, or all pairs."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +18,8 @@ from spdtorch.linalg.internal import (
     broadcasts,
     cast,
     flat_pairs,
-    over_pairs,
+    hermitian,
+    matched_pairs,
     public,
     root,
     thresholds,
@@ -29,6 +31,13 @@ def _finish(metric: Metric, squared: Tensor, keep_square: bool) -> Tensor:
     if metric.is_divergence:
         return squared.square() if keep_square else squared
     return squared if keep_square else root(squared)
+
+
+def _complex_scale(given: dict[str, Any]) -> float:
+    """Undo what the real form of complex matrices, which has each eigenvalue twice, does to a distance."""
+    metric = get_metric(given["metric"])
+    power = (1 if metric.is_divergence else 0.5) * (2 if given["squared"] else 1)
+    return 0.5**power if metric.is_additive else 1
 
 
 def _operand(metric: Metric, x: Tensor, check: bool) -> Operand:
@@ -51,6 +60,7 @@ def _flat_tables(metric: FlatMetric, sets: list[Tensor], squared: bool, check: b
 
 
 @public
+@hermitian("a", "b", scale=_complex_scale)
 def distance(
     a: Tensor, b: Tensor, metric: str = "logeuclid", squared: bool = False, check: bool = True
 ) -> Tensor:
@@ -66,6 +76,7 @@ def distance(
     thompson      ``|log(a^-1/2 b a^-1/2)|_2``
     wasserstein   ``sqrt(tr(a + b - 2 (a^1/2 b a^1/2)^1/2))``
     logdet        ``sqrt(log det((a + b) / 2) - log det(a b) / 2)``
+    kullback      ``(tr(b^-1 a) - n - log det(b^-1 a)) / 2``, which is not symmetric
     kullback_sym  ``tr(a^-1 b + b^-1 a) / 2 - n``
     ============  ==========================================================
 
@@ -79,22 +90,19 @@ def distance(
     geometry = get_metric(metric)
     a, b = accept_points(geometry, check, a, b)
     first, second = _operand(geometry, a, check), _operand(geometry, b, check)
-    rows, columns = torch.broadcast_tensors(first.index, second.index)
-    for side, x, index in ((first, a, rows), (second, b, columns)):  # a side in its own order is never copied
-        side.rows = range(index.numel()) if x.shape[:-2] == index.shape else index.flatten()
-    result = _finish(geometry, over_pairs(geometry.squared_distance, first, second), squared)
-    return cast(result.view(rows.shape), a.dtype)
+    return cast(_finish(geometry, matched_pairs(geometry.squared_distance, first, second), squared), a.dtype)
 
 
 @public
+@hermitian("a", "b", scale=_complex_scale)
 def pairwise_distance(
     a: Tensor, b: Tensor | None = None, metric: str = "logeuclid", squared: bool = False, check: bool = True
 ) -> Tensor:
     """Return `distance` between each of ``a`` ``(..., N, n, n)`` and each of ``b`` ``(..., M, n, n)``.
 
     The result is ``(..., N, M)``, and the leading dimensions broadcast.
-    Without ``b`` it is ``a`` against itself: symmetric, with a diagonal of exact zeros. Each matrix is
-    decomposed once, and pairs go through in chunks under the memory budget.
+    Without ``b`` it is ``a`` against itself, with a diagonal of exact zeros, and exactly symmetric if the
+    metric is. Each matrix is decomposed once, and pairs go through in chunks under the memory budget.
 
     >>> pairwise_distance(torch.stack([torch.eye(4), torch.e * torch.eye(4)]))
     tensor([[0., 2.],
@@ -113,5 +121,6 @@ def pairwise_distance(
     if isinstance(geometry, FlatMetric) and (large or not batched):
         return _flat_tables(geometry, sets, squared, check)
     left, *right = (_operand(geometry, x, check) for x in sets)
-    table = all_pairs(geometry.squared_distance, left, right[0] if right else None)
+    other = right[0] if right else None if geometry.is_symmetric else left
+    table = all_pairs(geometry.squared_distance, left, other)
     return cast(_finish(geometry, table, squared), sets[0].dtype)

@@ -1,18 +1,35 @@
 """Geodesics, and the maps between matrices and tangent spaces.
 
 All arguments broadcast. A tangent vector at ``base`` is a symmetric matrix: the velocity of a curve of
-matrices through ``base``. ``logdet`` and ``kullback_sym`` have none of these maps.
+matrices through ``base``. ``logdet``, ``kullback`` and ``kullback_sym`` have none of these maps.
 """
+
+from typing import Any
 
 from torch import Tensor
 
 from spdtorch.geometry.arguments import accept_points, accept_vectors
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg import unpack
-from spdtorch.linalg.internal import as_floats, as_matrices, cast, identity, public, without_overflow
+from spdtorch.linalg.internal import (
+    as_floats,
+    as_matrices,
+    cast,
+    hermitian,
+    identity,
+    packed_to_complex,
+    packed_to_real,
+    public,
+    without_overflow,
+)
+
+
+def _norm_scale(given: dict[str, Any]) -> float:
+    return 0.5**0.5 if get_metric(given["metric"]).is_additive else 1
 
 
 @public
+@hermitian("a", "b")
 def geodesic(
     a: Tensor, b: Tensor, t: float | Tensor = 0.5, metric: str = "logeuclid", check: bool = True
 ) -> Tensor:
@@ -30,6 +47,7 @@ def geodesic(
 
 
 @public
+@hermitian("x", "base")
 def log_map(x: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return the velocity at ``base`` of the geodesic that reaches ``x`` at time 1: ``(..., n, n)``.
 
@@ -44,6 +62,7 @@ def log_map(x: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
 
 
 @public
+@hermitian("v", "base")
 def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return where the geodesic from ``base`` with velocity ``v`` is at time 1: ``(..., n, n)``.
 
@@ -60,6 +79,7 @@ def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
 
 
 @public
+@hermitian("v", "a", "b")
 def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Carry the tangent vector ``v`` from ``a`` to ``b`` along their geodesic, keeping lengths and angles.
 
@@ -75,6 +95,7 @@ def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check:
 
 
 @public
+@hermitian("u", "v", "base", scale=lambda _: 0.5)
 def inner(u: Tensor, v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return the metric's inner product of tangent vectors at ``base``: ``(..., n, n) -> (...)``.
 
@@ -89,6 +110,7 @@ def inner(u: Tensor, v: Tensor, base: Tensor, metric: str = "logeuclid", check: 
 
 
 @public
+@hermitian("v", "base", scale=_norm_scale)
 def norm(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return the length of a tangent vector at ``base``: ``(..., n, n) -> (...)``.
 
@@ -103,6 +125,7 @@ def norm(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True)
 
 
 @public
+@hermitian("x", "base", result=packed_to_complex)
 def to_tangent(
     x: Tensor, base: Tensor | None = None, metric: str = "logeuclid", check: bool = True
 ) -> Tensor:
@@ -121,6 +144,7 @@ def to_tangent(
 
 
 @public
+@hermitian("base", v=packed_to_real)
 def from_tangent(
     v: Tensor, base: Tensor | None = None, metric: str = "logeuclid", check: bool = True
 ) -> Tensor:

@@ -33,6 +33,8 @@ class Metric(ABC):
     """
 
     is_divergence = False  # if so, `squared_distance` is what `distance` returns, with no root taken
+    is_symmetric = True  # if not, a mean minimises the sum of ``distance(x, mean)``
+    is_additive = True  # the squared distance of block-diagonal matrices is the sum of their blocks'
     is_smooth = True  # if not, the squared distance has corners, and `descent` is no gradient of it
     takes_singular = False  # if so, an iterative mean may be singular too
     has_median = True  # it needs the length of `descent`'s direction to be the distance
@@ -88,7 +90,10 @@ class Metric(ABC):
         return Terms(point=point)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
-        """Return the direction in which the centre comes closer to ``point`` fastest."""
+        """Return the direction in which the centre comes closer to ``point`` fastest.
+
+        Beside the terms of `precompute_centre`, the centre has ``check``: whether a GPU may be waited for.
+        """
         self.undefined("iterative mean")
 
     def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
@@ -123,6 +128,10 @@ class Metric(ABC):
         """Return the length that the solver's tolerance is relative to."""
         return weights.average(squared_norm(points)).sqrt()
 
+    def row_weights(self, points: Tensor, weights: Weights) -> Tensor | None:
+        """Return by how much ``(..., G, n, 1)`` the solver magnifies a step's rows, if small ones need that."""
+        return None
+
     # Maps
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
@@ -149,3 +158,11 @@ class Metric(ABC):
     def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """Invert `to_tangent`, from the unpacked coordinates."""
         return self.exp_map(v, base, check)
+
+    def orthonormal_log(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
+        """Return the log map as a vector whose dot products are those of `inner`."""
+        return self.to_tangent(x, base, check)
+
+    def exp_of_noise(self, noise: Tensor, base: Tensor, check: bool) -> Tensor:
+        """Return the exp map of an isotropic Gaussian vector, made from a square matrix of independent ones."""
+        return self.from_tangent(symmetrise(noise), base, check)

@@ -1,7 +1,7 @@
 """Eigenvalues of ``factor @ factor.mT``, on which the curved distances rest.
 
 An eigensolver is accurate relative to the largest eigenvalue, and forming that product squares the factor's condition.
-Where this would show, the small eigenvalues come from the factor's inverse, or from its singular values.
+Where this would show, the small eigenvalues come from the factor's inverse, or from `gram_eigen`.
 """
 
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.autograd import apply
+from spdtorch.linalg.autograd import apply, divided_differences, gram_evaluation
 from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.factors import diagonal, in_like_units, of_factor, sorted_ratio
 from spdtorch.linalg.implicit import tied_to
@@ -18,10 +18,12 @@ from spdtorch.linalg.interop.tracing import opaque, tracked
 from spdtorch.linalg.pairs import Operand
 from spdtorch.linalg.products import gram, invert_lower, matmul
 from spdtorch.linalg.routes import Call, backend_for
+from spdtorch.linalg.spectral.deflation import gram_eigen
 from spdtorch.linalg.spectral.dispatch import eigenvalues
 from spdtorch.linalg.validation import EPS
 
 _LARGEST_ERROR = 1e8  # of an eigenvalue that is kept, relative and in units of eps
+_FOR_JACOBI = 1e22  # a condition up to which one-sided Jacobi is as accurate as anything
 
 
 def relative_factor(a: Operand, b: Operand) -> Tensor:
@@ -53,55 +55,84 @@ def gram_eigenvalues(factor: Tensor, inverse: Tensor | None = None) -> tuple[Ten
     return w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors)
 
 
-def _accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
+def accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
     """Decompose ``lower @ lower.mT`` for ordinary triangular factors ``(B, n, n)``, whatever their condition."""
+    if not (check or lower.is_cpu):
+        return gram_eigen(lower, check)
     backend = backend_for(lower)
-    if lower.shape[-1] <= backend.svd_order or not (check or lower.is_cpu):
-        return backend.gram_eigen(lower)
-    w, v = backend.decompose(gram(lower), False, vectors)
-    doubtful = ~(w.amin(-1) * _LARGEST_ERROR > w.amax(-1))
-    if not doubtful.any():
+    if lower.shape[-1] <= backend.svd_order:
+        (w, v), limit = backend.gram_eigen(lower), _FOR_JACOBI
+    else:
+        (w, v), limit = backend.decompose(gram(lower), False, vectors), _LARGEST_ERROR
+    low, high = w.aminmax() if w.numel() else (1, 0)  # the whole batch's extremes usually settle it
+    if low * limit > high:
         return Eigen(w, v)
-    if vectors:
-        w[doubtful], v[doubtful] = backend.gram_eigen(lower[doubtful])
-        return Eigen(w, v)
-    lower = lower[doubtful]
-    redone, errors = gram_eigenvalues(lower, invert_lower(lower))
-    unresolved = ~(errors.amax(-1) < _LARGEST_ERROR)
-    if unresolved.any():
-        redone[unresolved] = backend.gram_eigen(lower[unresolved]).values
-    w[doubtful] = redone
+    doubtful = ~(w.amin(-1) * limit > w.amax(-1))
+    if not vectors and doubtful.any():  # two decompositions without vectors are much the quicker cure
+        w[doubtful], errors = gram_eigenvalues(lower[doubtful], invert_lower(lower[doubtful]))
+        doubtful = doubtful.masked_scatter(doubtful, ~(errors.amax(-1) < _LARGEST_ERROR))
+    if doubtful.any():
+        w[doubtful], finer = gram_eigen(lower[doubtful])
+        if vectors:
+            v[doubtful] = finer
     return Eigen(w, v)
 
 
-def _by_matrix_logarithm(lower: Tensor) -> Tensor:
-    return of_factor("log", lower, False).square().sum((-2, -1))
+def _by_matrix_function(name: str, factor: Tensor) -> Tensor:
+    value = of_factor(name, factor, False)
+    return value.square().sum((-2, -1)) if name == "log" else diagonal(value).sum(-1)
 
 
-class _SquaredLogNorm(Function):
-    """The gradient is ``4 U diag(log w / w) U^T lower``, for the eigenvalues ``w`` and eigenvectors ``U``."""
+def _slopes(name: str, w: Tensor) -> tuple[Tensor, Tensor]:
+    """Return twice the derivative of ``log^2`` or ``sqrt`` at ``w``, and the divided differences of that."""
+    if (
+        name == "sqrt"
+    ):  # at zero the slope is infinite, within a null space that no change of equal rank enters
+        return w.rsqrt().nan_to_num_(torch.nan, 0), divided_differences("invsqrt", w, None).nan_to_num_(
+            0, 0, 0
+        )
+    low, high = w[..., None].minimum(w[..., None, :]), w[..., None].maximum(w[..., None, :])
+    return 4 * w.log() / w, (divided_differences("log", w, None) - low.log().div_(low)).mul_(4).div_(high)
+
+
+class _Trace(Function):
+    """The sum of ``f(w)``, for the eigenvalues of ``g = factor @ factor.mT``. Its gradient is ``2 f'(g) factor``."""
 
     @staticmethod
-    def forward(ctx: Any, lower: Tensor, check: bool) -> Tensor:
-        w, v = _accurate_eigen(lower, check, vectors=True)
-        ctx.save_for_backward(lower, w, v)
-        return w.log().square().sum(-1)
+    def forward(ctx: Any, name: str, factor: Tensor, check: bool) -> Tensor:
+        w, v = (
+            accurate_eigen(factor, check, True)
+            if name == "log"
+            else gram_evaluation(name, factor, True, check)[1:]
+        )
+        ctx.name = name
+        ctx.save_for_backward(factor, w, v)
+        return (w.log().square() if name == "log" else w.sqrt()).sum(-1)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
-        (lower, w, v), (grad,) = ctx.saved_tensors, grads
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor, None]:
+        (factor, w, v), (grad,) = ctx.saved_tensors, grads
         if torch.is_grad_enabled():  # for higher derivatives, which eigenvectors lack at repeated eigenvalues
-            return torch.autograd.grad(_by_matrix_logarithm(lower), lower, grad, create_graph=True)[0], None
-        # The factor is rotated first, or the large slopes of small eigenvalues would magnify its rounding.
-        slopes = 4 * grad[..., None] * w.log() / w
-        return matmul(v.mT, slopes[..., None] * matmul(v, lower)), None
+            value = _by_matrix_function(ctx.name, factor)
+            return None, torch.autograd.grad(value, factor, grad, create_graph=True)[0], None
+        # In the eigenbasis g is diagonal but for the eigensolver's error, which a first-order term makes good.
+        rows = matmul(v, factor)
+        error, (slopes, differences) = gram(rows), _slopes(ctx.name, w)
+        diagonal(error).sub_(w)
+        diagonal(error.mul_(differences)).add_(slopes)
+        return None, matmul(v.mT, matmul(error, rows)) * grad[..., None, None], None
 
 
 def squared_log_norm(lower: Tensor, check: bool) -> Tensor:
     """Return ``|log(lower @ lower.mT)|_F^2`` for lower triangular factors ``(B, n, n)``."""
     if not tracked(lower):
-        return _accurate_eigen(lower, check, vectors=False).values.log().square().sum(-1)
-    return _by_matrix_logarithm(lower) if opaque(lower) else _SquaredLogNorm.apply(lower, check)
+        return accurate_eigen(lower, check, vectors=False).values.log().square().sum(-1)
+    return _by_matrix_function("log", lower) if opaque(lower) else _Trace.apply("log", lower, check)
+
+
+def nuclear_norm(m: Tensor, check: bool) -> Tensor:
+    """Return the sum of the singular values of ``(B, n, n)``, differentiably."""
+    return _by_matrix_function("sqrt", m) if opaque(m) else _Trace.apply("sqrt", m, check)
 
 
 def _largest(x: Tensor, w: Tensor) -> Tensor:
@@ -128,5 +159,5 @@ def extreme_logs(lower: Tensor, check: bool) -> tuple[Tensor, Tensor]:
     if tracked(lower):
         return extreme_eigenvalues(of_factor("log", lower, check))
     n, shape = lower.shape[-1], (*lower.shape[:-2], 1, 1)
-    w = _accurate_eigen(lower.reshape(-1, n, n), check, vectors=False).values
+    w = accurate_eigen(lower.reshape(-1, n, n), check, vectors=False).values
     return w.amin(-1).log().view(shape), w.amax(-1).log().view(shape)

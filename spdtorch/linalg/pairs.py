@@ -35,7 +35,8 @@ class Operand:
     rows: Tensor | range
     check: bool = False  # whether a formula may wait for a GPU
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return len(self.rows) if isinstance(self.rows, range) else self.rows.shape[0]
 
     def __getattr__(self, name: str) -> Tensor:
@@ -46,9 +47,9 @@ class Operand:
     def gather(self, values: Tensor) -> Tensor:
         """Turn a value for each matrix into a value for each pair."""
         if isinstance(self.rows, range):
-            return values if len(self) == len(values) else values[self.rows.start : self.rows.stop]
-        if len(values) == 1:  # one matrix against many
-            return values.expand(len(self), *values.shape[1:])
+            return values if self.count == values.shape[0] else values[self.rows.start : self.rows.stop]
+        if values.shape[0] == 1:  # one matrix against many
+            return values.expand(self.count, *values.shape[1:])
         return values.index_select(0, self.rows)
 
     @property
@@ -120,9 +121,10 @@ def over_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
         pairs = a.select(chunk), b.select(chunk)
         return zero_where_equal(formula(*pairs), *pairs)
 
-    terms, count = (*a.terms.values(), *b.terms.values()), len(a)
+    terms, count = (*a.terms.values(), *b.terms.values()), a.count
     matrix_bytes = 8 * math.prod(a.terms["matrix"].shape[1:])
-    if count < 2 or is_small(count * matrix_bytes, _RECORDED_COPIES):
+    free_size = isinstance(count, torch.SymInt)  # as torch.export leaves it; any test of it would fix it
+    if free_size or count < 2 or is_small(count * matrix_bytes, _RECORDED_COPIES):
         return zero_where_equal(formula(a, b), a, b)
     if tracked(*terms):
         pieces = chunks(count, _RECORDED_COPIES * matrix_bytes)
@@ -134,6 +136,17 @@ def over_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
     else:
         parts = list(run_chunked(some, count, _COPIES * matrix_bytes, terms[0].device))
     return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def matched_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
+    """Return ``formula`` for operands whose rows broadcast, in the shape that they broadcast to."""
+    rows, columns = torch.broadcast_tensors(a.index, b.index)
+
+    def listed(side: Operand, index: Tensor) -> Operand:  # a side in its own order is never copied
+        in_order = not opaque(index) and side.index.shape == index.shape
+        return side.with_rows(range(index.numel()) if in_order else index.flatten())
+
+    return over_pairs(formula, listed(a, rows), listed(b, columns)).view(rows.shape)
 
 
 def all_pairs(formula: Formula, a: Operand, b: Operand | None) -> Tensor:

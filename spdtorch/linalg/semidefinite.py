@@ -6,11 +6,13 @@ from types import SimpleNamespace
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.autograd import lyapunov
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.factors import diagonal, in_like_units, of_factor, sorted_cholesky, unsorted
 from spdtorch.linalg.functions import sqrtm
-from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues
-from spdtorch.linalg.implicit import tied_to
-from spdtorch.linalg.interop.tracing import differentiated, operator, surely, tracked
+from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues, nuclear_norm
+from spdtorch.linalg.implicit import tied_to, with_derivatives
+from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, surely, tracked
 from spdtorch.linalg.pairs import Estimate, Operand, first_accurate
 from spdtorch.linalg.products import (
     cholesky,
@@ -23,6 +25,7 @@ from spdtorch.linalg.products import (
     try_factorise,
 )
 from spdtorch.linalg.routes import backend_for
+from spdtorch.linalg.spectral.deflation import gram_eigen, in_order
 from spdtorch.linalg.validation import EPS, validated
 
 
@@ -34,6 +37,10 @@ def _clear_factor(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the Cholesky factors, and which matrices are clearly symmetric and definite."""
     factor, clear = try_factorise(x)
     return factor.contiguous(), x.new_ones(x.shape[:-2], dtype=torch.bool) if clear is None else clear
+
+
+def clearly_definite(x: Tensor) -> Tensor:
+    return _clear_factor(x.detach())[1]
 
 
 def _definite_terms(x: Tensor, check: bool, lower: Tensor | None = None) -> SimpleNamespace:
@@ -81,19 +88,14 @@ def factor_terms(factor: Tensor) -> SimpleNamespace:
     return terms
 
 
-def _sorted_rows(w: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    w, order = w.sort(descending=True)
-    return w[..., None], v.take_along_dim(order[..., None], -2)
-
-
 def _singular_vectors(m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """An SVD of ``(B, n, n)`` at any rank, by the eigensolver: torch's own is serial on a GPU, and waits for it."""
-    backend = backend_for(m)
-    w, left = _sorted_rows(*backend.gram_eigen(m))
-    values = w.sqrt()
+    w, left = gram_eigen(m, check=False, semidefinite=True)
+    values = w.sqrt()[..., None]
     null = values <= 4 * m.shape[-1] * EPS[m.dtype] * values[:, :1]
     right = (matmul(left, m) / values).masked_fill(null, 0)
-    right = _sorted_rows(*backend.decompose(gram(right.mT), False))[1].where(null, right)
+    leftover = in_order(*backend_for(m).decompose(gram(right.mT), False), descending=True).vectors
+    right = leftover.where(null, right)
     # Gram-Schmidt takes out of the small values' vectors what rounding left of the large ones'.
     return left, values.masked_fill(null, 0), matmul(invert_lower(factorise(gram(right))), right)
 
@@ -126,10 +128,37 @@ def _polar_rotation(m: Tensor, needed: Tensor) -> Tensor:
     return matmul(matmul(left.mT, identity(m) + turn + matmul(turn, turn) / 2), right)
 
 
+def _suits_newton(factor: Tensor, other: Tensor, check: bool) -> bool:
+    """Whether two factors are known to be triangular, and their product so ill-conditioned that it pays."""
+    if (
+        other.shape[-1] <= backend_for(other).svd_order
+        or opaque(factor, other)
+        or not (check or other.is_cpu)
+    ):
+        return False
+    pivots = diagonal(factor).detach() * diagonal(other).detach()
+    spread = pivots.amax(-1) > thresholds.NEWTON_POLAR_SPAN * pivots.amin(-1)
+    return bool(spread.any() and pivots.min() > 0) and not (factor.triu(1).any() or other.triu(1).any())
+
+
+def _polar_by_newton(m: Tensor, inverse_transposed: Tensor, check: bool) -> Tensor:
+    """Return the rotation nearest to ``m``. One Newton step keeps it, and leaves the root of the condition."""
+    scale = (squared_norm(inverse_transposed.detach()) / squared_norm(m.detach())).sqrt()
+    better = inverse_transposed.addcmul(scale[..., None, None], m)
+    return matmul(of_factor("invsqrt", better, check), better)
+
+
 def procrustes_gap(a: SimpleNamespace | Operand, other: Tensor, check: bool) -> Tensor:
     """Return ``B Q - A`` for the best orthogonal ``Q``. For an invertible ``A``, ``B Q`` is ``A^-T (A^T b A)^1/2``."""
     factor, singular = a.factor, getattr(a, "singular", None)
     product = matmul(factor.mT, other)
+    if singular is None and _suits_newton(factor, other, check):
+        return (
+            matmul(
+                other, _polar_by_newton(product.mT, matmul(invert_lower(other), a.inverse_factor.mT), check)
+            )
+            - factor
+        )
     if singular is None:
         return matmul(a.inverse_factor.mT, of_factor("sqrt", product, check)) - factor
     aligned = matmul(other, _polar_rotation(product.mT, singular))
@@ -157,9 +186,20 @@ def squared_procrustes_distance(a: Operand, b: Operand) -> Tensor:
         return first_accurate([partial(_by_singular_values, flag) for flag in (False, True)], _by_gap, a, b)
     # The terms of this formula cancel for near pairs, but its derivatives are the accurate ones.
     traces = a.trace + b.trace
-    squared = traces - 2 * diagonal(of_factor("sqrt", matmul(a.factor.mT, b.factor), a.check)).sum(-1)
+    squared = traces - 2 * nuclear_norm(matmul(a.factor.mT, b.factor), a.check)
     constants = (
         Operand({k: x.detach() for k, x in side.terms.items()}, side.rows, side.check) for side in (a, b)
     )
     value = first_accurate([lambda *_: Estimate(squared.detach(), 10 * traces.detach())], _by_gap, *constants)
     return value + (squared - squared.detach())
+
+
+def solve_lyapunov(x: Tensor, v: Tensor, check: bool) -> Tensor:
+    """`lyapunov`, whose first derivative by ``x`` is another such solve, and so as accurate."""
+
+    def expansion(higher: bool, solution: Tensor, x: Tensor, v: Tensor) -> Tensor:
+        if higher:
+            return lyapunov(x, v, check)
+        return lyapunov(x.detach(), v - 2 * matmul(x - x.detach(), solution, symmetric=True), check)
+
+    return with_derivatives(expansion, lyapunov(x.detach(), v.detach(), check), x, v)

@@ -71,10 +71,11 @@ def test_distances_agree_with_pyriemann(metric, backend, dtype, device):
             assert (result.dtype, result.device) == (dtype, a.device)
             assert relative(result, expected) < 500 * EPS[dtype]
         own = pairwise_distance(a, metric=metric, squared=True)
-        assert torch.equal(own, own.T)
+        assert torch.equal(own, own.T) == ALL[metric].is_symmetric
         assert not own.diagonal().any()
         power = 1 if metric == "thompson" else 2  # there pyRiemann's own error is near the bound, unsquared
-        expected = peer_distance.pairwise_distance(array(a), metric=metric) ** power
+        others = None if ALL[metric].is_symmetric else array(a)  # alone, pyRiemann mirrors one triangle
+        expected = peer_distance.pairwise_distance(array(a), others, metric=metric) ** power
         assert relative(own ** (power / 2), expected) < 500 * EPS[dtype]
 
 
@@ -194,7 +195,7 @@ class TestAverages:
             return
         unit = distance(centre, x, metric).mean().square().item() if metric == "harmonic" else 1
         distance(
-            centre, x, metric, squared=average is mean and not ALL[metric].is_divergence
+            x, centre, metric, squared=average is mean and not ALL[metric].is_divergence
         ).mean().backward()
         assert (centre @ centre.grad).norm() < 1e-6 * (unit if average is mean else unit**0.5)
 
@@ -286,7 +287,7 @@ def test_batches_of_tables_match_a_loop(metric, count, device):
     assert table.shape == (2, 3, count, 32)
     torch.testing.assert_close(table[1, 2], pairwise_distance(a[1, 0], b[2], metric))
     torch.testing.assert_close(own[1, 0], pairwise_distance(a[1, 0], metric=metric, squared=True))
-    assert torch.equal(own, own.mT)
+    assert torch.equal(own, own.mT) == ALL[metric].is_symmetric
     assert pairwise_distance(a[:0], b, metric).shape == (0, 3, count, 32)
 
 

@@ -9,12 +9,15 @@ from torch import Tensor
 
 from spdtorch.geometry.arguments import one_dtype
 from spdtorch.geometry.means.implicit import centre
+from spdtorch.geometry.means.power import power_mean
 from spdtorch.geometry.means.unrolled import take_steps
+from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.internal import (
     Weights,
     as_matrices,
     cast,
+    hermitian,
     identity,
     label_range,
     public,
@@ -30,12 +33,14 @@ _MOST_GROUPS = 2**12  # beyond this and the number of matrices, a group's number
 
 
 @public
+@hermitian("x", "init")
 def mean(
     x: Tensor,
     metric: str = "logeuclid",
     weights: Tensor | Sequence[float] | None = None,
     dim: int = 0,
     *,
+    power: float | None = None,
     groups: Tensor | Sequence[int] | None = None,
     init: Tensor | None = None,
     steps: int | None = None,
@@ -43,7 +48,7 @@ def mean(
     max_iter: int = _MAX_ITER,
     check: bool = True,
 ) -> Tensor:
-    """Return the Karcher mean ``argmin_m sum_i w_i distance(m, x_i)^2`` over a batch dimension.
+    """Return the Karcher mean ``argmin_m sum_i w_i distance(x_i, m)^2`` over a batch dimension.
 
     Args:
         x: SPD matrices ``(..., n, n)``.
@@ -52,6 +57,8 @@ def mean(
         weights: Non-negative, ``(N,)`` along ``dim`` or with the batch's shape. They need not sum to one.
             A zero masks its matrix, which may then hold anything. Neither gets a gradient.
         dim: The batch dimension to average; negative ones count as in torch, so the last is -3.
+        power: Return the power mean, from the harmonic mean at -1, through this metric's at 0, to the arithmetic
+            mean at 1. For ``riemann`` it is Lim and Palfia's, and for ``logeuclid`` ``(sum_i w_i x_i^p)^(1/p)``.
         groups: Integers ``(N,)`` from 0. ``dim`` is then kept, with one mean for each group.
         init: Where to start; it broadcasts against the result. A group that is empty or has no weight keeps
             its ``init``, and one matrix for each group sets their number.
@@ -67,10 +74,16 @@ def mean(
     >>> mean(torch.tensor([[[1.0]], [[16.0]]]), "riemann")
     tensor([[4.]])
     """
-    return _average(False, x, metric, weights, dim, groups, init, steps, tol, max_iter, check)
+    geometry = get_metric(metric)
+    if power is not None:
+        if steps is not None:
+            raise OptionError("a power mean takes no steps=: give tol=")
+        geometry = power_mean(geometry, power)
+    return _average(False, x, geometry, weights, dim, groups, init, steps, tol, max_iter, check)
 
 
 @public
+@hermitian("x", "init")
 def median(
     x: Tensor,
     metric: str = "logeuclid",
@@ -87,19 +100,19 @@ def median(
     """Return the geometric median ``argmin_m sum_i w_i distance(m, x_i)`` over a batch dimension.
 
     Shapes and arguments are as for `mean`. ``tol`` bounds the length of the weighted sum of unit vectors
-    towards the matrices, and ``steps`` are Weiszfeld's. ``logdet``, ``kullback_sym`` and ``thompson``
-    have no median.
+    towards the matrices, and ``steps`` are Weiszfeld's. ``logdet``, ``thompson`` and the two
+    divergences have no median.
 
     >>> median(torch.tensor([[[1.0]], [[2.0]], [[900.0]]]))
     tensor([[2.]])
     """
-    return _average(True, x, metric, weights, dim, groups, init, steps, tol, max_iter, check)
+    return _average(True, x, get_metric(metric), weights, dim, groups, init, steps, tol, max_iter, check)
 
 
 def _average(
     is_median: bool,
     x: Tensor,
-    metric: str,
+    geometry: Metric,
     weights: Tensor | Sequence[float] | None,
     dim: int,
     groups: Tensor | Sequence[int] | None,
@@ -110,7 +123,6 @@ def _average(
     check: bool,
 ) -> Tensor:
     (x,) = as_matrices(x)
-    geometry = get_metric(metric)
     if is_median and not geometry.has_median:
         geometry.undefined("median")
     axis = dim + x.ndim if dim < 0 else dim
@@ -151,9 +163,9 @@ def _average(
         if (points.shape[-3] == 1 and start is None) or not points.numel():
             point = shares.sum(points)  # one matrix is its own centre, and an empty batch has none
         elif steps is None:
-            point = centre(geometry, points, shares, start, is_median, tol, max_iter)
+            point = centre(geometry, points, shares, start, is_median, tol, max_iter, check)
         else:
-            point = take_steps(geometry, points, shares, start, is_median, steps)
+            point = take_steps(geometry, points, shares, start, is_median, steps, check)
         result = geometry.to_matrix(point)
     result = cast(result, x.dtype)
     if init is not None and empty is not None:  # exactly, or a running mean would drift

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from spdtorch.geometry.means.power import by_name
 from spdtorch.geometry.means.solver import solve
 from spdtorch.geometry.means.states import descents, descents_with_curvature, mean_hessian
 from spdtorch.geometry.metric import Metric
-from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.internal import Weights, conjugate_gradients, operator, with_derivatives
 from spdtorch.runtime.errors import ConvergenceError, OptionError
 
@@ -31,7 +31,7 @@ def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
 
 
 @operator(
-    f"({_PROBLEM}, Tensor? start, float tol, int max_iter) -> (Tensor, Tensor)",
+    f"({_PROBLEM}, Tensor? start, float tol, int max_iter, bool check) -> (Tensor, Tensor)",
     lambda items, values, _, count, *__: (
         items.new_empty(*items.shape[:-3], count, *items.shape[-2:]),
         values.new_empty(values.shape),
@@ -40,7 +40,7 @@ def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
 def _solve(
     items: Tensor, values: Tensor, groups: Tensor | None, count: int, metric: str, *options: Any
 ) -> Any:
-    point, pinned = solve(get_metric(metric), items, _unbatched(values, groups, count), *options)
+    point, pinned = solve(by_name(metric), items, _unbatched(values, groups, count), *options)
     pinned = values.new_zeros(values.shape) if pinned is None else pinned.to(values.dtype)
     return point.contiguous(), pinned.contiguous()
 
@@ -49,7 +49,7 @@ def _negative_gradient(
     metric: Metric, point: Tensor, items: Tensor, weights: Weights, is_median: bool
 ) -> Tensor:
     """Minus the loss's gradient: zero at the centre."""
-    directions, squared = descents(metric, point, items, weights)
+    directions, squared = descents(metric, point, items, weights, True)
     return weights.sum(directions, squared.masked_fill(squared == 0, 1).rsqrt() if is_median else None)
 
 
@@ -81,11 +81,11 @@ def _inverse_hessian(
     if not descent.any():  # as in every forward pass
         return descent.new_zeros(descent.shape)
     values, groups, count, metric, is_median = problem
-    geometry, weights = get_metric(metric), _unbatched(values.detach(), groups, count)
+    geometry, weights = by_name(metric), _unbatched(values.detach(), groups, count)
     with torch.inference_mode(False), torch.enable_grad():  # an operator may be called with autograd off
         point, items, descent = point.detach(), items.detach(), descent.detach()
         if geometry.defines("hessian") and not is_median:
-            directions, _, *curvature = descents_with_curvature(geometry, point, items, weights)
+            directions, _, *curvature = descents_with_curvature(geometry, point, items, weights, True)
             hessian = mean_hessian(geometry, weights, directions, curvature)
             target = geometry.project(point, descent)
         else:
@@ -165,17 +165,18 @@ def centre(
     is_median: bool,
     tol: float,
     max_iter: int,
+    check: bool,
 ) -> Tensor:
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
     values, groups, count = weights.values.expand(items.shape[:-2]), weights.groups, weights.count
     problem = items.detach(), values.detach(), groups, count, metric.name, is_median
-    solution, pinned = _solve(*problem, None if start is None else start.detach(), tol, max_iter)
+    solution, pinned = _solve(*problem, None if start is None else start.detach(), tol, max_iter, check)
 
     def newton_steps(higher: bool, solution: Tensor, items: Tensor, values: Tensor) -> Tensor:
         problem = items.detach(), values.detach(), groups, count, metric.name, is_median
         if metric.takes_singular and not is_median and tol > _SINGULAR_TOLERANCE:
             # Eigenvalues that are still on their way to zero make the Hessian indefinite.
-            solution, _ = _solve(*problem, solution, _SINGULAR_TOLERANCE, max_iter)
+            solution, _ = _solve(*problem, solution, _SINGULAR_TOLERANCE, max_iter, check)
         point, weights = solution, Weights(values, groups, count)
         for _ in range(_ORDER if higher else 1):
             descent = _negative_gradient(metric, point, items, weights, is_median)

@@ -154,12 +154,13 @@ def solve(
     start: Tensor | None,
     tol: float,
     max_iter: int,
+    check: bool,
 ) -> tuple[Tensor, Tensor | None]:
     """Return the means or medians of points ``(..., N, n, n)``, and the items, if any, on which a median sits."""
     start = metric.first_guess(items, weights) if start is None else start
     unit = metric.length_scale(items, weights)
     unit = unit if isinstance(unit, Tensor) else start.new_full(start.shape[:-2], unit)
-    problem = Problem(metric, items, weights, unit)
+    problem = Problem(metric, items, weights, unit, metric.row_weights(items, weights), check)
     search = _Search(problem, weiszfeld_state if is_median else mean_state, start)
     converged = search.run(tol, max_iter)
     if is_median and not converged:

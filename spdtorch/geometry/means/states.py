@@ -22,6 +22,12 @@ class Problem(NamedTuple):
     items: Tensor
     weights: Weights
     unit: Tensor
+    row_weights: Tensor | None
+    check: bool
+
+    def length(self, step: Tensor) -> Tensor:
+        """Return the length of each centre's step, as a residual counts it."""
+        return _length(step if self.row_weights is None else step * self.row_weights)
 
 
 class State(NamedTuple):
@@ -40,28 +46,29 @@ def _for_each_item(
     point: Tensor,
     items: Tensor,
     weights: Weights,
+    check: bool,
 ) -> Sequence[Tensor]:
     """Return ``function`` of each item's own centre, and the item."""
     centre = metric.precompute_centre(point)
     # Chunks pay only where there are many temporaries to keep in the cache.
     if weights.groups is None and isinstance(metric, FlatMetric):
-        return function(centre, items)
+        return function(Terms(**vars(centre), check=check), items)
 
     def some(items: Tensor, *terms: Tensor) -> Sequence[Tensor]:
-        return function(Terms(**dict(zip(vars(centre), terms, strict=True))), items)
+        return function(Terms(**dict(zip(vars(centre), terms, strict=True)), check=check), items)
 
     return map_matrices(some, items, *map(weights.spread, vars(centre).values()))
 
 
-def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights) -> Descent:
+def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights, check: bool) -> Descent:
     """Return the descent from each item's own centre towards it."""
-    return Descent(*_for_each_item(metric.descent, metric, point, items, weights))
+    return Descent(*_for_each_item(metric.descent, metric, point, items, weights, check))
 
 
 def descents_with_curvature(
-    metric: Metric, point: Tensor, items: Tensor, weights: Weights
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights, check: bool
 ) -> Sequence[Tensor]:
-    return _for_each_item(metric.descent_with_curvature, metric, point, items, weights)
+    return _for_each_item(metric.descent_with_curvature, metric, point, items, weights, check)
 
 
 def mean_hessian(
@@ -78,31 +85,31 @@ def _length(x: Tensor) -> Tensor:
 
 def mean_state(problem: Problem, point: Tensor) -> State:
     """The weighted sum of the descents."""
-    metric, items, weights, unit = problem
+    metric, items, weights, unit, _, check = problem
     costly_curvature = metric.defines("descent_with_curvature") and point.shape[-1] > thresholds.NEWTON_ORDER
     newton = metric.defines("hessian") and not costly_curvature
     evaluate = descents_with_curvature if newton else descents
-    directions, squared, *curvature = evaluate(metric, point, items, weights)
+    directions, squared, *curvature = evaluate(metric, point, items, weights, check)
     step = weights.sum(directions)
     hessian = partial(mean_hessian, metric, weights, directions, curvature) if newton else None
-    return State(step, weights.average(squared), _length(step) / unit, None, hessian)
+    return State(step, weights.average(squared), problem.length(step) / unit, None, hessian)
 
 
 def weiszfeld_state(problem: Problem, point: Tensor) -> State:
     """Weiszfeld's step towards a median. It crawls near an item, and is NaN on it."""
-    metric, items, weights, _ = problem
-    directions, squared = descents(metric, point, items, weights)
+    metric, items, weights, *_, check = problem
+    directions, squared = descents(metric, point, items, weights, check)
     lengths = squared.sqrt_()
     closeness = 1 / lengths
     resultant = weights.sum(directions, closeness)
     step = resultant / weights.average(closeness)[..., None, None]
-    return State(step, weights.average(lengths), _length(resultant))
+    return State(step, weights.average(lengths), problem.length(resultant))
 
 
 def landing_state(problem: Problem, point: Tensor) -> State:
     """Weiszfeld's step with the nearest item's distance kept exact, so that the median can land on it."""
-    metric, items, weights, unit = problem
-    directions, squared = descents(metric, point, items, weights)
+    metric, items, weights, unit, _, check = problem
+    directions, squared = descents(metric, point, items, weights, check)
     lengths, ignored = squared.sqrt_(), weights.values == 0
 
     # Find each group's nearest item, and those that coincide with it.
@@ -119,6 +126,6 @@ def landing_state(problem: Problem, point: Tensor) -> State:
     reach = (surplus / (_length(pull) * closeness)).masked_fill_(pinned, 0)
     step = towards_nearest.addcmul(reach[..., None, None], pull)
     # What rounding leaves of a step among items that all but coincide does not count.
-    remaining = (_length(step) - 1e-3 * _COINCIDENT * unit).clamp_min_(0)
+    remaining = (problem.length(step) - 1e-3 * _COINCIDENT * unit).clamp_min_(0)
     residual = remaining * torch.where(pinned, 1 / unit, closeness)
     return State(step, weights.average(lengths), residual, same & ~ignored & weights.spread(pinned, -1))

@@ -88,11 +88,13 @@ class Riemann(AffineInvariant):
         return squared_log_norm(relative_factor(a, b), a.check)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
-        log = of_factor("log", matmul(centre.inverse_factor, point), False)
+        log = of_factor("log", matmul(centre.inverse_factor, point), centre.check)
         return Descent(log, squared_norm(log))
 
     def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
-        log, eigenvalues, vectors = gram_evaluation("log", matmul(centre.inverse_factor, point), vectors=True)
+        log, eigenvalues, vectors = gram_evaluation(
+            "log", matmul(centre.inverse_factor, point), True, centre.check
+        )
         return log, squared_norm(log), eigenvalues.unsqueeze(-2), cast(Tensor, vectors)
 
     def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:

@@ -58,6 +58,7 @@ def _whitened(v: Tensor, base: Tensor, check: bool) -> Tensor:
 
 class Thompson(AffineInvariant):
     has_median = False
+    is_additive = False
     is_smooth = False
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
@@ -65,7 +66,7 @@ class Thompson(AffineInvariant):
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
         lower = matmul(centre.inverse_factor, point)
-        direction = _velocity(gram(lower), identity(point), *extreme_logs(lower, False))
+        direction = _velocity(gram(lower), identity(point), *extreme_logs(lower, centre.check))
         return Descent(direction, squared_norm(direction))
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:

@@ -12,14 +12,15 @@ from spdtorch.linalg.internal import (
     Operand,
     Weights,
     cholesky,
+    clearly_definite,
     definite_terms,
     factor_terms,
     frobenius,
-    lyapunov,
     matmul,
     per_matrix,
     procrustes_gap,
     semidefinite_terms,
+    solve_lyapunov,
     squared_norm,
     squared_procrustes_distance,
     symmetrise,
@@ -43,15 +44,22 @@ class Wasserstein(Metric):
     def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
         return weights.sum(points)
 
+    def row_weights(self, points: Tensor, weights: Weights) -> Tensor:
+        """The loss all but ignores features in small units, and the search would stop before they had settled."""
+        variances = weights.sum(points.square().sum(-1, keepdim=True))
+        magnified = (variances.mean(-2, keepdim=True) / variances).sqrt()
+        # The small rows of a singular mean may be nothing but rounding.
+        return magnified.where(clearly_definite(weights.sum(gram(points)))[..., None, None], 1)
+
     def precompute_centre(self, point: Tensor) -> Terms:
         return factor_terms(point)
 
     def descent(self, centre: Terms, point: Tensor) -> Descent:
-        gap = matmul(procrustes_gap(centre, point, False), centre.rotation)
+        gap = matmul(procrustes_gap(centre, point, centre.check), centre.rotation)
         return Descent(gap, squared_norm(gap))
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
-        return matmul(lyapunov(gram(point), 2 * gram(step, point)), point)
+        return matmul(solve_lyapunov(gram(point), 2 * gram(step, point), True), point)
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """The straight line from ``A`` to ``B Q``."""
@@ -68,11 +76,19 @@ class Wasserstein(Metric):
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``(I + s) base (I + s)``, where ``s base + base s = v``."""
         factor = cholesky(base, check)
-        return gram(factor + matmul(lyapunov(symmetrise(base.double()), v.double()), factor))
+        return gram(factor + matmul(solve_lyapunov(symmetrise(base.double()), v.double(), check), factor))
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``tr(s v) / 2``, where ``s base + base s = u``."""
-        return frobenius(lyapunov(gram(cholesky(base, check)), u.double()), v) / 2
+        return frobenius(solve_lyapunov(gram(cholesky(base, check)), u.double(), check), v) / 2
+
+    def orthonormal_log(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
+        """The gap between the factors."""
+        return procrustes_gap(definite_terms(base, check), self.to_point(x, check), check).flatten(-2)
+
+    def exp_of_noise(self, noise: Tensor, base: Tensor, check: bool) -> Tensor:
+        """The noise moves a factor of the base."""
+        return self.exp_map(matmul(noise.double(), 2 * cholesky(base, check).mT, symmetric=True), base, False)
 
 
 METRIC = Wasserstein()

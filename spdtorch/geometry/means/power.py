@@ -1,0 +1,69 @@
+"""Power means, which run from the harmonic mean at -1 to the arithmetic mean at 1.
+
+They are given as variants of a metric that can only average, under names such as ``riemann^0.5``.
+"""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from torch import Tensor
+
+from spdtorch.geometry.metric import Average, Descent, Metric, Terms
+from spdtorch.geometry.metrics import get_metric
+from spdtorch.geometry.metrics.logeuclid import LogEuclid
+from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size
+from spdtorch.linalg import powm
+from spdtorch.linalg.internal import Operand, diagonal, identity, matmul, of_factor
+from spdtorch.runtime.errors import OptionError
+
+
+@dataclass
+class _PowerEuclid(LogEuclid):
+    """``(sum_i w_i x_i^p)^(1/p)`` (Dryden et al. 2009), which tends to the log-Euclidean mean."""
+
+    power: float
+
+    def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
+        return powm(average(powm(self.widen(x, check), self.power, check=False)), 1 / self.power, check=False)
+
+
+@dataclass
+class _PowerRiemann(AffineInvariant):
+    """The ``m`` with ``sum_i w_i (m^-1/2 x_i m^-1/2)^p = I`` (Lim and Palfia 2012), which tends to Karcher's."""
+
+    power: float
+
+    @property
+    def name(self) -> str:
+        return f"riemann^{self.power}"
+
+    def squared_distance(self, a: Operand, b: Operand) -> Tensor:
+        self.undefined("distance")
+
+    def descent(self, centre: Terms, point: Tensor) -> Descent:
+        """For the whitened matrix ``g``, the loss is ``2 tr(g^p - I - p log g) / p^2``."""
+        lower = matmul(centre.inverse_factor, point)
+        direction = (of_factor("power", lower, centre.check, self.power) - identity(lower)) / self.power
+        return Descent(direction, 2 / self.power * (diagonal(direction) - 2 * diagonal(lower).log()).sum(-1))
+
+    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
+        return karcher_step_size(loss, n)
+
+
+def power_mean(metric: Metric, power: float) -> Metric:
+    """Return the variant of ``metric`` whose mean is its power mean."""
+    if metric.name not in ("logeuclid", "riemann"):
+        metric.undefined("power mean")
+    limit = 1 if metric.name == "riemann" else math.inf
+    if not (isinstance(power, Real) and math.isfinite(power) and abs(power) <= limit):
+        raise OptionError(f"power must be a finite number, and under riemann from -1 to 1, not {power!r}")
+    if power == 0:
+        return metric
+    return (_PowerRiemann if metric.name == "riemann" else _PowerEuclid)(float(power))
+
+
+def by_name(name: str) -> Metric:
+    """Return the metric or variant of this name."""
+    metric, _, power = name.partition("^")
+    return power_mean(get_metric(metric), float(power)) if power else get_metric(metric)
