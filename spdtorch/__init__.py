@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         transport as transport,
     )
     from spdtorch.geometry.means.averages import mean as mean, median as median
+    from spdtorch.geometry.statistics import kernel as kernel, sample as sample
     from spdtorch.linalg import (
         congruence as congruence,
         covariance as covariance,
@@ -50,6 +51,7 @@ _HOMES = {
     "geometry.distances": "distance pairwise_distance",
     "geometry.maps": "exp_map from_tangent geodesic inner log_map norm to_tangent transport",
     "geometry.means.averages": "mean median",
+    "geometry.statistics": "kernel sample",
     "linalg": "congruence covariance eigh expm funm invsqrtm logm powm sqrtm whiten",
     "runtime.errors": "ConvergenceError DataError MatrixError OptionError ResourceError SpdtorchError",
     "runtime.memory": "memory_budget",

@@ -29,6 +29,8 @@ CALLS = {
     "to_tangent": lambda f, x: f(x, base=x[0]),
     "from_tangent": lambda f, x: f(x[:, 0] / 9),
     "pairwise_distance": lambda f, x: f(x, metric="riemann"),
+    "kernel": lambda f, x: f(x, metric="riemann", base=x[0]),
+    "sample": lambda f, x: f(x, 0.0, 2),
     "eigh": lambda f, x: f(x, x[0])[0],
     "funm": lambda f, x: f(x, torch.tanh),
     "powm": lambda f, x: f(x, x[:, 0, 1]),
