@@ -14,7 +14,7 @@ import torch
 
 from spdtorch.estimators.base import Model
 from spdtorch.evaluation.protocols import LeaveOneSubjectOut, Protocol
-from spdtorch.evaluation.results import _versions as versions
+from spdtorch.evaluation.results import versions
 from spdtorch.evaluation.scores import interval
 from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table, write_table
