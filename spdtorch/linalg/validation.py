@@ -89,15 +89,18 @@ def _fits_float32(x: Tensor) -> Tensor:
 def precision(x: Tensor) -> Tensor:
     """Return each matrix's eps: float32's also for float64 that was rounded to it and widened again.
 
-    Exact input, such as whole numbers or halves, fits float32 too. But it is short, where rounding uses every bit.
+    Exact input, such as whole numbers or halves, fits float32 too. But rounding leaves marks: entries that use all
+    24 bits or, where terms cancel off the diagonal, fine fractions.
     """
     eps = x.new_full(x.shape[:-2], EPS[x.dtype])
     if x.dtype is torch.float32 or not (fits := _fits_float32(x)).any():
         return eps
     is_whole = (x == x.round()) & (x.abs() <= 2**24)
     is_long = (x.float().view(torch.int32) & 0xFF != 0) & ~is_whole  # it needs the last 8 of the 24 bits
-    mostly_long = 2 * is_long.sum((-2, -1)) >= (x != 0).sum((-2, -1))
-    return eps.masked_fill_(fits & mostly_long, EPS[torch.float32])
+    is_fine = (x * 256 != (x * 256).round()) & ~torch.eye(x.shape[-1], dtype=torch.bool, device=x.device)
+    mostly_marked = 2 * (is_long | is_fine).sum((-2, -1)) >= (x != 0).sum((-2, -1))
+    has_residue = (is_fine & (x.abs() <= 8 * EPS[torch.float32] * _largest(x)[..., None, None])).any((-2, -1))
+    return eps.masked_fill_(fits & (mostly_marked | has_residue), EPS[torch.float32])
 
 
 def _allowance(x: Tensor) -> Tensor:

@@ -83,12 +83,13 @@ def test_a_condition_whose_gradient_would_overflow_is_refused(backend, device):
         spdtorch.logm(tensor(np.diag([1e20, 1e-20]), device, torch.float32))
 
 
-@pytest.mark.parametrize("large", [1e4, 10000.1, 12345677, 2.0**40])
+@pytest.mark.parametrize("large", [1, 1e4, 10000.1, 12345677, 2.0**40])
 def test_exact_input_is_not_taken_for_rounded(large, device):
+    small = 2 ** np.floor(np.log2(large) - 13)
     with pytest.raises(MatrixError, match="not positive semi-definite"):
-        spdtorch.sqrtm(tensor(np.diag([large, -large // 1e4]), device))
+        spdtorch.sqrtm(tensor(np.diag([large, -small]), device))
     with pytest.raises(MatrixError, match="not symmetric"):
-        spdtorch.logm(tensor([[large, 0], [large // 1e4, large // 1e3]], device))
+        spdtorch.logm(tensor([[large, 0], [small, large]], device))
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
@@ -99,6 +100,13 @@ def test_widened_float32_is_judged_as_float32(unit, device):
     ).double()  # neither symmetric nor semi-definite, by float32's rounding
     root = spdtorch.sqrtm(singular)
     assert relative(root @ root, singular) < 1e-6
+
+
+@pytest.mark.parametrize("n", [2, 3, 9])
+def test_float32_products_that_cancel_are_judged_as_float32(n, device):
+    x = tensor(spd(n, 300, 10), device, torch.float32)
+    root = spdtorch.invsqrtm(x)
+    assert spdtorch.logm((root @ x @ root).double()).abs().max() < 1e-5
 
 
 def test_rounding_asymmetry_is_averaged(backend, device):
