@@ -298,7 +298,7 @@ CATALOGUE: dict[str, MakeCase] = {
     "singular sqrtm": partial(_singular_power, 0.5),
     "singular powm": partial(_singular_power, -0.25),
     "singular distance wasserstein": _frechet,
-    **{f"complex {name}": partial(_complex, name) for name in ("logm", "sqrtm")},
+    **{f"complex {name}": partial(_complex, name) for name in ("logm", "sqrtm", "distance")},
     "congruence": _congruence,
     "whiten": _whiten,
     **{f"covariance {name}": partial(_shrunk, name) for name in ("ledoit_wolf", "oas")},
@@ -308,9 +308,13 @@ CATALOGUE: dict[str, MakeCase] = {
     **{
         f"backward of distance {name}": partial(_distance_gradient, name) for name in ("logeuclid", "riemann")
     },
-    **{f"pairwise {metric}": partial(_pairwise, metric) for metric in METRICS},
-    # pyRiemann's iteration stops short of the Thompson mean.
-    **{f"mean {metric}": partial(_average, "mean", metric) for metric in _METRICS if metric != "thompson"},
+    **{f"pairwise {metric}": partial(_pairwise, metric) for metric in METRICS if metric != "kullback"},
+    # pyRiemann's iteration stops short of the Thompson mean. It has no such mean or table for `kullback`.
+    **{
+        f"mean {metric}": partial(_average, "mean", metric)
+        for metric in _METRICS
+        if metric not in ("thompson", "kullback")
+    },
     **{f"median {metric}": partial(_average, "median", metric) for metric in ("euclid", "riemann")},
     **{f"classifiers {name}": partial(_classifier, *pair) for name, pair in _CLASSIFIERS.items()},
 }

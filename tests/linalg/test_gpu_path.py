@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -164,3 +165,13 @@ def test_out_of_memory_halves_the_chunk(device):
     assert list(run_chunked(work, 10, 1, device)) == [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]]
     with pytest.raises(torch.OutOfMemoryError):
         list(run_chunked(lambda chunk: work(chunk, 0), 10, 1, device))
+
+
+def test_the_manual_s_graph_is_captured(bare_device):
+    if bare_device.type != "cuda":
+        pytest.skip("needs --device cuda")
+    page = (Path(__file__).parents[2] / "docs" / "cuda.md").read_text(encoding="utf-8")
+    exec(page.split("## CUDA graphs")[1].split("```")[1].removeprefix("python"), names := {})
+    if torch.backends.cuda.is_built():  # a simulated card runs the step as it captures it
+        names["graph"].replay()
+    assert relative(names["gradient"], names["step"]()) < 1e-3
