@@ -57,6 +57,8 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
     """What configs and saved files call the model."""
     margins_: np.ndarray | None
     """After a fit to ratings, whose names are ``classes_``: the half-width of each one's prediction interval."""
+    held_out_: np.ndarray | None
+    """After a fit that gives them: the training clips' scores in fits without their subject."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -139,6 +141,7 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
         self.require(len(rows), rows.width, rows.device)
         self._temperature, self.margins_ = Temperature(None), None  # lets go of an earlier fit's rows
         self.state_, held_out = self.train(rows, targets)
+        self.held_out_ = None if held_out is None else held_out.numpy(force=True)
         # The copy keeps today's arguments for any refits, whatever `set_params` does meanwhile.
         refits = copy(self), rows, targets, [Fold.of_all(len(rows))]
 

@@ -363,6 +363,3 @@ def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return list(value) if isinstance(value, Sequence) else str(value)
-
-
-_versions = versions

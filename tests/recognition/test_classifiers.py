@@ -30,7 +30,8 @@ def matrices():
 @pytest.mark.parametrize("metric", sorted({*METRICS} - {"thompson"}))  # pyRiemann stops short of that mean
 def test_prototypes_agree_with_pyriemann(matrices, metric):
     x, y = matrices
-    ours, theirs = Prototype(metric).fit(x[:35], y[:35]), MDM(metric=metric).fit(x[:35], y[:35])
+    named = {"mean": "euclid" if metric == "kullback" else metric, "distance": metric}
+    ours, theirs = Prototype(metric).fit(x[:35], y[:35]), MDM(metric=named).fit(x[:35], y[:35])
     np.testing.assert_allclose(ours.prototypes_, theirs.covmeans_, atol=5e-3)
     np.testing.assert_allclose(-ours.class_scores(x[35:]), theirs.transform(x[35:]), rtol=1e-3)
 
