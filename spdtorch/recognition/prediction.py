@@ -17,7 +17,8 @@ class Prediction:
     """One row for each clip, or for each window with its ``times``: ``(rows, 2)`` seconds into the take.
 
     ``reasons`` says why a row gets no label, and is "" for one that does. With a model that calibrates to the
-    person, ``references`` names, by subject, the clips that the rows were compared with.
+    person, ``references`` names, by subject, the clips that the rows were compared with, and ``recentred``
+    the weight that re-centring got. ``estimated`` has, for each row, the markers that its take lacks.
 
     With a model of ratings, ``labels`` are their names and ``scores`` their predicted values. Each one's 95%
     prediction interval reaches its ``margins`` to either side.
@@ -31,9 +32,12 @@ class Prediction:
     reasons: list[str] = field(default_factory=list)
     references: Mapping[str, list[str]] = field(default_factory=dict)
     margins: np.ndarray | None = None
+    estimated: list[list[str]] = field(default_factory=list)
+    recentred: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reasons", self.reasons or [""] * len(self.scores))
+        object.__setattr__(self, "estimated", self.estimated or [[] for _ in self.scores])
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -42,7 +46,10 @@ class Prediction:
         """Return the rows at ``index``."""
         times = None if self.times is None else self.times[index]
         clips, reasons = [self.clips[i] for i in index], [self.reasons[i] for i in index]
-        return replace(self, clips=clips, scores=self.scores[index], times=times, reasons=reasons)
+        estimated = [self.estimated[i] for i in index]
+        return replace(
+            self, clips=clips, scores=self.scores[index], times=times, reasons=reasons, estimated=estimated
+        )
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -93,6 +100,8 @@ class Prediction:
             columns |= self._by_label("probability", self.probabilities)
         if self.temperature is not None or self.margins is not None:
             columns["reason"] = self.reasons
+        if any(self.estimated):
+            columns["estimated_markers"] = [" ".join(names) for names in self.estimated]
         if self.references:
             names = {subject: listed(own) for subject, own in self.references.items()}
             columns["compared_with"] = [names[clip.subject] for clip in self.clips]

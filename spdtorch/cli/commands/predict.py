@@ -90,12 +90,18 @@ def _check_centring(saved: Centring, recentre: bool | None, baseline: str | None
 
 def _print_references(prediction: Prediction, centring: Centring) -> None:
     how = "re-centred on" if centring.recentre else "compared with the baseline"
-    for subject, names in list(prediction.references.items())[:_MOST_SHOWN]:
-        print(f"{f'Subject {subject}' if subject else 'The person'} was {how} {listed(names)}.")
-    few = [
-        s or "the person" for s, names in prediction.references.items() if len(names) < len(prediction.labels)
-    ]
-    if centring.recentre and few:
+    few = []
+    for place, (subject, names) in enumerate(prediction.references.items()):
+        who = f"Subject {subject}" if subject else "The person"
+        if prediction.recentred.get(subject, 1) < 0.5:
+            print(
+                f"{who} was labelled mostly without re-centring, since their takes seem to show few labels."
+            )
+        elif place < _MOST_SHOWN:
+            print(f"{who} was {how} {listed(names)}.")
+        if centring.recentre and subject not in prediction.recentred and len(names) < len(prediction.labels):
+            few.append(subject or "the person")
+    if few:
         print(
             f"There are fewer takes than labels of {listed(few)}: a mean that misses a label biases the rest."
         )

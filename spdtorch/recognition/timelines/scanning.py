@@ -39,6 +39,7 @@ def joined(parts: Sequence[Prediction]) -> Prediction:
         scores=np.concatenate([part.scores for part in parts]),
         times=np.concatenate([part.times for part in parts if part.times is not None]),
         reasons=[reason for part in parts for reason in part.reasons],
+        estimated=[names for part in parts for names in part.estimated],
     )
 
 
