@@ -174,7 +174,7 @@ class Ridge(Model):
     def _fit(self, tables: Tables, split: Split, rows: Rows, targets: Targets) -> Fit:
         (_, train, test), columns = split.team.fold, split.columns
         task = Task(targets[train], rows.takes[train], rows.device)
-        guests = Guests(targets, split.team, task) if len(split.team.members) > 1 else None
+        guests = Guests.of(split.team, targets, task)
         places = upload(split.landmarks, rows.device)
         shares = task.weights.new_zeros(len(columns))
         shares[: len(places)] = task.weights[places] / task.weights[places].sum()

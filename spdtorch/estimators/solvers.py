@@ -28,7 +28,7 @@ class Solution(NamedTuple):
     """A clip scores its centred kernel values, or features, times ``coefficients``.
 
     ``held_out`` has each training clip's scores in a fit, intercept included, without its group, and
-    ``guests`` has those of any ``Guests``.
+    ``guests`` has those of any further clips.
     """
 
     coefficients: Tensor

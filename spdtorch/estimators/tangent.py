@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from spdtorch.estimators.base import Model, Tested, Trained
+from spdtorch.estimators.base import Tested, Trained
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.kernels import View
 from spdtorch.estimators.options import TangentOptions
@@ -12,7 +14,8 @@ from spdtorch.estimators.ridge import Ridge
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.solvers import Solution, blend, solve_primal
 from spdtorch.estimators.targets import Targets
-from spdtorch.estimators.task import Task
+from spdtorch.estimators.task import Guests, Task
+from spdtorch.estimators.teams import Team, by_fold, form_teams
 
 # From this many clips per feature, the primal problem is cheaper to solve than the dual (kernel) one.
 _TALL = 4
@@ -40,18 +43,30 @@ class Tangent(Ridge, TangentOptions):
     def train(self, rows: Rows, targets: Targets) -> Trained:
         if len(rows) < _TALL * rows.width:
             return super().train(rows, targets)
-        task, x = Task(targets, rows.takes, rows.device), rows.tensor().double()
-        # Measured from one row, a column that never varies is centred to exactly zero.
-        centre = x[0] + task.weights @ (x - x[0])
-        x = x - centre
-        variance = task.weights @ torch.linalg.vector_norm(x, dim=1).square()
-        prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
-        solution = solve_primal(x, prior, task, task.merged(len(rows)), self.tried(len(rows)))
-        coefficients, held_out, _ = blend(Solution(*(part[None] for part in solution)), task)
-        weights = coefficients[0].T.contiguous()
-        return Trained({"bias": task.mean - weights @ centre, "weights0": weights}, held_out)
+        (team,) = form_teams([Fold.of_all(len(rows))], targets)
+        return self._primal(rows, targets, team)[0]
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
         if len(rows) < _TALL * rows.width:
             return super().cross_validate(rows, targets, folds)
-        return Model.cross_validate(self, rows, targets, folds)  # primal problems have no table to share
+        teams = form_teams(folds, targets)
+        fits = (self._primal(rows, targets, team) for team in teams)
+        return by_fold(teams, (Tested(scores, trained.held_out) for trained, scores in fits), folds)
+
+    def _primal(self, rows: Rows, targets: Targets, team: Team) -> tuple[Trained, Tensor]:
+        """Return the fit to a team's training clips, and the scores of its test clips."""
+        _, train, test = team.fold
+        task, x = (
+            Task(targets[train], rows.takes[train], rows.device),
+            rows[np.r_[train, test]].tensor().double(),
+        )
+        # Measured from one row, a column that never varies is centred to exactly zero.
+        centre = x[0] + task.weights @ (x[: len(train)] - x[0])
+        x = x - centre
+        variance = task.weights @ torch.linalg.vector_norm(x[: len(train)], dim=1).square()
+        prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
+        guests = Guests.of(team, targets, task)
+        solution = solve_primal(x, prior, task, task.merged(len(train)), self.tried(len(train)), guests)
+        coefficients, held_out, scores = blend(Solution(*(part[None] for part in solution)), task)
+        weights = coefficients[0].T.contiguous()
+        return Trained({"bias": task.mean - weights @ centre, "weights0": weights}, held_out), scores

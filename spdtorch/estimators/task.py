@@ -1,5 +1,7 @@
 """The training clips of one fit: their weights, targets and inner groups."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -29,15 +31,24 @@ class Task:
         return order.split(np.bincount(sets).tolist())
 
 
-class Guests:
+class Guests(NamedTuple):
     """The test clips of a team. Each group of them is scored by the fit with all the other groups added to it."""
 
-    def __init__(self, targets: Targets, team: Team, task: Task) -> None:
-        _, train, test = team.fold
-        device = task.weights.device
-        self.weights = upload(targets.weights_balanced_on(train)[test], device)
-        self.targets = upload(targets.values[test], device) - task.mean
-        self.groups = padded(team.groups, device)
+    weights: Tensor
+    targets: Tensor
+    groups: list[Tensor]
+
+    @classmethod
+    def of(cls, team: Team, targets: Targets, task: Task) -> "Guests | None":
+        """Return them on the scale of the team's ``task``; None for a team of one, which has no one to add."""
+        if len(team.members) == 1:
+            return None
+        (_, train, test), device = team.fold, task.weights.device
+        weights, values = (
+            upload(targets.weights_balanced_on(train)[test], device),
+            upload(targets.values[test], device),
+        )
+        return cls(weights, values - task.mean, padded(team.groups, device))
 
 
 def padded(groups: np.ndarray, device: torch.device) -> list[Tensor]:

@@ -95,11 +95,11 @@ class Linear(Tangent):
         return [1e-3 * count]
 
 
-@pytest.mark.parametrize("landmarks", [None, 60])
-def test_with_many_subjects_each_is_scored_by_a_ridge_on_all_the_others(landmarks, device):
+@pytest.mark.parametrize(("width", "landmarks"), [(200, None), (200, 60), (9, None)])
+def test_with_many_subjects_each_is_scored_by_a_ridge_on_all_the_others(width, landmarks, device):
     rng, subjects = np.random.default_rng(0), np.repeat(range(45), np.arange(45) % 7 + 1)
     x, y = (
-        rng.normal(size=(len(subjects), 6)) @ rng.normal(size=(6, 200)),
+        rng.normal(size=(len(subjects), 6)) @ rng.normal(size=(6, width)),
         rng.integers(3, size=len(subjects)),
     )
     model, targets, folds = Linear(), Targets.of(y, subjects), LeaveOneSubjectOut().split(y, subjects)
