@@ -1,4 +1,4 @@
-"""Score every model on five public sets, and write docs/accuracy.md.
+"""Score every model on five public sets, and write docs/motion/accuracy.md.
 
 python scripts/accuracy.py FOLDER    # holds walks.npz, ebmdb4/, ebmdb.npz and msr_action3d.npz
 python scripts/accuracy.py FOLDER --only default robustness    # print some tables, and write nothing

@@ -21,7 +21,8 @@ from spdtorch.recognition.options import MODEL_OPTIONS
 from spdtorch.synthetic import Walkers
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUALS = {name: sorted(ROOT.glob(f"docs/{name}/*.md")) for name in ("library", "motion")}
+PAGES = [ROOT / "README.md", ROOT / "docs/contributing.md", *MANUALS["library"], *MANUALS["motion"]]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SOURCES = ("spdtorch", "benchmarks", "scripts", "tests")
 MARKERS = ("LASI", "RASI", "LSHO", "RSHO", "LELB", "RKNE")
@@ -173,4 +174,5 @@ def test_links_resolve(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
+    paths = [page.relative_to(ROOT).as_posix() for page in PAGES[1:]]
+    assert [path for path in paths if f"({path})" not in prose(PAGES[0])] == []

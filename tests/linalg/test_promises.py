@@ -1,4 +1,4 @@
-"""What docs/numerics.md promises of every function, tried on each of `spdtorch.linalg`."""
+"""What docs/library/numerics.md promises of every function, tried on each of `spdtorch.linalg`."""
 
 from functools import partial
 
