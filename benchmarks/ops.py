@@ -244,7 +244,7 @@ def main(arguments: list[str] | None = None) -> None:
     gaps = list(filter(_is_gap, cells))
     sections = [
         "![Each function's speed over its fastest peer's](ops.png)",
-        "Each figure is how many times faster spdtorch is than the fastest peer: see [the method](../speed.md#method). "
+        "Each figure is how many times faster spdtorch is than the fastest peer: see [the method](../library/speed.md#method). "
         f"Bold ones are under {_TARGET}. Where the two differ by under 0.2 ms there is no gap, and the summary and "
         "picture leave the cell out. Tables of distances, iterative means and covariances take fewer matrices than "
         "their column says where a peer would take too long. [The JSON](ops.json) has each cell's batch, times, "

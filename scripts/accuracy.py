@@ -226,7 +226,7 @@ def main() -> None:
         libraries = ", ".join(f"{name} {version(name)}" for name in ("spdtorch", "torch", "scikit-learn"))
         template = Template((HERE / "accuracy.md.in").read_text(encoding="utf-8"))
         page = template.substitute(texts, versions=f"Python {platform.python_version()}, {libraries}")
-        (HERE.parent / "docs" / "accuracy.md").write_text(page, encoding="utf-8")
+        (HERE.parent / "docs" / "motion" / "accuracy.md").write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -170,7 +170,7 @@ def test_out_of_memory_halves_the_chunk(device):
 def test_the_manual_s_graph_is_captured(bare_device):
     if bare_device.type != "cuda":
         pytest.skip("needs --device cuda")
-    page = (Path(__file__).parents[2] / "docs" / "cuda.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/library/cuda.md").read_text(encoding="utf-8")
     exec(page.split("## CUDA graphs")[1].split("```")[1].removeprefix("python"), names := {})
     if torch.backends.cuda.is_built():  # a simulated card runs the step as it captures it
         names["graph"].replay()
