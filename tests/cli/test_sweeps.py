@@ -78,6 +78,17 @@ def test_an_unfinished_sweep_is_resumed_unless_its_data_changed(spdtorch, takes,
     assert "Job 0:" in spdtorch(*line).out  # a finished sweep is run afresh
 
 
+def test_an_unfinished_sweep_starts_anew_if_its_second_data_set_changed(spdtorch, takes, workplace):
+    rows = (takes / "labels.csv").read_text().splitlines()
+    for name, part in (("first", rows[1 : len(rows) // 2 + 1]), ("second", rows[len(rows) // 2 + 1 :])):
+        (shutil.copytree(takes, workplace / name) / "labels.csv").write_text("\n".join([rows[0], *part]))
+    line = ("evaluate", "-m", "first", "test=second", "report=false", "model=prototype")
+    line += ("data.labels=[1,2],[1,9]",)
+    assert spdtorch(*line).status == 1 and "1 of the 2 jobs have" in spdtorch(*line).out
+    (workplace / "second/labels.csv").write_text("\n".join([rows[0], *part[2:]]))
+    assert "Resuming" not in spdtorch(*line).out
+
+
 def test_a_sweep_that_is_running_is_not_resumed(tmp_path):
     progress = Progress(tmp_path, "recipe")
     with progress.hold():

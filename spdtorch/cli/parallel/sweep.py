@@ -165,10 +165,11 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
 def _recipe(command: Command, configs: list[dict[str, Any]]) -> str:
     """Return a digest of all that decides a sweep's results: the code, each job's options and their data."""
     sources = []
-    for config in {key(config["data"]): config for config in configs}.values():
+    for config in {key(config["data"], config["test"]): config for config in configs}.values():
+        job = Job(command, config, [], Path(), Path.cwd())
         with suppress(SpdtorchError):  # it will fail the jobs that read this data
-            dataset = Job(command, config, [], Path(), Path.cwd()).dataset
-            sources.append([(repr(clip), dataset.key(i)) for i, clip in enumerate(dataset.clips)])
+            for dataset in [job.dataset, job.listed(job.path("test"))] if config["test"] else [job.dataset]:
+                sources.append([(repr(clip), dataset.key(i)) for i, clip in enumerate(dataset.clips)])
     return key(code_version("spdtorch."), configs, sources)
 
 
