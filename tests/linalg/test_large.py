@@ -6,8 +6,8 @@ import torch
 
 import spdtorch
 from spdtorch.linalg.backends import thresholds
-from spdtorch.linalg.backends.interface import Backend
 from spdtorch.linalg.cpu import quadrature
+from spdtorch.linalg.cpu.numba_backend import LargeBackend
 from tests.matrices import EPS, array, relative, rotated, tensor
 
 FUNCTIONS = {
@@ -34,7 +34,7 @@ def blocked(monkeypatch):
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("n", [33, 34, 48, 65])
 def test_blocks_of_reflectors_at_every_remainder(name, n, dtype, blocked, monkeypatch):
-    monkeypatch.delattr(Backend, "decompose")
+    monkeypatch.setattr(LargeBackend, "decompose", None)
     function, scalar = FUNCTIONS[name]
     x = tensor(rotated([np.geomspace(9, low, n) for low in (8, 0.5, 0.1)], 3), dtype=dtype)
     y = function(x)
@@ -52,6 +52,19 @@ def test_a_large_matrix_that_needs_eigenvectors_gets_them(blocked):
     x[2, 0, 1] += 1
     with pytest.raises(spdtorch.MatrixError, match="matrix 2 is not symmetric"):
         spdtorch.sqrtm(x)
+
+
+def test_eigenvectors_and_gradients_of_large_matrices(dtype, blocked):
+    x = tensor(rotated([np.linspace(-1, 2, 37), np.geomspace(0.1, 9, 37)], 2), dtype=dtype)
+    w, v = spdtorch.eigh(x)
+    assert relative(w, np.linalg.eigvalsh(array(x))) < 50 * EPS[dtype]
+    assert relative(v * w[:, None] @ v.mT, x) < 50 * EPS[dtype]
+    y = spdtorch.logm(positive := x[1].requires_grad_())
+    assert relative(y, by_eigh(positive, np.log)) < 100 * EPS[dtype]
+    (gradient,) = torch.autograd.grad(y.trace(), positive)
+    assert relative(gradient, np.linalg.inv(array(positive))) < 200 * EPS[dtype]
+    x = x.detach()
+    assert spdtorch.logm(x, check=False).isnan().any((1, 2)).tolist() == [True, False]
 
 
 @pytest.mark.parametrize("count", [1, 3])

@@ -97,12 +97,18 @@ def _rational_power(name: str, p: Tensor | None, n: int) -> float | None:
     return exponents[0] if len(exponents) == 1 and quadrature.approximates(exponents[0]) else None
 
 
+def _on_all_cores(x: Tensor) -> blocked.Steps | None:
+    """Return what `blocked` needs, if ``(B, n, n)`` are too large or too few to give each thread a matrix."""
+    count, n, _ = x.shape
+    least = thresholds.KERNEL_ORDER if count < thread_count() else thresholds.BLOCKED_ORDER
+    return blocked.load_steps(x.dtype) if count and least < n <= blocked.LARGEST_ORDER else None
+
+
 def _tridiagonal_route(x: Tensor) -> Callable[..., bool] | None:
     """Return `spectral_kernels.tridiagonal_function`, with a matrix for each thread or each matrix on all."""
-    count, n, _ = x.shape
-    if n > (thresholds.KERNEL_ORDER if count < thread_count() else thresholds.BLOCKED_ORDER):
-        steps = [kernel for name in blocked.STEPS if (kernel := get_kernel(name, x.dtype))]
-        return partial(blocked.tridiagonal_function, steps) if len(steps) == len(blocked.STEPS) else None
+    n = x.shape[-1]
+    if steps := _on_all_cores(x):
+        return partial(blocked.tridiagonal_function, steps)
     kernel = get_kernel("tridiagonal_function", x.dtype)
     return partial(_run, kernel, thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n)) if kernel else None
 
@@ -309,3 +315,18 @@ class LargeBackend(Backend):
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
         result = None if vectors else _without_eigenvectors(self, name, x, p, check)
         return result or super().function(name, x, p, check, vectors)
+
+    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        if not (steps := _on_all_cores(x)):
+            return super().decompose(x, check, vectors)
+        count, n, _ = x.shape
+        w, (v, out) = x.new_empty(count, n), _empty(x, count, n if vectors else 0, n)
+        blocked.decompose(steps, x=_array(x), w=_view(w), v=out, skew_limit=_skew_limit(x, check))
+        return Eigen(w, v)
+
+    def compose(self, values: Tensor, v: Tensor) -> Tensor:
+        if not (steps := _on_all_cores(v)):
+            return super().compose(values, v)
+        y, out = _empty(v, *v.shape)
+        blocked.compose(steps, values=_view(values), v=_array(v), y=out)
+        return y
