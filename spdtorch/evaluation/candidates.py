@@ -1,16 +1,20 @@
 """The settings that a run may choose among, each with the rows that its model sees."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import clone
 
-from spdtorch.estimators.base import Model
+from spdtorch.estimators.base import Model, Tested
+from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation.grid import Grid, combinations
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.centres import views_of
+from spdtorch.recognition.folds import Judged, cross_judge, cross_validate
 from spdtorch.recognition.people import People
 from spdtorch.recognition.store import Store
 from spdtorch.runtime.memory import chosen_budget, default_budget, get_budget, memory_budget
@@ -18,12 +22,22 @@ from spdtorch.runtime.memory import chosen_budget, default_budget, get_budget, m
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A descriptor and a model, with the tuned ``options`` set in them, and one row for each scored clip."""
+    """A descriptor and a model, with the tuned ``options`` set in them, and one row for each scored clip.
+
+    If those are re-centred, ``plain`` has them as they were.
+    """
 
     options: dict[str, Any]
     descriptor: Descriptor
     model: Model
     rows: Rows
+    plain: Rows | None = None
+
+    def cross_validate(self, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
+        return cross_validate(self.model, self.rows, self.plain, targets, folds)
+
+    def cross_judge(self, targets: Targets, folds: Sequence[Fold]) -> Iterator[Judged]:
+        return cross_judge(self.model, self.rows, self.plain, targets, folds)
 
 
 def candidates(
@@ -54,10 +68,11 @@ def candidates(
         # The folds may each choose another table, so the tables divide the budget.
         share = memory_budget if chosen_budget() else default_budget
         with share(max(1, get_budget() // len(by_rows))):
-            rows = own.rows(first, training=False, watch=watch)
-            rows = people.centred(rows, views_of(first.describer(descriptor), rows.width))
-        with rows.remembering():
-            yield from (Candidate(*settings, rows) for settings in group)
+            whole = own.rows(first, training=False, watch=watch)
+            rows = people.centred(whole, views_of(first.describer(descriptor), whole.width))
+        plain = whole if people.centring.recentre else None
+        with rows.remembering(), plain.remembering() if plain else nullcontext():
+            yield from (Candidate(*settings, rows, plain) for settings in group)
 
 
 def _with(estimator: Any, prefix: str, options: Mapping[str, Any]) -> Any:

@@ -90,4 +90,4 @@ def evaluate(
         start = perf_counter()
         timings["classification"] += start - described
     by_fold, null_scores = [chosen[i] for i in range(len(folds))], [trial.score for trial in null]
-    return Evaluation(design, scores, by_fold, timings, real.calibrations, null_scores, columns)
+    return Evaluation(design, scores, by_fold, timings, real.judged, null_scores, columns)

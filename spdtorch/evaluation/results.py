@@ -30,8 +30,9 @@ from spdtorch.evaluation.scores import accuracy
 from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table, write_table
 from spdtorch.motion.descriptor import Descriptor
+from spdtorch.recognition.folds import Judged
 from spdtorch.recognition.multiview import Multiview
-from spdtorch.recognition.novelty import cross_reasons
+from spdtorch.recognition.novelty import UNKNOWN, cross_reasons
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import write_text
 from spdtorch.runtime.wording import listed
@@ -75,7 +76,7 @@ class Evaluation:
         scores: np.ndarray,
         chosen: Sequence[Candidate],
         timings: dict[str, float],
-        calibrations: Mapping[int, float | np.ndarray],
+        judged: Mapping[int, Judged],
         null_scores: Sequence[float],
         columns: Mapping[str, Sequence[str]],
     ) -> None:
@@ -83,9 +84,8 @@ class Evaluation:
         self.prepared, self.protocol = design.prepared, design.protocol
         self.targets, self.folds = design.targets, design.folds
         self.recentred, self.baseline = design.people.centring.recentre, design.people.centring.baseline
-        self.outcome = outcome = outcome_of(
-            design, scores, partial(_calibrate, design, chosen, dict(calibrations))
-        )
+        self._judged = known = dict(judged)
+        self.outcome = outcome = outcome_of(design, scores, partial(_calibrate, design, chosen, known))
         self.tested, self.clips, self.fold_of = outcome.tested, outcome.clips, outcome.fold_of
         self.labels, self.scores, self.score, self.interval = (
             outcome.names,
@@ -185,7 +185,10 @@ class Evaluation:
     def reasons(self) -> np.ndarray:
         """Why a model trained in its fold would decline each clip, or "" if it would label it."""
         profiles = self.design.people.profiles()
-        return cross_reasons(profiles, self.targets.subjects, self.design.team_folds)[self.tested]
+        reasons = cross_reasons(profiles, self.targets.subjects, self.design.team_folds)
+        for fold, judged in zip(self.folds, _judge(self.design, self.chosen, self._judged), strict=True):
+            reasons[fold.test[judged.unknown & (reasons[fold.test] == "")]] = UNKNOWN
+        return reasons[self.tested]
 
     @property
     def declined_share(self) -> float:
@@ -343,13 +346,16 @@ class Evaluation:
 
 
 def _calibrate(
-    design: Design, chosen: Sequence[Candidate], known: dict[int, float | np.ndarray]
+    design: Design, chosen: Sequence[Candidate], known: dict[int, Judged]
 ) -> list[float | np.ndarray]:
-    """Return each fold's temperature or margins. Unless they are ``known``, the folds are fitted again."""
+    return [judged.calibration for judged in _judge(design, chosen, known)]
+
+
+def _judge(design: Design, chosen: Sequence[Candidate], known: dict[int, Judged]) -> list[Judged]:
+    """Return each fold's calibration and declined clips. Unless they are ``known``, the folds are fitted again."""
     for candidate in () if known else set(chosen):
         own = {i: fold for i, fold in enumerate(design.folds) if chosen[i] is candidate}
-        results = candidate.model.cross_calibrated(candidate.rows, design.targets, list(own.values()))
-        known |= {i: calibration for i, (_, calibration) in zip(own, results, strict=True)}
+        known |= zip(own, candidate.cross_judge(design.targets, list(own.values())), strict=True)
     return [known[i] for i in range(len(chosen))]
 
 

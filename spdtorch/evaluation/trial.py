@@ -11,6 +11,7 @@ from spdtorch.estimators.ridge import Ridge
 from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.measures import score_of
+from spdtorch.recognition.folds import Judged
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.progress import progress
 
@@ -22,12 +23,12 @@ class Trial:
 
     Args:
         tuning: Whether there will be several candidates.
-        calibrate: Without tuning, also keep each fold's temperature or margins in ``calibrations``, by its index.
+        calibrate: Without tuning, also keep each fold's calibration and declined clips in ``judged``, by its index.
     """
 
     def __init__(self, targets: Targets, tuning: bool, calibrate: bool = False) -> None:
         self.targets, self.tuning, self.calibrate = targets, tuning, calibrate
-        self.calibrations: dict[int, float | np.ndarray] = {}
+        self.judged: dict[int, Judged] = {}
         self._predicted, self._tested = np.zeros_like(targets.truth), np.zeros(len(targets), bool)
         self._best: dict[int, float] = {}
 
@@ -62,7 +63,7 @@ class Trial:
     def _judge_in_closed_form(
         self, candidate: Candidate, folds: Sequence[Fold]
     ) -> Iterator[tuple[np.ndarray, float]]:
-        results = candidate.model.cross_validate(candidate.rows, self.targets, folds)
+        results = candidate.cross_validate(self.targets, folds)
         for fold, (scores, held_out) in zip(folds, results, strict=True):
             if held_out is None:  # a subclass that learns in its own way
                 yield from self._judge_by_refitting(candidate, [fold])
@@ -82,14 +83,16 @@ class Trial:
             yield scores, self._merit(np.concatenate([fold.test for fold in own]), held_out)
 
     def _scores(self, candidate: Candidate, folds: Sequence[Fold]) -> Iterator[np.ndarray]:
-        model, job = candidate.model, (candidate.rows, self.targets)
         if self.calibrate and not self.tuning:
-            for i, (scores, self.calibrations[i]) in enumerate(model.cross_calibrated(*job, folds)):
-                yield self._widen(scores, folds[i])
+            for i, judged in enumerate(candidate.cross_judge(self.targets, folds)):
+                self.judged[i] = judged
+                yield self._widen(judged.scores, folds[i])
             return
         # Shuffled labels or an inner fold may leave one class, or one rating, which is then always predicted.
         learns = [self.targets.can_teach(fold.train) for fold in folds]
-        results = iter(model.cross_validate(*job, list(compress(folds, learns))) if any(learns) else ())
+        results = iter(
+            candidate.cross_validate(self.targets, list(compress(folds, learns))) if any(learns) else ()
+        )
         for fold, fitted in zip(folds, learns, strict=True):
             if fitted:
                 yield self._widen(next(results).scores, fold)

@@ -1,6 +1,7 @@
 """A person's centre: what is taken out of their rows, given the rows of their reference clips."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -56,7 +57,8 @@ def own_mean(rows: Rows, clips: Sequence[Clip], views: Sequence[slice]) -> Centr
     return Centre(mean, variances.sqrt())
 
 
-class Baselines(NamedTuple):
+@dataclass(frozen=True)
+class Baselines:
     """The training subjects' baselines: their mean, and for each view the squared distance that is unusual."""
 
     mean: np.ndarray

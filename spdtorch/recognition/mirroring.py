@@ -13,7 +13,7 @@ from scipy.special import stdtr
 from spdtorch.estimators.fold import evenly, inner_groups
 from spdtorch.estimators.kernels import View
 from spdtorch.estimators.rows import Mirror, Rows
-from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.targets import Ratings, Targets
 from spdtorch.runtime.devices import upload
 
 # Sides show in few features and few clips: at most this many of each view, and of the training set, are read.
@@ -67,27 +67,34 @@ class Folding:
 class Sides:
     """Finds the labels that differ as left and right do, such as a left and a right punch."""
 
-    def __init__(self, rows: Rows, mirror: Mirror, views: Sequence[View]) -> None:
-        order, signs = mirror
-        spans = [np.arange(rows.width)[view.columns] for view in views if not view.linear]
-        columns = np.concatenate([span[evenly(len(span), _COLUMNS)] for span in spans])
-        own, other = np.split(sampled(rows, np.r_[columns, order[columns]]), 2, axis=1)
-        other = other * signs[columns]
-        self._even, self._odd, self._takes = own + other, own - other, rows.takes
+    def __init__(self, rows: Rows, views: Sequence[View]) -> None:
+        self._even, self._odd, _ = sampled_parts(rows, [view for view in views if not view.linear], _COLUMNS)
+        self._takes = rows.takes
 
     def among(self, targets: Targets, train: np.ndarray) -> list[str]:
-        """Return the pairs of labels that left-out subjects among the clips at ``train`` show to be sides."""
+        """Return, in words, the targets that left-out subjects among the clips at ``train`` show to be sides."""
         train = train[evenly(len(train), _CLIPS)]
-        own = targets[train]
+        own, parts = targets[train], (self._even[train], self._odd[train])
         groups = inner_groups(own.classes, own.subjects, self._takes[train]) % _INNER_FOLDS
-        pairs = _sided_pairs(self._even[train], self._odd[train], own.classes, groups)
-        return [f"{own.names[a]} and {own.names[b]}" for a, b in pairs]
+        if isinstance(own, Ratings):
+            halves = zip(own.names, (own.values > np.median(own.values, 0)).T.astype(int), strict=True)
+            return [
+                f"high and low {name}" for name, high in halves if len(_sided_pairs(*parts, high, groups))
+            ]
+        return [f"{own.names[a]} and {own.names[b]}" for a, b in _sided_pairs(*parts, own.classes, groups)]
 
 
-def sampled(rows: Rows, columns: np.ndarray) -> np.ndarray:
-    """Return some columns of all the rows, on the host."""
-    index = upload(columns, rows.device)
-    return torch.cat([block[:, index].cpu() for _, block in rows.blocks()]).double().numpy()
+def sampled_parts(rows: Rows, views: Sequence[View], most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the even and odd parts of at most so many columns of each view, on the host, and each one's view."""
+    order, signs = rows.mirror or (np.arange(rows.width), np.ones(rows.width))
+    spans = (np.arange(rows.width)[view.columns] for view in views)
+    chosen = [span[evenly(len(span), most)] for span in (span[span <= order[span]] for span in spans)]
+    columns = np.concatenate(chosen)
+    index = upload(np.r_[columns, order[columns]], rows.device)
+    sample = torch.cat([block.gather(1, index.expand(len(block), -1)).cpu() for _, block in rows.blocks()])
+    own, other = np.hsplit(sample.double().numpy(), 2)
+    other *= signs[columns]
+    return own + other, own - other, np.arange(len(views)).repeat(list(map(len, chosen)))
 
 
 def _sided_pairs(even: np.ndarray, odd: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> np.ndarray:

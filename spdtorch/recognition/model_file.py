@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from copy import copy
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,16 @@ from spdtorch.linalg import pack
 from spdtorch.motion import Cleaning, Layout
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.options import Edition, ViewOptions
+from spdtorch.recognition.balance import Balance
 from spdtorch.recognition.catalogue import find_model
 from spdtorch.recognition.centres import Baselines, views_of
 from spdtorch.recognition.detector import BACKGROUND, Detector
+from spdtorch.recognition.familiarity import Familiarity, Sample
 from spdtorch.recognition.migrations import FORMAT, upgrade
 from spdtorch.recognition.novelty import Novelty
 from spdtorch.recognition.people import Centring
+from spdtorch.recognition.reliance import Reliance
+from spdtorch.recognition.saved import Fallback, Saved
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.files import atomic_write
 from spdtorch.runtime.wording import listed
@@ -35,21 +40,10 @@ from spdtorch.runtime.wording import listed
 # that unpacks to this many times its size is no model.
 _SMALL, _MOST_EXPANSION = 2**24, 10
 _MOST_ARRAYS, _MOST_SETTINGS_BYTES, _MOST_MARKERS = 10_000, 2**24, 4096
+# No fit gives a larger number, and products of such numbers are still finite. Only these may be infinite.
+_LARGEST, _UNBOUNDED = 1e30, ("temperature", "most_duration", "shifts")
 
-
-@dataclass(frozen=True)
-class Saved:
-    """What a file holds: the fields of a ``Recogniser``."""
-
-    model: Model
-    descriptor: Descriptor
-    layout: Layout
-    cleaning: Cleaning
-    synthetic: bool = False
-    novelty: Novelty | None = None
-    centring: Centring = field(default_factory=Centring)
-    baselines: Baselines | None = None
-    events: Detector | None = None
+Arrays = dict[str, np.ndarray]
 
 
 def save(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -59,15 +53,14 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
         raise OptionError(
             f"a saved file cannot name {type(used).__name__}: return it from the model's describer"
         )
-    arrays = {f"state.{name}": value.numpy(force=True) for name, value in model.state_.items()}
-    if (temperature := model.calibrate()) is not None:
-        arrays["temperature"] = np.array(temperature)
-    if model.margins_ is not None:
-        arrays["margins"] = model.margins_
-    if saved.novelty:
-        arrays |= {f"novelty.{name}": np.asarray(value) for name, value in vars(saved.novelty).items()}
-    if saved.baselines:
-        arrays |= {f"baselines.{name}": values for name, values in saved.baselines._asdict().items()}
+    arrays = _arrays_of(model, saved.familiarity)
+    parts = {"novelty": saved.novelty, "baselines": saved.baselines, "reliance": saved.reliance}
+    if saved.fallback:
+        plain, familiarity, balance = saved.fallback
+        arrays |= {f"plain.{name}": values for name, values in _arrays_of(plain, familiarity).items()}
+        arrays |= _fields("balance", balance)
+    for name, part in parts.items():
+        arrays |= _fields(name, part)
     about = {
         "format": FORMAT,
         "spdtorch": version("spdtorch"),
@@ -88,6 +81,19 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
     text = json.dumps(about, default=lambda value: np.asarray(value).tolist())
     with atomic_write(path) as partial, partial.open("wb") as file:
         np.savez(file, allow_pickle=False, recogniser=np.array(text), **arrays)
+
+
+def _arrays_of(model: Model, familiarity: Familiarity | None) -> Arrays:
+    arrays = {f"state.{name}": value.numpy(force=True) for name, value in model.state_.items()}
+    if (temperature := model.calibrate()) is not None:
+        arrays["temperature"] = np.array(temperature)
+    if model.margins_ is not None:
+        arrays["margins"] = model.margins_
+    return arrays | _fields("familiarity", familiarity)
+
+
+def _fields(prefix: str, part: object) -> Arrays:
+    return {f"{prefix}.{name}": np.asarray(value) for name, value in vars(part).items()} if part else {}
 
 
 def load(path: str | os.PathLike[str]) -> Saved:
@@ -151,6 +157,8 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
             raise DataError(f"{name} has shape {values.shape}, not {about['arrays'][name]}")
         if values.dtype.kind not in "biufc" or np.isnan(values).any():
             raise DataError(f"{name} holds values that are not numbers")
+        if (np.abs(values[~np.isposinf(values)] if name.endswith(_UNBOUNDED) else values) > _LARGEST).any():
+            raise DataError(f"{name} is out of range")
     model, descriptor = kind(**about["arguments"]), Descriptor(**about["descriptor"])
     layout, cleaning = Layout.from_json(about["layout"]), Cleaning(**about["cleaning"])
     centring = Centring(**about["centring"])
@@ -166,17 +174,18 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     descriptor.check()
     _check_layout(layout, model.describer(descriptor), about["width"])
 
-    labels = np.array(about["labels"])
-    if (margins := arrays.pop("margins", None)) is not None:
-        if not labels.shape == margins.shape == np.unique(labels).shape or (margins < 0).any():
-            raise DataError("its ratings do not each have a name and a margin")
-    elif labels.ndim != 1 or len(labels) < 2 or not np.array_equal(labels, np.unique(labels)):
-        raise DataError("its labels are not two or more different names, in order")
-    temperature = float(arrays.pop("temperature")) if "temperature" in arrays else None
-    if temperature is not None and temperature <= 0:
-        raise DataError("its temperature is not positive")
-    state = {name: torch.from_numpy(values) for name, values in _pop(arrays, "state.").items()}
-    model.restore(state, labels, about["width"], temperature, margins)
+    plain_arrays = _pop(arrays, "plain.")
+    familiarity, fallback = _fit(model, about, arrays, descriptor, layout), None
+    labels = model.classes_
+    if plain_arrays:
+        plain, balance = copy(model), Balance(**_pop(arrays, "balance."))
+        balance.check(len(labels))
+        fallback = Fallback(plain, _fit(plain, about, plain_arrays, descriptor, layout), balance)
+    reliance = None
+    if shifts := _pop(arrays, "reliance."):
+        reliance = Reliance(**shifts)
+        reliance.check(len(layout.markers))
+        layout = replace(layout, covariance=reliance.covariance)
     novelty = None
     if limits := _pop(arrays, "novelty."):
         novelty = Novelty(**limits)
@@ -188,12 +197,36 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     events = None if about["events"] is None else Detector.from_json(about["events"])
     if events and set(events.ranges) != set(labels.tolist()) - {BACKGROUND}:
         raise DataError("its events are not those of its labels")
-    if arrays:
-        raise DataError(f"these arrays do not belong: {listed(list(arrays))}")
-    _check_state(model, getattr(torch, descriptor.dtype), is_listed="arrays" in about)
+    if arrays or plain_arrays:
+        raise DataError(f"these arrays do not belong: {listed([*arrays, *plain_arrays])}")
+    about_data = layout, cleaning, bool(about["synthetic"])
     return Saved(
-        model, descriptor, layout, cleaning, bool(about["synthetic"]), novelty, centring, baselines, events
+        model, descriptor, *about_data, novelty, centring, baselines, events, familiarity, fallback, reliance
     )
+
+
+def _fit(
+    model: Model, about: dict[str, Any], arrays: Arrays, descriptor: Descriptor, layout: Layout
+) -> Familiarity | None:
+    """Give the model its own ``arrays``, which are removed from them, and try it. Return its familiarity."""
+    labels = np.array(about["labels"])
+    if (margins := arrays.pop("margins", None)) is not None:
+        if not labels.shape == margins.shape == np.unique(labels).shape or (margins < 0).any():
+            raise DataError("its ratings do not each have a name and a margin")
+    elif labels.ndim != 1 or len(labels) < 2 or not np.array_equal(labels, np.unique(labels)):
+        raise DataError("its labels are not two or more different names, in order")
+    temperature = float(arrays.pop("temperature")) if "temperature" in arrays else None
+    if temperature is not None and temperature < 1 / _LARGEST:
+        raise DataError("its temperature is not positive")
+    state = {name: torch.from_numpy(values) for name, values in _pop(arrays, "state.").items()}
+    model.restore(state, labels, about["width"], temperature, margins)
+    rows = _check_state(model, getattr(torch, descriptor.dtype), is_listed="arrays" in about)
+    if not (limits := _pop(arrays, "familiarity.")):
+        return None
+    rows.mirror = model.describer(descriptor).mirror(layout)
+    familiarity, sample = Familiarity(**limits), Sample.of(model, rows)
+    familiarity.check(len(labels) if margins is None else 1, sample.values.shape[1] if sample else -1)
+    return familiarity
 
 
 def _is_ours(thing: object) -> bool:
@@ -240,8 +273,8 @@ class _Watched(dict[str, Tensor]):
         return super().__getitem__(name)
 
 
-def _check_state(model: Model, dtype: torch.dtype, is_listed: bool) -> None:
-    """Check that the arrays suit each other, the labels and the width, by scoring two rows with them."""
+def _check_state(model: Model, dtype: torch.dtype, is_listed: bool) -> Rows:
+    """Check that the arrays suit each other, the labels and the width, by scoring two rows. Return those."""
     size = sum(values.numel() for values in model.state_.values())
     for name, values in model.state_.items() if _is_ours(model) else ():
         # Whole numbers are indices and counts, which size tables and loops.
@@ -253,7 +286,8 @@ def _check_state(model: Model, dtype: torch.dtype, is_listed: bool) -> None:
     packed = side * (side + 1) // 2 == model.width_
     row = pack(torch.eye(side, device="cpu")) if packed else torch.linspace(1, 2, model.width_, device="cpu")
     state = _Watched({name: v.to(dtype) if v.is_floating_point() else v for name, v in model.state_.items()})
-    scores = model.score_rows(state, Rows.of(torch.stack([row, 2 * row]).to(dtype)))
+    rows = Rows.of(torch.stack([row, 2 * row]).to(dtype))
+    scores = model.score_rows(state, rows)
     if scores.shape != (2, len(model.classes_)):
         raise DataError(f"its arrays do not give one score for each of its {len(model.classes_)} labels")
     if _is_ours(model) and not scores.isfinite().all():
@@ -262,3 +296,4 @@ def _check_state(model: Model, dtype: torch.dtype, is_listed: bool) -> None:
     unused = sorted(name for name in state.unread if model.state_[name].is_floating_point())
     if unused and _is_ours(model) and not is_listed:
         raise DataError(f"it has no use for the arrays {listed(unused)}, so others may be missing")
+    return rows

@@ -74,7 +74,7 @@ class Multiview(Ridge, MultiviewOptions):
         """Return, for each fold, the targets that its training clips show to be sides, in words."""
         found: list[list[str]] = [[] for _ in folds]
         if self.mirror and rows.mirror:
-            sides = Sides(rows, rows.mirror, self.views(rows.width))
+            sides = Sides(rows, self.views(rows.width))
             for team in form_teams(folds, targets):
                 among = sides.among(targets, team.fold.train)
                 for member in team.members:

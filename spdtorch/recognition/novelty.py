@@ -12,14 +12,19 @@ from spdtorch.recognition.profiles import BUILD, ROUNDING, Profiles, marker_pair
 from spdtorch.runtime.errors import DataError
 
 SHORT = "far shorter than the training clips"
+LONG = "far longer than the training clips"
 NOISE = "noise, not movement"
 STILL = "hardly moves"
 MISSHAPEN = "the markers do not form the body that was trained on"
+UNKNOWN = "a movement unlike those trained on"
+MISSING = "it lacks markers that the model relies on"
 
 # At most this many training clips set the limits.
 _CLIPS = 2000
 # A take is too short, too still or too noisy at these fractions of a low quantile of the training clips.
 _QUANTILE, _FRACTIONS = 0.02, (0.4, 0.4, 0.6)
+# It is too long at this many times a high quantile.
+_TOO_LONG = 3
 # Among one person's few references, only a take under this fraction of their median is.
 _FRACTION_OF_OWN = 0.1
 # Markers that stray this far, in body sizes, hold no pose: they move or, if not coherently, are noise.
@@ -63,6 +68,12 @@ class Novelty:
     shape_scale: np.ndarray
     most_distance: float
     needs_torso: bool
+    most_duration: float = np.inf
+    usual_duration: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.usual_duration:  # a model of format 3 knows only its shortest clips
+            object.__setattr__(self, "usual_duration", self.least_duration / _FRACTIONS[0])
 
     @classmethod
     def fit(cls, profiles: Profiles, subjects: np.ndarray, train: np.ndarray | None = None) -> Self:
@@ -80,17 +91,14 @@ class Novelty:
         needs_torso = bool(profiles.collapsed.mean() < _QUANTILE)
         # Turning counts as movement, so without a cap a lab that walks in circles would find straight walks still.
         movement = min(movement, _LOUD) if movement > ROUNDING else 0.0
-        return cls(duration, movement, coherence, centre, scale, most, needs_torso)
+        usual, longest = np.quantile(profiles.durations, [0.5, 1 - _QUANTILE])
+        return cls(
+            duration, movement, coherence, centre, scale, most, needs_torso, _TOO_LONG * longest, usual
+        )
 
     def check(self, markers: int) -> None:
         """Raise ``DataError`` unless these could be the limits for clips of so many markers."""
-        limits = (
-            self.least_duration,
-            self.least_movement,
-            self.least_coherence,
-            self.most_distance,
-            self.needs_torso,
-        )
+        limits = [value for name, value in vars(self).items() if not name.startswith("shape_")]
         if (
             any(np.ndim(limit) or limit < 0 for limit in limits)
             or not self.shape_centre.shape == self.shape_scale.shape == marker_pairs(markers)[0].shape
@@ -102,10 +110,11 @@ class Novelty:
         """Return the limits for a person with these references.
 
         What a clip's length does to its features is subtracted with the references, so where a lab records
-        shorter takes than those trained on, a take need only be about as long as the person's others.
+        shorter or longer takes than those trained on, a take need only be about as long as the person's others.
         """
-        usual = max(_GLIMPSE, _FRACTIONS[0] * float(np.median(references.durations)))
-        return replace(self, least_duration=min(self.least_duration, usual))
+        usual = float(np.median(references.durations))
+        least = min(self.least_duration, max(_GLIMPSE, _FRACTIONS[0] * usual))
+        return replace(self, least_duration=least, most_duration=max(self.most_duration, _TOO_LONG * usual))
 
     def reasons(self, profiles: Profiles) -> np.ndarray:
         """Return why each clip gets no label, or "" if it gets one."""
@@ -115,6 +124,7 @@ class Novelty:
             NOISE: (profiles.coherences < self.least_coherence) & (profiles.scatters > _LOUD),
             STILL: profiles.movements < self.least_movement,
             MISSHAPEN: (distances > self.most_distance) | (profiles.collapsed & self.needs_torso),
+            LONG: profiles.durations > self.most_duration,
         }
         # As objects, each clip's reason costs a pointer and not a copy of the text.
         return np.select(list(tests.values()), [np.array(reason, object) for reason in tests], "")

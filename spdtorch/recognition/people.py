@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -14,7 +13,7 @@ from spdtorch.io import Clip
 from spdtorch.io.names import folded
 from spdtorch.motion import Prepared
 from spdtorch.recognition.centres import BASELINE_SHARE, Baselines, Centre, mean_row, own_mean
-from spdtorch.recognition.novelty import Novelty, is_sound
+from spdtorch.recognition.novelty import is_sound
 from spdtorch.recognition.profiles import Profiler, Profiles
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.errors import DataError, OptionError
@@ -39,10 +38,9 @@ class Centring:
     def __bool__(self) -> bool:
         return self.recentre or self.baseline is not None
 
-    @property
-    def least(self) -> int:
-        """How many reference clips a person needs. One clip less its own mean would be nothing."""
-        return 2 if self.recentre else 1
+    def least(self, can_fall_back: bool) -> int:
+        """Return how many reference clips a person needs. One less its own mean is nothing, but to a plain model."""
+        return 2 if self.recentre and not can_fall_back else 1
 
     def is_baseline(self, clips: Sequence[Clip]) -> np.ndarray:
         wanted = self.baseline and folded(self.baseline)
@@ -57,7 +55,7 @@ class Centring:
             raise DataError(f"every clip is of the baseline, {self.baseline!r}: add the clips to label")
         return np.flatnonzero(~is_baseline)
 
-    def check_people(self, clips: Sequence[Clip]) -> None:
+    def check_people(self, clips: Sequence[Clip], can_fall_back: bool) -> None:
         """Raise ``DataError`` unless each clip has a subject, and each subject enough reference clips."""
         if bare := [clip.name for clip in clips if not clip.subject]:
             raise DataError(
@@ -67,7 +65,7 @@ class Centring:
             )
         is_reference = self.is_reference(clips)
         people = by_subject(clips).items()
-        if few := [name for name, own in people if is_reference[own].sum() < self.least]:
+        if few := [name for name, own in people if is_reference[own].sum() < self.least(can_fall_back)]:
             raise self.too_few(few)
 
     def too_few(self, subjects: Sequence[str], why: str = "") -> DataError:
@@ -120,10 +118,14 @@ class People:
         if not centring.is_reference(self._clips).any():
             labels = listed(sorted({clip.label for clip in self._clips}), 30)
             raise OptionError(f"baseline names {centring.baseline!r}, but the data's labels are: {labels}")
-        centring.check_people(self._clips)
+        centring.check_people(self._clips, can_fall_back=not self._clips[0].ratings)
         self._index = centring.scored(self._clips)
         self.scored = prepared.subset(self._index) if centring.baseline else prepared
-        if centring.baseline and len({clip.label for clip in self.scored.clips}) < 2:
+        if (
+            centring.baseline
+            and not self._clips[0].ratings
+            and len({clip.label for clip in self.scored.clips}) < 2
+        ):
             raise DataError(f"training needs two labels or more besides the baseline, {centring.baseline!r}")
 
     def profiles(self) -> Profiles:
@@ -137,7 +139,7 @@ class People:
         for subject, clips in by_subject(self._clips).items() if self.centring else ():
             own = clips[is_reference[clips]]
             sound = own[is_sound(self.profiler.profiles().take(own))]
-            found[subject] = sound if len(sound) >= self.centring.least else own
+            found[subject] = sound if len(sound) >= self.centring.least(False) else own
         return found
 
     @property
@@ -149,14 +151,14 @@ class People:
         """Take one row for each clip of the whole set to those that the model sees, one for each scored clip."""
         if not self.centring:
             return rows
+        return less_centres(
+            rows[self._index], self.scored.clips, lambda subject: self.centre(rows, views, subject)
+        )
 
-        def centre_of(subject: str) -> Centre:
-            own = self._own(rows, subject)
-            return (
-                own_mean(*own, views) if self.centring.recentre else Centre(BASELINE_SHARE * mean_row(*own))
-            )
-
-        return less_centres(rows[self._index], self.scored.clips, centre_of)
+    def centre(self, rows: Rows, views: Sequence[slice], subject: str) -> Centre:
+        """Return a subject's centre, given one row for each clip of the whole set."""
+        own = self._own(rows, subject)
+        return own_mean(*own, views) if self.centring.recentre else Centre(BASELINE_SHARE * mean_row(*own))
 
     def baselines(self, rows: Rows, views: Sequence[slice]) -> Baselines | None:
         """Return what a saved model keeps of the subjects' baselines, given one row for each clip."""
@@ -169,55 +171,3 @@ class People:
     def _own(self, rows: Rows, subject: str) -> tuple[Rows, list[Clip]]:
         own = self._references[subject]
         return rows[own], [self._clips[i] for i in own]
-
-
-class Described(NamedTuple):
-    """Clips or windows, with all that labelling them needs. A model that declines nothing has no profiles."""
-
-    clips: Sequence[Clip]
-    rows: Rows
-    profiles: Profiles | None
-
-
-class Person(NamedTuple):
-    """What a model knows of a new person. ``fault`` is set if declined clips had to serve as the reference."""
-
-    centre: Centre
-    novelty: Novelty | None
-    references: list[str]
-    fault: DataError | None
-
-
-def meet(
-    subject: str,
-    own: np.ndarray,
-    source: Described,
-    centring: Centring,
-    novelty: Novelty | None,
-    apart: bool,
-    centre: Callable[[Rows, Sequence[Clip]], Centre],
-) -> Person:
-    """Calibrate to a new person from their reference rows, at ``own`` in ``source``.
-
-    Windows of a single take make a mean only if that take was set ``apart`` as the reference.
-    """
-
-    def enough(index: np.ndarray) -> bool:
-        return len(index if apart else {id(source.clips[i]) for i in index}) >= centring.least
-
-    if not enough(own):
-        raise centring.too_few([subject])
-    fault = None
-    if novelty and source.profiles:
-        profiles = source.profiles.take(own)
-        novelty = novelty.beside(profiles)
-        reasons = novelty.reasons(profiles)
-        if enough(familiar := own[reasons == ""]):
-            own = familiar
-        else:
-            declined = {source.clips[i].name: why for i, why in zip(own, reasons, strict=True) if why}
-            causes = listed([f"{name} ({why})" for name, why in declined.items()])
-            fault = centring.too_few([subject], f" without those that are declined, {causes}")
-    clips = [source.clips[i] for i in own]
-    names = list(dict.fromkeys(clip.name for clip in clips))
-    return Person(centre(source.rows[own], clips), novelty, names, fault)

@@ -7,36 +7,28 @@ from typing import Self
 
 import numpy as np
 import torch
-from sklearn.base import clone
 
 from spdtorch.estimators.base import Model
-from spdtorch.estimators.rows import Rows
-from spdtorch.io import Clip
 from spdtorch.io.listing import Source, as_dataset
 from spdtorch.motion import Prepared, prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.preparation.live import LiveTake
-from spdtorch.recognition.annotations import targets_of
-from spdtorch.recognition.centres import Centre, mean_row, own_mean, views_of
-from spdtorch.recognition.model_file import Saved, load, save
-from spdtorch.recognition.novelty import Novelty
-from spdtorch.recognition.people import Centring, Described, People, Person, by_subject, less_centres, meet
+from spdtorch.recognition.labeller import Labeller, Person
+from spdtorch.recognition.model_file import load, save
+from spdtorch.recognition.people import Centring, by_subject
 from spdtorch.recognition.prediction import Prediction
-from spdtorch.recognition.profiles import Profiler
-from spdtorch.recognition.store import Store
 from spdtorch.recognition.timelines.events import Event, Timeline
 from spdtorch.recognition.timelines.scanning import Label, Search, scan
 from spdtorch.recognition.timelines.stream import Stream, event_stream, window_stream
 from spdtorch.recognition.timelines.windows import Grid, Windows, whole_takes
+from spdtorch.recognition.training import train
 from spdtorch.runtime.cache import Cache
 from spdtorch.runtime.devices import resolve_device
 from spdtorch.runtime.errors import DataError, OptionError
-from spdtorch.runtime.wording import listed
 
 
 @dataclass(frozen=True)
-class Recogniser(Saved):
+class Recogniser(Labeller):
     """A fitted model, with the markers, cleaning and descriptor that it was trained on.
 
     >>> from spdtorch.models import Prototype
@@ -65,18 +57,11 @@ class Recogniser(Saved):
         With ``recentre`` it learns how a clip differs from its subject's mean. With ``baseline`` it learns how a
         clip differs from its subject's clips of that label, and tells the other labels apart.
         """
-        model, centring = clone(model.seeded(seed)), Centring(recentre, baseline)
-        model.check()
-        centring.check_chart(model.chart)
-        subjects = targets_of(prepared).subjects
-        people = People(prepared, centring, cache)
-        rows = Store(prepared, descriptor, device, cache).rows(model, watch=people.profiler.watch)
-        views = views_of(model.describer(descriptor), rows.width)
-        model.fit_targets(people.centred(rows, views), targets_of(people.scored))
-        model.calibrate()
-        novelty = Novelty.fit(people.profiler.profiles(), subjects)
-        about_data = prepared.layout, prepared.cleaning, prepared.synthetic
-        return cls(model, descriptor, *about_data, novelty, centring, people.baselines(rows, views))
+        return cls(
+            **vars(
+                train(prepared, descriptor, model.seeded(seed), Centring(recentre, baseline), device, cache)
+            )
+        )
 
     def predict(
         self,
@@ -105,7 +90,7 @@ class Recogniser(Saved):
             raise OptionError("hop is the time between windows: give a window too")
         data = self._prepare(data, force, cache)
         if self.centring and reference is None:
-            self.centring.check_people(data.clips)
+            self.centring.check_people(data.clips, bool(self.fallback))
         clips = data.subset(self.centring.scored(data.clips))
         described, people = self._describe(clips, device, cache), {}
         if reference is not None:
@@ -196,7 +181,7 @@ class Recogniser(Saved):
         scored = takes.subset(self.centring.scored(takes.clips))
         if reference is not None or self.centring:
             if reference is None:
-                self.centring.check_people(takes.clips)
+                self.centring.check_people(takes.clips, bool(self.fallback))
                 source = takes.subset(np.flatnonzero(self.centring.is_reference(takes.clips)))
             else:
                 source = self._references(reference, force)
@@ -245,73 +230,6 @@ class Recogniser(Saved):
         if not usable.any():
             raise self.centring.too_few(list(by_subject(takes.clips)), " in the reference")
         return takes.subset(np.flatnonzero(usable))
-
-    def _meet(self, subjects: list[str], source: Described, apart: bool) -> dict[str, Person]:
-        known = by_subject(source.clips)
-        if len(subjects) == len(known) == 1 and "" in (*subjects, *known):
-            known = {subjects[0]: np.arange(len(source.clips))}
-        elif "" in (*subjects, *known):
-            named = listed(sorted({*subjects, *known} - {""}))
-            raise DataError(
-                f"some takes have no subject, and others are of {named}: give one person's takes at a time, or "
-                "name the subject of each take and reference"
-            )
-        return {
-            subject: meet(
-                subject,
-                known.get(subject, np.arange(0)),
-                source,
-                self.centring,
-                self.novelty,
-                apart,
-                self._centre,
-            )
-            for subject in subjects
-        }
-
-    def _centre(self, rows: Rows, clips: Sequence[Clip]) -> Centre:
-        views = views_of(self.model.describer(self.descriptor), rows.width)
-        return (
-            self.baselines.centre(mean_row(rows, clips), views)
-            if self.baselines
-            else own_mean(rows, clips, views)
-        )
-
-    def _describe(self, clips: Clips, device: str | torch.device, cache: Cache | None) -> Described:
-        store = Store(clips, self.descriptor, device, cache)
-        if not self.novelty:
-            return Described(clips.clips, store.rows(self.model, training=False), None)
-        profiler = Profiler(clips, cache)
-        rows = store.rows(self.model, training=False, watch=profiler.watch)
-        return Described(clips.clips, rows, profiler.profiles())
-
-    def _label(self, described: Described, people: Mapping[str, Person], force: bool) -> Prediction:
-        clips, rows, profiles = described
-        reasons = np.full(len(clips), "", object)
-        for subject, own in by_subject(clips).items() if profiles and not force else ():
-            person = people.get(subject)
-            novelty = person.novelty if person else self.novelty
-            assert novelty and profiles
-            reasons[own] = novelty.reasons(profiles.take(own))
-            # A reference of declined takes does no harm where every row is declined too.
-            if person and person.fault and not all(reasons[own]):
-                raise person.fault
-        if people:
-            rows = less_centres(rows, clips, lambda subject: people[subject].centre)
-        return self._prediction(clips, self.model.predict_rows(rows), reasons.tolist(), people)
-
-    def _prediction(
-        self, clips: Sequence[Clip], scores: np.ndarray, reasons: list[str], people: Mapping[str, Person]
-    ) -> Prediction:
-        return Prediction(
-            clips,
-            self.model.classes_.tolist(),
-            scores,
-            temperature=self.model.calibrate(),
-            reasons=reasons,
-            references={subject: person.references for subject, person in people.items()},
-            margins=self.model.margins_,
-        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one ``.npz`` of numbers and JSON, without pickles."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from spdtorch.estimators.charts import embed
 from spdtorch.estimators.rows import Rows
 from spdtorch.io import Clip
-from spdtorch.motion.descriptor import Descriptor, Views
+from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.batches import for_each_batch
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.runtime.cache import Cache, code_version, key
@@ -113,8 +113,7 @@ class Store:
             first = self._first_row(model)
             rows = Rows.empty(count, first.shape[1], self.dtype, self.device, self._spare)
             rows.takes = number_takes(self.clips.clips)
-            if isinstance(describer := model.describer(self.descriptor), Views):
-                rows.mirror = describer.mirror(self.clips.layout)
+            rows.mirror = model.describer(self.descriptor).mirror(self.clips.layout)
             rows[:1].write(first)
             self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values), watch)
             self._last[recipe] = rows

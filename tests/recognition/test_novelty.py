@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from spdtorch.estimators.base import number
+from spdtorch.estimators.targets import number
 from spdtorch.evaluation import LeaveOneSubjectOut
 from spdtorch.models import Prototype, Recogniser
 from spdtorch.motion import Prepared, prepare

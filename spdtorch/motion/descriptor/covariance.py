@@ -77,6 +77,10 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
         count = marker_count(layout)
         return np.array(np.triu_indices(6 * count)) // 3 % count
 
+    def mirror(self, layout: Layout) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return ``order, signs`` such that ``signs * row[order]`` describes the mirrored clip, if that is known."""
+        return None
+
     @property
     def settings(self) -> dict[str, Any]:
         """The arguments that decide the descriptor of a prepared clip."""

@@ -128,7 +128,6 @@ class Views(Descriptor, ViewOptions):
         return _mostly_limbs(by_name, in_torso, most)
 
     def mirror(self, layout: Layout) -> tuple[np.ndarray, np.ndarray] | None:
-        """Return ``order, signs`` such that ``signs * row[order]`` describes the mirrored clip, if a row can."""
         twins, chosen = symmetry.partners(layout), self._matrix_markers(layout)
         if twins is None or self.frame == "lab":
             return None

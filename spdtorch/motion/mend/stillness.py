@@ -10,6 +10,7 @@ from spdtorch.motion.mend import gaps
 from spdtorch.motion.mend.repair import marker_spread
 
 _MOMENT = 0.12  # seconds: long enough to average a sensor's noise away
+_LONGER = 4  # over moments this many times as long, a slow movement shows through much more noise
 # A still body moves less than this share of the clip's most, and less than this many spreads (about 1 cm).
 _SHARE, _SWAY = 0.1, 0.023
 # The movement begins where the pace is this many times that of the noise, or of the still end itself.
@@ -66,21 +67,31 @@ def _squares(vectors: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", vectors, vectors)
 
 
+def _paces(frames: np.ndarray, moment: int) -> np.ndarray:
+    """Return the pace that ends at each frame: zero, until two moments have passed."""
+    paces = np.zeros(len(frames))
+    if len(frames) >= 2 * moment:
+        sums = np.cumsum(frames[moment:] - frames[:-moment], axis=0)
+        paces[2 * moment - 1 :] = _squares(np.vstack([sums[moment - 1], sums[moment:] - sums[:-moment]]))
+    return paces / moment**2
+
+
 def _still_start(frames: np.ndarray, rate: float, moment: int, sway: float) -> int:
     """Return how many frames pass before the movement begins."""
     if len(frames) <= 2 * moment + 1:
         return 0
-    sums = np.cumsum(frames[moment:] - frames[:-moment], axis=0)
-    paces = _squares(np.vstack([sums[moment - 1], sums[moment:] - sums[:-moment]])) / moment**2
     # Second differences show the noise, and hardly the movement. They hold three times what a difference does.
-    lag = min(max(1, round(rate / 30)), moment)
-    head = frames[: 4 * moment + 3]
+    lag, head = min(max(1, round(rate / 30)), moment), frames[: 4 * moment + 3]
     noise = np.median(_squares(head[2 * lag :] - 2 * head[lag:-lag] + head[: -2 * lag])) / (3 * moment)
-    still = int(np.argmax(paces > min(_SHARE**2 * paces.max(), sway**2) + _ABOVE * noise))
-    if still:
-        # The share of the greatest pace keeps rounding from counting as movement.
-        stirs = paces[:still] > _ABOVE * np.quantile(paces[:still], 0.75) + 1e-12 * paces.max()
-        still = int(stirs.argmax()) if stirs.any() else still
-    # A pace first shows the movement when its last frame has moved. The frame before that one is kept.
-    start = still + 2 * moment - 2
-    return start if still and start >= max(_LEAST_SECONDS * rate, _LEAST_SHARE * (len(frames) - start)) else 0
+    paces, first = _paces(frames, moment), 2 * moment - 1
+    limit = min(_SHARE**2 * paces.max(), sway**2)
+    moves = paces > limit + _ABOVE * noise
+    if not moves[first] and noise > limit / _ABOVE:
+        moves |= _paces(frames, _LONGER * moment) > _LONGER**2 * limit + _ABOVE * noise / _LONGER
+    if moves[first] or not moves.any():
+        return 0
+    start = int(moves.argmax())
+    # The share of the greatest pace keeps rounding from counting as movement.
+    stirs = paces[:start] > _ABOVE * np.quantile(paces[first:start], 0.75) + 1e-12 * paces.max()
+    start = (int(stirs.argmax()) if stirs.any() else start) - 1  # the last frame at rest is kept
+    return start if start >= max(_LEAST_SECONDS * rate, first, _LEAST_SHARE * (len(frames) - start)) else 0

@@ -9,14 +9,12 @@ from numpy.typing import ArrayLike
 
 from spdtorch.io import Outline, Recording
 from spdtorch.motion.body.layout import Layout
-from spdtorch.motion.body.skeleton import Rig
 from spdtorch.motion.body.units import scale_to, sizes_of
 from spdtorch.motion.mend import gaps
 from spdtorch.motion.mend.repair import LONGEST, find_glitches, marker_spread
 from spdtorch.motion.preparation.cleaning import Cleaning
-from spdtorch.motion.preparation.common import CommonSkeleton
 from spdtorch.motion.preparation.plan import Plan, plan_clip
-from spdtorch.motion.preparation.planner import marker_indices
+from spdtorch.motion.preparation.sources import Source, Sources
 from spdtorch.motion.preparation.survey import Survey, Surveyor
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.options import Number
@@ -97,22 +95,26 @@ class LiveTake:
         self.past = round(rate * min(cleaning.max_gap + max(3 * LONGEST, settling), _LONGEST_PAST))
         self.ahead = int(LONGEST * rate)
         outline = Outline(self._blank.markers, self.rate, self._blank.units, 2)
-        try:
-            self._sources(self._surveyor().outline(outline))
-        except DataError:
-            # Names that mean a computed point in a marker set, such as Root, may be the joints of a skeleton.
-            self._sources(self._surveyor().outline(outline, skeleton=True))
+        # Names that mean a computed point in a marker set, such as Root, may be the joints of a skeleton.
+        missing, faults = {}, []
+        for skeleton in (False, True):
+            try:
+                missing[skeleton] = self._source(self._surveyor().outline(outline, skeleton)).missing
+            except DataError as error:
+                faults.append(error)
+        if not missing:
+            raise faults[-1]
+        skeleton, self.missing = min(missing.items(), key=lambda found: len(found[1]))
+        if skeleton:
             self._blank = replace(self._blank, parents=(-1,) * len(self._blank.markers))
 
     def _surveyor(self) -> Surveyor:
         # Not kept, because it remembers every combination of hidden markers.
         return Surveyor(self.cleaning, bool(self.layout.undescribed))
 
-    def _sources(self, survey: Survey) -> tuple[list[int], Rig | None]:
-        if self.cleaning.skeleton:
-            # A gap in the first seconds says little about the take, so it does not make a marker patchy.
-            return CommonSkeleton(self.cleaning).rig(replace(survey, gaps=gaps.NO_GAPS), self.layout)
-        return marker_indices(survey.person, self.layout), None
+    def _source(self, survey: Survey) -> Source:
+        # A gap in the first seconds says little about the take, so it does not make a marker patchy.
+        return Sources(self.cleaning, self.layout).of(replace(survey, gaps=gaps.NO_GAPS))
 
     def positions(self, frames: ArrayLike) -> np.ndarray:
         """Return one frame or several as (frames, markers, 3) floats, with NaN at gaps."""
@@ -127,16 +129,15 @@ class LiveTake:
     def start(self, positions: np.ndarray) -> Start:
         """Find the person, their units and any calibration pose. Raise ``DataError`` if no frame is usable."""
         survey = self._surveyor().recording(replace(self._blank, positions=positions))
-        indices, rig = self._sources(survey)
-        plan = plan_clip(0, survey, indices, self.cleaning.max_gap, whole=False)
-        if not plan.stretches:
+        source = self._source(survey)
+        plan = plan_clip(0, survey, source.indices, self.cleaning.max_gap, whole=False).using(source)
+        # Only markers that the stream does not name are estimated. One that is hidden for now is waited for.
+        if not plan.stretches or source.missing != self.missing:
             raise DataError("no two frames in a row have every marker that is needed")
-        assert survey.pose is not None
-        plan.rig = rig
-        if not rig:
-            plan.scale = scale_to(
-                self.layout, survey.units, float(sizes_of(survey.pose[indices], self.layout))
-            )
+        pose = plan.pose()
+        assert pose is not None and survey.pose is not None
+        if not plan.rig:
+            plan.scale = scale_to(self.layout, survey.units, float(sizes_of(pose, self.layout)))
         return Start(plan, marker_spread(survey.pose, self.cleaning.legacy))
 
     def plan(self, positions: np.ndarray, start: Start) -> Plan:
@@ -149,4 +150,4 @@ class LiveTake:
             glitches = find_glitches(own, self.rate, start.size, hidden, self.cleaning.legacy)
         survey = replace(first.survey, first=0, length=len(own), gaps=hidden, glitches=glitches)
         plan = plan_clip(0, survey, first.indices, self.cleaning.max_gap, whole=False)
-        return replace(plan, scale=first.scale, rig=first.rig)
+        return replace(plan.using(first), scale=first.scale)

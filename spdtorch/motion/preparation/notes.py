@@ -35,6 +35,9 @@ def cleaning_notes(clips: Sequence[Clip], plans: Sequence[Plan], layout: Layout,
             remarks[note].add(plan.source)
         if plan.rig:
             remarks[plan.rig.note].add(plan.source)
+        if plan.missing:
+            names = listed([layout.markers[index] for index in plan.missing], 20)
+            remarks[f"Estimated {names} from the other markers"].add(plan.source)
     for note, sources in list(remarks.items())[:20]:
         note_if(note, lambda plan: plan.source in sources)  # noqa: B023  (called at once)
     note_if("Dropped a calibration pose and the next 0.1 s", lambda plan: plan.survey.calibrated)

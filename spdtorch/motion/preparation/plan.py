@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spdtorch.motion.arrays import Frames, library, pick
+from spdtorch.motion.arrays import Frames, library, like, pick
 from spdtorch.motion.body.skeleton import Rig
 from spdtorch.motion.mend import gaps
 from spdtorch.motion.preparation.shared_markers import MIN_COMPLETE, frames_in_view, long_gaps
+from spdtorch.motion.preparation.sources import Source
 from spdtorch.motion.preparation.survey import Survey
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
@@ -29,6 +30,7 @@ class Plan:
     Take the person's markers at ``indices`` from clip ``source`` of the data set, interpolate the gaps in
     ``fills``, keep the (start, stop) ``stretches``, and multiply by ``scale`` to convert the units.
     ``repairs`` are the glitches that count as gaps. A ``rig`` takes the result to the common skeleton.
+    ``estimate`` then adds the layout's markers that are ``missing``.
     If still ends or a limit in seconds cut the stretches, ``uncut`` has them as they were.
     """
 
@@ -40,6 +42,8 @@ class Plan:
     repairs: np.ndarray
     scale: float = 1.0
     rig: Rig | None = None
+    estimate: np.ndarray | None = None
+    missing: tuple[int, ...] = ()
     uncut: list[tuple[int, int]] | None = None
 
     @property
@@ -49,6 +53,10 @@ class Plan:
     @property
     def length(self) -> int:
         return sum(stop - start for start, stop in self.stretches)
+
+    def using(self, source: "Source | Plan") -> "Plan":
+        """Return the plan that takes its frames to the layout's markers as ``source`` does."""
+        return replace(self, rig=source.rig, estimate=source.estimate, missing=source.missing)
 
     def within(self, first: int, last: int) -> "Plan":
         """Return the plan of the frames from ``first`` up to ``last``, unless none of them can be used."""
@@ -84,20 +92,26 @@ class Plan:
     def convert(self, frames: Frames) -> Frames:
         """Take mended frames to the layout's joints and units."""
         if self.rig:
-            return self.rig(frames, self.rig.calibrate(frames))
-        return frames if self.scale == 1 else frames * self.scale
+            frames = self.rig(frames, self.rig.calibrate(frames))
+        elif self.scale != 1:
+            frames = frames * self.scale
+        return self._complete(frames)
+
+    def _complete(self, frames: Frames) -> Frames:
+        return frames if self.estimate is None else like(frames, self.estimate) @ frames
 
     def flags(self, runs: np.ndarray) -> np.ndarray:
         """Return flags, for each frame and column of the result, of the samples that come from ``runs``."""
         flags = gaps.flags_of(runs, self.survey.length, len(self.indices))[self.rows()]
-        return flags @ self.rig.sources.T if self.rig else flags
+        flags = flags @ self.rig.sources.T if self.rig else flags
+        return flags if self.estimate is None else flags @ (self.estimate == 1).T
 
     def pose(self) -> np.ndarray | None:
         """Return a frame near the clip's start, unscaled, if the survey has one."""
         if self.survey.pose is None:
             return None
         pose = self.survey.pose[self.indices]
-        return self.rig(pose[None], np.ones(3))[0] if self.rig else pose
+        return self._complete(self.rig(pose[None], np.ones(3))[0] if self.rig else pose)
 
     def named_repairs(self) -> list[Repair]:
         """Return the repairs in order of time."""

@@ -1,6 +1,5 @@
 """Deciding, from the surveys alone, which markers and frames of each clip are used, with notes for the user."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,16 +18,13 @@ from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.common import CommonSkeleton
 from spdtorch.motion.preparation.leaks import find_copies
 from spdtorch.motion.preparation.notes import cleaning_notes
-from spdtorch.motion.preparation.person import Person
 from spdtorch.motion.preparation.plan import Plan, plan_clip
 from spdtorch.motion.preparation.shared_markers import shared_markers
+from spdtorch.motion.preparation.sources import ONE_BODY, Sources
 from spdtorch.motion.preparation.survey import Survey
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.wording import listed
 
-_ONE_BODY = "to mix marker sets or skeletons, train with data.skeleton=common"
-# Bytes that are not text: as they are read today, and as they stand in models of the first format.
-_UNDECODED = re.compile(r"(\\x[0-9a-f]{2}|[\ufffd?])+")
 _NAME_ROLES = "name it by role, as in data.torso={pelvis:[A,B],shoulders:[C,D],left:[A,C],right:[B,D]}"
 
 
@@ -60,16 +56,11 @@ class Planner:
     def plan(self, layout: Layout | None, need_torso: bool) -> Layout:
         """Plan every clip for ``layout``, or for the markers that the clips share; return that layout."""
         given, layout = layout, layout or self._choose_layout(need_torso)
-        indices: dict[Person, list[int]] = {}
+        sources = Sources(self._cleaning, layout, self._common)
         for index, survey in list(self._surveys.items()):
             try:
-                rig = None
-                if self._common:
-                    indices[survey.person], rig = self._common.rig(survey, layout)
-                elif survey.person not in indices:
-                    indices[survey.person] = marker_indices(survey.person, layout)
-                plan = plan_clip(index, survey, indices[survey.person], self._cleaning.max_gap)
-                plan.rig = rig
+                source = sources.of(survey)
+                plan = plan_clip(index, survey, source.indices, self._cleaning.max_gap).using(source)
                 self.plans[index] = self._cut(plan, must_last=given is None)
             except DataError as error:
                 self._refuse(index, str(error))
@@ -135,7 +126,7 @@ class Planner:
         if not layout.markers or (need_torso and not layout.torso):
             why = no_torso(markers, self._cleaning) if described else "no marker is shared"
             if len({frozenset(person.index) for person in people}) > 1:
-                why += f"; {_ONE_BODY}"
+                why += f"; {ONE_BODY}"
             why += advice(self._dataset, self._surveys, self._cleaning)
             examples = listed(list(people.values()), 4)
             if len(named) > 1:
@@ -166,19 +157,3 @@ class Planner:
 def _commonest(values: list[Any]) -> Any:
     counts = Counter(values)
     return max(sorted(counts), key=counts.__getitem__)
-
-
-def marker_indices(person: Person, layout: Layout) -> list[int]:
-    """Return where each of the layout's markers is among the person's."""
-    index = {key: person.index.get(key) for key in map(marker_key, layout.markers)}
-    for key in [key for key, place in index.items() if place is None and not {"\ufffd", "?"}.isdisjoint(key)]:
-        alike = [
-            i for other, i in person.index.items() if _UNDECODED.sub("?", other) == _UNDECODED.sub("?", key)
-        ]
-        index[key] = alike[0] if len(alike) == 1 else None
-    if absent := [name for name in layout.markers if index[marker_key(name)] is None]:
-        raise DataError(
-            f"it lacks {len(absent)} of the {len(layout.markers)} markers in use, or never sees them: "
-            f"{listed(absent, 100)}; label them, or train without them, using data.exclude; {_ONE_BODY}"
-        )
-    return [place for place in index.values() if place is not None]

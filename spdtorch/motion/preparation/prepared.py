@@ -178,8 +178,11 @@ class Prepared:
 
     def key(self, index: int) -> str:
         """Return a digest that changes whenever the clip's frames or layout may."""
-        source = self._decoder.key(self._plans[index].source)
-        return hashlib.sha256(ascii((source, self._settings)).encode()).hexdigest()
+        plan = self._plans[index]
+        estimate = None if plan.estimate is None else plan.estimate.tolist()
+        return hashlib.sha256(
+            ascii((self._decoder.key(plan.source), self._settings, estimate)).encode()
+        ).hexdigest()
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,0 +1,128 @@
+"""Telling a movement of a kind that was never trained on from a new person's way of making a known one.
+
+Such a take is far from the mean of the label that it would get, or that label's score is low. Both are judged
+against training subjects who were left out.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from spdtorch.estimators.base import Model
+from spdtorch.estimators.fold import evenly, inner_groups
+from spdtorch.estimators.ridge import Ridge
+from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Ratings, Targets
+from spdtorch.recognition.mirroring import sampled_parts
+from spdtorch.runtime.errors import DataError
+
+# Distances need only a sample: so many features of each view, and clips in all and of each label.
+_COLUMNS, _CLIPS, _CLIPS_A_LABEL = 384, 600, 30
+_INNER_FOLDS = 8
+# The share of left-out subjects' clips that keep their label.
+_KEPT = 0.945
+# Few clips give a poor limit, so it is raised by this many over their number.
+_CAUTION = 10
+# What is usual for a label is drawn towards what is usual for all, as if by this many more clips.
+_PRIOR_CLIPS = 8
+# A ridge's top score is near 1 if it is sure. Below this, all are equally unsure.
+_LEAST_SCORE = 0.02
+# Clips that are all alike, such as generated ones, must not make a tenth's difference look large.
+_LEAST_SPREAD = 0.1
+
+
+class Sample(NamedTuple):
+    """Some features of each clip, which mirroring does not change; each one's view; and each view's weight."""
+
+    values: np.ndarray
+    views: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, model: Model, rows: Rows) -> Self | None:
+        """Sample the rows, if the model is a ridge. Other models' scores say too little of an unknown movement."""
+        if not isinstance(model, Ridge):
+            return None
+        views = model.views(rows.width)
+        even, odd, owners = sampled_parts(rows, views, _COLUMNS)
+        kept = ~np.array([view.linear for view in views])[owners]
+        values, owners = np.hstack([even, np.abs(odd[:, kept])]), np.r_[owners, owners[kept]]
+        return cls(values, owners, np.array([view.weights[0] for view in views]))
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """The labels' means, and the limit to a take's strangeness. A model of ratings has one label.
+
+    Attributes:
+        scales, means: Each feature's factor, and the ``(labels, features)`` means after it.
+        usual, spreads: The ``(labels, 2)`` means and the two standard deviations of left-out subjects' signs of
+            strangeness, which are the logs of the squared distance and of one over the top score.
+    """
+
+    scales: np.ndarray
+    means: np.ndarray
+    usual: np.ndarray
+    spreads: np.ndarray
+    limit: float
+
+    @classmethod
+    def fit(
+        cls, sample: Sample, train: np.ndarray, targets: Targets, takes: np.ndarray, held_out: np.ndarray
+    ) -> Self | None:
+        """Fit to the clips at ``train``, which have these targets, takes and scores. None if none was left out."""
+        count = 1 if isinstance(targets, Ratings) else len(targets.names)
+        scored = np.flatnonzero(np.isfinite(held_out).all(1))
+        if len(scored) < 2:
+            return None
+        scored = scored[evenly(len(scored), max(_CLIPS, _CLIPS_A_LABEL * count))]
+        values, classes, scores = sample.values[train[scored]], targets.classes[scored], held_out[scored]
+        variances = np.bincount(sample.views, values.var(0), len(sample.weights))
+        scales = np.sqrt(sample.weights / np.where(variances > 1e-12, variances, np.inf))[sample.views]
+        values, members = values * scales, np.eye(count)[classes]
+        labels = _labels(scores, count)
+        groups = inner_groups(classes, targets.subjects[scored], takes[scored]) % _INNER_FOLDS
+
+        def means(members: np.ndarray) -> np.ndarray:
+            """A label without clips gets the mean of all."""
+            shares = members + 1e-9 * members.any(1, keepdims=True)
+            return shares.T @ values / shares.sum(0).clip(1e-12)[:, None]
+
+        signs = np.empty((len(scored), 2))
+        for own in (groups == group for group in np.unique(groups)):
+            signs[own] = _signs(values[own], means(members * ~own[:, None]), scores[own])
+        chosen = np.eye(count)[labels]
+        usual = (chosen.T @ signs + _PRIOR_CLIPS * signs.mean(0)) / (chosen.sum(0)[:, None] + _PRIOR_CLIPS)
+        spreads = (signs - usual[labels]).std(0).clip(_LEAST_SPREAD)
+        strangeness = np.linalg.norm(((signs - usual[labels]) / spreads).clip(0), axis=1)
+        # For two normal signs, that quantile is about 2.
+        limit = max(2, np.quantile(strangeness, _KEPT)) * (1 + _CAUTION / len(scored))
+        return cls(scales, means(members), usual, spreads, float(limit))
+
+    def _excesses(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        signs = _signs(values * self.scales, self.means, scores)
+        return ((signs - self.usual[_labels(scores, len(self.means))]) / self.spreads).clip(0)
+
+    def declines(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Say for each clip, given its sampled features and its scores, whether its movement is unknown."""
+        return np.linalg.norm(self._excesses(values, scores), axis=1) > self.limit
+
+    def finds_foreign(self, values: np.ndarray, scores: np.ndarray) -> bool:
+        """Say whether most of a person's clips are too far from all labels, as those of another lab are."""
+        return bool(np.median(self._excesses(values, scores)[:, 0]) > self.limit)
+
+    def check(self, labels: int, width: int) -> None:
+        shapes = [np.shape(value) for value in vars(self).values()]
+        if shapes != [(width,), (labels, width), (labels, 2), (2,), ()] or not (self.spreads > 0).all():
+            raise DataError("its limits for unknown movements do not suit its labels")
+
+
+def _labels(scores: np.ndarray, count: int) -> np.ndarray:
+    return scores.argmax(1) if count > 1 else np.zeros(len(scores), int)
+
+
+def _signs(values: np.ndarray, means: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    offsets = values - means[_labels(scores, len(means))]
+    tops = scores.max(1).clip(_LEAST_SCORE, 1) if len(means) > 1 else np.ones(len(scores))
+    return np.log(np.column_stack([np.einsum("ij,ij->i", offsets, offsets) + 1e-9, 1 / tops]))
