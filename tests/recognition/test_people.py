@@ -133,23 +133,24 @@ def test_a_person_without_enough_references_is_named(as_dataset, walks):
     dataset = as_dataset()
     first = next(clip for clip in dataset.clips if clip.subject == NEW and clip.label != "neutral")
     lacking = part(dataset, lambda clip: clip.subject != NEW or clip is first)
-    for way, message in [
-        ("recentre", "too few clips of subject s04"),
-        ("baseline", "no baseline clip of subject s04"),
-    ]:
-        options = {way: way == "recentre" or "neutral"}
+    message, recogniser = "no baseline clip of subject s04", fitted(dataset, baseline="neutral")
+    for train in (evaluate, Recogniser.fit):
         with pytest.raises(DataError, match=message):
-            evaluate(prepare(lacking), Descriptor(), Prototype(), **options)
+            train(prepare(lacking), Descriptor(), Prototype(), baseline="neutral")
+    for window in (None, 4):
         with pytest.raises(DataError, match=message):
-            Recogniser.fit(prepare(lacking), Descriptor(), Prototype(), **options)
-        for window in (None, 4):
-            with pytest.raises(DataError, match=message):
-                fitted(dataset, **options).predict(lacking, window)
+            recogniser.predict(lacking, window)
     frozen = as_dataset([walks[0][0], walks[0][0][:1].repeat(200, 0)], ["", "neutral"], [NEW, NEW])
-    for way in ({"recentre": True}, {"baseline": "neutral"}):
-        with pytest.raises(DataError, match=r"subject s04.*clip 1 \(hardly moves\)"):
-            fitted(dataset, **way).predict(frozen)
-        assert all(fitted(dataset, **way).predict(frozen, force=True).predicted)
+    with pytest.raises(DataError, match=r"subject s04.*clip 1 \(hardly moves\)"):
+        recogniser.predict(frozen)
+    assert all(recogniser.predict(frozen, force=True).predicted)
+
+
+def test_a_person_with_one_take_gets_the_plain_models_probabilities(as_dataset):
+    take = new_person(as_dataset()).subset([0])
+    plain, found = (fitted(as_dataset(), recentre=way).predict(take) for way in (False, True))
+    assert found.recentred == {NEW: 0}
+    assert_allclose(found.probabilities, plain.probabilities, atol=1e-9)
 
 
 def test_wrong_options_are_refused(prepared, as_dataset):

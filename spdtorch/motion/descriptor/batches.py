@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.motion.descriptor.kinematics import Clips, Motion
-from spdtorch.runtime.devices import fall_back, room, run_chunked
+from spdtorch.runtime.devices import fall_back, room, run_chunked, use_device
 from spdtorch.runtime.errors import DataError, MatrixError
 from spdtorch.runtime.memory import get_budget
 from spdtorch.runtime.progress import progress
@@ -107,16 +107,17 @@ def stream_to(
     copies = torch.cuda.Stream(device) if gpu else None
 
     def load(batch: np.ndarray) -> Motion:
-        host = Motion.gather(clips, batch, dtype, for_upload=gpu)
-        if copies is None:
-            return host
-        try:
-            with torch.cuda.stream(copies):
-                return host.part(slice(None), device)
-        except torch.OutOfMemoryError:
-            return host  # it then goes over in parts, which shrink until they fit
-        finally:
-            copies.synchronize()
+        with use_device(device):  # a new thread starts on card 0
+            host = Motion.gather(clips, batch, dtype, for_upload=gpu)
+            if copies is None:
+                return host
+            try:
+                with torch.cuda.stream(copies):
+                    return host.part(slice(None), device)
+            except torch.OutOfMemoryError:
+                return host  # it then goes over in parts, which shrink until they fit
+            finally:
+                copies.synchronize()
 
     def process(batch: np.ndarray, motion: Motion) -> None:
         each = _bytes_each(motion.moved.shape[1], len(clips.layout.markers), dtype)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.linalg import cross, vector_norm
 
 from spdtorch.io import Clip
+from spdtorch.linalg import eigh
 from spdtorch.linalg.internal import matmul, root, torch_matmul
 from spdtorch.motion import Layout
 from spdtorch.runtime.devices import allocate, upload
@@ -113,8 +114,7 @@ def anatomical_axes(along: Tensor, across: Tensor) -> Tensor:
 
 def pca_axes(torso: Tensor, anatomy: Tensor) -> Tensor:
     """Return the principal axes of the centred ``torso``, ordered and signed like the ``anatomy`` axes."""
-    scatter = torch_matmul(torso.mT, torso).flatten(0, -3)
-    axes = torch.linalg.eigh(scatter).eigenvectors.reshape(anatomy.shape)
+    _, axes = eigh(torch_matmul(torso.mT, torso), check=False)
     cosines = torch_matmul(anatomy.mT, axes)
     first = cosines[..., 0, :].abs().argmax(-1, keepdim=True)
     second = cosines[..., 1, :].abs().scatter(-1, first, -1.0).argmax(-1, keepdim=True)
