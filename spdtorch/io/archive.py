@@ -16,7 +16,7 @@ from typing import IO
 import numpy as np
 
 from spdtorch.io import estimates
-from spdtorch.io.recording import MAX_MARKERS, Recording, has_fillers, mark_gaps
+from spdtorch.io.recording import MAX_MARKERS, has_fillers, mark_gaps
 from spdtorch.runtime.errors import DataError, SpdtorchError
 
 MAX_CLIPS = 2**21
@@ -60,7 +60,7 @@ class ArrayHeader:
         if len(self.shape) != 3 or self.shape[2] not in (3, 4) or self.dtype.kind not in "fiu":
             raise DataError(
                 f"its positions are {self.dtype} of shape {self.shape}: save numbers as (frames, markers, 3), "
-                "or as (frames, markers, 4) with a visibility"
+                "or as (frames, markers, 4) with a visibility; a flat 2D pose will not do"
             )
         return self.shape[0], self.shape[1]
 
@@ -130,16 +130,14 @@ class Archive(zipfile.ZipFile):
         values = self.values(name, _PLAIN, count)
         if values.size and (len(values) > _MAX_TEXTS or values.itemsize > _MAX_TEXT_BYTES):
             raise DataError(f"{name} cannot be {len(values)} texts of {values.dtype}: save it again")
-        shared = values.strides == (0,)  # one value for all is converted once
-        distinct = values[:1] if shared else values
-        if values.dtype.kind == "f":
+        distinct = values[:1] if values.strides == (0,) else values  # one value for all is converted once
+        if values.dtype.kind == "S":
+            texts = [value.decode(errors="backslashreplace").strip() for value in distinct.tolist()]
+        elif values.dtype.kind == "f":
             texts = [text.removesuffix(".0").replace("nan", "") for text in distinct.astype(str).tolist()]
         else:
-            texts = [
-                (value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)).strip()
-                for value in distinct.tolist()
-            ]
-        return texts * len(values) if shared else texts
+            texts = [str(value).strip() for value in distinct.tolist()]
+        return texts if distinct is values else texts * len(values)
 
     def per_clip(self, count: int) -> dict[str, int]:
         """Return the name and rank of each array of plain values with an entry, or a row, for each clip."""
@@ -147,12 +145,8 @@ class Archive(zipfile.ZipFile):
         for name in (member.removesuffix(".npy") for member in self.namelist() if member.endswith(".npy")):
             with suppress(DataError), self.array(name) as (_, header):  # such as an array of objects
                 small = header.nbytes <= _MAX_DESCRIPTION_BYTES and header.dtype.itemsize <= _MAX_TEXT_BYTES
-                if (
-                    header.shape[:1] == (count,)
-                    and len(header.shape) < 3
-                    and header.dtype.kind in _PLAIN
-                    and small
-                ):
+                fits = header.shape[:1] == (count,) and len(header.shape) < 3
+                if small and fits and header.dtype.kind in _PLAIN:
                     ranks[name] = len(header.shape)
         return ranks
 
@@ -171,22 +165,16 @@ class Archive(zipfile.ZipFile):
         return tuple(self.values("parents", "iu")[: MAX_MARKERS + 1].tolist()) if "parents" in self else None
 
 
-def to_recording(
-    stored: np.ndarray,
-    markers: tuple[str, ...],
-    rate: float,
-    units: str | None = None,
-    parents: tuple[int, ...] | None = None,
-    raw: bool = True,
-) -> Recording:
-    """Return stored positions as a recording, which may reuse and change a writeable ``stored``.
+def stored_positions(stored: np.ndarray, markers: tuple[str, ...], raw: bool = True) -> np.ndarray:
+    """Return stored positions as floats with NaN at gaps. A writeable ``stored`` may be reused, and changed.
 
     In a ``raw`` array, which ``write_packed`` did not write, (0, 0, 0) is a gap and the third axis is checked.
     """
+    if len(markers) != stored.shape[1]:
+        raise DataError(f"it names {len(markers)} markers and holds {stored.shape[1]}: save it again")
     with np.errstate(all="ignore"):
         dtype = np.float32 if stored.dtype == np.float32 else np.float64
         floats = np.require(stored[..., :3], dtype, ["C_CONTIGUOUS", "WRITEABLE"])
-        recording = Recording(floats, markers, rate, units, parents)
         if raw and not floats.all():
             estimates.mark_zeros(floats, markers)
         elif raw or has_fillers(floats):
@@ -195,4 +183,4 @@ def to_recording(
             estimates.check_not_flat(floats)
         if stored.shape[2] == 4:
             estimates.hide_unseen(floats, stored[..., 3])
-    return recording
+    return floats

@@ -15,6 +15,7 @@ _SPACES_CANNOT = "spaces cannot separate blank cells or cells with spaces, so us
 # Short rows are padded, which a small file must not turn into gigabytes.
 _FEW_CELLS, _CELLS_PER_CHARACTER = 2**23, 32
 _COMPARED = 50  # the rows above by which a last number is judged
+_FIRST_ROWS = 8
 
 
 class Block:
@@ -26,9 +27,8 @@ class Block:
     def __init__(self, lines: Sequence[str], start: int, separator: str | None, width: int) -> None:
         self._where = [index for index in range(start, len(lines)) if not text.is_blank(lines[index])]
         self.rows, self._separator, self._width = [lines[index] for index in self._where], separator, width
-        self._open_end = self._where[-1:] == [
-            len(lines) - 1
-        ]  # no line break shows that the last row is whole
+        # Without a last line break, nothing shows that the last row is whole.
+        self._open_end = self._where[-1:] == [len(lines) - 1]
         check_size(len(self.rows) * width // 4, 1)  # a marker takes up to four columns
         if len(self.rows) * width > max(_FEW_CELLS, _CELLS_PER_CHARACTER * sum(map(len, self.rows))):
             raise DataError(f"its rows hold almost none of its header's {width} columns: export it again")
@@ -43,10 +43,8 @@ class Block:
             self.rows = [row.replace('"', "") for row in self.rows]
         else:  # a quoted cell may hold the separator
             split = (text.cells(row, separator) for row in self.rows)
-            self.rows, self._separator = (
-                ["\t".join(c.replace("\t", " ") for c in cells) for cells in split],
-                "\t",
-            )
+            self.rows = ["\t".join(cell.replace("\t", " ") for cell in cells) for cells in split]
+            self._separator = "\t"
 
     def _filled(self, index: int) -> int:
         """Count a row's cells, up to the last that is not blank."""
@@ -73,26 +71,30 @@ class Block:
                 f"it is cut short in the middle of line {self._where[-1] + 1}: copy or export it again"
             )
         usual = int(np.bincount(counts).argmax())
-        decimal_commas = (
-            self._separator == "," and usual > width + 1 and not any("." in row for row in self.rows)
-        )
-        odd = np.flatnonzero(counts != usual).tolist()
-        filled = {i: self._filled(i) for i in (range(len(counts)) if odd or usual > width else ())}
-        for index, cells in filled.items():
-            unnamed = open_ended and (counts[index] == usual or (cells - width) % 3 == 0)
-            if (cells > width and not unnamed) or (decimal_commas and cells > len(inside) * 3):
-                raise DataError(
-                    f"line {self._where[index] + 1} has more cells than the header: name every column, and write "
-                    "decimals with a point"
-                )
-        full = max((cells for i, cells in filled.items() if cells <= width or counts[i] == usual), default=0)
-        for index in odd:
-            ends_blank = filled[index] < counts[index]
-            if filled[index] < full and (ends_blank or filled[index] in inside or filled[index] > full - 3):
-                raise DataError(
-                    f"line {self._where[index] + 1} has {counts[index]} cells and most have {usual}, so its values "
-                    "may be in the wrong columns: correct it, or export it again"
-                )
+        if (counts == usual).all() and usual <= width:
+            return
+        filled = np.array([self._filled(index) for index in range(len(counts))])
+        decimal_commas = self._separator == "," and not any("." in row for row in self.rows)
+        unnamed = open_ended & (filled > width) & ((counts == usual) | ((filled - width) % 3 == 0))
+        too_long = (filled > width) & ~unnamed
+        if decimal_commas and usual > width + 1:  # blanks at the rows' ends may hide that they are too long
+            too_long |= filled > 3 * len(inside)
+        if too_long.any():
+            raise DataError(
+                f"line {self._where[too_long.argmax()] + 1} has more cells than the header: name every column, "
+                "and write decimals with a point"
+            )
+        full, blanks = filled[counts == usual].max(), counts - filled
+        # One blank after the last cell is only a closing separator, if the fullest rows have it too.
+        trimmed = (blanks == 0) | (blanks == 1) & (usual == full + 1)
+        whole_markers = (np.abs(filled - full) >= 3) & ~np.isin(filled, list(inside))
+        sound = (counts == usual) | (filled == full) | unnamed | (trimmed & whole_markers)
+        sound |= (filled == width) & (blanks == 0)
+        if not sound.all():
+            raise DataError(
+                f"line {self._where[sound.argmin()] + 1} has {counts[sound.argmin()]} cells and most have {usual}, "
+                "so its values may be in the wrong columns: correct it, or export it again"
+            )
 
     def check_last_number(self, columns: Collection[int]) -> None:
         """Refuse a file that seems to stop inside a number: one with fewer decimals than any, or far off its path."""
@@ -104,20 +106,24 @@ class Block:
             return
         others = [row[c].strip() for row in above for c in columns if c < len(row)]
         decimals = [len(re.split("[.,]", c + ".")[1]) for c in (cell, *others) if c[-1:].isdecimal()]
-        path = [row[column].replace(",", ".") for row in (*above, last) if column < len(row)]
-        steps = np.abs(np.diff([float(value) for value in path if _is_number(value)]))
+        path = [row[column].strip() for row in (*above, last) if column < len(row)]
+        steps = np.abs(np.diff([value for value in _numbers_in(path) if np.isfinite(value)]))
         shorter = len(decimals) > 1 and decimals[0] < min(decimals[1:])
-        leaps = (
-            len(steps) > 1
-            and decimals[:1] <= [1]
-            and steps[-1] > 3 * steps[:-1].max()
-            and len(cell) < len(path[-2].strip())
-        )
-        if shorter or leaps or not cell[-1].isdecimal():
+        leaps = len(steps) > 1 and steps[-1] > 3 * steps[:-1].max() and len(cell) < len(path[-2])
+        if not cell[-1].isdecimal() or shorter or (leaps and decimals[0] <= 1):
             raise DataError(
                 f"it seems cut short inside its last number, {cell[:40]!r}: copy or export it again or, if that "
                 "is right, end the line"
             )
+
+    def first_cell(self, column: int) -> str:
+        """Return a column's cell in the first row, if there is one."""
+        return "".join(self.rows[0].split(self._separator)[column : column + 1]) if self.rows else ""
+
+    def starts(self) -> list[np.ndarray]:
+        """Return the first few values of each column, with NaN for all but numbers."""
+        split = (row.split(self._separator) for row in self.rows[:_FIRST_ROWS])
+        return [_numbers_in(cells) for cells in zip(*split, strict=False)]
 
     def texts(self, column: int) -> list[str]:
         """Return a column's cells as they are written."""
@@ -158,9 +164,7 @@ class Block:
 
     def _parse(self, rows: list[str], columns: Sequence[int]) -> np.ndarray | None:
         spaced = self._separator is None
-        every = spaced and columns == range(
-            self._width
-        )  # then loadtxt compares the rows' lengths, which is quicker
+        every = spaced and columns == range(self._width)  # then loadtxt compares the rows' lengths
         if spaced and any(len(row.split()) != self._width for row in (rows[:1] if every else rows)):
             return None
         try:
@@ -193,6 +197,11 @@ def _tidy(row: str, separator: str | None) -> str:
 def _has_points(rows: list[str], columns: Sequence[int], separator: str | None) -> bool:
     wanted, dotted = set(columns), (row.split(separator) for row in rows if "." in row)
     return any("." in cell and column in wanted for row in dotted for column, cell in enumerate(row))
+
+
+def _numbers_in(cells: Sequence[str]) -> np.ndarray:
+    pointed = (cell.replace(",", ".") for cell in cells)
+    return np.array([float(cell) if _is_number(cell) else np.nan for cell in pointed])
 
 
 def _is_number(cell: str) -> bool:

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +15,8 @@ _TICKS = {
     "s|secs?|seconds": 1.0, "ms|msecs?|millis|milliseconds": 1e3, "[uµμ]s|[uµμ]secs?|micros|microseconds": 1e6,
     "ns|nsecs?|nanos|nanoseconds": 1e9,
 }  # fmt: skip
-_TIME = re.compile(
-    rf"(?:t|times?|timestamps?|elapsed|elapsedtime|(?=sec|ms|milli))(?:in)?(|{'|'.join(_TICKS)})"
-)
+_TIME_WORD = "t|times?|timestamps?|elapsed|elapsedtime"
+_TIME = re.compile(rf"(?=.)(?:{_TIME_WORD}|(?!s$|in))(?:in)?(|{'|'.join(_TICKS)})")
 _MIN_RATE = 2  # below this, times are not in the unit that they seem to be in
 _LIKELY_RATES = 10, 400  # a column that counts frames would give 1,000 Hz as milliseconds
 _MOST_SKIPPED = 10  # how many times as many frames as rows a take may have
@@ -30,6 +31,25 @@ def time_title(title: str) -> tuple[bool, float | None]:
     match = _TIME.fullmatch(re.sub(r"[\W_]", "", title.lower()))
     ticks = next((ticks for unit, ticks in _TICKS.items() if match and re.fullmatch(unit, match[1])), None)
     return bool(match), ticks
+
+
+def clock_times(cells: Sequence[str]) -> np.ndarray:
+    """Return the seconds in times of day, which may have a date before them.
+
+    >>> clock_times(["0:01:02.5", "1970-01-02 00:00:00,25"]).tolist()
+    [62.5, 86400.25]
+    """
+    seconds = []
+    for cell in (cell.strip().replace(",", ".") for cell in cells):
+        try:
+            if match := re.fullmatch(r"(?:(\d{1,9}):)?(\d\d?):(\d\d(?:\.\d*)?)", cell):
+                seconds.append(np.dot([3600, 60, 1], list(map(float, match.groups("0")))))
+            else:
+                moment = datetime.fromisoformat(cell)
+                seconds.append(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+        except ValueError:
+            raise DataError(f"its time column holds {cell[:40]!r}: give seconds, or h:mm:ss.sss") from None
+    return np.array(seconds)
 
 
 def ticks_per_second(times: np.ndarray, rate: float = math.nan, ticks: float | None = None) -> float:
@@ -52,9 +72,12 @@ def ticks_per_second(times: np.ndarray, rate: float = math.nan, ticks: float | N
 
 
 def counts_frames(numbers: np.ndarray) -> bool:
-    """Say whether numbers could be those of frames: whole, rising, and mostly by one."""
+    """Say whether numbers could be those of frames: whole, rising, and mostly by the least step."""
     steps = np.diff(numbers.clip(-1e15, 1e15))
-    return bool(((steps >= 1) & (steps == steps.round())).all() and steps.sum() < _MOST_SKIPPED * len(steps))
+    if not (len(steps) and (steps >= 1).all() and (steps == steps.round()).all()):
+        return False
+    stride = np.gcd.reduce(steps.astype(int))
+    return bool((steps == stride).mean() >= 0.5 and steps.mean() < _MOST_SKIPPED * stride)
 
 
 class Clock(NamedTuple):

@@ -194,7 +194,7 @@ class Dataset:
                 raise DataError(f"{count} recordings have {len(values)} {name}")
         wanted, clips = Wanted(bool(ratings), target=list(ratings)), []
         for i, subject in enumerate(one_spelling(list(map(str, subjects)))):
-            numbers = {name: list(map(given, _by_rater(values[i]))) for name, values in ratings.items()}
+            numbers = {name: _by_rater(values[i]) for name, values in ratings.items()}
             with blamed_on(f"clip {i}"):
                 said = wanted.said(_by_rater(labels[i]), numbers)
             cells = {name: str(values[i]) for name, values in columns.items()}
@@ -204,10 +204,8 @@ class Dataset:
 
 def _by_rater(value: object) -> list[str]:
     several = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-    return [
-        "" if each is None else str(each)
-        for each in (np.ravel(np.array(value, object)) if several else [value])
-    ]
+    values = np.ravel(np.array(value, object)) if several else [value]
+    return ["" if each is None else given(str(each)) for each in values]
 
 
 def shared_columns(rows: Sequence[Mapping[str, str]]) -> dict[str, str]:
@@ -219,15 +217,9 @@ def shared_columns(rows: Sequence[Mapping[str, str]]) -> dict[str, str]:
 def _whole_take(clips: list[Clip]) -> Clip:
     first = clips[0]
     events = sorted((clip for clip in clips if clip.annotated), key=lambda clip: clip.start or 0)
-    return Clip(
-        STRETCH.sub("", first.name),
-        first.subject,
-        path=first.path,
-        take=first.take,
-        person=first.person,
-        columns=shared_columns([clip.columns for clip in clips]),
-        events=tuple(events),
-    )
+    name, columns = STRETCH.sub("", first.name), shared_columns([clip.columns for clip in clips])
+    whole = Clip(name, first.subject, path=first.path, take=first.take, person=first.person)
+    return replace(whole, columns=columns, events=tuple(events))
 
 
 def digest(recording: Recording) -> str:

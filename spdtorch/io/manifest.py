@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
@@ -32,11 +31,12 @@ _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!",
 
 
 class _Row(NamedTuple):
-    """A row's number, its clip so far, its cells by role, and those of the targets."""
+    """A row's number, its clip so far, its rater's name and label, and the cells of the targets."""
 
     number: int
     clip: Clip
-    cells: dict[str, str]
+    rater: str
+    label: str
     numbers: dict[str, str]
 
 
@@ -64,24 +64,29 @@ def read_manifest(path: Path, wanted: Wanted) -> Dataset:
         numbers = {name: given(cells[f"rating {name}"]) for name in targets}
         try:
             _check(cells, numbers, needed)
-            clip = _clip(cells, *stretches.of(cells), finder, others[number])
+            clip = replace(_clip(cells, stretches, finder), columns=others[number])
         except DataError as error:
             faults.append(f"row {number} {error}")
             continue
-        groups[replace(clip, name="", columns={}) if cells["rater"] else number].append(
-            _Row(number, clip, cells, numbers)
-        )
+        same_clip = replace(clip, name="", columns={}) if cells["rater"] else number
+        groups[same_clip].append(_Row(number, clip, cells["rater"], label, numbers))
+    of_raters = {title for rows in groups.values() for title in _varying(rows)}
     clips = {}
     for rows in groups.values():
         try:
-            clips[f"row {rows[0].number}"] = _rated(rows, wanted)
+            clips[f"row {rows[0].number}"] = _rated(rows, wanted, of_raters)
         except DataError as error:
             faults.append(f"row {rows[0].number} {error}")
-    clips = _told_apart(clips)
-    if faults := faults + repeats(clips):
+    takes = defaultdict[Path | None, dict[str, Clip]](dict)
+    for place, clip in clips.items():
+        takes[clip.path][place] = clip
+    for take in takes.values():
+        clips |= (told_apart := _told_apart(take))
+        faults += _repeats(told_apart)
+    if faults:
         raise DataError(f"{path}: " + "\n  ".join(faults))
     synthetic = any(folded(cells["synthetic"]) in ("yes", "true", "1") for _, cells in records)
-    return Dataset(_without_raters_columns(list(clips.values()), list(groups.values())), synthetic)
+    return Dataset(clips.values(), synthetic)
 
 
 def _open(path: Path, wanted: Wanted) -> tuple[Table, dict[str, int], dict[str, int]]:
@@ -96,19 +101,14 @@ def _open(path: Path, wanted: Wanted) -> tuple[Table, dict[str, int], dict[str, 
 
     required = [role for role in ("file", *wanted.needed) if role not in asked]
     # Takes to be labelled need not have the columns that a model was trained on.
-    required += [
-        title for role, title in asked.items() if wanted.labelled or role not in ("subject", "label")
-    ]
+    required += [t for role, t in asked.items() if wanted.labelled or role not in ("subject", "label")]
     required += targets.values() if wanted.labelled else []
     table = open_table(path, list(dict.fromkeys(required)), meaning)
     found = table.places([*usual, *named])
     extras = {_role_of(name, _EXTRAS): place for place, name in reversed(list(enumerate(table.names)))}
     places = {role: extras[role] for role in _EXTRAS if role in extras}
-    places |= {
-        role: found[title]
-        for role, title in ({role: role for role in usual} | asked).items()
-        if title in found
-    }
+    titles = {role: role for role in usual} | asked
+    places |= {role: found[title] for role, title in titles.items() if title in found}
     return table, places, {name: found[title] for name, title in targets.items() if title in found}
 
 
@@ -131,111 +131,76 @@ def _check(cells: dict[str, str], numbers: dict[str, str], needed: list[str]) ->
             rating(cell, name)
 
 
-def _clip(
-    cells: dict[str, str], start: float | None, end: float | None, finder: "_Finder", columns: dict[str, str]
-) -> Clip:
-    file = cells["file"].replace("\\", "/")
+def _clip(cells: dict[str, str], stretches: Stretches, finder: "_Finder") -> Clip:
+    file, (start, end) = cells["file"].replace("\\", "/"), stretches.of(cells)
     stretch = f"[{start or 0:g}-{'' if end is None else format(end, 'g')} s]" if start or end else ""
     take, person = given(cells["take"]), given(cells["person"])
-    return Clip(
-        file + stretch,
-        cells["subject"],
-        "",
-        finder.find(file),
-        start or None,
-        end,
-        take,
-        person,
-        columns=columns,
-    )
+    return Clip(file + stretch, cells["subject"], "", finder.find(file), start or None, end, take, person)
 
 
-def _rated(rows: list[_Row], wanted: Wanted) -> Clip:
-    """Return the clip that the rows describe, one for each rater."""
+def _varying(rows: list[_Row]) -> list[str]:
+    """Return the columns that differ among the rows of one clip, so that they describe its raters."""
+    titles = rows[0].clip.columns if len(rows) > 1 else ()
+    return [title for title in titles if len({row.clip.columns[title] for row in rows} - {""}) > 1]
+
+
+def _rated(rows: list[_Row], wanted: Wanted, of_raters: set[str]) -> Clip:
+    """Return the clip that the rows describe, one for each rater, without the columns ``of_raters``."""
     raters: dict[str, int] = {}
     for row in rows:
-        if (first := raters.setdefault(folded(row.cells["rater"]), row.number)) != row.number:
+        if (first := raters.setdefault(folded(row.rater), row.number)) != row.number:
             raise DataError(
-                f"starts a clip that {row.cells['rater']} rates twice, in rows {first} and {row.number}: keep one"
+                f"starts a clip that {row.rater} rates twice, in rows {first} and {row.number}: keep one"
             )
     numbers = {name: [row.numbers[name] for row in rows] for name in rows[0].numbers}
-    said = wanted.said([row.cells["label"] for row in rows], numbers)
+    said = wanted.said([row.label for row in rows], numbers)
     if "label" in wanted.needed and not said["label"]:
         raise DataError("has no label: fill it in, or delete the row")
-    columns = shared_columns([row.clip.columns for row in rows]) if len(rows) > 1 else rows[0].clip.columns
-    return replace(rows[0].clip, columns=columns, **said)
+    columns = shared_columns([row.clip.columns for row in rows])
+    return replace(rows[0].clip, columns={t: c for t, c in columns.items() if t not in of_raters}, **said)
 
 
-def _without_raters_columns(clips: list[Clip], groups: list[list[_Row]]) -> list[Clip]:
-    """Drop each column that describes raters, not clips: its cells differ among the rows of some clip."""
-    varying = {
-        title
-        for clip, rows in zip(clips, groups, strict=True)
-        for title, cell in clip.columns.items()
-        if not cell and any(row.clip.columns[title] for row in rows)
-    }
-    if not varying:
-        return clips
-    return [replace(c, columns={t: cell for t, cell in c.columns.items() if t not in varying}) for c in clips]
+def _told_apart(take: dict[str, Clip]) -> dict[str, Clip]:
+    """Give each clip of one take its person or else its subject, if those differ and are prefixes of the markers.
+
+    If they are not, the clips share all the markers.
+    """
+    people = {place: clip.person or clip.subject for place, clip in take.items()}
+    path = next(iter(take.values())).path
+    if len(set(map(folded, people.values()))) < 2 or path is None:
+        return take
+    try:
+        markers = decode(path).markers
+    except (DataError, OSError):  # a bad file is reported later, with the others
+        return take
+    if not all(any(has_prefix(marker, person) for marker in markers) for person in set(people.values())):
+        return {place: replace(clip, person="") for place, clip in take.items()}
+    return {place: _of_person(clip, people[place]) for place, clip in take.items()}
 
 
-def _told_apart(clips: dict[str, Clip]) -> dict[str, Clip]:
-    """Give each clip in a take of several people its person, if the subjects are named as their markers are."""
-    takes = defaultdict(list)
-    for place, clip in clips.items():
-        takes[clip.path].append(place)
-    clips = dict(clips)
-    for path, places in takes.items():
-        subjects = {clips[place].subject for place in places if not clips[place].person}
-        if path and len(subjects) > 1:
-            with suppress(DataError, OSError):  # a bad file is reported later, with the others
-                markers = decode(path).markers
-                if all(any(has_prefix(marker, subject) for marker in markers) for subject in subjects):
-                    clips |= {
-                        p: replace(clips[p], person=clips[p].person or clips[p].subject) for p in places
-                    }
-        if len({clips[place].person for place in places}) > 1:
-            clips |= {place: _named_for_person(clips[place]) for place in places}
-    return clips
-
-
-def _named_for_person(clip: Clip) -> Clip:
+def _of_person(clip: Clip, person: str) -> Clip:
     file = STRETCH.sub("", clip.name)
-    return replace(clip, name=f"{file}[{clip.person}]{clip.name.removeprefix(file)}") if clip.person else clip
+    return replace(clip, name=f"{file}[{person}]{clip.name.removeprefix(file)}", person=person)
 
 
-class _Entry(NamedTuple):
-    """A clip, with its stretch of the take in seconds and the place where it is listed."""
-
-    start: float
-    end: float
-    place: str
-    clip: Clip
-
-
-def repeats(clips: dict[str, Clip]) -> list[str]:
-    """Describe each clip that is listed twice, or shares frames with a clip of another subject."""
-    takes = defaultdict(list)
-    for place, clip in clips.items():
-        takes[clip.path, folded(clip.person)].append(
-            _Entry(clip.start or 0, clip.end or math.inf, place, clip)
-        )
-    faults = []
-    for entries in takes.values():
-        entries.sort(key=lambda entry: (entry.start, entry.end))
-        ends_last = entries[0]
-        for before, (start, end, place, clip) in pairwise(entries):
-            ends_last = max(ends_last, before, key=lambda entry: entry.end)
-            if start < ends_last.end and clip.subject != ends_last.clip.subject:
-                subjects = f"{ends_last.clip.subject} and {clip.subject}"
-                faults.append(
-                    f"{ends_last.place} and {place} put {clip.name} under two subjects, {subjects}: keep one, "
-                    "or give each the prefix of their markers in a column named person"
-                )
-            elif (start, end) == (before.start, before.end):
-                faults.append(
-                    f"{before.place} and {place} list {clip.name} twice: keep one, or add a column named rater"
-                )
+def _repeats(take: dict[str, Clip]) -> list[str]:
+    """Describe each clip of one take that is listed twice, or shares frames with a clip of another subject."""
+    spans = {place: (folded(c.person), c.start or 0, c.end or math.inf) for place, c in take.items()}
+    faults, places = [], sorted(take, key=spans.__getitem__)
+    ends_last = places[0]
+    for before, place in pairwise(places):
+        ends_last = max(ends_last, before, key=lambda each: (spans[each][0], spans[each][2]))
+        (person, start, _), (other_person, _, other_end) = spans[place], spans[ends_last]
+        clip, other = take[place], take[ends_last]
+        if person == other_person and start < other_end and clip.subject != other.subject:
+            faults.append(
+                f"{ends_last} and {place} put {clip.name} under two subjects, {other.subject} and {clip.subject}: "
+                "keep one, or give each the prefix of their markers in a column named person"
+            )
+        elif spans[place] == spans[before]:
+            faults.append(
+                f"{before} and {place} list {clip.name} twice: keep one, or add a column named rater"
+            )
     return faults
 
 

@@ -8,13 +8,12 @@ import threading
 import weakref
 import zipfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from spdtorch.io.archive import MAX_CLIPS, Archive, damage_refused, to_recording
+from spdtorch.io.archive import MAX_CLIPS, Archive, damage_refused, stored_positions
 from spdtorch.io.columns import Wanted, given, given_subjects, title_of
 from spdtorch.io.dataset import STRETCH, Clip, Dataset
 from spdtorch.io.names import folded, marker_key, one_spelling
@@ -29,6 +28,7 @@ MAX_PACKED_BYTES = 2**38
 _IN_MEMORY = 2**28
 _BLOCK = 2**18  # bytes copied at a time
 _MIN_CLIP_BYTES = 16  # no clip of real motion packs into fewer
+_PARTS = ("subject", "label", "take")
 _OWN = {"version", "positions", "lengths", "markers", "rate", "units", "parents", "clip", "synthetic"}
 _COLUMN, _BY_RATER = "column.", "_by_rater"  # before and after a column's title, in the name of its array
 
@@ -66,16 +66,12 @@ class Packed(Dataset):
                 )
             check_size(frames if header.by_columns else max(lengths), markers)
             if header.nbytes > MAX_PACKED_BYTES:
-                raise DataError(
-                    f"it unpacks to more than the limit of {MAX_PACKED_BYTES >> 30} GiB: split it"
-                )
+                raise DataError(f"it unpacks to over the limit of {MAX_PACKED_BYTES >> 30} GiB: split it")
             count = len(lengths)
             self._markers, self._rates, self._units = archive.markers(), archive.rates(count), archive.units()
-            if len(self._markers) != markers:
-                raise DataError(f"it names {len(self._markers)} markers and holds {markers}: pack it again")
             self._parents = archive.parents()
-            for rate in set(self._rates):  # refuses a bad rate or parents now, and not once a clip
-                Recording(np.empty((0, markers, 3)), self._markers, rate, parents=self._parents)
+            for rate in set(self._rates):  # refuses bad markers, rates or parents now, and not once a clip
+                self._recording(np.empty((0, markers, 3)), rate)
             clips = _Listing(archive, count, raw=not self._version).clips(self._path, wanted)
             synthetic = "synthetic" in archive and bool(archive.values("synthetic", "biu").any())
             self._stamp = _stamp(archive)
@@ -99,18 +95,13 @@ class Packed(Dataset):
             file.seek(start * frame_bytes)
             file.readinto(positions.reshape(-1).view(np.uint8).data)
         with blamed_on(self.clips[index].name):
-            # write_packed stores gaps as NaN, so there a zero is a position.
-            recording = to_recording(
-                positions,
-                self._markers,
-                self._rates[index],
-                self._units,
-                self._parents,
-                raw=not self._version,
-            )
-        if self._version and recording.positions.dtype != np.float64:
-            return replace(recording, positions=recording.positions.astype(np.float64))
-        return recording
+            return self._recording(positions, self._rates[index])
+
+    def _recording(self, stored: np.ndarray, rate: float) -> Recording:
+        # write_packed stores gaps as NaN, so there a zero is a position.
+        positions = stored_positions(stored, self._markers, raw=not self._version)
+        positions = positions.astype(np.float64, copy=False) if self._version else positions
+        return Recording(positions, self._markers, rate, self._units, self._parents)
 
     def _open(self) -> _Unpacked:
         process = os.getpid()  # a forked copy must not share the file's position
@@ -140,23 +131,18 @@ class _Listing:
 
     def __init__(self, archive: Archive, count: int, raw: bool) -> None:
         self._archive, self._count, self._raw = archive, count, raw
-        self._ranks = {name: rank for name, rank in archive.per_clip(count).items() if name not in _OWN}
-        self._ranks |= {
-            name: 1 for name in ("subject", "label", "take") if name in archive and name not in self._ranks
-        }
-        self._arrays = {name.removeprefix(_COLUMN): name for name in sorted(self._ranks, key=_is_column)}
+        self._ranks = {name: 1 for name in _PARTS if name in archive}  # these may hold one value for all
+        self._ranks |= {name: rank for name, rank in archive.per_clip(count).items() if name not in _OWN}
+        titles = {name.removeprefix(_COLUMN): name for name in sorted(self._ranks, key=_is_column)}
         # An array by rater also goes by its plain title, in place of its own mean or commonest value.
-        self._rated = self._arrays | {
-            title.removesuffix(_BY_RATER): name
-            for title, name in self._arrays.items()
-            if self._ranks[name] == 2
+        rated = {
+            title.removesuffix(_BY_RATER): name for title, name in titles.items() if self._ranks[name] == 2
         }
+        self._arrays, self._rated = titles, titles | rated
 
     def clips(self, path: Path, wanted: Wanted) -> list[Clip]:
-        if unknown := wanted.columns.keys() - {"subject", "label", "take"}:
-            raise OptionError(
-                f"a packed file has no {listed(sorted(unknown))}: leave that out of data.columns"
-            )
+        if unknown := sorted(wanted.columns.keys() - _PARTS):
+            raise OptionError(f"a packed file has no {listed(unknown)}: leave that out of data.columns")
         count = self._count
         names = self._archive.texts("clip", count) if "clip" in self._archive else []
         names = names or [f"{path.name}#{i}" for i in range(count)]
@@ -166,24 +152,17 @@ class _Listing:
         takes = self._single(self._array_for("take", wanted)) or list(map(_take_in, names))
         labels = self._rows(self._array_for("label", wanted), labels=True)
         targets = [name for name in wanted.targets if wanted.labelled or self._has(name)]
-        numbers = {
-            name: self._rows(self._rated[title_of(name, self._rated, "data.target")]) for name in targets
-        }
+        numbers = {t: self._rows(self._rated[title_of(t, self._rated, "data.target")]) for t in targets}
         # In a file of our own, the takes are only numbered.
         used = ({"subject", "label"} - wanted.columns.keys()) | (set() if self._raw else {"take"})
-        columns = {
-            title: self._single(name)
-            for title, name in self._arrays.items()
-            if self._ranks[name] == 1 and name not in used
-        }
+        carried = {name for name, rank in self._ranks.items() if rank == 1} - used
+        columns = {title: self._single(name) for title, name in self._arrays.items() if name in carried}
         clips = []
         for i, (name, subject, take) in enumerate(zip(names, subjects, takes, strict=True)):
             try:
                 said = wanted.said(labels[i], {target: rows[i] for target, rows in numbers.items()})
                 if empty := [role for role in wanted.needed if not {"subject": subject, **said}[role]]:
-                    raise DataError(
-                        f"has no {' or '.join(empty)}: save it, or name its array in data.columns"
-                    )
+                    raise DataError(f"has no {empty[0]}: save it, or name its array in data.columns")
             except DataError as error:
                 raise DataError(f"clip {i}, counting from 0, {error}") from None
             cells = {title: values[i] for title, values in columns.items()}
@@ -297,9 +276,8 @@ def _study_arrays(clips: Sequence[Clip]) -> dict[str, list[Any]]:
     titles = dict.fromkeys(title for clip in clips for title in clip.columns)
     arrays = {_COLUMN + title: [clip.columns.get(title, "") for clip in clips] for title in titles}
     for target in dict.fromkeys(target for clip in clips for target in clip.ratings):
-        arrays[_COLUMN + target + _BY_RATER] = padded(
-            [clip.ratings.get(target, ()) for clip in clips], math.nan
-        )
+        ratings: list[Sequence[Any]] = [clip.ratings.get(target, ()) for clip in clips]
+        arrays[_COLUMN + target + _BY_RATER] = padded(ratings, math.nan)
     if any(clip.votes for clip in clips):
         arrays["label" + _BY_RATER] = padded([clip.votes or [clip.label] for clip in clips], "")
     return arrays

@@ -28,10 +28,10 @@ _JOINT_CENTRE = re.compile(r"[LR][HKASEW]JC")
 _CGM = re.compile(r"mid[A-Z]\w*|SACR|OT|HC|[LR](VWM|MWP|CVM|HO)")
 # Models of formats 1 and 3 took the following for markers: what force plates give, and centres of mass.
 _COMPUTED = re.compile(
-    r"(?i:(raw)?(cop|cent(re|er)|vectip)[\W_]*(fp|(force)?plate)[\W_]*\d+|(fp|(force)?plate)[\W_]*\d+[\W_].+"
+    r"(?i:(raw)?(cop|cent(re|er)|vectip)[\W_]*(fp|(force)?plate)[\W_]*\d+|(fp|plate)[\W_]*\d+[\W_].+|force[\W_]?plate.*"
     r"|(.*[\W_])?(raw|ground[\W_]?)?(force|moment|torque|grf|grm)s?((fp)?\d+|[\W_].*)?"
     r"|.*cent(re|er)[\W_]?of[\W_]?(mass|gravity|pressure).*)"
-    r"|(.*[\W_a-z]|[LR])?C[Oo][MGP]([\W_].*|\d+)?"
+    r"|(.*[\W_a-z]|[LRX])?C[Oo][MGP]([\W_].*|\d+)?"
 )
 _SQUARE = 3e-3  # the cosine between two axes, once rounded to the steps of an integer C3D
 _FRAMES = 4

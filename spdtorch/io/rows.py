@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from spdtorch.io import estimates
 from spdtorch.io.block import Block
-from spdtorch.io.clock import counts_frames, read_clock
+from spdtorch.io.clock import clock_times, counts_frames, read_clock, ticks_per_second, time_title
 from spdtorch.io.recording import NO_FRAMES, NO_MARKERS, Recording, check_length, check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
+
+_MOST_CLOCKS = 4  # each takes a pass over the rows
 
 
 class Rows(NamedTuple):
@@ -37,8 +40,8 @@ class Columns:
     time: int | None = None
     ticks: float | None = None
     """How many of the time column's units make a second, if its title says."""
-    counter: int | None = None
-    """A column that may number the frames, in a table with no clock."""
+    others: Mapping[int, str] = field(default_factory=dict)
+    """The titles of the columns that may yet turn out to hold a clock."""
     visibility: Mapping[int, int] = field(default_factory=dict)
     """The column of each marker's visibility, by the marker's index."""
     rate: float = math.nan
@@ -61,9 +64,9 @@ class Columns:
         check_size(int(self.promised), len(self.markers))
         if not self.markers:
             raise DataError(NO_MARKERS)
-        rows = self.values(self.block(lines))
+        rows = self.values(block := self.block(lines))
         check_length(self.promised, len(rows.positions))
-        return self.recording(rows, self.markers)
+        return self.recording(self._with_found_clock(rows, block), self.markers)
 
     def block(self, lines: Sequence[str]) -> Block:
         """Return a file's rows, after refusing any whose cells are shifted or cut short."""
@@ -81,7 +84,8 @@ class Columns:
     def values(self, block: Block, zeros: bool = True) -> Rows:
         """Return a block's values. Without ``zeros``, the caller is to call ``mark_gaps``."""
         check_size(len(block.rows), len(self.markers))
-        clock = [column for column in (self.frame, self.time) if column is not None]
+        of_day = self.time is not None and ":" in block.first_cell(self.time)
+        clock = [column for column in (self.frame, None if of_day else self.time) if column is not None]
         table = block.numbers([*clock, *self.visibility.values(), *self.coordinates])
         seen, coordinates = np.split(table[:, len(clock) :], [len(self.visibility)], axis=1)
         positions = coordinates.copy().reshape(len(table), len(self.markers), 3)
@@ -96,8 +100,12 @@ class Columns:
             visibility = np.full(positions.shape[:2], np.nan)
             visibility[:, list(self.visibility)] = seen
             estimates.hide_unseen(positions, visibility)
-        frames = self._counted(block) if self.frame is None else table[:, 0]
-        return Rows(positions, frames, None if self.time is None else table[:, len(clock) - 1])
+        frames = None if self.frame is None else table[:, 0]
+        if self.time is None:
+            return Rows(positions, frames, None)
+        return Rows(
+            positions, frames, clock_times(block.texts(self.time)) if of_day else table[:, len(clock) - 1]
+        )
 
     def mark_gaps(self, positions: np.ndarray, markers: Sequence[str]) -> None:
         """Set to NaN, in place, the zeros and other values that stand for a gap."""
@@ -106,13 +114,28 @@ class Columns:
         else:
             mark_gaps(positions)
 
-    def _counted(self, block: Block) -> np.ndarray | None:
-        if self.counter is None or self.time is not None:
-            return None
-        if not (block.rows and block.texts(self.counter)[0].strip().isdecimal()):
-            return None
-        numbers = block.numbers([self.counter])[:, 0]
-        return numbers if counts_frames(numbers) else None
+    def _with_found_clock(self, rows: Rows, block: Block) -> Rows:
+        """Without a time column, go by one that rises all through: if its title speaks of time, or it counts frames.
+
+        Otherwise rows that are missing would close up.
+        """
+        if rows.times is not None or not self.others:
+            return rows
+        starts = {column: start for column, start in enumerate(block.starts()) if column in self.others}
+        timed = [c for c, start in starts.items() if "time" in self.others[c].lower() and _rises(start)]
+        counted = [column for column, start in starts.items() if counts_frames(start)]
+        for column in (timed + counted)[:_MOST_CLOCKS]:
+            values = block.numbers([column])[:, 0]
+            if column in timed and _rises(values):
+                _, ticks = time_title("time" + self.others[column].lower().rpartition("time")[2])
+                with suppress(DataError):  # it gives no likely rate
+                    return rows._replace(times=values / ticks_per_second(values, ticks=ticks))
+            # Of several, the one that skips is the camera's. A table's own index never does.
+            if counts_frames(values) and (
+                rows.frames is None or (_skips(values) and not _skips(rows.frames))
+            ):
+                rows = rows._replace(frames=values)
+        return rows
 
     def recording(self, rows: Rows, markers: tuple[str, ...]) -> Recording:
         """Place rows in time."""
@@ -121,6 +144,14 @@ class Columns:
             raise DataError("its time column has gaps: give each row its time")
         clock = read_clock(len(positions), self.rate, frames, times, self.ticks)
         return clock.recording(positions, markers, self.units)
+
+
+def _rises(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values).all() and (values[1:] > values[:-1]).all())
+
+
+def _skips(frames: np.ndarray) -> bool:
+    return bool(np.ptp(np.diff(frames.clip(-1e15, 1e15))) > 0)
 
 
 def xyz(x_columns: Sequence[int]) -> list[int]:

@@ -164,6 +164,7 @@ def test_ratings_and_raters_in_memory(make, positions):
         ("a", "y", ("x", "y", "y"), {"v": (1,)}, {"n": "1"}),
         ("b", "1", (), {"v": (2, 3)}, {"n": "2"}),
     ]
+    assert not any(clip.label for clip in Dataset.from_recordings(recordings, "ab", [np.nan, "NA"]).clips)
     with pytest.raises(DataError, match="clip 1: has 'low' as its v"):
         Dataset.from_recordings(recordings, ratings={"v": [1, "low"]})
 
@@ -201,6 +202,11 @@ def test_a_row_for_each_person_in_a_take(listed, make, save, positions, text, ma
     for index in (0, 1):
         assert_array_equal(dataset.load(index).positions, positions[:, index::2])
     assert dataset.key(0) != dataset.key(1)
+
+
+def test_people_who_are_not_in_the_take_cannot_share_its_frames(listed):
+    with pytest.raises(DataError, match="under two subjects, 1 and 2"):
+        listed("file,subject,label,person,start\na.trc,1,x,Ann,0\na.trc,2,y,Eve,0.02\n")
 
 
 def test_the_real_studies_open(real_data):

@@ -45,6 +45,19 @@ def test_a_row_with_a_cell_too_many_or_too_few_never_shifts_its_values(make, sav
             clean_or_refused(save("a.trc" if kind == "trc" else "a.csv", "\n".join(edited)), positions)
 
 
+@pytest.mark.parametrize("kind", ["trc", "vicon", "motive", "wide", "stacked"])
+@pytest.mark.parametrize("last", ["L Knee", "*13"])
+@pytest.mark.parametrize("added", [0, 2, 3, 4])
+def test_blanks_at_the_end_of_every_row_hide_no_shift(make, save, positions, kind, last, added):
+    values, separator = positions.copy(), TABLES[kind]
+    values[:, 3] = np.nan
+    text = getattr(make, kind)(values, (*make.names[:3], last)).replace(",2,2,2\n", ",,,\n")
+    clean, lines = read(save("a.csv", text)).positions, text.split("\n")
+    cells = lines[-3].split(separator)
+    lines[-3] = separator.join(cells[:9] + ["5"] * added + cells[10:])
+    clean_or_refused(save("a.csv", "\n".join(lines)), clean)
+
+
 @pytest.mark.parametrize("kind", ["vicon", "motive", "wide", "stacked", "long"])
 def test_unquoted_decimal_commas_are_refused(make, save, positions, kind):
     with pytest.raises(DataError, match="write decimals with a point"):
@@ -75,6 +88,10 @@ def test_a_table_cut_inside_its_last_number_is_refused(save, style, kept):
         ("ms", 1e3),
         ("Time [µs]", 1e6),
         ("time_nsec", 1e9),
+        ("ns", 1e9),
+        ("unix_time", 1),
+        ("device_timestamp_usec", 1e6),
+        ("RelativeTime", 1e3),
     ],
 )
 def test_time_in_any_unit_gives_the_rate(make, save, positions, title, ticks, rate, start):
@@ -91,7 +108,7 @@ def test_a_stated_rate_settles_the_unit_of_time(make, save, positions):
     assert read(save("a.trc", "".join("\t".join(cells) + "\n" for cells in lines))).rate == 100
 
 
-@pytest.mark.parametrize("title", ["sync_index", "", "Sample", "video_frame"])
+@pytest.mark.parametrize("title", ["fnum", "", "Sample", "video_frame", "n"])
 def test_a_column_that_counts_frames_shows_missing_rows(make, save, positions, title):
     counted = [*range(5), *range(8, 15)]
     found = read(save("a.csv", make.wide(positions, times=counted, clock=title))).positions
@@ -100,6 +117,39 @@ def test_a_column_that_counts_frames_shows_missing_rows(make, save, positions, t
     assert_array_equal(
         read(save("a.csv", make.wide(positions, times=[3] * 12, clock=title))).positions, positions
     )
+
+
+def test_of_several_counters_the_one_that_skips_is_taken_wherever_it_stands(make, save, positions):
+    counted = [*range(5), *range(8, 15)]
+    lines = make.wide(positions, times=range(12), clock="").splitlines()
+    text = "".join(
+        f"{line},{cell}\n" for line, cell in zip(lines, ["shot", *map(float, counted)], strict=True)
+    )
+    assert_array_equal(read(save("a.csv", text)).positions[counted], positions)
+
+
+@pytest.mark.parametrize(
+    ("title", "values"),
+    [
+        ("latency", np.arange(12) * 25 // 6),
+        ("inference_time_ms", [*range(30, 40), 9, 50]),
+        ("hold time", range(12)),
+    ],
+)
+def test_other_rising_columns_are_no_clock(make, save, positions, title, values):
+    recording = read(save("a.csv", make.wide(positions, times=values, clock=title)))
+    assert_array_equal(recording.positions, positions)
+    assert np.isnan(recording.rate)
+
+
+@pytest.mark.parametrize(
+    "style", ["0:01:{:06.3f}", "2024-05-01 23:59:{:09.6f}", "2024-05-01T10:00:{:05.2f}Z"]
+)
+def test_times_of_day_give_the_rate(make, save, positions, style):
+    times = [style.format(7 + index / 25) for index in range(12)]
+    assert read(save("a.csv", make.wide(positions, times=times))).rate == 25
+    with pytest.raises(DataError, match="time column holds 'noon'"):
+        read(save("a.csv", make.wide(positions, times=[*times[:11], "noon"])))
 
 
 @pytest.mark.parametrize("titles", [False, True])
@@ -138,6 +188,9 @@ def test_qualisys_timecodes_are_skipped(make, save, positions, titles):
             "{},1,2,3,7,7,7,4,5,6",
             ("a:A", "b:A"),
         ),
+        (",,A,,,B,\nframe,X,Z,Y,X,Z,Y", "{},1,3,2,4,6,5", "AB"),
+        ("Frame,A,,,B\n,X1,Y1,Z1,X2,Y2,Z2", "{},1,2,3,4,5,6", "AB"),
+        ("frame,A_x,A_y,A_z,P_x (N),P_y (N),P_z (N),B_x,B_y,B_z", "{},1,2,3,7,7,7,4,5,6", "AB"),
         ("frame,FHx,FHy,FHz,Fx,Fy,Fz,max,may,LEx,LEy,LEz", "{},1,2,3,7,7,7,7,7,4,5,6", ("FH", "LE")),
         ("frame,A_x,A_y,A_z,B_x,B_y,B_z\n-,mm,mm,mm,mm,mm,mm", "{},1,2,3,4,5,6", "AB"),
         ("frame,X_eye,Y_eye,Z_eye,X_eye,Y_eye,Z_eye", "{},1,2,3,4,5,6", ("eye", "eye")),
@@ -159,6 +212,20 @@ def test_a_long_tables_rows_may_come_in_any_order_or_not_at_all(make, positions,
     (path := tmp_path_factory.getbasetemp() / "long.csv").write_text("\n".join([header, *rows, ""]))
     recording = read(path)
     assert_array_equal(recording.positions[:, list(map(recording.markers.index, make.names))], positions)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("sync_index,point_id,x_coord,y_coord,z_coord", "{},{},{}"),
+        ("frame,bone,position_x,position_y,position_z,rotation_x,rotation_y,rotation_z", "{},{},{},7,8,9"),
+        ("frame,landmark,x,y,z,world_x,world_y,world_z,visibility", "{},{},7,8,9,{},1"),
+    ],
+)
+def test_a_long_tables_axes_may_have_a_word_beside_them(save, positions, header, row):
+    values = positions[:3]
+    rows = [row.format(i, j, ",".join(map(str, values[i, j]))) for i, j in np.ndindex(3, 4)]
+    assert_array_equal(read(save("a.csv", "\n".join([header, *rows, ""]))).positions, values)
 
 
 def test_a_long_table_may_hold_people_visibility_and_a_root(save):
@@ -269,6 +336,7 @@ def test_mvnx_gives_the_segments_of_its_normal_frames(make, save, positions):
         ('index="5" type="normal"', 'index="5" type="nornal"', "no known type"),
         ('</frame>\n<frame time="50"', '</frane>\n<frame time="50"', "damaged"),
         ('frameRate="100"', "", "frameRate"),
+        ('frameRate="100"', 'frameRate="60"', "60 Hz and its time column 100 Hz"),
         ("</subject>", "</subject><subject/>", "second subject"),
         ("</mvnx>", "", "cut short"),
     ],

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from spdtorch.io import open_dataset, read
-from spdtorch.motion import prepare
+from spdtorch.motion import Cleaning, prepare
 from spdtorch.runtime.errors import DataError
 
 REFUSED = {
@@ -74,8 +74,8 @@ def test_each_export_gives_its_expected_values(real_data):
     ("name", "clips", "markers", "poses"),
     [("ebmdb4", 111, 23, 111), ("ebmdb.npz", 1355, 23, 0), ("msr_action3d.npz", 557, 20, 0)],
 )
-def test_whole_sets_need_no_option(real_data, name, clips, markers, poses):
-    prepared = prepare(open_dataset(real_data / name))
+def test_whole_sets_lose_no_clip_and_only_their_calibration_poses(real_data, name, clips, markers, poses):
+    prepared = prepare(open_dataset(real_data / name), Cleaning(trim=False))
     assert (len(prepared), len(prepared.layout.markers), prepared.layout.upright) == (clips, markers, True)
     late = [i for i in range(clips) if prepared.times(i)[0] > 0]
     # A glitch at the very start cannot be interpolated, so it too delays the first frame.

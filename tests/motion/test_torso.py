@@ -1,5 +1,6 @@
 import pytest
 
+from spdtorch.motion.body.rigs import map_joints
 from spdtorch.motion.body.torso import with_torso
 
 
@@ -96,3 +97,23 @@ def test_sides_prefixes_and_suffixes_are_read_by_rule(sided, central, parts):
 )
 def test_too_little_is_no_torso(names):
     assert with_torso(names.split(), None).torso == ()
+
+
+@pytest.mark.parametrize(
+    ("others", "shoulder", "elbow", "wrist", "knee", "ankle"),
+    [
+        ("ASIS PSIS LTHI", "SHO", "LEE MEE", "MW LW", "LEK MEK", "LM MM"),
+        ("ASIS PSIS", "ACROMION", "ELB_LAT ELB_MED", "RS US", "MedialKnee LateralKnee", "MAL_OUT MAL_IN"),
+        ("HIP", "SHLD", "ELBW", "WRST", "KNEE", "ANKL"),
+        ("Shoulder LegUpper", "ArmUpper", "ArmLower", "HandWrist", "LegLower", "FootAnkle"),
+        ("Shoulder", "Arm", "ForeArm", "Hand", "", ""),
+    ],
+)
+def test_common_spellings_give_each_joint_its_own_markers(others, shoulder, elbow, wrist, knee, ankle):
+    joints = {"shoulder": shoulder, "elbow": elbow, "wrist": wrist, "knee": knee, "ankle": ankle}
+    names = [f"{side}_{word}" for side in "LR" for word in " ".join([others, *joints.values()]).split()]
+    how = map_joints(names, None).how
+    for joint, words in joints.items():
+        assert set(how.get(f"right_{joint}", "").split()) - {"+", "below"} == {
+            f"R_{w}" for w in words.split()
+        }

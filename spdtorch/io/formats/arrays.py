@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from spdtorch.io.archive import Archive, array_header, damage_refused, to_recording
+from spdtorch.io.archive import Archive, array_header, damage_refused, stored_positions
 from spdtorch.io.recording import Recording, check_size
 from spdtorch.runtime.errors import DataError
 
@@ -22,7 +22,8 @@ def read(path: Path) -> Recording:
                 header = array_header(file, path.stat().st_size, "the array")
                 check_size(*header.frames_and_markers())
                 positions = header.read(file)
-            return to_recording(positions, tuple(map(str, range(positions.shape[1]))), math.nan)
+            markers = tuple(map(str, range(positions.shape[1])))
+            return Recording(stored_positions(positions, markers), markers, math.nan)
         with Archive(path) as archive:
             archive.check()
             if "lengths" in archive:
@@ -30,6 +31,7 @@ def read(path: Path) -> Recording:
             with archive.array("positions") as (file, header):
                 check_size(*header.frames_and_markers())
                 positions = header.read(file)
-            return to_recording(
-                positions, archive.markers(), archive.rates(1)[0], archive.units(), archive.parents()
+            markers, (rate,) = archive.markers(), archive.rates(1)
+            return Recording(
+                stored_positions(positions, markers), markers, rate, archive.units(), archive.parents()
             )

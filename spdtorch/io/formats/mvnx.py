@@ -23,8 +23,7 @@ EXTENSIONS = (".mvnx",)
 _PIECE = 2**19  # bytes read at a time, and more than a description or a frame takes
 _MAX_DEPTH = 32
 _FRAMES = re.compile(rb"<frames[\s>][^<]*")
-_TYPE = re.compile(rb"""\stype\s*=\s*["']([\w-]*)""")
-_INDEX = re.compile(rb"""\sindex\s*=\s*["'](\d{1,12})["']""")
+_ATTRIBUTE = re.compile(rb"""\s(type|index|time)\s*=\s*["']([\w-]{0,15})["']""")
 _POSES = (b"identity", b"tpose", b"tpose-isb", b"npose")  # frames that show the calibration
 _AGAIN = "export it again from MVN"
 
@@ -43,17 +42,22 @@ def read(path: Path) -> Recording:
         description.feed(head[: opening.end()])
         segments, parents = description.skeleton()
         file.seek(opening.end())
-        blocks, numbers = [np.empty((0, len(segments), 3))], list[bytes]()
+        blocks, numbers = [np.empty((0, len(segments), 3))], list[tuple[bytes, bytes]]()
         for piece in _pieces(file):
-            indices, rows = _frames(piece)
-            numbers += indices
+            clocks, rows = _frames(piece)
+            numbers += clocks
             check_size(len(numbers), len(segments))
             blocks.append(_positions(rows, len(segments)))
         description.feed(file.read(_PIECE), final=True)
     positions = mark_gaps(np.concatenate(blocks), zeros=False)
-    frames = np.array(numbers, float) + 1 if all(numbers) else None
-    clock = read_clock(len(positions), text.number(description.rate, "frameRate"), frames)
+    frames, times = (_counts([pair[side] for pair in numbers]) for side in (0, 1))
+    rate = text.number(description.rate, "frameRate")
+    clock = read_clock(len(positions), rate, None if frames is None else frames + 1, times, ticks=1000)
     return clock.recording(positions, segments, "m", parents)
+
+
+def _counts(texts: list[bytes]) -> np.ndarray | None:
+    return np.array(texts, float) if all(map(bytes.isdigit, texts)) else None
 
 
 class _Description:
@@ -75,11 +79,7 @@ class _Description:
             self._parser.Parse(content, final)
         except DataError:
             raise
-        except (
-            expat.ExpatError,
-            LookupError,
-            ValueError,
-        ) as error:  # the last two are for an unknown encoding
+        except (expat.ExpatError, LookupError, ValueError) as error:  # the last two: an unknown encoding
             cause = str(error).partition(": line")[0][:60]
             raise DataError(f"it is damaged or cut short ({cause}): {_AGAIN}") from None
 
@@ -127,15 +127,15 @@ def _pieces(file: BinaryIO) -> Iterator[bytes]:
         file.seek(start + end)
 
 
-def _frames(piece: bytes) -> tuple[list[bytes], list[bytes]]:
-    """Return the index and the text of the positions, for each frame of movement."""
-    indices, rows, at = [], [], 0
+def _frames(piece: bytes) -> tuple[list[tuple[bytes, bytes]], list[bytes]]:
+    """Return the index and the time in milliseconds, and the text of the positions, for each frame of movement."""
+    clocks, rows, at = [], [], 0
     if b"!" in piece:
         piece = b"".join(part.rpartition(b"-->")[2] for part in piece.split(b"<!--"))
     # Searching is most of the work, so one pass finds the opening and the closing tags in turn.
     while (start := piece.find(b"frame", at)) >= 0 and (end := piece.find(b"frame", start + 1)) >= 0:
-        tag = piece[start : piece.find(b">", start)]
-        kind = match[1] if (match := _TYPE.search(tag)) else b""
+        attributes = dict(_ATTRIBUTE.findall(piece, start, piece.find(b">", start)))
+        kind = attributes.get(b"type")
         if kind not in (b"normal", *_POSES) or not piece.startswith(b"</frame>", end - 2):
             raise DataError(f"a frame has no known type or no end, so it is damaged: {_AGAIN}")
         if kind == b"normal":
@@ -143,9 +143,9 @@ def _frames(piece: bytes) -> tuple[list[bytes], list[bytes]]:
                 raise DataError(f"a frame has no positions: {_AGAIN}, with Position ticked")
             first += len(b"<position>")
             rows.append(piece[first : piece.find(b"<", first)])
-            indices.append(match[1] if (match := _INDEX.search(tag)) else b"")
+            clocks.append((attributes.get(b"index", b""), attributes.get(b"time", b"")))
         at = end + 1
-    return indices, rows
+    return clocks, rows
 
 
 def _positions(rows: list[bytes], segments: int) -> np.ndarray:

@@ -10,23 +10,22 @@ from spdtorch.io.rows import Columns, xyz
 from spdtorch.runtime.errors import DataError
 
 NAME = "TRC"
-EXTENSIONS = (".trc",)
+EXTENSIONS = (".trc", ".csv", ".tsv", ".txt")
 
+_KEYS = re.compile(r'^[ "]*datarate(?=.*num(frames|markers))', re.IGNORECASE | re.MULTILINE)
 _CLOCK = re.compile(r"(frame|time([ _]?(stamp|code))?)\W*(\(\w+\))?", re.IGNORECASE)
 
 
 def recognises(head: bytes) -> bool:
-    return "datarate" in text.decoded(head).lower()
+    return bool(_KEYS.search(text.decoded(head)))
 
 
 def read(path: Path) -> Recording:
     lines = text.read_lines(path)
-    first = next(
-        (i for i, line in enumerate(lines) if line.lower().lstrip(' "').startswith("datarate")), None
-    )
-    rows = [i for i in range(first or 0, len(lines)) if not text.is_blank(lines[i])][:5]
-    if first is None or len(rows) < 4 or "frame" not in lines[rows[2]][:12].lower():
-        raise DataError("its header lacks the DataRate, Frame# or X, Y, Z line: copy or export it again")
+    first = next((i for i, line in enumerate(lines) if _KEYS.match(line)), 0)
+    rows = [i for i in range(first, len(lines)) if not text.is_blank(lines[i])][:5]
+    if len(rows) < 4 or "frame" not in lines[rows[2]][:12].lower():
+        raise DataError("its header lacks the Frame# or X, Y, Z line: copy or export it again")
     values_row, names_row, axes_row = rows[1:4]
     keys, values = (
         " ".join(text.cells(line, text.separator_of(lines[first]))).split()

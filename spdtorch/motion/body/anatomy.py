@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 
 from spdtorch.io.names import marker_key
 
@@ -16,24 +17,25 @@ from spdtorch.io.names import marker_key
 _SIDED = """
     asis asi ias sias eias fwt frontwaist waistfront | psis psi ips sips eips bwt backwaist waistback
     | hip hipjoint | hjc | trochanter ftc gt gtr gtro greatertrochanter + troc tro troch gtroc
-    | thigh upleg upperleg femur thighbend | shin leg lowleg lowerleg calf shank tibia | knee | kjc | ankle | ajc
-    | kne kneeout outerknee kneelat kneelateral kneelatepicondyle fle lfc + latknee lateralknee knel lkn
-    | kneemed kneemedial kneein innerknee kneemedepicondyle knm mkne mknee fme mfc
-        + kni knein knem medknee medialknee mkn
-    | ank ankleout outerankle anklelat anklelateral latmalleolus fal lmal + latankle lateralankle mall latmal
-    | anklemed anklemedial anklein innerankle medmalleolus med mank mankle tam mmal
-        + ankin ankm medankle medialankle medmal
+    | thigh upleg upperleg femur thighbend + legupper | shin leg lowleg lowerleg calf shank tibia + leglower
+    | knee + kn | kjc | ankle + ankl footankle | ajc
+    | kne kneeout outerknee kneelat kneelateral kneelatepicondyle fle lfc + knel lkn lek lepi knee1
+    | kneemed kneemedial kneein innerknee kneemedepicondyle knm mkne mknee fme mfc + kni knem mkn mek mepi
+    | ank ankleout outerankle anklelat anklelateral latmalleolus fal lmal + mall lm
+    | anklemed anklemedial anklein innerankle medmalleolus med mank mankle tam mmal + ankm mm
     | foot | toe toes toebase toetip footindex bigtoe | heel hee heelfoot fcc calca + hel calc
     | acromion acromium acr sho should shouldertop saj caj ac + acrom acro acromio acm sae topshoulder
-    | shoulder | sjc | arm upperarm uparm uarm shldr shldrbend humerus
-    | forearm lowerarm lowarm farm forearmbend radius | elbow | ejc | wrist wri | wjc | hand
-    | elb elbowout outerelbow elbowlat lelbow epilat armlatepicondyle hle + latelbow elbowlateral lateralelbow lel
-    | elbowmed elbowin innerelbow melbow epimed armmedepicondyle hme
-        + iel melb elbm elbin medelbow elbowmedial medialelbow mel
-    | wra wristin wristthumb wristrad wristlat lwrist radialstyloid rsp + iwr innerwrist wristradial wrr latwrist
-    | wrb wristout wristpinky wristuln wristmed mwrist ulnarstyloid usp uhe + owr outerwrist wristulnar wru medwrist
+    | shoulder + shld shou shoul | sjc | arm upperarm uparm uarm shldr shldrbend humerus + armupper
+    | forearm lowerarm lowarm farm forearmbend radius + armlower larm | elbow + elbo elbw | ejc
+    | wrist wri + wr wris wrs wrst handwrist | wjc | hand
+    | elb elbowout outerelbow elbowlat lelbow epilat armlatepicondyle hle + el lel lee lelb aol
+    | elbowmed elbowin innerelbow melbow epimed armmedepicondyle hme + em mel mee melb elbm iel
+    | wra wristin wristthumb wristrad wristlat lwrist radialstyloid rsp
+        + iwr innerwrist wristradial wrr latwrist lateralwrist wrilat lw rs wts faradius
+    | wrb wristout wristpinky wristuln wristmed mwrist ulnarstyloid usp uhe
+        + owr outerwrist wristulnar wru medwrist medialwrist wrimed mw us wps faulna
     | fhd fronthead headfront hdf | bhd backhead headback hdb | ear temple auricularis head | eye
-    | + frontshoulder shoulderfront fshoulder fsh fsho | + backshoulder shoulderback bshoulder bsh bsho
+    | + frontshoulder shoulderfront fshoulder fsh fsho ash | + backshoulder shoulderback bshoulder bsh bsho psh
     | + collar clavicle collarbone | + upa | + frm fra | + fin | + thi | + tib shn | + mt5
 """
 _CENTRAL = """
@@ -41,10 +43,17 @@ _CENTRAL = """
     | spine spine1 spine01 spinemid spinenavel lowerback abdomen torso + ab l3 l5 midspine
     | spine2 spine02 | spine3 spine03 | chest thorax spinechest + chest1 chest2 chest3 chest4 upperchest
     | c7 cv7 c7spinalprocess + t1 tv1 t2 tv2 spinetop topspine backtop
-    | clav ij snj sjn + man manubrium sternotch sternalnotch jugularnotch
+    | clav ij snj sjn + jn man manubrium sternotch sternalnotch jugularnotch
     | t8 tv8 + t7 tv7 middleback | t10 + t12 | strn sternum px sxs + xiph xyp xiphoid
-    | neck neck01 spineshoulder shouldercenter | head | headtop tophead topofhead + ariel | nose
+    | neck neck01 spineshoulder shouldercenter | head | headtop tophead topofhead + ariel vertex
+    | nose + forehead
 """
+# The parts on the outside and the inside of a joint are also any of its words, beside one for that aspect.
+_ASPECTS = ("lat lateral out outer", "med medial in inner")
+_JOINT_WORDS = {
+    ("elb", "elbowmed"): "elb elbow", ("kne", "kneemed"): "kne knee",
+    ("ank", "anklemed"): "ank ankle mal mall malleolus",
+}  # fmt: skip
 _SIDES = {"l": ("l", "left", "lt"), "r": ("r", "right", "rt")}
 _LONGEST_NAME = 64
 
@@ -91,9 +100,16 @@ def _words(table: str, legacy: bool) -> dict[str, str]:
 @lru_cache
 def _spellings(legacy: bool = False, marked_centres: bool = True) -> dict[str, str]:
     """Return the landmark of every name that has no prefix or suffix."""
+    by_aspect = {
+        spelling: part
+        for parts, words in _JOINT_WORDS.items()
+        for part, aspects in zip(parts, _ASPECTS, strict=True)
+        for word, aspect in product(words.split(), aspects.split())
+        for spelling in (word + aspect, aspect + word)
+    }
     sided = {
         spelling: side + part
-        for word, part in _words(_SIDED, legacy).items()
+        for word, part in (({} if legacy else by_aspect) | _words(_SIDED, legacy)).items()
         for side, marks in _SIDES.items()
         for mark in marks
         # The side may also come between two words, as in WaistLFront.
@@ -157,9 +173,9 @@ def places(found: Collection[str]) -> dict[str, str]:
     """Return where the joints are in a rig with these landmarks: ``ON_SKIN``, ``BY_LIMB`` or ``BY_JOINT``."""
     if "lasis" in found and "rasis" in found:
         return ON_SKIN
-    return (
-        BY_LIMB if any(landmark in found for landmark in ("pelvis", "spine", "chest", "lshin")) else BY_JOINT
-    )
+    arm_by_limb = "lforearm" in found and "lelbow" not in found and "lelb" not in found
+    has_spine_or_shin = any(landmark in found for landmark in ("pelvis", "spine", "chest", "lshin"))
+    return BY_LIMB if arm_by_limb or has_spine_or_shin else BY_JOINT
 
 
 def present(choices: str, found: Collection[str], sides: Sequence[str] = ("",)) -> Iterator[list[str]]:

@@ -22,17 +22,9 @@ BONES = {"neck": ("pelvis", 0.49), "head": ("neck", 0.2)} | {
 }
 JOINTS = ("pelvis", *BONES)
 TORSO = ("pelvis", "neck", "left_shoulder", "right_shoulder", "left_hip", "right_hip")
-UPPER_TORSO = (
-    "neck",
-    "head",
-    "left_shoulder",
-    "right_shoulder",
-)  # of a body without hips, which hangs from its neck
-UPPER_BODY = (
-    "neck",
-    "head",
-    *(f"{s}_{j}" for s in ("left", "right") for j in ("shoulder", "elbow", "wrist")),
-)
+# A body without hips hangs from its neck.
+UPPER_TORSO = ("neck", "head", "left_shoulder", "right_shoulder")
+UPPER_BODY = tuple(joint for joint in BONES if not joint.endswith(("hip", "knee", "ankle")))
 SAMPLES = 32  # frames by which a clip's size and handedness are judged
 
 

@@ -24,10 +24,11 @@ def _find_header(lines: Sequence[str]) -> Header | None:
     for row, line in enumerate(lines[:_MAX_TITLE_ROWS]):
         if "x" in line.lower() and "y" in line.lower():
             header = Header(line, row)
-            if header.find_markers() or long.find_markers(header):
+            is_wide = header.find_markers()
+            # The world_x of a long table, and the X1 under a row of names, only look like markers' titles.
+            few = sum(not marker.name.isdecimal() for marker in header.markers) < 3
+            if (few and (long.find_markers(header) or stacked.find_markers(header, lines))) or is_wide:
                 header.find_units(lines)
-                return header
-            if stacked.find_markers(header, lines):
                 return header
     return None
 
@@ -57,15 +58,9 @@ def read(path: Path) -> Recording:
 
 def _without_footer(lines: list[str], start: int) -> list[str]:
     """Drop what follows the numbered rows after a blank line, such as Captury's table of cameras."""
-    last = next(
-        (i for i in reversed(range(start, len(lines))) if lines[i].lstrip(' "')[:1].isdecimal()), None
-    )
-    first = next((line for line in lines[start:] if not text.is_blank(line)), "")
-    if (
-        last is None
-        or not first.lstrip(' "')[:1].isdecimal()
-        or not all(map(text.is_blank, lines[last + 1 : last + 2]))
-    ):
+    filled = [i for i in range(start, len(lines)) if not text.is_blank(lines[i])]
+    numbered = [i for i in filled if lines[i].lstrip(' "')[:1].isdecimal()]
+    if not numbered or numbered[0] != filled[0] or numbered[-1] == filled[-1]:
         return lines
-    footer = next((line for line in lines[last + 1 :] if not text.is_blank(line)), "")
-    return lines[: last + 2] if footer.lstrip(' "')[:1].isalpha() else lines
+    footer = filled[filled.index(numbered[-1]) + 1]
+    return lines[:footer] if footer > numbered[-1] + 1 and lines[footer].lstrip(' "')[:1].isalpha() else lines

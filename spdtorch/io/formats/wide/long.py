@@ -12,7 +12,7 @@ from spdtorch.io.recording import Recording, check_size
 from spdtorch.io.rows import Rows
 from spdtorch.runtime.errors import DataError
 
-_POINT = "landmark|marker|joint|keypoint|bodypart|point|node|segment"
+_POINT = "landmark|lm|marker|joint|keypoint|kpt?|bodypart|point|node|segment|bone"
 # The column that names the markers, and that of the people, likeliest first.
 _NAMES = (
     f"({_POINT})(name|label|type)",
@@ -22,17 +22,25 @@ _NAMES = (
     "id",
 )
 _PEOPLE = ("(person|body|track|tracking|individual|skeleton|actor|subject)(id|idx|index|name)?",)
+# Words beside an axis, as in world_x or x_coord. A table may have pixels too, so those for 3D go first.
+_QUALIFIERS = ("world|global|3d", "coord(inate)?|loc(ation)?|pos(ition)?|translat(e|ion)|")
 _FEW_SAMPLES, _SAMPLES_PER_ROW = 2**20, 32  # how much of the take may be gaps
 
 
 def find_markers(header: Header) -> bool:
     """Give a header with one x, y and z, a clock and a column of names its one marker, which stands for all."""
-    roles = [role_of(title) for title in header.titles]
-    if roles.count("x") != 1 or roles.count("y") != 1 or not header.has_clock:
+    if not header.has_clock or (names := header.column(_NAMES)) is None:
         return False
-    header.names = header.column(_NAMES)
-    header.markers = [Marker("in each row", {role: roles.index(role) for role in roles if role})]
-    return header.names is not None
+    plain = [role_of(title) for title in header.titles]
+    for qualifier in _QUALIFIERS:
+        beside = re.compile(rf"^({qualifier})[\W_]?(?=[xyz]$)|(?<=^[xyz])[\W_]?({qualifier})$", re.IGNORECASE)
+        roles = [role_of(beside.sub("", title)) if beside.search(title) else "" for title in header.titles]
+        if roles.count("x") == roles.count("y") == 1:
+            columns = {role: column for column, role in enumerate(roles) if role}
+            columns |= {"visibility": plain.index("visibility")} if "visibility" in plain else {}
+            header.names, header.markers = names, [Marker("in each row", columns)]
+            return True
+    return False
 
 
 def read(header: Header, lines: Sequence[str]) -> Recording:
@@ -70,9 +78,9 @@ def read(header: Header, lines: Sequence[str]) -> Recording:
 
 def _numbered(cells: list[str]) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the distinct names, in the order of their first rows, and each row's index among them."""
-    names = {
-        cell: re.sub(r"(?<=\d)\.0$", "", cell.replace("\0", "").strip()) for cell in dict.fromkeys(cells)
-    }
+    distinct = dict.fromkeys(cells)
+    check_size(0, len(distinct))
+    names = {cell: re.sub(r"(?<=\d)\.0$", "", cell.replace("\0", "").strip()) for cell in distinct}
     # Spellings that would match as markers are one marker.
     keys = {cell: (folded(name.rpartition(":")[0]), marker_key(name)) for cell, name in names.items()}
     spelling = {key: names[cell] for cell, key in reversed(keys.items())}

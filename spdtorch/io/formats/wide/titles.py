@@ -9,7 +9,7 @@ from typing import NamedTuple
 from spdtorch.io import text
 from spdtorch.io.clock import time_title
 from spdtorch.io.physical_markers import physical
-from spdtorch.io.recording import METRES, check_size
+from spdtorch.io.recording import METRES, check_size, unit_symbol
 from spdtorch.io.rows import Columns
 from spdtorch.runtime.errors import DataError
 
@@ -36,9 +36,8 @@ OTHER_QUANTITY = re.compile(
     r"|acceleration|scale)",
     re.IGNORECASE,
 )
-_FRAME = re.compile(r"frames?(no|nr|num|number|id|idx|index)?")
-# These may count something else, so they are taken for frames only if their numbers fit.
-_COUNTER = re.compile(r".*(frame|sample|index|idx|count|counter)(no|nr|num|number|id)?|item|coords|unnamed0|")
+_OTHER_UNIT = re.compile(r"deg(rees?)?|°|rad(ians?)?|n|n\W?m+|w|.*/.*")  # of angles, forces and speeds
+_FRAME = re.compile(r"frames?(no|nr|num|number|id|idx|index)?|syncindex")
 
 
 class Marker(NamedTuple):
@@ -62,9 +61,8 @@ class Header:
     def __init__(self, line: str, row: int) -> None:
         self.row, self.first_row, self.separator = row, row + 1, text.separator_of(line)
         cells = text.cells(line, self.separator)
-        self._cells = cells = [
-            cell[:_MAX_NAME] for cell in (cells if self.separator else _spaced_cells(line))
-        ]
+        cells = cells if self.separator else _spaced_cells(line)
+        self._cells = cells = [cell[:_MAX_NAME] for cell in cells]
         known = {cell.lower() for cell in cells}
         described = [_title_and_unit(cell, known) for cell in cells]
         self.titles, self.units = [title for title, _ in described], [unit for _, unit in described]
@@ -118,14 +116,9 @@ class Header:
         }
         found = max(apart, joined, leading, key=len)
         further = _further_quantities(found)
-        found = {
-            name: roles
-            for name, roles in found.items()
-            if name not in further and not _BARE.fullmatch(name + "x")
-        }
-        if len(found) < (1 if self.has_clock else 2):
+        names = [name for name in found if name not in further and not role_of(name + "x")]
+        if len(names) < (1 if self.has_clock else 2):
             return False
-        names = list(found)
         for name in (names[index] for index in physical(names)):
             roles = found[name]
             copies = min(len(roles.get(axis, ())) or 1 for axis in "xyz")
@@ -135,9 +128,8 @@ class Header:
                 )
             # A name that is repeated whole is several markers, as in other formats.
             for copy in range(copies):
-                self.markers.append(
-                    Marker(name, {role: at[copy] for role, at in roles.items() if copy < len(at)})
-                )
+                columns = {role: at[copy] for role, at in roles.items() if copy < len(at)}
+                self.markers.append(Marker(name, columns))
         return True
 
     def _in_style(self, style: re.Pattern[str]) -> dict[str, dict[str, list[int]]]:
@@ -152,12 +144,16 @@ class Header:
     def columns(self) -> Columns:
         """Return what the header means, after checking that each marker has its three coordinates."""
         markers = [self.markers[index] for index in physical([marker.name for marker in self.markers])]
+        other_unit = {
+            i for i, unit in enumerate(self.units) if unit and _OTHER_UNIT.fullmatch(unit_symbol(unit))
+        }
+        markers = [marker for marker in markers if marker.columns.get("x") not in other_unit]
         check_size(0, len(markers))
         if not markers:
             raise DataError(
                 "it has no markers, only angles, forces or unlabelled points: export the positions"
             )
-        if not any("z" in marker.columns for marker in markers):
+        if not any("z" in marker.columns for marker in markers) and "z" not in map(role_of, self.titles):
             raise DataError("it is flat: it has x and y columns but no z; export 3D positions")
         if self._fault:
             raise DataError(self._fault)
@@ -166,7 +162,8 @@ class Header:
                 raise DataError(f"it has 0 columns for the {absent[0]} of {name}: give each marker one")
         coordinates = [marker.columns[axis] for marker in markers for axis in "xyz"]
         units = text.one_unit(self.units[column] for column in coordinates)
-        leading = enumerate(self._cells[: min(coordinates)])
+        seen = {i: roles["visibility"] for i, (_, roles) in enumerate(markers) if "visibility" in roles}
+        used = {column for marker in self.markers for column in marker.columns.values()} | {self.frame}
         return Columns(
             self.first_row,
             self.separator,
@@ -176,10 +173,8 @@ class Header:
             self.frame,
             self.time,
             self.ticks,
-            counter=next((column for column, cell in leading if _COUNTER.fullmatch(_letters(cell))), None),
-            visibility={
-                i: roles["visibility"] for i, (_, roles) in enumerate(markers) if "visibility" in roles
-            },
+            others={column: cell for column, cell in enumerate(self._cells) if column not in used},
+            visibility=seen,
             units=units if units in METRES else None,
             estimated=True,
             open_ended=self.open_ended,
