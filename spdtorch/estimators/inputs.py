@@ -22,7 +22,7 @@ _FLOATS = (np.float64, np.float32)
 def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[int] = (3,)) -> Tensor:
     """Return the samples as a float32 or float64 tensor, and record or check their features.
 
-    As in scikit-learn, ``n_features_in_`` is the length of the second axis.
+    It may share the samples' memory. As in scikit-learn, ``n_features_in_`` is the length of the second axis.
     """
     if not fitting:
         check_is_fitted(estimator)
@@ -35,7 +35,7 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
             x = X.detach() if X.dtype == torch.float32 else X.detach().double()
         else:
             array = check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
-            x = torch.from_numpy(np.array(array, order="C"))
+            x = torch.from_numpy(np.require(array, requirements="CW"))
     except ValueError as error:
         raise DataError(f"expected one matrix or one vector for each sample: {error}") from None
     if x.ndim not in ranks or not x.numel():

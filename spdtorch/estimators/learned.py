@@ -1,15 +1,19 @@
 """Nearest prototype under a log-Euclidean metric that is learned, as far as held-out subjects gain by it."""
 
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.estimators.base import Model, State, Trained, Work
+from spdtorch.estimators.base import Model, State, Tested, Trained, Work
+from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.options import LearnedOptions
+from spdtorch.estimators.prototype import cross_means
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
+from spdtorch.estimators.teams import Team, by_fold, form_teams
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import eigh, pack, unpack
 from spdtorch.linalg.internal import project
@@ -26,7 +30,7 @@ _GROUPS = 5
 _DRAWN = 128
 
 
-def weigh(rows: Tensor, weighting: Tensor) -> Tensor:
+def _weigh(rows: Tensor, weighting: Tensor) -> Tensor:
     """Return the packed ``M log M`` of packed logs, for a metric's matrix ``M``."""
     return pack(project(unpack(rows), weighting))
 
@@ -57,8 +61,8 @@ class Learned(Model, LearnedOptions):
     def train(self, rows: Rows, targets: Targets) -> Trained:
         from spdtorch.estimators.learned_training import Sample, Training, validate
 
-        # A step holds every group's prototypes, unpacked and with their gradients.
-        if 5 * _GROUPS * len(targets.names) * rows.width * torch.float64.itemsize > room(rows.device):
+        # Each inner fold has prototypes for each group, and a step holds a few copies of them.
+        if 4 * _GROUPS**2 * len(targets.names) * rows.width * torch.float32.itemsize > room(rows.device):
             raise ResourceError(
                 f"the learned model needs more than the memory budget for {len(targets.names)} labels: "
                 "raise it, or use model=prototype"
@@ -67,20 +71,35 @@ class Learned(Model, LearnedOptions):
         chosen, scores = validate(sample, self)
         held_out = np.full((len(rows), len(targets.names)), np.nan)
         held_out[sample.index[sample.drawn]] = scores.numpy(force=True)[sample.drawn]
-        training = Training(sample, np.arange(len(sample.index)), chosen.whitened, self)
+        training = Training(sample, np.ones((1, len(sample.index)), bool), self)
+        training.start(chosen.whitened)
         for _ in range(chosen.rounds):
             training.step()
-        weighting = training.metric.to(rows.dtype).matrix()
+        weighting = training.metric.to(rows.dtype).matrix()[0]
         state = {
             "weighting": weighting,
-            "prototypes": weigh(sample.means, weighting),
+            "prototypes": _weigh(sample.means, weighting),
             "rounds": torch.full((), chosen.rounds, device=rows.device),
         }
         return Trained(state, torch.from_numpy(held_out))
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
-        weighed = (weigh(block, state["weighting"]) for _, block in rows.blocks(16))
+        weighed = (_weigh(block, state["weighting"]) for _, block in rows.blocks(16))
         return -torch.cat([euclidean_distances(block, state["prototypes"]) for block in weighed])
+
+    def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
+        """The folds of a team share a metric, learned without any of their subjects. Each has its own prototypes."""
+
+        def tested(team: Team) -> Tested:
+            state, held_out = self.train(rows[team.fold.train], targets[team.fold.train])
+            members, scores = [folds[i] for i in team.members], []
+            for fold, means in zip(members, cross_means(rows, targets.classes, members), strict=True):
+                state["prototypes"] = _weigh(means, state["weighting"])
+                scores.append(self.score_rows(state, rows[fold.test]))
+            return Tested(torch.cat(scores), held_out)
+
+        teams = form_teams(folds, targets)
+        return by_fold(teams, map(tested, teams), folds)
 
     @property
     def rounds_(self) -> int:

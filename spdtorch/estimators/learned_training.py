@@ -9,13 +9,12 @@ from scipy.special import stdtrit
 from torch import Tensor
 
 from spdtorch.estimators.fold import inner_groups
-from spdtorch.estimators.learned import weigh
 from spdtorch.estimators.options import LearnedOptions
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets, number
-from spdtorch.geometry import distance, euclidean_distances
+from spdtorch.geometry import distance
 from spdtorch.linalg import eigh, gram, unpack
-from spdtorch.linalg.internal import torch_matmul
+from spdtorch.linalg.internal import identity, torch_matmul
 from spdtorch.nn import LearnedMetric, RiemannianAdam
 from spdtorch.runtime.devices import upload
 
@@ -71,96 +70,131 @@ class Sample:
         variances = self.plain.align(logs)[-rank - 1 :].clamp_min(self.negligible)
         # The variance of the first direction left out, as a share of that of the last one kept.
         self.left_out = variances[0] / variances[-self.plain.rank]
-        projection = self.plain.projection.requires_grad_(False).detach()
-        self.projected = torch.stack([torch_matmul(unpack(own), projection) for own in self.logs])
+        self.projection = self.plain.projection.requires_grad_(False).detach()
+        self.projected, self.projected_sums = self._project(self.logs), self._project(self.sums)
 
-    def whitening(self, groups: Tensor) -> Tensor:
+    def _project(self, logs: Tensor) -> Tensor:
+        """Return ``log U``, flattened, which is all of a log that the weight acts on."""
+        return torch.stack([torch_matmul(unpack(own), self.projection).flatten(1) for own in logs])
+
+    def gains(self, projected: Tensor, weight: Tensor) -> Tensor:
+        """From each ``b U``, return the vector whose product with any ``a U`` is ``<M a M, M b M> - <a, b>``.
+
+        With ``D = W^2 - I`` it is ``(2 b U + U D U^T b U) D``, so no product is of two whole matrices.
+        ``projected`` is ``(..., fits, logs, size * rank)``, and ``weight`` has a ``W`` for each fit.
+        """
+        change, u = (gram(weight) - identity(weight))[:, None], self.projection
+        changed = torch_matmul(projected.unflatten(-1, u.shape), change)
+        inside = torch_matmul(change, torch_matmul(u.mT, changed))
+        return (2 * changed + torch_matmul(u, inside)).flatten(-2)
+
+    def whitening(self, groups: np.ndarray) -> Tensor:
         """Return ``W = S^(-1/4)`` for the within-class scatter ``S`` of these groups, with shrinkage.
 
         It shrinks the directions in which clips of one class differ most, which is where people differ.
         """
-        members, projected = self.targets[groups].sign().flatten(0, 1), self.projected[groups].flatten(0, 1)
-        means = torch_matmul((members / members.sum(0).clamp_min(1)).mT, projected.flatten(1))
-        residuals = projected.flatten(1) * members.sum(1, keepdim=True) - torch_matmul(members, means)
+        own = upload(groups, self.logs.device)
+        members, projected = self.targets[own].sign().flatten(0, 1), self.projected[own].flatten(0, 1)
+        means = torch_matmul((members / members.sum(0).clamp_min(1)).mT, projected)
+        residuals = projected * members.sum(1, keepdim=True) - torch_matmul(members, means)
         values, axes = eigh(gram(residuals.view(-1, self.plain.rank).mT))
         shrinkage = _SHRINKAGE * values.mean() + self.negligible
         # The directions outside the projection keep a weight of 1, so they set the unit.
         unit = values[0] * self.left_out + shrinkage
         return gram(axes * ((values + shrinkage) / unit) ** (-1 / 8))
 
-    def prototypes(self, groups: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Return for each of these groups the class means of the others, and which classes those have."""
-        others = 1 - torch.eye(len(groups), device=self.sums.device)
-        sums, counts = (
-            torch_matmul(others, table[upload(groups, others.device)].flatten(1)).unflatten(
-                1, table.shape[1:]
-            )
-            for table in (self.sums, self.counts)
-        )
-        return sums / counts.clamp_min(1), counts[..., 0] > 0
-
-    def logits(self, weighting: Tensor, logs: Tensor, prototypes: Tensor, known: Tensor) -> Tensor:
-        """Return minus the squared distances ``(groups, clips, classes)``, less what all classes share.
-
-        Their unit is the prototypes' own variance, so that shrinking noise pays as stretching signal does.
-        """
-        # <M a M, M b M> = <a, M^2 b M^2>, so only the few prototypes have to be weighed.
-        weighed = weigh(prototypes, gram(weighting))
-        among, shares = gram(weighed, prototypes), (known / known.sum(1, keepdim=True).clamp_min(1))[:, None]
-        norms = among.diagonal(0, -2, -1)[:, None]
-        variance = gram(norms - torch_matmul(shares.to(among), among), shares.to(among))
-        return (2 * gram(logs, weighed) - norms) / (variance.clamp_min(0) + self.negligible)
-
 
 def _cross_entropy(logits: Tensor, known: Tensor, targets: Tensor) -> Tensor:
     """Return each clip's weighted loss over the ``known`` classes."""
-    known = known[:, None]
     return -(logits.where(known, -1e30).log_softmax(-1) * targets).where(known, 0).sum(-1)
 
 
 class Training:
-    """A metric in training on some groups, each of which it classifies by the prototypes of the others.
+    """Several fits side by side, of which each trains on the groups that its row of ``trains`` marks.
 
-    Prototypes that included a clip's own subject would leak its label, and fit even random labels.
+    A fit classifies a group by the prototypes of its other groups: prototypes that included a clip's own subject
+    would leak its label, and fit even random labels. Tables are ``(groups, fits, clips, classes)``.
     """
 
-    def __init__(self, sample: Sample, groups: np.ndarray, whitened: bool, options: LearnedOptions) -> None:
-        self.sample, self.groups, self.options = sample, groups, options
-        self.metric, self.rounds = deepcopy(sample.plain), 0
-        if whitened:
-            self.metric.weight.copy_(sample.whitening(upload(groups, sample.logs.device)))
-        self.weight = self.metric.weight
-        self.start = self.weight.detach().clone()
-        self.optimiser = RiemannianAdam([self.weight], options.learning_rate, _BETAS)
+    def __init__(self, sample: Sample, trains: np.ndarray, options: LearnedOptions) -> None:
+        self.sample, self.trains, self.options = sample, trains, options
+        sources = upload(trains & ~np.eye(trains.shape[1], dtype=bool)[:, None], sample.logs.device).float()
+        counts = torch_matmul(sources, sample.counts[..., 0])[..., None]
+        self.known = counts.mT > 0
+        prototypes, self.projected = (
+            torch_matmul(sources, sums.flatten(1)).unflatten(2, sums.shape[1:]) / counts.clamp_min(1)
+            for sums in (sample.sums, sample.projected_sums)
+        )
+        self.plain_products, self.plain_among = self._products(sample.logs, prototypes), gram(prototypes)
+
+    @staticmethod
+    def _products(clips: Tensor, prototypes: Tensor) -> Tensor:
+        return gram(prototypes.flatten(1, 2), clips).unflatten(1, prototypes.shape[1:3]).mT
+
+    def start(self, whitened: bool) -> None:
+        """Give the metric one weight for each fit: the identity, or the whitening of that fit's groups."""
+        self.metric, self.whitened, self.rounds = deepcopy(self.sample.plain), whitened, 0
+        plain = self.metric.weight.detach()
+        starts = [self.sample.whitening(np.flatnonzero(own)) if whitened else plain for own in self.trains]
+        self.first_weight, self.metric.weight = torch.stack(starts), torch.nn.Parameter(torch.stack(starts))
+        self.optimiser = RiemannianAdam([self.metric.weight], self.options.learning_rate, _BETAS)
+        self._measure()
+
+    @torch.enable_grad()
+    def _measure(self) -> None:
+        """Find minus the squared distances to the prototypes, less the clip's own norm, and the logits.
+
+        Their unit is the prototypes' own variance, so that shrinking noise pays as stretching signal does.
+        """
+        self.weight = self.metric.on_manifold("weight")
+        gains = self.sample.gains(self.projected, self.weight)
+        among = self.plain_among + gram(gains, self.projected)
+        norms = among.diagonal(0, -2, -1)[..., None, :]
+        self.closeness = 2 * (self.plain_products + self._products(self.sample.projected, gains)) - norms
+        shares = self.known.float() / self.known.sum(-1, keepdim=True).clamp_min(1)
+        variance = gram(norms - torch_matmul(shares, among), shares)
+        self.logits = self.closeness / (variance.clamp_min(0) + self.sample.negligible)
 
     @torch.enable_grad()
     def step(self) -> None:
         """Take one step on the class-balanced cross-entropy of the next mini-batch of each group."""
-        sample, device = self.sample, self.start.device
-        prototypes, known = sample.prototypes(self.groups)
-        sizes = sample.sizes[self.groups, None]
-        length = min(self.options.batch_size, sample.sizes.max())
-        places = (np.arange(length) + self.rounds * length) % np.maximum(sizes, length)
-        batch = upload(self.groups[:, None], device), upload(places, device)
-        targets = sample.targets[batch] * upload(np.maximum(sizes / length, 1)[..., None], device).float()
-        logits = _INVERSE_TEMPERATURE * sample.logits(
-            self.metric.matrix(), sample.logs[batch], prototypes, known
-        )
-        total = (targets * known[:, None]).sum().clamp_min(torch.finfo(targets.dtype).tiny)
-        penalty = distance(self.weight, self.start, "riemann", squared=True, check=False)
+        sample, sizes = self.sample, self.sample.sizes[:, None]
+        length = min(self.options.batch_size, sizes.max())
+        in_batch = (np.arange(sizes.max()) - self.rounds * length) % sizes < length
+        shares = (in_batch * np.maximum(sizes / length, 1))[:, None] * self.trains.T[..., None]
+        targets = sample.targets[:, None] * self.known * upload(shares[..., None], self.known.device).float()
+        targets = targets / targets.sum((0, 2, 3), keepdim=True).clamp_min(torch.finfo(targets.dtype).tiny)
+        losses = _cross_entropy(_INVERSE_TEMPERATURE * self.logits, self.known, targets)
+        penalties = distance(self.weight, self.first_weight, "riemann", squared=True, check=False)
         self.optimiser.zero_grad()
-        (_cross_entropy(logits, known, targets).sum() / total + _REGULARISATION * penalty).backward()
+        (losses.sum() + _REGULARISATION * penalties.sum()).backward()
         self.optimiser.step()
         self.rounds += 1
+        self._measure()
 
 
 class Candidate(NamedTuple):
-    """A way to train, with the inner folds' ``M`` and the losses of the clips that they held out."""
+    """A way to train, with the inner folds' weights, and the closeness and losses of the clips that they held out."""
 
     whitened: bool
     rounds: int
-    weightings: list[Tensor]
+    weight: Tensor
+    closeness: Tensor
     losses: np.ndarray
+
+
+def _held_out(table: Tensor) -> Tensor:
+    """Return each group's part of a table of the inner folds, from the fold that never saw it."""
+    return table.detach().diagonal().movedim(-1, 0)
+
+
+def _judged(folds: Training) -> Candidate:
+    # At the best temperature, because only the order of the distances matters.
+    temperatures = 2 ** torch.arange(8, -8, -0.25, device=folds.known.device)[:, None, None, None]
+    logits = _held_out(folds.logits) / temperatures
+    losses = _cross_entropy(logits, _held_out(folds.known), folds.sample.targets).numpy(force=True)
+    least = losses[losses.sum((1, 2)).argmin()]
+    return Candidate(folds.whitened, folds.rounds, folds.weight.detach(), _held_out(folds.closeness), least)
 
 
 def _if_better(new: Candidate, old: Candidate, subjects: np.ndarray) -> Candidate:
@@ -174,33 +208,21 @@ def _if_better(new: Candidate, old: Candidate, subjects: np.ndarray) -> Candidat
 
 def validate(sample: Sample, options: LearnedOptions) -> tuple[Candidate, Tensor]:
     """Return the way to train that serves held-out groups best, and their scores ``(groups, clips, classes)``."""
-    groups = np.arange(len(sample.index))
-    prototypes, known = sample.prototypes(groups)
-    temperatures = 2 ** torch.arange(8, -8, -0.25, device=known.device)[:, None, None, None]
-
-    def judged(folds: list[Training], whitened: bool) -> Candidate:
-        weightings = [fold.metric.matrix() for fold in folds]
-        held_out = zip(weightings, sample.logs.split(1), prototypes.split(1), known.split(1), strict=True)
-        logits = torch.cat([sample.logits(*fold) for fold in held_out])
-        # At the best temperature, because only the order of the distances matters.
-        losses = _cross_entropy(logits / temperatures, known, sample.targets).numpy(force=True)
-        return Candidate(whitened, folds[0].rounds, weightings, losses[losses.sum((1, 2)).argmin()])
-
-    folds = {
-        way: [Training(sample, np.delete(groups, f), way, options) for f in groups] for way in (False, True)
-    }
-    best = judged(folds[False], False)
-    if len(groups) >= 3:
-        best = start = _if_better(judged(folds[True], True), best, sample.subjects)
+    folds = Training(sample, ~np.eye(len(sample.index), dtype=bool), options)
+    folds.start(whitened=False)
+    best = _judged(folds)
+    if len(sample.index) >= 3:
+        folds.start(whitened=True)
+        best = start = _if_better(_judged(folds), best, sample.subjects)
+        if not start.whitened:
+            folds.start(whitened=False)
         for rounds in range(1, options.rounds + 1):
-            for fold in folds[start.whitened]:
-                fold.step()
-            best = min(best, judged(folds[start.whitened], start.whitened), key=lambda way: way.losses.sum())
+            folds.step()
+            best = min(best, _judged(folds), key=lambda way: way.losses.sum())
             if rounds % _PATIENCE == 0 and best.rounds <= rounds - _PATIENCE:
                 break
         best = _if_better(best, start, sample.subjects)
-    distances = [
-        euclidean_distances(weigh(logs, weighting), weigh(means, weighting))
-        for weighting, logs, means in zip(best.weightings, sample.logs, prototypes, strict=True)
-    ]
-    return best, -torch.stack(distances).where(known[:, None], torch.nan)
+    gains = sample.gains(sample.projected, best.weight)
+    norms = torch.linalg.vector_norm(sample.logs, dim=2).square() + (sample.projected * gains).sum(2)
+    distances = (norms[..., None] - best.closeness).clamp_min(0).sqrt()
+    return best, -distances.where(_held_out(folds.known), torch.nan)

@@ -22,7 +22,7 @@ from spdtorch.linalg.internal import torch_matmul
 from spdtorch.runtime.devices import upload
 
 
-def _cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iterator[Tensor]:
+def cross_means(rows: Rows, classes: np.ndarray, folds: Sequence[Fold]) -> Iterator[Tensor]:
     """Yield the class means of each fold's training rows, without reading them all for each fold."""
     count = classes.max() + 1
     totals = rows.sums(classes, count)
@@ -89,7 +89,7 @@ class Prototype(TransformerMixin, MetricModel):
         if not self.flat or targets.weights is not None:
             yield from super().cross_validate(rows, targets, folds)
             return
-        for fold, means in zip(folds, _cross_means(rows, targets.classes, folds), strict=True):
+        for fold, means in zip(folds, cross_means(rows, targets.classes, folds), strict=True):
             yield Tested(self.score_rows({"prototypes": means}, rows[fold.test]))
 
     @property

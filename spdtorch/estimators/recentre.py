@@ -14,25 +14,31 @@ from torch import Tensor
 from spdtorch.estimators.charts import flat_metric
 from spdtorch.estimators.inputs import as_batch, as_names, like
 from spdtorch.estimators.matrix_estimator import MatrixEstimator, refuse_one_matrix
-from spdtorch.geometry import mean
-from spdtorch.linalg import congruence, invsqrtm
-from spdtorch.linalg.internal import (
-    identity,
-    matmul,
-)
-from spdtorch.runtime.errors import ConvergenceError, DataError, OptionError
+from spdtorch.geometry import geodesic, mean
+from spdtorch.linalg import congruence, gram, whiten
+from spdtorch.linalg.internal import cholesky, inverse, invert_lower
+from spdtorch.runtime.errors import DataError, OptionError
 
-# Under these metrics a matrix's row is a log, and the identity's row is zero.
-_LOG_METRICS = "logeuclid", "logchol"
-# How near the identity a re-centred mean is brought, and in how many rounds at most.
-_CENTRED, _MOST_ROUNDS = 1e-7, 200
+
+def _recentre(x: Tensor, centre: Tensor, metric: str) -> Tensor:
+    """Move ``(N, n, n)`` matrices so that, if ``centre`` is their mean, the identity becomes it."""
+    if metric in ("logeuclid", "logchol"):  # a matrix's row is a log, and the identity's row is zero
+        chart = flat_metric(metric)
+        return chart.restore(chart.embed(x) - chart.embed(centre))
+    if metric == "chol":  # only a triangular whitener keeps the factors triangular
+        return congruence(x, invert_lower(cholesky(centre, True))).to(x.dtype)
+    if metric == "wasserstein":
+        # Each x is t centre t for one SPD t, its optimal transport map. Those average to the identity.
+        return gram(geodesic(inverse(centre, True), x, 0.5, "riemann")).to(x.dtype)
+    return whiten(x, centre)  # the other metrics' means commute with it
 
 
 class Recentre(TransformerMixin, MatrixEstimator):
     """Move the mean of each group of SPD matrices, such as a subject or a session, to the identity.
 
     Matrices are whitened by their group's mean (Zanini et al., 2018). Under ``logeuclid`` and ``logchol`` the mean
-    is subtracted from their logs, as by the pipeline's ``recentre=true``. No labels are used.
+    is subtracted from their logs, as by the pipeline's ``recentre=true``, and under ``wasserstein`` their transport
+    maps from it are applied to the identity. No labels are used.
 
     ``means_`` has the mean of each of ``groups_``. In ``transform``, such a group is moved by that mean, and a new
     group by its own.
@@ -53,17 +59,12 @@ class Recentre(TransformerMixin, MatrixEstimator):
             raise OptionError(f"new must be 'training' or 'own', not {self.new!r}")
         x = as_batch(self, X, fitting=True)
         names, members = _number_groups(groups, len(x))
-        means = mean(x, self.metric, groups=members.tolist())
-        self.groups_, self.means_ = None if groups is None else names, means.numpy(force=True)
-        self._moves = {
-            name: self._move(x[np.flatnonzero(members == number).tolist()], means[number]).numpy(force=True)
-            for number, name in enumerate(names.tolist())
-        }
+        self.groups_ = None if groups is None else names
+        self.means_ = mean(x, self.metric, groups=members.tolist()).numpy(force=True)
         return self
 
     def fit_transform(self, X: Any, y: object = None, groups: ArrayLike | None = None) -> Any:
-        self.fit(X, y, groups)
-        centred = self._transform(X, groups, self._moves)
+        centred = self.fit(X, y, groups)._transform(X, groups, fitted_means=True)
         refuse_one_matrix(len(centred))
         return centred
 
@@ -75,41 +76,21 @@ class Recentre(TransformerMixin, MatrixEstimator):
                 raise DataError(f"the matrices were re-centred by group in fitting: {advice}")
             # Scikit-learn's scorers cannot route the groups to `predict`.
             warnings.warn(f"a batch without groups is moved by its own mean: {advice}", stacklevel=2)
-        return self._transform(X, groups, {} if groups is None and self.new == "own" else self._moves)
+        return self._transform(X, groups, fitted_means=groups is not None or self.new != "own")
 
-    def _transform(self, X: Any, groups: ArrayLike | None, known: dict[Any, np.ndarray]) -> Any:
+    def _transform(self, X: Any, groups: ArrayLike | None, fitted_means: bool) -> Any:
         x = as_batch(self, X, fitting=False)
         names, members = _number_groups(groups, len(x))
+        known = [None] if self.groups_ is None else self.groups_.tolist()
+        means = dict(zip(known, x.new_tensor(self.means_), strict=True)) if fitted_means else {}
         centred = torch.empty_like(x)
         for number, name in enumerate(names.tolist()):
             own = np.flatnonzero(members == number).tolist()
-            if name in known:
-                move = torch.as_tensor(known[name], device=x.device)
-            else:
+            if name not in means:
                 refuse_one_matrix(len(own), "" if name is None else f" of the new group {name!r}")
-                move = self._move(x[own], mean(x[own], self.metric))
-            if self.metric in _LOG_METRICS:
-                chart = flat_metric(self.metric)
-                centred[own] = chart.restore(chart.embed(x[own]) - move.to(x))
-            else:
-                centred[own] = congruence(x[own], move).to(x)
+                means[name] = mean(x[own], self.metric)
+            centred[own] = _recentre(x[own], means[name], self.metric)
         return like(X, centred)
-
-    def _move(self, x: Tensor, centre: Tensor) -> Tensor:
-        """Return what takes the mean of ``x`` to the identity: a row to subtract, or a float64 whitener."""
-        if self.metric in _LOG_METRICS:
-            return flat_metric(self.metric).embed(centre)
-        whitener = eye = identity(centre).double()
-        # One round is exact for a mean that commutes with whitening. Those of chol and wasserstein do not.
-        for _ in range(_MOST_ROUNDS):
-            step = invsqrtm(centre.double())
-            x, whitener = congruence(x, step), matmul(step, whitener)
-            centre = mean(x, self.metric, init=eye)
-            if (centre - eye).abs().max() < _CENTRED:
-                return whitener
-        raise ConvergenceError(
-            f"no whitening moves these matrices' {self.metric} mean to the identity: use riemann"
-        )
 
 
 def _number_groups(groups: ArrayLike | None, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -126,9 +126,10 @@ def test_recentring_is_pyriemanns_for_known_and_new_groups():
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_recentred_groups_have_the_identity_as_their_mean(metric):
-    centred = Recentre(metric).fit_transform(MATRICES, groups=GROUPS)
+    gains = np.random.default_rng(0).lognormal(size=(60, 4, 1))  # which spread each group widely
+    centred = Recentre(metric).fit_transform(gains * MATRICES * gains.mT, groups=GROUPS)
     for group in range(3):
-        np.testing.assert_allclose(spdtorch.mean(centred[group == GROUPS], metric), np.eye(4), atol=1e-6)
+        np.testing.assert_allclose(spdtorch.mean(centred[group == GROUPS], metric), np.eye(4), atol=1e-5)
 
 
 def test_the_pipeline_recentres_as_the_estimator_does():

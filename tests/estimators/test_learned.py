@@ -5,9 +5,14 @@ import pytest
 import torch
 
 import spdtorch
+from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
+from spdtorch.evaluation import evaluate
+from spdtorch.io import open_dataset
 from spdtorch.models import Learned, Prototype
+from spdtorch.motion import prepare
+from spdtorch.motion.descriptor import Descriptor
 
 # Too few directions for whitening to remove the noise, so that rounds of mini-batches follow it.
 TRAINED = {"rank": 2, "rounds": 3, "batch_size": 16}
@@ -130,6 +135,25 @@ def test_it_learns_without_subjects_with_many_and_with_a_class_that_only_one_has
     lone = np.where(np.arange(len(labels)) == 0, 3, labels)
     for y, groups in ((labels, None), (lone, subjects)):
         assert Learned(rank=3, rounds=4).fit(x, y, groups).score(x, y) > 0.9
+
+
+def test_many_subjects_share_metrics_that_saw_none_of_them_and_keep_their_own_prototypes():
+    (x, labels, subjects), model = people(40, 3), Learned(rank=3, rounds=1)
+    folds = [Fold(str(s), np.flatnonzero(subjects != s), np.flatnonzero(subjects == s)) for s in range(40)]
+    tested = list(model.cross_validate(rows_of(x), Targets.of(labels, subjects), folds))
+    others, logs = subjects % 10 != 3, logs_of(x)
+    m = model.fit(x[others], labels[others], subjects[others]).state_["weighting"].numpy()
+    assert not np.allclose(m, np.eye(6))
+    for subject in 3, 23:
+        means = np.array([logs[(labels == label) & (subjects != subject)].mean(0) for label in range(3)])
+        expected = np.linalg.norm(m @ (logs[subjects == subject, None] - means) @ m, axis=(2, 3))
+        np.testing.assert_allclose(tested[subject].scores, -expected, atol=1e-6)
+
+
+def test_it_keeps_its_gain_on_real_walks(real_data):
+    walks = prepare(open_dataset(real_data / "walks.npz"))
+    learned, plain = (evaluate(walks, Descriptor(), model) for model in (Learned(), Prototype()))
+    assert learned.balanced_accuracy > plain.balanced_accuracy + 0.05
 
 
 def test_only_its_own_seed_decides_it(fitted):

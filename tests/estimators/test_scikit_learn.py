@@ -72,8 +72,8 @@ class Covariances(GivesMatrices, models.Covariances): ...
 
 
 class Recentre(OnVectors, models.Recentre):
-    def _transform(self, *arguments):
-        return super()._transform(*arguments).diagonal(0, 1, 2)
+    def _transform(self, *arguments, **options):
+        return super()._transform(*arguments, **options).diagonal(0, 1, 2)
 
 
 def as_matrices(x):
