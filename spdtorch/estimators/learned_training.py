@@ -134,10 +134,10 @@ class Training:
     def start(self, whitened: bool) -> None:
         """Give the metric one weight for each fit: the identity, or the whitening of that fit's groups."""
         self.metric, self.whitened, self.rounds = deepcopy(self.sample.plain), whitened, 0
-        plain = self.metric.weight.detach()
+        plain = torch.eye(self.metric.rank, dtype=torch.float32, device=self.known.device)
         starts = [self.sample.whitening(np.flatnonzero(own)) if whitened else plain for own in self.trains]
         self.first_weight, self.metric.weight = torch.stack(starts), torch.nn.Parameter(torch.stack(starts))
-        self.optimiser = RiemannianAdam([self.metric.weight], self.options.learning_rate, _BETAS)
+        self.optimiser = RiemannianAdam(self.metric.parameters(), self.options.learning_rate, _BETAS)
         self._measure()
 
     @torch.enable_grad()

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
     from spdtorch.recognition.multiview import Multiview as Multiview
     from spdtorch.recognition.prediction import Prediction as Prediction
     from spdtorch.recognition.recogniser import Recogniser as Recogniser
+    from spdtorch.recognition.timelines.events import Event as Event, Timeline as Timeline
+    from spdtorch.recognition.timelines.stream import Stream as Stream
+    from spdtorch.recognition.timelines.training import fit_events as fit_events
 
 _HOMES = {
     "estimators.base": "Model",
@@ -51,5 +54,8 @@ _HOMES = {
     "recognition.multiview": "Multiview",
     "recognition.prediction": "Prediction",
     "recognition.recogniser": "Recogniser",
+    "recognition.timelines.events": "Event Timeline",
+    "recognition.timelines.stream": "Stream",
+    "recognition.timelines.training": "fit_events",
 }
 __getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES)
