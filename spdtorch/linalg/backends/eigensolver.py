@@ -47,17 +47,8 @@ def jacobi(x: Tensor, vectors: bool = True) -> Eigen:
     # The batch goes last, so that each step is a few contiguous elementwise operations.
     a = torch.nn.functional.pad(x, (0, size - n, 0, size - n)).permute(1, 2, 0).contiguous()
     v = torch.eye(size, n if vectors else 0, dtype=x.dtype, device=x.device)[..., None].expand(-1, -1, count)
-    seats = torch.arange(size, device=x.device)
-    if half > 1:
-        seats = torch.cat(
-            [
-                seats[:1],
-                seats[half : half + 1],
-                seats[1 : half - 1],
-                seats[half + 1 :],
-                seats[half - 1 : half],
-            ]
-        )
+    top, bottom = torch.arange(size, device=x.device).chunk(2)
+    seats = torch.cat([top[:1], bottom[:1], top[1:-1], bottom[1:], top[-1:]] if half > 1 else [top, bottom])
     sweeps = 1 if half == 1 else 1 + 3 * (size - 1).bit_length()
     for _ in range(sweeps * (size - 1)):  # after a sweep, every row is in its own seat again
         (first, second), off = a.diagonal().T.chunk(2), a.diagonal(half).T

@@ -107,7 +107,7 @@ class Backend:
         return False
 
     def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
-        """Return `derivatives.divided_differences`."""
+        """Return `autograd.divided_differences`."""
         return None
 
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
@@ -115,7 +115,7 @@ class Backend:
         return None
 
     def fused_log_determinants(self, a: Tensor) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None:
-        """Return ``f(a, rows, b, columns)``: the results of `cholesky.log_determinants_of_sums`, as two columns."""
+        """Return ``f(a, rows, b, columns)``: the results of `products.log_determinants_of_sums`, as two columns."""
         return None
 
     def fused_distances(self, u: Tensor, v: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:

@@ -14,7 +14,6 @@ SERIAL_ENTRIES = 2**20  # on inputs this small torch's own threads gain little, 
 THREAD_WORK = 2**21  # for less `batching.work`, waking a thread of the pool costs more than it saves
 KERNEL_THREAD_COST = 2**23  # nor for a smaller share of a kernel's cost: this is about 0.1 ms
 EIGEN_PRODUCTS, JACOBI_PRODUCTS = 10, 30  # the eigensolver and Jacobi's SVD cost as much as so many products
-HUGE_PAGE_BYTES = 2**22  # from here NumPy asks for huge pages, which are several times quicker to touch first
 TILED_PRODUCT = 2**25  # multiplications; a smaller product is done before the pool's threads wake
 LEAST_TILE, TILE = 32, 384  # a table's tile: large enough to repay its calls, and small enough for the cache
 
@@ -31,25 +30,21 @@ REFLECTOR_BLOCK = 96  # so many at once keep BLAS near its peak, and add few ope
 UNPACKED_ORDER = 64  # up to here, packing the factors does not pay for one product
 UNPACKED_CHAIN_ORDER = 128  # nor for several, whose intermediate results then stay in the cache
 PRODUCT_ROWS = 512  # a taller product is left to BLAS, which blocks it for the cache
-JACOBI_SVD_ORDER = 64  # up to here, Jacobi's SVD beats LAPACK's
-SVD_AS_QUICK_ORDER = 8  # up to here it is even as quick as the eigensolver, which is less accurate
+SVD_AS_QUICK_ORDER = 8  # up to here, Jacobi's SVD is as quick as the eigensolver, which is less accurate
 SHORT_VECTOR, FEW_DIFFERENCES = 100, 2**20  # up to either, distances by differences beat a matrix product
 
 # Functions and their derivatives
 
 PRODUCT_FUNCTION_ENTRIES = 2**13  # for fewer, a backward pass in Python costs more than the kernels save
-PRODUCT_SHARED_RATIO = (
-    4  # a shared factor gets a gradient for each of the batch, so may be only so much larger
-)
+PRODUCT_SHARED_RATIO = 4  # a shared factor gets a gradient for each of the batch, so is at most so large
 RECTIFY_TRIAL_ORDER = 24  # from here a Cholesky factorisation costs under a tenth of a decomposition
 KEPT_TABLE_ORDER = 256  # a table of indices takes up to 1 MB here; of larger ones only the latest is kept
 
 # Geometry
 
 NEWTON_POLAR_SPAN = 100  # pivots that span more suggest a product too ill-conditioned for one decomposition
-NEWTON_ORDER = (
-    32  # above it, a logarithm is so much quicker without eigenvectors that a mean skips its Hessian
-)
+NEWTON_ORDER = 32  # above it, a logarithm without eigenvectors is so quick that a mean skips its Hessian
+PIVOTED_ORDER = 64  # above it, a singular matrix is quicker to factorise by pivoting than by its root
 PAIRS_WORTH_A_PRODUCT = 2**10  # from so many pairs in each of a batch of flat tables, a product beats a list
 
 # The GPU

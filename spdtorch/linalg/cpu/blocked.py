@@ -133,14 +133,3 @@ def decompose(steps: Steps, x: Array, w: Array, v: Array, skew_limit: float) -> 
         with np.errstate(over="ignore"):
             w[index] *= math.nan if failed[0] else scale
         v[index] = a[: v.shape[1], :n]
-
-
-def compose(steps: Steps, values: Array, v: Array, y: Array) -> None:
-    """Set ``y = v.T @ diag(values) @ v``, as a difference of two Gram matrices: each takes half a product."""
-    n, f = v.shape[1], _padded(v)
-    for own, vectors, result in zip(values, v, y, strict=True):
-        with no_fork, np.errstate(all="ignore"):
-            for sign, kept, chosen in ((-1.0, 0.0, own < 0), (1.0, 1.0, ~(own <= 0))):  # a NaN must show
-                rows = vectors[chosen] * np.sqrt(np.abs(own[chosen]))[:, None]
-                _call("syrk", "U", "N", n, len(rows), sign, rows.T, kept, f.T[:n])
-            steps.write_matrix(f, 1.0, result)

@@ -82,9 +82,8 @@ def small_inverse(factor: Array, result: Array) -> None:
         for i in range(n):  # the inverse's transpose grows in the upper triangle
             pivot = load(m, (i * n + i) * lanes, 0)
             for j in range(i):
-                store(
-                    m, (j * n + i) * lanes, 0, _minus_products(zero, m, i * n + j, j * n + j, i - j) / pivot
-                )
+                entry = _minus_products(zero, m, i * n + j, j * n + j, i - j)
+                store(m, (j * n + i) * lanes, 0, entry / pivot)
             store(m, (i * n + i) * lanes, 0, 1 / pivot)
         for i in range(n):
             for j in range(i):
@@ -174,9 +173,8 @@ def small_gram_eigen(factor: Array, w: Array, v: Array) -> bool:
             turned = zero
             for total in range(1, 2 * n - 2):  # pairs with one sum are independent, so their steps overlap
                 for i in range(max(0, total - n + 1), (total + 1) // 2):
-                    turned += _orthogonalise(
-                        at(m, i * n * lanes), at(m, (total - i) * n * lanes), n, eps * n**0.5
-                    )
+                    first, second = at(m, i * n * lanes), at(m, (total - i) * n * lanes)
+                    turned += _orthogonalise(first, second, n, eps * n**0.5)
             if simd.first_lanes(simd.sum_lanes(where(turned > 0, turned, 0)))[0] == 0:
                 break
         largest = zero

@@ -14,9 +14,7 @@ _DTYPES = {torch.float64: "float64", torch.float32: "float32"}
 
 class Kernel(NamedTuple):
     compiled: Callable[..., Any]  # releases the GIL, and fills arrays that it is given
-    batched: list[
-        str
-    ]  # the arguments whose first dimension is the batch. An array of one item serves for all.
+    batched: list[str]  # the arguments whose first dimension is the batch, or 1 to serve for all
 
 
 @cache

@@ -14,7 +14,6 @@ from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import broadcast_matrices
 from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.backends.interface import Backend, Evaluation, Factorisation
-from spdtorch.linalg.backends.torch_products import evaluate
 from spdtorch.linalg.cpu import blocked, quadrature
 from spdtorch.linalg.cpu.loading import Kernel, get_kernel
 from spdtorch.linalg.validation import EPS, SKEW
@@ -64,16 +63,19 @@ def _stack(array: Any) -> Any:
 
 def _empty(like: Tensor, *shape: int) -> tuple[Tensor, Any]:
     """Return a new tensor of matrices, and its memory as a stack for a kernel to fill."""
-    is_large = math.prod(shape) * like.itemsize >= thresholds.HUGE_PAGE_BYTES
-    result = allocate(shape, like.dtype, like.device) if is_large else like.new_empty(shape)
+    result = allocate(shape, like.dtype, like.device)
     return result, _stack(_view(result))
 
 
 def _flat_batches(a: Tensor, b: Tensor) -> tuple[tuple[int, ...], Any, Any]:
     """Return the batch that two tensors broadcast to, and each as an array ``(B or 1, rows, columns)``."""
-    if a.ndim > 2 and b.ndim > 2 and a.shape[:-2] != b.shape[:-2]:
-        a, b = broadcast_matrices(a, b)
-    return a.shape[:-2] or b.shape[:-2], _stack(_view(a)), _stack(_view(b))
+    left, right = _view(a), _view(b)
+    first, second = left.shape[:-2], right.shape[:-2]
+    if second and first in ((), (1,)):
+        return second, _stack(left), _stack(right)
+    if second in ((), (1,), first):
+        return first, _stack(left), _stack(right)
+    return _flat_batches(*broadcast_matrices(a, b))
 
 
 def _distinct(stack: Any) -> Any:
@@ -107,39 +109,59 @@ def _on_all_cores(x: Tensor) -> blocked.Steps | None:
 def _tridiagonal_route(x: Tensor) -> Callable[..., bool] | None:
     """Return `spectral_kernels.tridiagonal_function`, with a matrix for each thread or each matrix on all."""
     n = x.shape[-1]
+    if n < thresholds.TRIDIAGONAL_ORDER:
+        return None
     if steps := _on_all_cores(x):
         return partial(blocked.tridiagonal_function, steps)
     kernel = get_kernel("tridiagonal_function", x.dtype)
     return partial(_run, kernel, thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n)) if kernel else None
 
 
-def _without_eigenvectors(
-    backend: Backend, name: str, x: Tensor, p: Tensor | None, check: bool
-) -> Evaluation | None:
-    """Return `Backend.function` by way of a tridiagonal matrix, if that serves this function and order."""
-    count, n, _ = x.shape
-    if n < thresholds.TRIDIAGONAL_ORDER:
-        return None
-    power = _rational_power(name, p, n)
-    if (power is None and name != "exp") or not (run := _tridiagonal_route(x)):
-        return None
-    (y, out), bounds, skew_limit = _empty(x, count, n, n), x.new_empty(count, 2), _skew_limit(x, check)
-    rules = np.zeros((0, 0)) if power is None else quadrature.table(power, EPS[x.dtype])
-    if not run(
-        x=_array(x), y=out, bounds=_view(bounds), rules=rules, power=power or 0.0, skew_limit=skew_limit
-    ):
+class LargeBackend(Backend):
+    """The kernels that pay at any order, even beyond the cache. For the rest, torch's blocked algorithms."""
+
+    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
+        if not (steps := _on_all_cores(x)):
+            return super().decompose(x, check, vectors)
+        count, n, _ = x.shape
+        w, (v, out) = x.new_empty(count, n), _empty(x, count, n if vectors else 0, n)
+        blocked.decompose(steps, x=_array(x), w=_view(w), v=out, skew_limit=_skew_limit(x, check))
+        return Eigen(w, v)
+
+    def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
+        count, n, _ = x.shape
+        power = _rational_power(name, p, n)
+        if vectors or (power is None and name != "exp") or not (run := _tridiagonal_route(x)):
+            return super().function(name, x, p, check, vectors)
+        (y, out), bounds, limit = _empty(x, count, n, n), x.new_empty(count, 2), _skew_limit(x, check)
+        rules = np.zeros((0, 0)) if power is None else quadrature.table(power, EPS[x.dtype])
+        if run(x=_array(x), y=out, bounds=_view(bounds), rules=rules, power=power or 0.0, skew_limit=limit):
+            return Evaluation(y, bounds)
         skipped = bounds[:, 0].isnan()  # the matrices that it would not get right
-        if (
-            check and power is not None
-        ):  # only diagonal ones are plainly fine: a second pass redoes the others
+        if check and power is not None:  # a second pass redoes all but the diagonal ones
             skipped &= x.count_nonzero((1, 2)) <= n
-        y[skipped], w, _ = backend.function(name, x[skipped], p if p is None else p[skipped], check, True)
+        y[skipped], w, _ = super().function(name, x[skipped], p if p is None else p[skipped], check, True)
         bounds[skipped] = torch.stack([w.amin(-1), w.amax(-1)], -1)
-    return Evaluation(y, bounds)
+        return Evaluation(y, bounds)
+
+    def exactly_symmetric(self, x: Tensor) -> bool:
+        kernel, n = get_kernel("exactly_symmetric", x.dtype), x.shape[-1]
+        return kernel is not None and _run(kernel, _product_cost(n, n, 0), x=_stack(_array(x)))
+
+    def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
+        known = name in ("log", "exp", "rectify", "rectified_log") and (p is None or p.shape == w.shape[:-1])
+        if not (known and (kernel := get_kernel("divided_differences", w.dtype))):
+            return None
+        n = w.shape[-1]
+        (slopes, out), values = _empty(w, *w.shape, n), _array(w).reshape(-1, n)
+        floors = np.empty(0, values.dtype) if p is None else _array(p).reshape(-1)
+        cost = _product_cost(n, _LANES, n)
+        _run(kernel, cost, w=values, floors=floors, slopes=out, log=name.endswith("log"), exp=name == "exp")
+        return slopes
 
 
-class NumbaBackend(Backend):
-    """Kernels for the CPU. Each shares its batch among threads, and no result depends on their number."""
+class NumbaBackend(LargeBackend):
+    """Kernels for matrices that fit the cache. No result depends on how many threads share its batch."""
 
     svd_order = thresholds.SVD_AS_QUICK_ORDER
     least_chunk = thresholds.LEAST_CHUNK
@@ -153,12 +175,6 @@ class NumbaBackend(Backend):
         cost = thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n)
         _run(kernel, cost, x=_array(x), w=_view(w), v=out, skew_limit=_skew_limit(x, check))
         return Eigen(w, v)
-
-    def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
-        if not vectors and (result := _without_eigenvectors(self, name, x, p, check)):
-            return result
-        w, v = self.decompose(x, check)
-        return Evaluation(self.compose(evaluate(name, w, p), v), w, v)
 
     def compose(self, values: Tensor, v: Tensor) -> Tensor:
         count, n, _ = v.shape
@@ -198,17 +214,15 @@ class NumbaBackend(Backend):
         batch, directions, vectors = _flat_batches(h, v)
         if len(vectors) * n * n != slopes.numel():  # they were broadcast
             return super().differential(h, v, slopes)
-        (result, out), cost = _empty(v, *batch, n, n), 4 * _product_cost(n, n, n)
-        _run(
-            kernel, cost, h=_distinct(directions), v=_distinct(vectors), slopes=_stack(_array(slopes)), c=out
-        )
+        (result, out), factors = _empty(v, *batch, n, n), _stack(_array(slopes))
+        cost = 4 * _product_cost(n, n, n)
+        _run(kernel, cost, h=_distinct(directions), v=_distinct(vectors), slopes=factors, c=out)
         return result
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         n = x.shape[-1]
-        if not (
-            kernel := get_kernel("small_cholesky" if n <= thresholds.LANE_FACTOR_ORDER else "cholesky", dtype)
-        ):
+        kernel = get_kernel("small_cholesky" if n <= thresholds.LANE_FACTOR_ORDER else "cholesky", dtype)
+        if not kernel:
             return super().cholesky(x, dtype, check)
         precise = x.to(dtype)
         factor, out = _empty(precise, *x.shape)
@@ -231,14 +245,9 @@ class NumbaBackend(Backend):
 
     def gram_eigen(self, factor: Tensor) -> Eigen:
         count, n, _ = factor.shape
-        suits = n <= thresholds.JACOBI_SVD_ORDER and factor.dtype is torch.float64  # it takes fourth powers
+        suits = n <= self.svd_order and factor.dtype is torch.float64  # it takes fourth powers
         if not (suits and (kernel := get_kernel("small_gram_eigen", factor.dtype))):
             return super().gram_eigen(factor)
-        if (
-            n >= thresholds.LANE_ORDER
-        ):  # columns that are nearly orthogonal already need a third of the sweeps
-            right = self.decompose(self.multiply(factor.mT, factor, True), False).vectors
-            factor = self.multiply(factor, right.mT, False)
         w, (v, out) = factor.new_empty(count, n), _empty(factor, count, n, n)
         cost = thresholds.JACOBI_PRODUCTS * _product_cost(n, n, n)
         if not _run(kernel, cost, factor=_array(factor), w=_view(w), v=out):
@@ -246,31 +255,14 @@ class NumbaBackend(Backend):
             w[skipped], v[skipped] = super().gram_eigen(factor[skipped])
         return Eigen(w, v)
 
-    def exactly_symmetric(self, x: Tensor) -> bool:
-        kernel, n = get_kernel("exactly_symmetric", x.dtype), x.shape[-1]
-        return kernel is not None and _run(kernel, _product_cost(n, n, 0), x=_stack(_array(x)))
-
-    def fused_slopes(self, name: str, w: Tensor, p: Tensor | None) -> Tensor | None:
-        known = name in ("log", "exp", "rectify", "rectified_log") and (p is None or p.shape == w.shape[:-1])
-        if not (known and (kernel := get_kernel("divided_differences", w.dtype))):
-            return None
-        n = w.shape[-1]
-        (slopes, out), values = _empty(w, *w.shape, n), _array(w).reshape(-1, n)
-        floors = np.empty(0, values.dtype) if p is None else _array(p).reshape(-1)
-        cost = _product_cost(n, _LANES, n)
-        _run(kernel, cost, w=values, floors=floors, slopes=out, log=name.endswith("log"), exp=name == "exp")
-        return slopes
-
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
         if not (kernel := get_kernel("covariance", dtype)):
             return None
 
         def run(frames: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
             count, n, sizes = len(starts), frames.shape[1], _array(lengths)
-            (result, out), cost = (
-                _empty(frames, count, n, n),
-                _product_cost(n, int(sizes[0]) if count else 0, n),
-            )
+            result, out = _empty(frames, count, n, n)
+            cost = _product_cost(n, int(sizes[0]) if count else 0, n)
             _run(kernel, cost, x=_array(frames), starts=_array(starts), lengths=sizes, c=out)
             return result
 
@@ -278,10 +270,8 @@ class NumbaBackend(Backend):
 
     def fused_log_determinants(self, a: Tensor) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None:
         n = a.shape[-1]
-        kernel = get_kernel(
-            "small_log_determinants" if n < thresholds.LANE_ORDER else "log_determinants", a.dtype
-        )
-        if not kernel:
+        name = "small_log_determinants" if n < thresholds.LANE_ORDER else "log_determinants"
+        if not (kernel := get_kernel(name, a.dtype)):
             return None
 
         def run(a: Tensor, rows: Tensor, b: Tensor, columns: Tensor) -> Tensor:
@@ -293,9 +283,8 @@ class NumbaBackend(Backend):
         return run
 
     def fused_distances(self, u: Tensor, v: Tensor) -> Callable[[Tensor, Tensor, bool], Tensor] | None:
-        suits = (
-            u.shape[1] <= thresholds.SHORT_VECTOR or u.numel() * (len(v) + 8) <= thresholds.FEW_DIFFERENCES
-        )
+        differences = u.numel() * (len(v) + 8)
+        suits = u.shape[1] <= thresholds.SHORT_VECTOR or differences <= thresholds.FEW_DIFFERENCES
         if not (suits and (kernel := get_kernel("distances", u.dtype))):
             return None
 
@@ -305,28 +294,3 @@ class NumbaBackend(Backend):
             return table
 
         return run
-
-
-class LargeBackend(Backend):
-    """For matrices that do not fit the cache: torch's blocked algorithms, and the kernels that still beat them."""
-
-    exactly_symmetric, fused_slopes = NumbaBackend.exactly_symmetric, NumbaBackend.fused_slopes
-
-    def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
-        result = None if vectors else _without_eigenvectors(self, name, x, p, check)
-        return result or super().function(name, x, p, check, vectors)
-
-    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
-        if not (steps := _on_all_cores(x)):
-            return super().decompose(x, check, vectors)
-        count, n, _ = x.shape
-        w, (v, out) = x.new_empty(count, n), _empty(x, count, n if vectors else 0, n)
-        blocked.decompose(steps, x=_array(x), w=_view(w), v=out, skew_limit=_skew_limit(x, check))
-        return Eigen(w, v)
-
-    def compose(self, values: Tensor, v: Tensor) -> Tensor:
-        if not (steps := _on_all_cores(v)):
-            return super().compose(values, v)
-        y, out = _empty(v, *v.shape)
-        blocked.compose(steps, values=_view(values), v=_array(v), y=out)
-        return y

@@ -8,7 +8,7 @@ from spdtorch.linalg.cpu import simd, triangular, workspace
 from spdtorch.linalg.cpu.microkernel import DEPTH, STRIP, add_product, read_strips
 from spdtorch.linalg.cpu.simd import address, at, load, load_first, store, width
 from spdtorch.linalg.cpu.transposing import transpose
-from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, padded, steps
 
 
 def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> None:
@@ -16,13 +16,12 @@ def multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> N
 
     A single matrix serves for all. With ``symmetric`` only the lower triangle is computed, and copied to the upper.
     """
-    m, total, n, item, lanes = a.shape[1], a.shape[2], b.shape[2], a.itemsize, width(address(c))
+    m, total, n, lanes = a.shape[1], a.shape[2], b.shape[2], width(address(c))
     rows, stride = padded(m, address(c))[0], padded(n, address(c))[1]
     memory = np.zeros(rows * stride + (rows + stride + lanes) * STRIP, c.dtype)
     sums = aligned(memory)
     right, left = at(sums, rows * stride), at(sums, (rows + STRIP) * stride)
-    a0, a1, a2 = a.strides[0] // item * (len(a) > 1), a.strides[1] // item, a.strides[2] // item
-    b0, b1, b2 = b.strides[0] // item * (len(b) > 1), b.strides[1] // item, b.strides[2] // item
+    (a0, a1, a2), (b0, b1, b2) = steps(a), steps(b)
     mirrored = a.ctypes.data == b.ctypes.data and (m, a0, a1, a2) == (n, b0, b2, b1) and not weights.size
     if mirrored:
         left = right  # a is the transpose of b, so one packed copy serves as both

@@ -20,7 +20,7 @@ REGISTER_BYTES = 64 if "+avx512f" in FEATURES else 32
 
 routine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 inlined = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)
-_I32 = ir.IntType(32)
+I32 = ir.IntType(32)
 
 
 class Tile(types.Type):
@@ -43,8 +43,8 @@ class _TileModel(models.PrimitiveModel):
 
 
 def _splat(builder: Any, value: Any, width: int) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, width)(None), value, _I32(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(_I32, width)(None))
+    single = builder.insert_element(ir.VectorType(value.type, width)(None), value, I32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(I32, width)(None))
 
 
 def _call(builder: Any, name: str, tile: Tile, returns: Any, *args: Any, suffix: str = "") -> Any:
@@ -151,7 +151,7 @@ def width(typing: Any, pointer: Any) -> Any:
     return types.intp(pointer), lambda context, *_: context.get_constant(types.intp, count)
 
 
-def _cell_addresses(
+def cell_addresses(
     builder: Any, tile: Tile, pointer: Any, offset: Any, stride: Any, hop: Any = None
 ) -> list[Any]:
     """Rows lie ``stride`` apart, and a row's registers ``hop`` apart, or else side by side."""
@@ -183,14 +183,14 @@ def _maker(cells: Callable[..., list[Any]]) -> Callable[[int, int], Any]:
 @_maker
 def loader(builder: Any, tile: Tile, *args: Any) -> list[Any]:
     """``loader(rows, columns)(pointer, offset, stride)`` reads rows that lie ``stride`` apart."""
-    return [builder.load(cell, align=1, typ=tile.register) for cell in _cell_addresses(builder, tile, *args)]
+    return [builder.load(cell, align=1, typ=tile.register) for cell in cell_addresses(builder, tile, *args)]
 
 
 @_maker
 def splatter(builder: Any, tile: Tile, *args: Any) -> list[Any]:
     """``splatter(rows, 1)(pointer, offset, stride)`` fills each row with one number."""
     number = tile.register.element
-    cells = (builder.bitcast(cell, number.as_pointer()) for cell in _cell_addresses(builder, tile, *args))
+    cells = (builder.bitcast(cell, number.as_pointer()) for cell in cell_addresses(builder, tile, *args))
     return [_splat(builder, builder.load(cell, typ=number), tile.width) for cell in cells]
 
 
@@ -204,32 +204,32 @@ def ramp(builder: Any, tile: Tile, pointer: Any, offset: Any, stride: Any) -> li
 @intrinsic
 def store(typing: Any, pointer: Any, offset: Any, stride: Any, tile: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for index, cell in enumerate(_cell_addresses(builder, tile, *args[:3])):
+        for index, cell in enumerate(cell_addresses(builder, tile, *args[:3])):
             builder.store(builder.extract_value(args[3], index), cell, align=1)
 
     return types.void(pointer, types.intp, types.intp, tile), emit
 
 
-def _first(builder: Any, tile: Tile, count: Any) -> Any:
-    lanes = ir.VectorType(_I32, tile.width)(list(range(tile.width)))
-    return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, _I32), tile.width))
+def first_mask(builder: Any, tile: Tile, count: Any) -> Any:
+    lanes = ir.VectorType(I32, tile.width)(list(range(tile.width)))
+    return builder.icmp_signed("<", lanes, _splat(builder, builder.trunc(count, I32), tile.width))
 
 
 def _last_mask(builder: Any, tile: Tile, count: Any) -> Any:
     """Which numbers of a row's last register are among the row's first ``count``."""
-    return _first(builder, tile, builder.sub(count, count.type((tile.shape[1] - 1) * tile.width)))
+    return first_mask(builder, tile, builder.sub(count, count.type((tile.shape[1] - 1) * tile.width)))
 
 
-def _masked_load(builder: Any, tile: Tile, cell: Any, mask: Any) -> Any:
-    operands = cell, _I32(1), mask, tile.register(None)
+def masked_load(builder: Any, tile: Tile, cell: Any, mask: Any) -> Any:
+    operands = cell, I32(1), mask, tile.register(None)
     return _call(builder, "masked.load", tile, tile.register, *operands, suffix=".p0")
 
 
-def _masked_store(builder: Any, tile: Tile, cell: Any, mask: Any, register: Any) -> None:
-    _call(builder, "masked.store", tile, ir.VoidType(), register, cell, _I32(1), mask, suffix=".p0")
+def masked_store(builder: Any, tile: Tile, cell: Any, mask: Any, register: Any) -> None:
+    _call(builder, "masked.store", tile, ir.VoidType(), register, cell, I32(1), mask, suffix=".p0")
 
 
-def _registers(builder: Any, tile: Tile, value: Any) -> list[Any]:
+def registers_of(builder: Any, tile: Tile, value: Any) -> list[Any]:
     return [builder.extract_value(value, index) for index in range(len(tile.cells))]
 
 
@@ -243,10 +243,10 @@ def first_loader(columns: int) -> Any:
         tile = Tile(pointer.dtype, (1, columns))
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            *whole, last = _cell_addresses(builder, tile, args[0], args[1], args[1].type(0))
+            *whole, last = cell_addresses(builder, tile, args[0], args[1], args[1].type(0))
             registers = [builder.load(cell, align=1, typ=tile.register) for cell in whole]
             mask = _last_mask(builder, tile, args[2])
-            return cgutils.pack_array(builder, [*registers, _masked_load(builder, tile, last, mask)])
+            return cgutils.pack_array(builder, [*registers, masked_load(builder, tile, last, mask)])
 
         return tile(pointer, types.intp, types.intp), emit
 
@@ -258,82 +258,16 @@ def store_first(typing: Any, pointer: Any, offset: Any, stride: Any, count: Any,
     """Write only the first ``count`` numbers of each row, which must reach into its last register."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        cells, mask = _cell_addresses(builder, tile, *args[:3]), _last_mask(builder, tile, args[3])
-        for (_, c), cell, register in zip(tile.cells, cells, _registers(builder, tile, args[4]), strict=True):
+        cells, mask = cell_addresses(builder, tile, *args[:3]), _last_mask(builder, tile, args[3])
+        for (_, c), cell, register in zip(
+            tile.cells, cells, registers_of(builder, tile, args[4]), strict=True
+        ):
             if c < tile.shape[1] - 1:
                 builder.store(register, cell, align=1)
             else:
-                _masked_store(builder, tile, cell, mask, register)
+                masked_store(builder, tile, cell, mask, register)
 
     return types.void(pointer, types.intp, types.intp, types.intp, tile), emit
-
-
-# Squares: as many registers as each has numbers
-
-
-def _corner(builder: Any, tile: Tile, *args: Any) -> list[tuple[Any, Any]]:
-    """Return each row's address and mask, from ``(pointer, offset, stride, rows, columns)``."""
-    rows, mask = args[3], _first(builder, tile, args[4])
-    return [
-        (cell, builder.select(builder.icmp_signed(">", rows, rows.type(r)), mask, mask.type(None)))
-        for r, cell in enumerate(_cell_addresses(builder, tile, *args[:3]))
-    ]
-
-
-@intrinsic
-def load_square(typing: Any, pointer: Any, offset: Any, stride: Any, rows: Any, columns: Any) -> Any:
-    """A square, of which only the first ``rows`` and ``columns`` are read; the rest are zero."""
-    tile = Tile(pointer.dtype, (Tile(pointer.dtype).width, 1))
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        registers = [_masked_load(builder, tile, *row) for row in _corner(builder, tile, *args)]
-        return cgutils.pack_array(builder, registers)
-
-    return tile(pointer, *[types.intp] * 4), emit
-
-
-@intrinsic
-def store_square(
-    typing: Any, pointer: Any, offset: Any, stride: Any, rows: Any, columns: Any, tile: Any
-) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        places = _corner(builder, tile, *args[:5])
-        for (cell, mask), row in zip(places, _registers(builder, tile, args[5]), strict=True):
-            _masked_store(builder, tile, cell, mask, row)
-
-    return types.void(pointer, *[types.intp] * 4, tile), emit
-
-
-def _mix(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
-    """Pick numbers by their position in two registers side by side."""
-    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(picks))(picks))
-
-
-@intrinsic
-def transposed(typing: Any, square: Any) -> Any:
-    """Swap the off-diagonal quarters of every block of 2 x 2, then of 4 x 4, and so on."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        rows, n = _registers(builder, square, args[0]), square.width
-        for half in (1 << level for level in range(n.bit_length() - 1)):
-            upper = [j + (n - half if j & half else 0) for j in range(n)]
-            picks = upper, [j + half for j in upper]
-            rows = [_mix(builder, rows[r & ~half], rows[r | half], picks[r & half > 0]) for r in range(n)]
-        return cgutils.pack_array(builder, rows)
-
-    return square(square), emit
-
-
-@intrinsic
-def triangles(typing: Any, lower: Any, upper: Any) -> Any:
-    """One square's lower triangle and diagonal, with another's upper triangle."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs, n = zip(*(_registers(builder, lower, arg) for arg in args), strict=True), lower.width
-        rows = [_mix(builder, a, b, [j + n * (j > r) for j in range(n)]) for r, (a, b) in enumerate(pairs)]
-        return cgutils.pack_array(builder, rows)
-
-    return lower(lower, upper), emit
 
 
 # Reductions
@@ -349,9 +283,9 @@ def sum_lanes(typing: Any, tile: Any) -> Any:
     """Fill each register with the sum of its numbers."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cells = _registers(builder, tile, args[0])
+        cells = registers_of(builder, tile, args[0])
         for level in range(tile.width.bit_length() - 1):
-            partners = ir.VectorType(_I32, tile.width)([i ^ 1 << level for i in range(tile.width)])
+            partners = ir.VectorType(I32, tile.width)([i ^ 1 << level for i in range(tile.width)])
             cells = [builder.fadd(cell, builder.shuffle_vector(cell, cell, partners)) for cell in cells]
         return cgutils.pack_array(builder, cells)
 
@@ -363,7 +297,7 @@ def _fold(combine: Callable[..., Any]) -> Any:
 
     def fold(typing: Any, start: Any, tile: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            cells = _registers(builder, tile, args[1])
+            cells = registers_of(builder, tile, args[1])
             return cgutils.pack_array(
                 builder, [reduce(partial(combine, builder, tile), cells, builder.extract_value(args[0], 0))]
             )
@@ -393,8 +327,8 @@ def first_lanes(typing: Any, tile: Any) -> Any:
     """The first number of each register, as a tuple."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cells = _registers(builder, tile, args[0])
-        return cgutils.pack_array(builder, [builder.extract_element(cell, _I32(0)) for cell in cells])
+        cells = registers_of(builder, tile, args[0])
+        return cgutils.pack_array(builder, [builder.extract_element(cell, I32(0)) for cell in cells])
 
     return types.UniTuple(tile.dtype, len(tile.cells))(tile), emit
 

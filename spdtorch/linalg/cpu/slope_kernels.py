@@ -1,4 +1,4 @@
-"""The kernel for `derivatives.divided_differences`. It takes a logarithm or exponential of each eigenvalue alone."""
+"""The kernel for `autograd.divided_differences`. It takes a logarithm or exponential of each eigenvalue alone."""
 
 import math
 from typing import Any

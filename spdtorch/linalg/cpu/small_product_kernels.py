@@ -7,7 +7,7 @@ import numpy as np
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import Pointer, address, at, load_first, splat_rows, store_first, width
 from spdtorch.linalg.cpu.transposing import mirror, transpose
-from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, symmetrise
+from spdtorch.linalg.cpu.workspace import Array, aligned, keep_alive, steps, symmetrise
 
 _WIDEST = simd.REGISTER_BYTES // 16  # registers in a row of a tile, whose four rows then fill half of them
 
@@ -95,12 +95,6 @@ def _three_by_three(
         c[1], c[2], c[5] = c[3], c[6], c[7]
 
 
-@simd.inlined
-def _steps(x: Array) -> tuple[int, int, int]:
-    """Return the strides in numbers. A single matrix serves for a whole batch."""
-    return x.strides[0] // x.itemsize * (len(x) > 1), x.strides[1] // x.itemsize, x.strides[2] // x.itemsize
-
-
 @simd.routine
 def _copy_rows(b: Pointer, down: int, across: int, rows: int, columns: int, c: Pointer) -> None:
     """Make a matrix with these strides contiguous."""
@@ -115,7 +109,7 @@ def _copy_rows(b: Pointer, down: int, across: int, rows: int, columns: int, c: P
 def small_multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool) -> None:
     """`product_kernels.multiply` without packing."""
     m, depth, n = a.shape[1], a.shape[2], b.shape[2]
-    (a0, a1, a2), (b0, b1, b2) = _steps(a), _steps(b)
+    (a0, a1, a2), (b0, b1, b2) = steps(a), steps(b)
     tiny = m == depth == n == 3
     memory = np.empty(2 * depth * n + 1, c.dtype)
     copy, weighted = address(memory), at(address(memory), depth * n)
@@ -129,9 +123,8 @@ def small_multiply(a: Array, b: Array, weights: Array, c: Array, symmetric: bool
         if weights.size:
             for k in range(depth):
                 for j in range(0, n, width(y)):
-                    store_first(
-                        weighted, k * n + j, 0, n - j, load_first(y, k * down + j, n - j) * weights[index, k]
-                    )
+                    row = load_first(y, k * down + j, n - j) * weights[index, k]
+                    store_first(weighted, k * n + j, 0, n - j, row)
             y, down = weighted, n
         if tiny:
             _three_by_three(x, a1, a2, y, down, across, z, symmetric)
@@ -161,37 +154,19 @@ def _congruence(
         _product(w, n, 1, half, m, c, m, n, m, True)
 
 
-@simd.inlined
-def _both_ways(w: Pointer, down: int, across: int, m: int, n: int, spare: Pointer) -> tuple[Pointer, Pointer]:
-    """Return ``w`` ``(m, n)`` and its transpose, both contiguous. Copies go to ``spare``."""
-    rows, columns = w, w
-    if (down, across) != (n, 1):
-        rows = spare
-        _copy_rows(w, down, across, m, n, rows)
-    if (down, across) != (1, m):
-        columns = at(spare, m * n)
-        _copy_rows(w, across, down, n, m, columns)
-    return rows, columns
-
-
 def small_congruence(x: Array, w: Array, c: Array) -> None:
     """Set ``c`` to ``w @ x @ w.T``, exactly symmetric, with no intermediate batch."""
     m, n = w.shape[1], w.shape[2]
-    (x0, x1, x2), (w0, w1, w2) = _steps(x), _steps(w)
+    (x0, x1, x2), (w0, w1, w2) = steps(x), steps(w)
     memory = np.empty(3 * m * n + width(address(c)), c.dtype)
-    rows = columns = half = aligned(memory)
+    half = aligned(memory)
+    rows, columns = at(half, m * n), at(half, 2 * m * n)
     for index in range(len(c)):
-        if m == n == 3:  # which takes any strides
-            _three_by_three(
-                at(address(x), index * x0), x1, x2, at(address(w), index * w0), w2, w1, half, False
-            )
-            _three_by_three(at(address(w), index * w0), w1, w2, half, 3, 1, at(address(c), index * 9), True)
-            continue
+        matrix, result = at(address(x), index * x0), at(address(c), index * m * m)
         if index == 0 or w0:
-            rows, columns = _both_ways(at(address(w), index * w0), w1, w2, m, n, at(half, m * n))
-        _congruence(
-            at(address(x), index * x0), x1, x2, rows, columns, half, at(address(c), index * m * m), m, n
-        )
+            _copy_rows(at(address(w), index * w0), w1, w2, m, n, rows)
+            _copy_rows(rows, 1, n, n, m, columns)
+        _congruence(matrix, x1, x2, rows, columns, half, result, m, n)
     keep_alive(memory)
 
 
@@ -211,8 +186,7 @@ def small_differential(h: Array, v: Array, slopes: Array, c: Array) -> None:
             mirror(direction, n, n)
         _congruence(direction, n, 1, vectors, transposed, half, rotated, n, n)
         for i in range(0, size, width(half)):
-            store_first(
-                rotated, i, 0, size - i, load_first(rotated, i, size - i) * load_first(factors, i, size - i)
-            )
+            scaled = load_first(rotated, i, size - i) * load_first(factors, i, size - i)
+            store_first(rotated, i, 0, size - i, scaled)
         _congruence(rotated, n, 1, transposed, vectors, half, at(address(c), index * size), n, n)
     keep_alive(memory)

@@ -63,34 +63,10 @@ def decompose(x: Array, w: Array, v: Array, skew_limit: float) -> None:
 
 
 @simd.routine
-def _by_quadrature(
-    d: Pointer,
-    e: Pointer,
-    n: int,
-    scale: float,
-    rules: Array,
-    power: float,
-    f: Pointer,
-    stride: int,
-    work: Pointer,
-) -> tuple[float, float, float]:
-    """Set ``f`` to a function of ``scale * T``, up to a factor. Return that factor and bounds on T's spectrum."""
-    low, high = resolvents.bounds(d, e, n, work)
-    if not high / low < 4.0 ** len(rules):
-        return np.nan, np.nan, np.nan
-    level, centre = min(int(math.log(high / low) / math.log(4)), len(rules) - 1), math.sqrt(low * high)
-    for q in range(2 * MAX_POLES):
-        work[q] = rules[level, 2 + q] * centre
-    constant = rules[level, 1] + (math.log(centre * scale) if power == 0 else 0.0)
-    resolvents.rational(d, e, n, int(rules[level, 0]), constant, f, stride, work)
-    return (centre * scale) ** power, low, high
-
-
-@simd.routine
 def _by_series(
     d: Pointer, e: Pointer, n: int, scale: float, f: Pointer, stride: int, work: Pointer
 ) -> tuple[float, float, float]:
-    """`_by_quadrature` for exp, by a Chebyshev series."""
+    """`_of_tridiagonal` for exp, by a Chebyshev series."""
     low, high = chebyshev.bounds(d, e, n)
     half = max(high - low, 1 / scale) / 2
     if not half * scale < chebyshev.MAX_RADIUS or not abs(high * scale) < 40:
@@ -118,9 +94,18 @@ def _of_tridiagonal(
     stride: int,
     work: Pointer,
 ) -> tuple[float, float, float]:
-    if len(rules):
-        return _by_quadrature(d, e, n, scale, rules, power, f, stride, work)
-    return _by_series(d, e, n, scale, f, stride, work)
+    """Set ``f`` to a function of ``scale * T``, up to a factor. Return that factor and bounds on T's spectrum."""
+    if not len(rules):
+        return _by_series(d, e, n, scale, f, stride, work)
+    low, high = resolvents.bounds(d, e, n, work)
+    if not high / low < 4.0 ** len(rules):
+        return np.nan, np.nan, np.nan
+    level, centre = min(int(math.log(high / low) / math.log(4)), len(rules) - 1), math.sqrt(low * high)
+    for q in range(2 * MAX_POLES):
+        work[q] = rules[level, 2 + q] * centre
+    constant = rules[level, 1] + (math.log(centre * scale) if power == 0 else 0.0)
+    resolvents.rational(d, e, n, int(rules[level, 0]), constant, f, stride, work)
+    return (centre * scale) ** power, low, high
 
 
 def tridiagonal_function(

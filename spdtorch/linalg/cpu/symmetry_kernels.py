@@ -3,8 +3,8 @@
 import numpy as np
 
 from spdtorch.linalg.cpu import simd
-from spdtorch.linalg.cpu.simd import address, load_square, width
-from spdtorch.linalg.cpu.transposing import too_small_for_squares
+from spdtorch.linalg.cpu.simd import address, width
+from spdtorch.linalg.cpu.transposing import load_square, too_small_for_squares, transposed
 from spdtorch.linalg.cpu.workspace import Array
 
 
@@ -23,6 +23,6 @@ def exactly_symmetric(x: Array) -> bool:
     for k in range(0, count * n * n, n * n):
         for i in range(0, n, lanes):
             for j in range(0, i + 1, lanes):
-                upper = simd.transposed(load_square(a, k + j * n + i, n, n - j, n - i))
+                upper = transposed(load_square(a, k + j * n + i, n, n - j, n - i))
                 total += simd.sum_registers(zero, abs(load_square(a, k + i * n + j, n, n - i, n - j) - upper))
     return simd.first_lanes(simd.sum_lanes(total))[0] == 0

@@ -5,6 +5,7 @@ import math
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.microkernel import ROWS, narrow_tile, wide_tile
 from spdtorch.linalg.cpu.simd import Pointer, at, load, store, where, width
+from spdtorch.linalg.cpu.transposing import load_square, store_square, transposed
 
 
 @simd.routine
@@ -12,8 +13,8 @@ def read_lower(x: Pointer, n: int, r: Pointer, stride: int) -> None:
     """Set the upper triangle of ``r`` to ``-x^T``, as the routines below take it, from the lower triangle of ``x``."""
     for i in range(0, n, width(r)):
         for j in range(0, i + 1, width(r)):
-            square = simd.transposed(-simd.load_square(x, i * n + j, n, n - i, n - j))
-            simd.store_square(r, j * stride + i, stride, n - j, width(r), square)
+            square = transposed(-load_square(x, i * n + j, n, n - i, n - j))
+            store_square(r, j * stride + i, stride, n - j, width(r), square)
 
 
 @simd.routine

@@ -9,8 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdtorch.linalg.cpu import simd
-from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_first, load_square, store, where, width
-from spdtorch.linalg.cpu.transposing import mirror, too_small_for_squares
+from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_first, store, where, width
+from spdtorch.linalg.cpu.transposing import (
+    load_square,
+    mirror,
+    store_square,
+    too_small_for_squares,
+    transposed,
+)
 
 Array = NDArray[Any]
 
@@ -25,6 +31,12 @@ def padded(n: int, like: Pointer) -> tuple[int, int]:
 @simd.routine
 def aligned(memory: Array) -> Pointer:
     return at(address(memory), (-np.int64(memory.ctypes.data) & simd.REGISTER_BYTES - 1) // memory.itemsize)
+
+
+@simd.inlined
+def steps(x: Array) -> tuple[int, int, int]:
+    """Return the strides in numbers. A single matrix serves for a whole batch."""
+    return x.strides[0] // x.itemsize * (len(x) > 1), x.strides[1] // x.itemsize, x.strides[2] // x.itemsize
 
 
 @simd.routine
@@ -71,10 +83,10 @@ def symmetrise(x: Pointer, n: int, a: Pointer, stride: int) -> tuple[float, floa
     sizes = gaps = zeros = simd.zeros_like(load(x, 0, 0))
     for i in range(0, n, lanes):
         for j in range(0, i + 1, lanes):
-            upper = simd.transposed(load_square(x, j * n + i, n, n - j, n - i))
+            upper = transposed(load_square(x, j * n + i, n, n - j, n - i))
             lower = load_square(x, i * n + j, n, n - i, n - j)
             middle = lower * 0.5 + upper * 0.5
-            simd.store_square(a, i * stride + j, stride, n - i, n - j, middle)
+            store_square(a, i * stride + j, stride, n - i, n - j, middle)
             sizes, gaps = simd.max_registers(sizes, abs(middle)), simd.max_registers(gaps, abs(lower - upper))
             zeros += simd.sum_registers(simd.zeros_like(zeros), middle - middle)
     return simd.largest_lane(sizes), simd.largest_lane(gaps) + simd.first_lanes(simd.sum_lanes(zeros))[0]
