@@ -1,6 +1,5 @@
 """What every model shares. A model sees each clip as one vector, computed once for all folds."""
 
-from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -13,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from spdtorch.estimators.calibration import (
     Temperature,
-    fit_calibration,
     fit_margins,
     fit_temperature,
     held_out_scores,
@@ -109,14 +107,6 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
             raise DataError(
                 f"training needs two labels or more, but the clips are of one class: {targets.names.tolist()}"
             )
-
-    def cross_calibrated(
-        self, rows: Rows, targets: Targets, folds: Sequence[Fold]
-    ) -> Iterator[tuple[torch.Tensor, float | np.ndarray]]:
-        """Yield each fold's test scores, and the temperature or margins that its training clips alone give them."""
-        refitted = held_out_scores(self, rows, targets, folds)  # which does nothing until it is asked
-        for fold, (scores, own) in zip(folds, self.cross_validate(rows, targets, folds), strict=True):
-            yield scores, fit_calibration(next(refitted) if own is None else own, targets[fold.train])
 
     def require(self, count: int, width: int, device: torch.device) -> None:
         """Refuse a job that does not fit, before any work is spent on it."""

@@ -4,13 +4,10 @@ import json
 import os
 import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, EVENT_F1
-from spdtorch.evaluation.ranking import SECOND_SCORES, Comparison, Run, rank
+from spdtorch.evaluation.ranking import Comparison, Run, rank
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.files import write_text
 
@@ -37,33 +34,6 @@ def _read(path: Path) -> dict[str, Any]:
     return record
 
 
-def _run(results: dict[str, Any], folder: str) -> Run:
-    chance: float | None
-    if ratings := results.get("ratings"):
-        measure, chance = CORRELATION, 0.0
-        results = results | {"labels": list(ratings), "mae": fmean(own["mae"] for own in ratings.values())}
-    else:
-        measure, chance = (
-            (EVENT_F1, None) if results.get("events") else (BALANCED_ACCURACY, 1 / len(results["labels"]))
-        )
-    return Run(
-        results.get("method", ""),
-        folder,
-        tuple(results.get("overrides", ())),
-        measure,
-        float(results[measure.key]),
-        float(results[SECOND_SCORES[measure][0]]),
-        tuple(interval) if (interval := results[f"{measure.key}_interval"]) else None,
-        results["synthetic"],
-        tuple(results["caveats"]),
-        json.dumps([measure.key, results["protocol"], results["labels"], results["fingerprint"]]),
-        results["subjects"],
-        chance,
-        results.get("p_value"),
-        len(results.get("null_scores", ())),
-    )
-
-
 def compare(folder: str | os.PathLike[str]) -> Comparison:
     """Rank every run under ``folder`` by its score."""
     root = Path(folder)
@@ -87,7 +57,7 @@ def compare(folder: str | os.PathLike[str]) -> Comparison:
                     failed.append((place, job["overrides"], job["error"]))
             # A run of several methods repeats the results of one of them, which have their own folders.
             if "results.json" in files and "methods" not in (results := _read(here / "results.json")):
-                runs.append(_run(results, place))
+                runs.append(Run(results, place))
         except (OSError, ValueError, KeyError, TypeError) as error:
             failed.append((place, [], f"its record cannot be read ({type(error).__name__}: {error})"))
     for sweep, jobs in planned.items():
@@ -96,16 +66,14 @@ def compare(folder: str | os.PathLike[str]) -> Comparison:
     if not runs and not failed:
         raise DataError(f"{root} holds no results.json: name a folder that `spdtorch evaluate` wrote to")
 
-    everyone = [run.overrides for run in runs] + [tuple(overrides) for _, overrides, _ in failed if overrides]
+    everyone = [run.overrides for run in runs] + [overrides for _, overrides, _ in failed if overrides]
     uses = Counter(override for overrides in everyone for override in set(overrides))
 
-    def own(overrides: Any) -> list[str]:
-        return [override for override in overrides if uses[override] < len(everyone)]
+    def own(overrides: list[str]) -> list[str]:
+        """Return the options that tell a run from others, which Hydra's own, such as its folder, do not."""
+        return [one for one in overrides if uses[one] < len(everyone) and not one.startswith("hydra.")]
 
-    named = [
-        replace(run, name=" ".join([*own(run.overrides), run.name]).strip() or run.folder) for run in runs
-    ]
-    return Comparison(
-        rank(named),
-        [(" ".join([f"job {place}", *own(overrides)]), cause) for place, overrides, cause in failed],
-    )
+    for run in runs:
+        run.name = " ".join([*own(run.overrides), run.name]).strip() or run.folder
+    failures = [(" ".join([f"job {place}", *own(overrides)]), cause) for place, overrides, cause in failed]
+    return Comparison(rank(runs), failures)

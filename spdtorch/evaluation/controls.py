@@ -7,9 +7,9 @@ import numpy as np
 
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.targets import Ratings, Targets
-from spdtorch.evaluation.measures import score_of, tally
+from spdtorch.evaluation.measures import score_of
 from spdtorch.evaluation.permutation import Parts
-from spdtorch.evaluation.ratings import correlation
+from spdtorch.evaluation.ratings import correlation, rating_sums
 from spdtorch.motion import Prepared
 
 TITLES = {
@@ -57,8 +57,10 @@ def control(values: np.ndarray, targets: Targets, folds: Sequence[Fold], parts: 
     # The clips of a part count as one, since they are not independent.
     counts = np.bincount(targets.classes[parts.first[np.unique(parts.of_clip[tested])]])[present]
     if are_ratings:
-        best = correlation(tally(targets, tested, predicted, np.zeros_like(tested))).max()
-        return Control(values, score, bool(best > _ERRORS / np.sqrt(counts.sum())))
+        # Folds differ in their mean rating, as those within subjects do, and that is not the nuisance's doing.
+        means = _cross_predict(np.zeros_like(values), targets, folds)
+        sums = rating_sums(targets.values[tested] - means, predicted - means, np.zeros_like(tested))
+        return Control(values, score, bool(correlation(sums).max() > _ERRORS / np.sqrt(counts.sum())))
     error = np.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
     return Control(values, score, bool(score > chance + _ERRORS * error))
 

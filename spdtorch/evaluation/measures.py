@@ -1,7 +1,7 @@
 """The one score by which runs are tuned, tested against chance and ranked: for labels, ratings and events."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,26 +10,42 @@ from spdtorch.evaluation.ratings import mean_correlation, rating_sums
 from spdtorch.evaluation.scores import balanced_accuracy, confusions
 
 
-class Measure(NamedTuple):
-    """``score`` reads a ``tally``. It lies between ``least`` and 1, and is shown in the ``format`` given."""
+@dataclass(frozen=True)
+class Score:
+    """A score's key in ``results.json``, its title, and the format that it is shown in."""
 
     key: str
     title: str
-    score: Callable[[np.ndarray], np.ndarray]
-    least: float
     format: str
 
-    def show(self, value: float) -> str:
-        return format(value, self.format)
+    def show(self, value: float | None) -> str:
+        return "-" if value is None else format(value, self.format)
 
-    def show_range(self, interval: tuple[float, float] | None) -> str:
+    def show_range(self, interval: Sequence[float] | None) -> str:
         return " to ".join(map(self.show, interval)) if interval else "-"
 
 
-BALANCED_ACCURACY = Measure("balanced_accuracy", "balanced accuracy", balanced_accuracy, 0, ".1%")
-CORRELATION = Measure("r", "r", mean_correlation, -1, ".2f")
-# Its tally is the numbers of true events, of those found, and of hits.
-EVENT_F1 = Measure("f1", "event F1", lambda sums: 2 * sums[..., 2] / sums[..., :2].sum(-1).clip(1), 0, ".3f")
+@dataclass(frozen=True)
+class Measure(Score):
+    """A run's main score. ``of`` takes it from a ``tally``, and a ``second`` score stands beside it."""
+
+    of: Callable[[np.ndarray], np.ndarray]
+    second: Score
+
+
+def _event_f1(counts: np.ndarray) -> np.ndarray:
+    true, found, hits = np.moveaxis(counts, -1, 0)
+    return 2 * hits / (true + found).clip(1)
+
+
+BALANCED_ACCURACY = Measure(
+    "balanced_accuracy", "balanced accuracy", ".1%", balanced_accuracy, Score("accuracy", "accuracy", ".1%")
+)
+CORRELATION = Measure("r", "r", ".2f", mean_correlation, Score("mae", "mean absolute error", ".3g"))
+EVENT_F1 = Measure(
+    "f1", "event F1", ".3f", _event_f1, Score("false_alarms_per_minute", "false alarms a minute", ".2f")
+)
+MEASURES = BALANCED_ACCURACY, CORRELATION, EVENT_F1
 
 
 def measure_of(targets: Targets) -> Measure:
@@ -45,4 +61,4 @@ def tally(targets: Targets, clips: np.ndarray, predicted: np.ndarray, groups: np
 
 def score_of(targets: Targets, clips: np.ndarray, predicted: np.ndarray) -> float:
     """Return the score of what was ``predicted`` for the ``clips``."""
-    return float(measure_of(targets).score(tally(targets, clips, predicted, np.zeros(len(clips), int))[0]))
+    return float(measure_of(targets).of(tally(targets, clips, predicted, np.zeros(len(clips), int))[0]))

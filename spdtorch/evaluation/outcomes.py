@@ -3,39 +3,39 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from statistics import multimode
 from typing import Any
 
 import numpy as np
 
 from spdtorch.estimators import calibration
-from spdtorch.estimators.targets import Ratings, number
+from spdtorch.estimators.targets import number
 from spdtorch.evaluation.design import Design
 from spdtorch.evaluation.measures import measure_of, tally
 from spdtorch.evaluation.raters import label_agreement, rating_agreement
-from spdtorch.evaluation.ratings import correlation, mean_absolute_error, rating_sums
-from spdtorch.evaluation.scores import (
-    accuracy,
-    balanced_accuracy,
-    format_confusion,
-    interval,
-    per_class,
-)
+from spdtorch.evaluation.ratings import correlation, correlation_interval, mean_absolute_error, rating_sums
+from spdtorch.evaluation.scores import accuracy, balanced_accuracy, format_confusion, interval, per_class
 from spdtorch.io.tables import format_table
+from spdtorch.recognition.folds import Judged
+from spdtorch.runtime.wording import listed
 
 Line = tuple[str, str]
-Calibrations = Callable[[], Sequence[float | np.ndarray]]
+# Fewer clips than this have no r and no interval of their own: any two points lie on a line.
+_FEWEST = 4
 
 
 class Outcome(ABC):
     """The scores of the ``tested`` clips, which came from the folds at ``fold_of``.
 
     Attributes:
+        true, decided: Their class numbers, or their ratings. ``truth`` and ``predicted`` name the classes.
+        judged: Returns each fold's calibration and declined clips, for which it may fit the folds again.
         by_subject: The ``tally`` of each tested subject.
         score, interval: The ``measure`` of all clips, and its 95% interval over subjects.
     """
 
-    def __init__(self, design: Design, scores: np.ndarray, calibrations: Calibrations) -> None:
-        self.design, self.targets, self._calibrations = design, design.targets, calibrations
+    def __init__(self, design: Design, scores: np.ndarray, judged: Callable[[], list[Judged]]) -> None:
+        self.design, self.targets, self.judged = design, design.targets, judged
         self.names: list[str] = self.targets.names.tolist()
         fold_of = np.full(len(scores), -1)
         for i, fold in enumerate(design.folds):
@@ -44,39 +44,53 @@ class Outcome(ABC):
         self.fold_of, self.scores = fold_of[self.tested], scores[self.tested]
         self.clips = [design.prepared.clips[i] for i in self.tested]
         self.true, self.decided = self.targets.truth[self.tested], self.targets.decide(self.scores)
+        self.truth, self.predicted = self._named(self.true), self._named(self.decided)
         self.subject_of, self.measure = number(self.targets.subjects[self.tested]), measure_of(self.targets)
         self.by_subject = self.tally(self.subject_of)
-        self.score, self.interval = (
-            float(self.measure.score(self.by_subject.sum(0))),
-            self._interval(self.by_subject),
-        )
+        self.score = float(self.measure.of(self.by_subject.sum(0)))
+        self.interval = self._interval(self.by_subject)
+
+    def _named(self, decisions: np.ndarray) -> np.ndarray:
+        return decisions
 
     def tally(self, groups: np.ndarray, clips: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the confusion matrix, or the sums of the ratings, of each group of these tested clips."""
         return tally(self.targets, self.tested[clips], self.decided[clips], groups)
 
-    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None:
-        return interval(by_subject, self.measure.score, (self.measure.least, 1))
-
-    def breakdown(self, values: Sequence[str]) -> list[dict[str, Any]]:
+    def breakdown(self, values: np.ndarray) -> list[dict[str, Any]]:
         """Return the scores of the tested clips that have each of these values, with an interval over subjects."""
-        names, groups = np.unique(values, return_inverse=True)
+        names, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
         found = []
-        for name, own in zip(
-            names.tolist(), np.split(groups.argsort(), np.bincount(groups).cumsum()), strict=False
-        ):
+        for name, own in zip(names.tolist(), np.split(groups.argsort(), sizes.cumsum()[:-1]), strict=True):
             by_subject = self.tally(number(self.subject_of[own]), own)
-            spread = {f"{self.measure.key}_interval": self._interval(by_subject)}
-            found.append({"name": name, **self.summary(by_subject.sum(0)), **spread})
+            spread = self._interval(by_subject) if len(own) >= _FEWEST else None
+            found.append(
+                {"name": name, **self.summary(by_subject.sum(0)), f"{self.measure.key}_interval": spread}
+            )
         return found
 
-    def headline(self) -> Line:
-        spread = (
-            f" (95% interval over subjects: {self.measure.show_range(self.interval)})"
-            if self.interval
-            else ""
-        )
-        return self.measure.title, self.measure.show(self.score) + spread
+    def by_rows(self, column: str, breakdown: Sequence[dict[str, Any]]) -> list[list[str]]:
+        """Return a header, and the ``breakdown`` of a column, as text."""
+        first, second = self.measure, self.measure.second
+        rows = [[column, "clips", first.title, "95% interval", second.title]]
+        for own in breakdown:
+            scores = first.show(own[first.key]), first.show_range(own[f"{first.key}_interval"])
+            rows.append(
+                [own["name"] or "(blank)", f"{own['clips']:,}", *scores, second.show(own[second.key])]
+            )
+        return rows
+
+    def headlines(self) -> Iterator[Line]:
+        """Yield the main score."""
+        spread = f" (95% interval over subjects: {self.measure.show_range(self.interval)})"
+        yield self.measure.title, self.measure.show(self.score) + (spread if self.interval else "")
+
+    def caveats(self) -> Iterator[str]:
+        """Yield what must be said of how the clips were scored."""
+        yield from ()
+
+    @abstractmethod
+    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None: ...
 
     @property
     @abstractmethod
@@ -109,6 +123,12 @@ class Outcome(ABC):
 
 
 class Labelled(Outcome):
+    def _named(self, decisions: np.ndarray) -> np.ndarray:
+        return self.targets.names[decisions]
+
+    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None:
+        return interval(by_subject)
+
     @property
     def chance(self) -> float:
         return 1 / len(self.names)
@@ -120,9 +140,9 @@ class Labelled(Outcome):
     @cached_property
     def probabilities(self) -> np.ndarray:
         probabilities = np.empty_like(self.scores)
-        for i, temperature in enumerate(self._calibrations()):
+        for i, judged in enumerate(self.judged()):
             own = self.fold_of == i
-            probabilities[own] = calibration.probabilities(self.scores[own], float(temperature))
+            probabilities[own] = calibration.probabilities(self.scores[own], float(judged.calibration))
         return probabilities
 
     @cached_property
@@ -151,7 +171,7 @@ class Labelled(Outcome):
     def agreement(self) -> dict[str, float] | None:
         if self.targets.soft is None:
             return None
-        return label_agreement([clip.votes for clip in self.clips], self.targets.names[self.decided].tolist())
+        return label_agreement([clip.votes for clip in self.clips], self.predicted.tolist())
 
     def summary(self, tally: np.ndarray) -> dict[str, Any]:
         return {
@@ -184,7 +204,7 @@ class Labelled(Outcome):
         shares = zip(self.names, self.probabilities.round(6).T.tolist(), strict=True)
         return {
             "label": [clip.label for clip in self.clips],
-            "predicted": self.targets.names[self.decided].tolist(),
+            "predicted": self.predicted.tolist(),
             "fold": [self.design.folds[i].name for i in self.fold_of],
             **{f"probability_{label}": column for label, column in shares},
         }
@@ -197,8 +217,18 @@ class Labelled(Outcome):
         ]
 
     def table(self) -> str:
-        matrix = format_confusion(self.confusion, self.names, self.recall_intervals)
-        return f"{matrix}\n\naccuracy           {accuracy(self.confusion):.1%}"
+        return format_confusion(self.confusion, self.names, self.recall_intervals)
+
+    def headlines(self) -> Iterator[Line]:
+        yield "accuracy", f"{accuracy(self.confusion):.1%}"
+        yield from super().headlines()
+
+    def caveats(self) -> Iterator[str]:
+        never_trained = np.isneginf(self.scores[np.arange(len(self.true)), self.true])
+        if unseen := listed(np.unique(self.truth[never_trained]).tolist()):
+            yield f"Clips of {unseen} count as wrong where no training clip had that label."
+        if ties := sum(len(multimode(clip.votes)) > 1 for clip in self.clips):
+            yield f"The raters of {ties} clip(s) are tied, and the label first in the alphabet counts as true."
 
     def details(self) -> Iterator[Line]:
         for title, value in zip(("macro-F1", "kappa", "AUC"), self.others.values(), strict=True):
@@ -211,6 +241,9 @@ class Labelled(Outcome):
 
 
 class Rated(Outcome):
+    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None:
+        return correlation_interval(by_subject)
+
     @property
     def chance(self) -> float:
         return 0
@@ -218,7 +251,7 @@ class Rated(Outcome):
     @cached_property
     def margins(self) -> np.ndarray:
         """``(clips, ratings)``: the half-width of each prediction's interval."""
-        return np.array(self._calibrations())[self.fold_of]
+        return np.array([judged.calibration for judged in self.judged()])[self.fold_of]
 
     @cached_property
     def ratings(self) -> dict[str, dict[str, Any]]:
@@ -230,7 +263,7 @@ class Rated(Outcome):
             own, plain = self.by_subject[:, i], of_mean[:, i]
             found[name] = {
                 "r": correlation(own.sum(0)),
-                "r_interval": interval(own, correlation, (-1, 1)),
+                "r_interval": correlation_interval(own[:, None]),
                 "mae": mean_absolute_error(own.sum(0)),
                 "mae_interval": interval(own, mean_absolute_error, (0, np.inf)),
                 "mae_of_mean": mean_absolute_error(plain.sum(0)),
@@ -242,16 +275,16 @@ class Rated(Outcome):
         return found
 
     def summary(self, tally: np.ndarray) -> dict[str, Any]:
-        errors = dict(zip(self.names, mean_absolute_error(tally).tolist(), strict=True))
-        return {
-            "clips": int(tally[0, 0]),
-            "r": self.measure.score(tally),
-            "mae": errors,
-            "sums": tally.tolist(),
+        clips, errors = int(tally[0, 0]), mean_absolute_error(tally)
+        each = {
+            name: {"r": r if clips >= _FEWEST else None, "mae": error}
+            for name, r, error in zip(self.names, correlation(tally), errors, strict=True)
         }
+        r = self.measure.of(tally) if clips >= _FEWEST else None
+        return {"clips": clips, "r": r, "mae": errors.mean(), "ratings": each, "sums": tally.tolist()}
 
     def results(self) -> dict[str, Any]:
-        return {"ratings": self.ratings}
+        return {"mae": mean_absolute_error(self.by_subject.sum(0)).mean(), "ratings": self.ratings}
 
     def columns(self) -> dict[str, Sequence[Any]]:
         columns: dict[str, Sequence[Any]] = {"fold": [self.design.folds[i].name for i in self.fold_of]}
@@ -279,15 +312,10 @@ class Rated(Outcome):
         ]
 
     def table(self) -> str:
-        return format_table(self.rows()) + "\n"
+        return format_table(self.rows())
 
     def details(self) -> Iterator[Line]:
         text = "a rater has r = {raters:.2f} with the others, the model {model:.2f} (alpha {alpha:.2f})"
         for name, own in self.ratings.items():
             if own["agreement"]:
                 yield "agreement", f"{name}: {text.format(**own['agreement'])}"
-
-
-def outcome_of(design: Design, scores: np.ndarray, calibrations: Calibrations) -> Outcome:
-    kind = Rated if isinstance(design.targets, Ratings) else Labelled
-    return kind(design, scores, calibrations)

@@ -42,7 +42,7 @@ def _scores_leaving_out(subjects: Subjects, by_label: bool) -> np.ndarray:
     if "sums" in subjects[0] or "hits" in subjects[0]:
         measure = CORRELATION if "sums" in subjects[0] else EVENT_F1
         sums = np.array([one.get("sums") or [one["true"], one["found"], one["hits"]] for one in subjects])
-        return measure.score(np.concatenate([sums.sum(0)[None], sums.sum(0) - sums]))
+        return measure.of(np.concatenate([sums.sum(0)[None], sums.sum(0) - sums]))
     if by_label:
         correct, clips = (
             np.array([one[f"{key}_by_label"] for one in subjects]) for key in ("correct", "clips")

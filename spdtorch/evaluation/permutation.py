@@ -1,6 +1,7 @@
 """The permutation test against chance (Ojala and Garriga, 2010). What is said of labels holds for ratings too."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,19 +18,16 @@ class Parts:
     A part is the clips of one take that have one label, or all the clips of a subject who has only one.
 
     Attributes:
-        of_clip, first: Each clip's part, and each part's first clip. The parts of a take are neighbours.
-        subjects, takes: Each part's. Both are -1 for a part that is a whole subject.
+        of_clip, first: Each clip's part, and each part's first clip.
+        subjects, takes: Each part's. The take is -1 for a part that is a whole subject.
     """
 
     def __init__(self, targets: Targets, takes: np.ndarray) -> None:
-        kinds = np.unique(targets.truth, axis=0, return_inverse=True)[1].ravel()
-        is_whole = (np.bincount(np.unique(np.c_[targets.subjects, kinds], axis=0)[:, 0]) == 1)[
-            targets.subjects
-        ]
-        keys = np.c_[targets.subjects, np.where(is_whole, -1, takes), kinds]
-        _, self.first, of_clip = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        self.of_clip, self.takes = of_clip.ravel(), keys[self.first, 1]
-        self.subjects = np.where(is_whole, -1, targets.subjects)[self.first]
+        subjects, kinds = targets.subjects, np.unique(targets.truth, axis=0, return_inverse=True)[1].ravel()
+        has_one_kind = np.bincount(np.unique(np.c_[subjects, kinds], axis=0)[:, 0]) == 1
+        keys = np.c_[subjects, np.where(has_one_kind[subjects], -1, takes), kinds]
+        keys, self.first, of_clip = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        self.of_clip, self.subjects, self.takes = of_clip.ravel(), keys[:, 0], keys[:, 1]
 
 
 def bands(parts: Parts, targets: Targets, nuisances: np.ndarray) -> np.ndarray:
@@ -45,36 +43,58 @@ def bands(parts: Parts, targets: Targets, nuisances: np.ndarray) -> np.ndarray:
 
     sizes, values = np.bincount(parts.of_clip), targets.values[parts.first]
     means = np.column_stack([np.bincount(parts.of_clip, column) / sizes for column in nuisances.T])
-    # The cube root is the rule for a histogram's bins: more parts can show a finer dependence.
-    count = max(2, math.ceil(len(sizes) ** (1 / 3)) * nuisances.shape[1])
-    tree = DecisionTreeRegressor(max_leaf_nodes=count, random_state=0)
     spread = values.std(0)
-    return tree.fit(means, (values - values.mean(0)) / np.where(spread > 0, spread, 1)).apply(means)
+    values = (values - values.mean(0)) / np.where(spread > 0, spread, 1)
+
+    def grown(leaves: float) -> DecisionTreeRegressor:
+        most = max(2, math.ceil(leaves) * nuisances.shape[1])
+        return DecisionTreeRegressor(max_leaf_nodes=most, random_state=0).fit(means, values)
+
+    # The cube root is the rule for a histogram's bins. A strong nuisance needs more: inside k bands it keeps
+    # 1 / k**2 of its variance, and over all the parts that must add up to no more than the noise of one.
+    least = len(sizes) ** (1 / 3)
+    explained = np.clip(grown(least).score(means, values), 0, 0.999)
+    return grown(max(least, math.sqrt(len(sizes) * explained / (1 - explained)))).apply(means)
 
 
 def shuffled(targets: Targets, parts: Parts, bands: np.ndarray, count: int, seed: int) -> Iterator[Targets]:
-    """Yield ``count`` random relabellings in which the parts of each band swap their labels.
+    """Yield ``count`` random relabellings that keep the study's design, and each label in its band.
 
-    A subject's takes swap theirs. A take with several labels swaps with those that have as many, and deals them
-    anew among its parts. Subjects who have one label swap it with one another.
+    Subjects who were recorded alike swap all their labels. Then a subject's takes that have as many labels swap
+    theirs, and each take deals its labels anew among its parts.
 
     >>> targets = Targets.of([0, 0, 1, 1])
     >>> parts = Parts(targets, takes=np.array([5, 5, 6, 6]))
     >>> sorted({tuple(each.classes.tolist()) for each in shuffled(targets, parts, np.zeros(2), 9, seed=0)})
     [(0, 0, 1, 1), (1, 1, 0, 0)]
     """
-    takes: dict[tuple[int, int, int], list[int]] = {}
-    for part, (band, subject, take) in enumerate(zip(bands, parts.subjects, parts.takes, strict=True)):
-        takes.setdefault((band, subject, part if subject < 0 else take), []).append(part)
-    alike: dict[tuple[int, int, int], list[list[int]]] = {}
-    for (band, subject, _), own in takes.items():
-        alike.setdefault((band, subject, len(own)), []).append(own)
-    blocks, generator = [np.array(own) for own in alike.values()], np.random.default_rng(seed)
+    groups, generator = _alike(parts, bands), np.random.default_rng(seed)
     for _ in range(count):
         donors = parts.first.copy()
-        for block in blocks:  # each is (takes, parts)
-            donors[block] = parts.first[generator.permuted(generator.permutation(block), axis=1)]
+        for blocks in groups:
+            subjects = generator.permutation(len(blocks[0]))[:, None]
+            for block in blocks:
+                takes = generator.random(block.shape[:2]).argsort(1)
+                donors[block] = parts.first[generator.permuted(block[subjects, takes], axis=2)]
         yield targets.borrowed(donors[parts.of_clip])
+
+
+def _alike(parts: Parts, bands: np.ndarray) -> list[list[np.ndarray]]:
+    """Group the subjects who have as many takes of each kind: of one band, and with so many parts.
+
+    A group has a ``(subjects, takes, parts)`` block of parts for each kind.
+    """
+    takes = defaultdict(list)
+    for part, key in enumerate(zip(parts.subjects, bands, parts.takes, strict=True)):
+        takes[key].append(part)
+    kinds: dict[int, dict[tuple[int, int], list[list[int]]]] = defaultdict(lambda: defaultdict(list))
+    for (subject, band, _), own in takes.items():
+        kinds[subject][band, len(own)].append(own)
+    groups = defaultdict(list)
+    for of_subject in kinds.values():
+        ordered = sorted(of_subject.items())
+        groups[tuple((kind, len(own)) for kind, own in ordered)].append([own for _, own in ordered])
+    return [list(map(np.array, zip(*members, strict=True))) for members in groups.values()]
 
 
 def p_value(observed: float, null_scores: np.ndarray) -> float:

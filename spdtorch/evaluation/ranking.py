@@ -1,74 +1,65 @@
 """A ranking of runs, in which each stands beside the best that was tested in the same way."""
 
+import json
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, EVENT_F1, Measure
-from spdtorch.evaluation.paired import Difference, Subjects, holm, paired_difference
+from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, MEASURES
+from spdtorch.evaluation.paired import Difference, holm, paired_difference
 from spdtorch.io.tables import format_table, write_table
 
 _LEVEL = 0.05
+_DIFFERENCE = "difference", "difference_low", "difference_high", "difference_p_value"
 _COLUMNS = (
     *("rank", "run", "balanced_accuracy", "low", "high", "accuracy", "folder", "note"),
-    *("difference", "difference_low", "difference_high", "difference_p_value", "tied_with_best", "p_value"),
-    *("r", "mae", "f1", "false_alarms_per_minute"),
+    *(*_DIFFERENCE, "tied_with_best", "p_value", "r", "mae", "f1", "false_alarms_per_minute"),
 )
-# The score that stands beside each measure: its key, title and format.
-SECOND_SCORES = {
-    BALANCED_ACCURACY: ("accuracy", "accuracy", ".1%"),
-    CORRELATION: ("mae", "mean absolute error", ".3g"),
-    EVENT_F1: ("false_alarms_per_minute", "false alarms a minute", ".2f"),
-}
 
 
-@dataclass(frozen=True)
 class Run:
-    """One scored run. Its ``name`` is the options in which it differs from the others."""
+    """One scored run, given the content of its ``results.json``.
 
-    name: str
-    folder: str
-    overrides: tuple[str, ...]
-    measure: Measure
-    score: float
-    second_score: float
-    interval: tuple[float, float] | None
-    synthetic: bool
-    caveats: tuple[str, ...]
-    #: Equal for runs that were tested on the same clips in the same way.
-    task: str
-    subjects: Subjects
-    chance: float | None
-    #: Of its permutation test against chance, if it had one.
-    p_value: float | None
-    permutations: int
-    #: From the best run of its task, with the p-value corrected for the number of runs. None for that run.
-    difference: Difference | None = None
+    Attributes:
+        name: The options in which it differs from the others.
+        task: Equal for runs that were tested on the same clips in the same way.
+        p_value: Of its permutation test against chance, if it had one.
+        difference: From the best run of its task, with the p-value corrected for the number of runs.
+    """
 
-    @property
-    def balanced_accuracy(self) -> float | None:
-        return self.score if self.measure is BALANCED_ACCURACY else None
-
-    @property
-    def accuracy(self) -> float | None:
-        return self.second_score if self.measure is BALANCED_ACCURACY else None
+    def __init__(self, results: Mapping[str, Any], folder: str) -> None:
+        self.name, self.folder = results.get("method", ""), folder
+        self.measure = measure = next((one for one in MEASURES if one.key in results), BALANCED_ACCURACY)
+        self.score, self.second_score = float(results[measure.key]), float(results[measure.second.key])
+        self.interval, self.subjects = results[f"{measure.key}_interval"], results["subjects"]
+        self.synthetic, self.caveats = results["synthetic"], list(results["caveats"])
+        self.p_value, self.permutations = results.get("p_value"), len(results.get("null_scores", ()))
+        self.overrides = list(results.get("overrides", ()))
+        labels = results.get("labels") or list(results["ratings"])
+        self.task = json.dumps([measure.key, results["protocol"], labels, results["fingerprint"]])
+        self.chance = {BALANCED_ACCURACY: 1 / len(labels), CORRELATION: 0.0}.get(measure)
+        self.difference: Difference | None = None
 
     @property
     def tied(self) -> bool | None:
         """Whether it cannot be told from the best; None if it is the best, or has one test subject."""
         return None if self.difference is None else self.difference.p_value >= _LEVEL
 
+    @property
+    def against_chance(self) -> str:
+        return "" if self.p_value is None else format_p(self.p_value, self.permutations)
+
 
 def rank(runs: Sequence[Run]) -> list[Run]:
-    """Return the runs, best first, each with its ``difference``."""
+    """Return the runs, best first, and give each its ``difference``."""
     ranked = sorted(runs, key=lambda run: (run.measure.key, -run.score))
     for task in {run.task for run in ranked}:
-        best, *others = (i for i, run in enumerate(ranked) if run.task == task)
-        found = {i: d for i in others if (d := paired_difference(ranked[i].subjects, ranked[best].subjects))}
-        for i, p_value in zip(found, holm([d.p_value for d in found.values()]), strict=True):
-            ranked[i] = replace(ranked[i], difference=found[i]._replace(p_value=p_value))
+        best, *others = (run for run in ranked if run.task == task)
+        found = {run: own for run in others if (own := paired_difference(run.subjects, best.subjects))}
+        for run, p_value in zip(found, holm([own.p_value for own in found.values()]), strict=True):
+            run.difference = found[run]._replace(p_value=p_value)
     return ranked
 
 
@@ -127,16 +118,15 @@ class Comparison:
 
 
 def _record(place: int, run: Run) -> dict[str, Any]:
-    differences = [column for column in _COLUMNS if column.startswith("difference")]
     return {
         "rank": place,
         "run": run.name,
         run.measure.key: run.score,
-        SECOND_SCORES[run.measure][0]: run.second_score,
+        run.measure.second.key: run.second_score,
         **dict(zip(("low", "high"), run.interval or (), strict=False)),
         "folder": run.folder,
         "note": " ".join(run.caveats),
-        **dict(zip(differences, run.difference or (), strict=False)),
+        **dict(zip(_DIFFERENCE, run.difference or (), strict=False)),
         "tied_with_best": run.tied,
         "p_value": run.p_value,
     }
@@ -144,22 +134,18 @@ def _record(place: int, run: Run) -> dict[str, Any]:
 
 def _cells(run: Run, caveats: list[str]) -> dict[str, str]:
     """Return a run's row, with an empty cell under the scores that it lacks."""
-    difference, (_, second_title, second_format) = "", SECOND_SCORES[run.measure]
+    measure, difference = run.measure, ""
     if run.difference:
-        value, low, high = (f"{x:+{run.measure.format}}".removesuffix("%") for x in run.difference[:3])
-        difference = (
-            f"{value} ({low} to {high}), {format_p(run.difference.p_value)} {'*' if run.tied else ' '}"
-        )
+        value, low, high = (f"{x:+{measure.format}}".removesuffix("%") for x in run.difference[:3])
+        star = "*" if run.tied else " "
+        difference = f"{value} ({low} to {high}), {format_p(run.difference.p_value)} {star}"
     return {
         "run": run.name,
-        **{measure.title: "" for measure in SECOND_SCORES},
-        "95% interval": run.measure.show_range(run.interval),
-        **{title: "" for _, title, _ in SECOND_SCORES.values()},
-        "against chance": "" if run.p_value is None else format_p(run.p_value, run.permutations),
+        **{one.title: one.show(run.score) if one is measure else "" for one in MEASURES},
+        "95% interval": measure.show_range(run.interval),
+        **{one.second.title: one.second.show(run.second_score) if one is measure else "" for one in MEASURES},
+        "against chance": run.against_chance,
         "difference from the best": difference,
         "folder": run.folder,
         "": " ".join(f"[{caveats.index(caveat) + 1}]" for caveat in run.caveats),
-    } | {
-        run.measure.title: run.measure.show(run.score),
-        second_title: format(run.second_score, second_format),
     }

@@ -1,9 +1,11 @@
 """Scores of predicted ratings. Like confusion matrices, their sums add up over subjects."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from spdtorch.evaluation.scores import interval
 from spdtorch.io.tables import format_table
 
 
@@ -33,6 +35,14 @@ def correlation(sums: np.ndarray) -> np.ndarray:
 
 def mean_correlation(sums: np.ndarray) -> np.ndarray:
     return correlation(sums).mean(-1)
+
+
+def correlation_interval(by_subject: np.ndarray) -> tuple[float, float] | None:
+    """Return the ``interval`` of the ratings' mean r. It is found for Fisher's z, which is nearer to normal."""
+    found = interval(
+        by_subject, lambda sums: np.arctanh(mean_correlation(sums) * (1 - 1e-12)), (-np.inf, np.inf)
+    )
+    return found and (math.tanh(found[0]), math.tanh(found[1]))
 
 
 def mean_absolute_error(sums: np.ndarray) -> np.ndarray:

@@ -1,15 +1,10 @@
 """What an evaluation found: as arrays, as text and as files."""
 
-import json
 import os
-import platform
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, is_dataclass
-from functools import cache, cached_property, partial
-from importlib.metadata import version
+from functools import cached_property, partial
 from pathlib import Path
-from statistics import multimode
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +14,16 @@ from sklearn.base import clone
 from spdtorch.estimators.base import Model
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.rows import Rows
+from spdtorch.estimators.targets import Ratings
 from spdtorch.evaluation.candidates import Candidate
 from spdtorch.evaluation.controls import TITLES
 from spdtorch.evaluation.design import Design
 from spdtorch.evaluation.grid import format_options
-from spdtorch.evaluation.outcomes import Labelled, Line, Rated, outcome_of
+from spdtorch.evaluation.outcomes import Labelled, Line, Rated
 from spdtorch.evaluation.permutation import p_value
 from spdtorch.evaluation.ranking import format_p
+from spdtorch.evaluation.records import design_caveats, provenance, write_results
+from spdtorch.evaluation.records import versions as versions
 from spdtorch.evaluation.scores import accuracy
 from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table, write_table
@@ -34,11 +32,9 @@ from spdtorch.recognition.folds import Judged
 from spdtorch.recognition.multiview import Multiview
 from spdtorch.recognition.novelty import UNKNOWN, cross_reasons
 from spdtorch.runtime.errors import DataError
-from spdtorch.runtime.files import write_text
 from spdtorch.runtime.wording import listed
 
 _MOST_SHOWN = 40
-FORMAT = 1
 
 
 class FoldFit(NamedTuple):
@@ -61,9 +57,8 @@ class Evaluation:
         score, interval: The balanced accuracy, or the ratings' mean r; and its 95% interval over subjects, which
             is None with one test subject.
         fold_of: Each clip's index in ``folds``.
-        chosen: For each fold, the descriptor, model and rows that it used.
-        tuned: For each fold, the options that it chose; empty without tuning. ``model``, ``descriptor`` and
-            ``rows`` are then those that most folds chose.
+        chosen, usual: For each fold, the descriptor, model and rows that it used; and those that most used.
+        tuned: For each fold, the options that it chose; empty without tuning.
         references: For each tested subject, the clips that ``recentre`` or ``baseline`` compared theirs with.
             Under ``baseline``, ``prepared`` is without that label's clips.
         null_scores, p_value: The scores under shuffled labels, and the test's p-value or None.
@@ -84,19 +79,12 @@ class Evaluation:
         self.prepared, self.protocol = design.prepared, design.protocol
         self.targets, self.folds = design.targets, design.folds
         self.recentred, self.baseline = design.people.centring.recentre, design.people.centring.baseline
-        self._judged = known = dict(judged)
-        self.outcome = outcome = outcome_of(design, scores, partial(_calibrate, design, chosen, known))
+        kind = Rated if isinstance(self.targets, Ratings) else Labelled
+        self.outcome = outcome = kind(design, scores, partial(_judge, design, chosen, dict(judged)))
         self.tested, self.clips, self.fold_of = outcome.tested, outcome.clips, outcome.fold_of
-        self.labels, self.scores, self.score, self.interval = (
-            outcome.names,
-            outcome.scores,
-            outcome.score,
-            outcome.interval,
-        )
-        self.truth, self.predicted = outcome.true, outcome.decided
-        if isinstance(outcome, Labelled):
-            self.truth, self.predicted = self.targets.names[outcome.true], self.targets.names[outcome.decided]
-        self._usual = usual = max(dict.fromkeys(chosen), key=chosen.count)
+        self.labels, self.truth, self.predicted = outcome.names, outcome.truth, outcome.predicted
+        self.scores, self.score, self.interval = outcome.scores, outcome.score, outcome.interval
+        self.usual = usual = max(dict.fromkeys(chosen), key=chosen.count)
         self.model, self.descriptor = usual.model, usual.model.describer(usual.descriptor)
         self.rows = usual.rows[self.tested]
         self.subjects = sorted({clip.subject for clip in self.clips})
@@ -105,9 +93,7 @@ class Evaluation:
         self.tuned = [candidate.options for candidate in chosen if candidate.options]
         self.null_scores = np.array(null_scores)
         self.p_value = p_value(self.score, self.null_scores) if len(null_scores) else None
-        self.by = {
-            name: outcome.breakdown([own[i] for i in self.tested.tolist()]) for name, own in columns.items()
-        }
+        self.by = {name: outcome.breakdown(np.array(own)[self.tested]) for name, own in columns.items()}
 
     @property
     def _labelled(self) -> Labelled:
@@ -174,7 +160,7 @@ class Evaluation:
         """The labels that some fold's training subjects show to be sides, such as a left and a right punch."""
         if not isinstance(self.model, Multiview):
             return []
-        found = self.model.sides(self._usual.rows, self.targets, self.folds)
+        found = self.model.sides(self.usual.rows, self.targets, self.folds)
         return sorted({words for own in found for words in own})
 
     def features(self, index: ArrayLike) -> np.ndarray:
@@ -186,7 +172,7 @@ class Evaluation:
         """Why a model trained in its fold would decline each clip, or "" if it would label it."""
         profiles = self.design.people.profiles()
         reasons = cross_reasons(profiles, self.targets.subjects, self.design.team_folds)
-        for fold, judged in zip(self.folds, _judge(self.design, self.chosen, self._judged), strict=True):
+        for fold, judged in zip(self.folds, self.outcome.judged(), strict=True):
             reasons[fold.test[judged.unknown & (reasons[fold.test] == "")]] = UNKNOWN
         return reasons[self.tested]
 
@@ -204,57 +190,40 @@ class Evaluation:
     @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
-        classes = self.targets.classes[self.tested]
-        never_trained = np.isneginf(self.scores[np.arange(len(classes)), classes])
-        unseen = listed(self.targets.names[np.unique(classes[never_trained])].tolist())
         show = self.outcome.measure.show
         alone = " and ".join(f"{TITLES[name]} ({show(self.controls[name])})" for name in self.confounds)
-        ties = (
-            sum(len(multimode(clip.votes)) > 1 for clip in self.clips)
-            if isinstance(self.outcome, Labelled)
-            else 0
-        )
         notes = {
-            "The data are synthetic: the score says nothing of real people.": self.prepared.synthetic,
-            "The test subjects were also trained on.": not self.protocol.keeps_subjects_apart,
             "The protocol trains and tests on clips of one take, which flatters it.": self.design.divides_takes,
             f"Chance is beaten by {alone} alone, so part of the score may not come from the movement.": alone,
             "Each subject was re-centred, using the test subject's unlabelled clips.": self.recentred,
             f"Each clip was compared with the same subject's {self.baseline} clips, the test subject's too; "
             "those are not scored.": self.baseline,
-            f"Clips of {unseen} count as wrong where no training clip had that label.": unseen,
-            f"The raters of {ties} clip(s) are tied, and the label first in the alphabet counts as true.": ties,
             "The interval has no width because the subjects scored alike, not because the score is certain.": (
                 self.interval and np.isclose(*self.interval)
             ),
         }
-        return [note for note, applies in notes.items() if applies] + self.protocol.caveats
+        own = [note for note, applies in notes.items() if applies]
+        return [*design_caveats(self.prepared, self.protocol), *own, *self.outcome.caveats()]
 
     @property
     def shuffling(self) -> str:
         """How the labels were shuffled for the p-value."""
-        whole = self.design.parts.subjects < 0
-        units = " of whole subjects" if whole.all() else ""
+        units = " of whole subjects" if (self.design.parts.takes < 0).all() else ""
         alike = " and ".join(TITLES[name] for name in self.confounds)
         among = f" among {'those' if units else 'clips'} alike in {alike}" if alike else ""
         return f"{len(self.null_scores):,} permutations{units}{among}"
 
     def __str__(self) -> str:
         clips = "synthetic clips" if self.prepared.synthetic else "clips"
-        lines = [
-            f"{self.model.name}, {self.protocol.title}: {len(self.clips)} {clips} of {len(self.subjects)} subjects",
-            "",
-            self.outcome.table(),
-            *(f"{title:<18} {text}" for title, text in self._findings()),
-            *self.caveats,
-        ]
-        return "\n\n".join(
-            ["\n".join(lines), *(format_table(self.by_rows(name)[:_MOST_SHOWN]) for name in self.by)]
-        )
+        people = f"{len(self.subjects)} subject{'s' * (len(self.subjects) != 1)}"
+        findings = "\n".join([*(f"{title:<18} {text}" for title, text in self._findings()), *self.caveats])
+        tables = (format_table(self.outcome.by_rows(*own)[:_MOST_SHOWN]) for own in self.by.items())
+        title = f"{self.model.name}, {self.protocol.title}: {len(self.clips)} {clips} of {people}"
+        return "\n\n".join([title, self.outcome.table(), findings, *tables])
 
     def _findings(self) -> Iterator[Line]:
         show = self.outcome.measure.show
-        yield self.outcome.headline()
+        yield from self.outcome.headlines()
         for name in self.confounds:
             yield f"{name} alone", f"{show(self.controls[name])}, which beats chance"
         if self.p_value is not None:
@@ -263,36 +232,19 @@ class Evaluation:
         yield from self.outcome.details()
         yield "would be declined", f"{self.declined_share:.1%} of the clips; the scores count them all"
         if self.sides:
-            yield (
-                "sides",
-                f"{listed(self.sides)}: these are sides, so a mirrored movement may get another answer",
-            )
+            meaning = "these are sides, so a mirrored movement may get another answer"
+            yield "sides", f"{listed(self.sides)}: {meaning}"
         for choice, count in Counter(map(format_options, self.tuned)).most_common():
             yield "tuned", f"{choice} in {count} of {len(self.folds)} folds"
-
-    def by_rows(self, column: str) -> list[list[str]]:
-        """Return the header, and the scores for each value of a column, as text."""
-        measure = self.outcome.measure
-        return [[column, "clips", measure.title, "95% interval"]] + [
-            [
-                own["name"] or "(blank)",
-                f"{own['clips']:,}",
-                measure.show(own[measure.key]),
-                measure.show_range(own[f"{measure.key}_interval"]),
-            ]
-            for own in self.by[column]
-        ]
 
     def results(self) -> dict[str, Any]:
         """Return the content of ``results.json``."""
         outcome = self.outcome
-        protocol: dict[str, Any] = asdict(self.protocol) if is_dataclass(self.protocol) else {}
 
         def summaries(names: Sequence[str], tallies: np.ndarray) -> list[dict[str, Any]]:
             return [{"name": name, **outcome.summary(own)} for name, own in zip(names, tallies, strict=True)]
 
         return {
-            "format": FORMAT,
             outcome.measure.key: self.score,
             f"{outcome.measure.key}_interval": self.interval,
             **outcome.results(),
@@ -306,21 +258,13 @@ class Evaluation:
             "p_value": self.p_value,
             "null_scores": self.null_scores.tolist(),
             "tuned": self.tuned,
-            "synthetic": self.prepared.synthetic,
             "recentred": self.recentred,
             "baseline": self.baseline,
             "references": self.references,
             "caveats": self.caveats,
-            "model": {"name": self.model.name, **self.model.get_params()},
-            "descriptor": self.descriptor.settings,
-            "protocol": {"name": self.protocol.name, **protocol},
-            "markers": list(self.prepared.layout.markers),
-            "notes": list(self.prepared.notes),
-            "skipped": dict(self.prepared.skipped),
-            "fingerprint": self.prepared.fingerprint,
             "device": str(self.rows.device),
             "timings": self.timings,
-            "versions": dict(versions()),
+            **provenance(self.prepared, self.descriptor, self.model, self.protocol),
         }
 
     def _columns(self) -> dict[str, Sequence[Any]]:
@@ -341,14 +285,7 @@ class Evaluation:
         """Write ``predictions.csv`` and then ``results.json``, with the ``extra`` fields, in ``folder``."""
         columns = self._columns()
         write_table(Path(folder, "predictions.csv"), list(columns), zip(*columns.values(), strict=True))
-        text = json.dumps({**self.results(), **(extra or {})}, indent=1, ensure_ascii=False, default=_plain)
-        write_text(Path(folder, "results.json"), text + "\n")
-
-
-def _calibrate(
-    design: Design, chosen: Sequence[Candidate], known: dict[int, Judged]
-) -> list[float | np.ndarray]:
-    return [judged.calibration for judged in _judge(design, chosen, known)]
+        write_results(folder, {**self.results(), **(extra or {})})
 
 
 def _judge(design: Design, chosen: Sequence[Candidate], known: dict[int, Judged]) -> list[Judged]:
@@ -357,15 +294,3 @@ def _judge(design: Design, chosen: Sequence[Candidate], known: dict[int, Judged]
         own = {i: fold for i, fold in enumerate(design.folds) if chosen[i] is candidate}
         known |= zip(own, candidate.cross_judge(design.targets, list(own.values())), strict=True)
     return [known[i] for i in range(len(chosen))]
-
-
-@cache
-def versions() -> dict[str, str]:
-    libraries = ("spdtorch", "torch", "numpy", "scipy", "scikit-learn")
-    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    return list(value) if isinstance(value, Sequence) else str(value)

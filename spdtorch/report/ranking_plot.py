@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from spdtorch.evaluation.measures import CORRELATION, EVENT_F1
-from spdtorch.evaluation.ranking import format_p
 from spdtorch.report.plotting import BLUE, GREY, new_figure, save, short, styled
 from spdtorch.runtime.errors import OptionError
 
@@ -22,8 +21,7 @@ def plot_sweep(
     measure: str = "balanced accuracy",
     synthetic: bool = False,
     *,
-    p_values: Sequence[float | None] = (),
-    permutations: Sequence[int] = (),
+    tests: Sequence[str] = (),
     tied: Sequence[bool | None] = (),
     chance: float | None = None,
     copies: Sequence[str | os.PathLike[str]] = (),
@@ -31,8 +29,7 @@ def plot_sweep(
     """Plot the runs' scores, as fractions or as r, with the best on top. ``path`` ends in .png, .pdf or .svg.
 
     Args:
-        p_values: Each run's p-value against chance, or None.
-        permutations: How many each had, so that a p-value that none reached is shown as a bound.
+        tests: Each run's p-value against chance, as text.
         tied: Whether each cannot be told from the best, or None where that was not asked.
         chance: The score of guessing, drawn as a line.
         copies: Further paths to save the figure under.
@@ -52,9 +49,8 @@ def plot_sweep(
             place = axes.get_yaxis_transform()
             text = f"{scale * scores[run]:.{digits}f}{'*' if tied and tied[run] else ''}"
             axes.text(1.02, row, text, va="center", transform=place)
-            if p_values and (p_value := p_values[run]) is not None:
-                p = format_p(p_value, permutations[run] if permutations else 0)
-                axes.text(1.13, row, f"{p} against chance", va="center", transform=place)
+            if tests and tests[run]:
+                axes.text(1.13, row, f"{tests[run]} against chance", va="center", transform=place)
         axes.plot(scale * np.array(scores)[order], range(len(order)), "o", c=BLUE, ms=4.5)
         axes.set_yticks(range(len(order)), [short(names[run], 80) for run in order])
         spread = ", with its 95% interval over subjects" if any(intervals) else ""

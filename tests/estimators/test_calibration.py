@@ -10,6 +10,7 @@ from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
 from spdtorch.evaluation import Holdout, KFold, LeaveOneSubjectOut, WithinSubject
 from spdtorch.models import Kapur, Model, NearestNeighbours, Prototype, Tangent
+from spdtorch.recognition.folds import cross_judge
 
 
 class Direction(Model):
@@ -86,9 +87,8 @@ def test_a_folds_temperature_owes_nothing_to_its_test_clips(model, protocol):
     folds = protocol.split(classes.astype(str), subjects.astype(str))
 
     def first_fold():
-        return next(
-            model.cross_calibrated(Rows.of(torch.from_numpy(x)), Targets.of(classes, subjects), folds)
-        )
+        rows, targets = Rows.of(torch.from_numpy(x)), Targets.of(classes, subjects)
+        return next(cross_judge(model, rows, None, targets, folds))[:2]
 
     scores, temperature = first_fold()
     classes[folds[0].test] = 0
@@ -139,13 +139,10 @@ def test_the_optional_methods_on_class_numbers_are_called_and_can_call_their_def
         return getattr(super(type(self), self), method)(*arguments)
 
     (x, classes, subjects), calls = people(4, 6), []
-    job = (
-        Rows.of(torch.tensor(x)),
-        Targets.of(classes, subjects),
-        LeaveOneSubjectOut().split(classes, subjects),
-    )
-    found = list(type("Own", (Direction,), {method: counted})().cross_calibrated(*job))
-    torch.testing.assert_close(found, list(Direction().cross_calibrated(*job)))
+    folds = LeaveOneSubjectOut().split(classes, subjects)
+    job = Rows.of(torch.tensor(x)), None, Targets.of(classes, subjects), folds
+    found = list(cross_judge(type("Own", (Direction,), {method: counted})(), *job))
+    torch.testing.assert_close(found, list(cross_judge(Direction(), *job)))
     assert calls
 
 

@@ -144,7 +144,7 @@ def test_the_default_model_keeps_its_accuracy_on_real_clips(real_data):
 def test_a_sweep_of_format_1_is_still_ranked():
     comparison = compare(Path(__file__).parent / "frozen")
     assert [run.name for run in comparison.runs] == ["model.k=1", "model.k=3"]
-    assert [run.balanced_accuracy for run in comparison.runs] == pytest.approx([0.9, 0.75])
+    assert [run.score for run in comparison.runs] == pytest.approx([0.9, 0.75])
     assert [name for name, _ in comparison.failures] == ["job 2 model.k=50"]
 
 

@@ -34,7 +34,8 @@ def test_shuffling_keeps_subjects_and_the_parts_of_takes(clips, seed):
     subjects = takes % 2
 
     def label_sets(classes):
-        return Counter((take % 2, frozenset(classes[takes == take])) for take in set(takes))
+        of_takes = [(take % 2, frozenset(classes[takes == take])) for take in set(takes)]
+        return {frozenset(Counter(own for one, own in of_takes if one == who).items()) for who in (0, 1)}
 
     for dealt in shuffled_classes(classes, subjects, takes, 3, seed):
         assert label_sets(dealt) == label_sets(classes)
@@ -81,6 +82,13 @@ def test_subjects_with_one_label_swap_it_whole():
     subjects = np.repeat(range(4), [1, 2, 3, 4])
     found = {tuple(each) for each in shuffled_classes(subjects % 2, subjects, np.arange(10), 60, 0)}
     assert len(found) == 6 and all(len(set(zip(subjects, each, strict=True))) == 4 for each in found)
+
+
+def test_subjects_who_were_recorded_alike_swap_all_their_labels_within_bands():
+    # Subjects 0 and 1 have a take in each band, and subject 2 has two in one.
+    targets, bands = Targets.of(range(6), [0, 0, 1, 1, 2, 2]), np.array([0, 1, 0, 1, 0, 0])
+    found = {tuple(each.classes) for each in shuffled(targets, Parts(targets, np.arange(6)), bands, 40, 0)}
+    assert found == {first + last for first in ((0, 1, 2, 3), (2, 3, 0, 1)) for last in ((4, 5), (5, 4))}
 
 
 def test_a_wrong_number_of_permutations_is_refused(prepared):

@@ -61,7 +61,7 @@ def test_with_unequal_subjects_the_difference_is_that_of_the_ranked_scores(tmp_p
     write_run(tmp_path / "b", [[10, 10], [1, 0], [0, 2]], clips)
     write_run(tmp_path / "same", [[18, 18], [0, 0], [0, 0]], clips)
     best, same, worse = compare(tmp_path).runs
-    assert worse.difference.value == pytest.approx(worse.balanced_accuracy - best.balanced_accuracy)
+    assert worse.difference.value == pytest.approx(worse.score - best.score)
     assert worse.tied and same.difference == (0, 0, 0, 1)
 
 

@@ -15,22 +15,18 @@ def run(job: Job) -> None:
     if runs := [run for run in comparison.runs if run.measure is comparison.runs[0].measure]:
         from spdtorch.report import plot_sweep
 
-        names, scores = [run.name for run in runs], [run.score for run in runs]
-        intervals, synthetic = [run.interval for run in runs], any(run.synthetic for run in runs)
         chances = {run.chance for run in runs}
-        written.append(
-            plot_sweep(
-                names,
-                scores,
-                folder / "comparison.png",
-                intervals,
-                runs[0].measure.title,
-                synthetic=synthetic,
-                p_values=[run.p_value for run in runs],
-                permutations=[run.permutations for run in runs],
-                tied=[run.tied for run in runs],
-                chance=chances.pop() if len(chances) == 1 else None,
-                copies=[folder / "comparison.pdf"],
-            )
+        plot = plot_sweep(
+            [run.name for run in runs],
+            [run.score for run in runs],
+            folder / "comparison.png",
+            [run.interval for run in runs],
+            runs[0].measure.title,
+            any(run.synthetic for run in runs),
+            tests=[run.against_chance for run in runs],
+            tied=[run.tied for run in runs],
+            chance=chances.pop() if len(chances) == 1 else None,
+            copies=[folder / "comparison.pdf"],
         )
+        written.append(plot)
     job.announce(*written)

@@ -10,6 +10,9 @@ from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.store import Store
 from spdtorch.runtime.errors import OptionError
 
+# The scores of each method that the main results list.
+_LISTED = "accuracy", "balanced_accuracy", "r", "mae"
+
 
 def run(job: Job) -> float:
     config = job.config
@@ -32,8 +35,6 @@ def run(job: Job) -> float:
                 table[name, way] = evaluate(
                     prepared, descriptor, model, protocol, store=store, calibrate=True, **settings
                 )
-                # Which clips would be declined does not depend on the model, and takes a pass over the frames.
-                table[name, way].reasons = table[next(iter(models)), way].reasons
         main = _show_and_write(job, table)
         if config["report"]:
             # With data of one's own, the walkers' options played no part.
@@ -74,11 +75,7 @@ def _show_and_write(job: Job, table: dict[tuple[str, str], Evaluation]) -> Evalu
         for name, cell in methods.items():
             cell.write(job.folder / "methods" / name, {**record, "method": name})
         record["methods"] = {
-            name: {
-                key: value
-                for key, value in cell.results().items()
-                if key in ("accuracy", "balanced_accuracy", "r")
-            }
+            name: {key: value for key, value in cell.results().items() if key in _LISTED}
             for name, cell in methods.items()
         }
     main.write(job.folder, record)

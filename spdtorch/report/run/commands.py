@@ -21,11 +21,11 @@ def _typed(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def view_command(data: Mapping[str, Any], name: str) -> str:
-    """Return the shell command that shows the clip ``name`` of a run that had these ``data`` options.
+def view_command(data: Mapping[str, Any]) -> str:
+    """Return the shell command that shows a run's clips, given its ``data`` options. It lacks only ``clip=``.
 
-    >>> view_command({"path": "/my takes", "include": ["arms"], "max_gap": 0.25}, "a.c3d")
-    "spdtorch view 'data.path=/my takes' 'data.include=[arms]' clip=a.c3d"
+    >>> view_command({"path": "/my takes", "include": ["arms"], "max_gap": 0.25})
+    "spdtorch view 'data.path=/my takes' 'data.include=[arms]'"
     """
     usual = flatten(asdict(Cleaning())) | {"skip_bad": False}
     # The page may be opened from any folder.
@@ -35,4 +35,4 @@ def view_command(data: Mapping[str, Any], name: str) -> str:
         for option, value in flatten(data).items()
         if value not in (usual.get(option), None, [], {})
     ]
-    return shlex.join(["spdtorch", "view", *options, f"clip={name}"])
+    return shlex.join(["spdtorch", "view", *options])

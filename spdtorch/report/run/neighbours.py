@@ -37,8 +37,7 @@ def nearest(
     """For each tested clip and each class in its row of ``wanted``, find the nearest clip that its fold
     trained on. Returns indices into the data set, with -1 where ``pool`` has no such clip.
     """
-    # Tuned folds may differ in their rows. The map shows those that most of them chose.
-    rows = max(dict.fromkeys(run.chosen), key=run.chosen.count).rows
+    rows = run.usual.rows  # tuned folds may differ in theirs, and the map shows these
     weights = torch.as_tensor(1 / scales, dtype=rows.dtype, device=rows.device)
     queries = run.rows[clips].tensor()
     centre = queries.mean(0)

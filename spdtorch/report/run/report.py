@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -129,9 +130,10 @@ def write_report(
     drawn["effects"] = charts.Chart(None, Effect._fields, changes)
     source = (config or {}).get("data")
     played = {**(source or {}), "path": config["test"]} if config and config.get("test") else source or {}
+    command = view_command(played)
     for index, case in data["cases"].items():
         case["command"] = (
-            view_command(played, prepared.clips[index].name)
+            f"{command} {shlex.quote(f'clip={prepared.clips[index].name}')}"
             if source
             else f'report.write_viewer(evaluation.prepared, {index}, "clip.html")'
         )
