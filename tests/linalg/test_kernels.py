@@ -11,7 +11,7 @@ import spdtorch
 from spdtorch.geometry import METRICS
 from spdtorch.linalg.cpu import build
 from spdtorch.linalg.cpu.loading import get_kernel
-from spdtorch.linalg.routes import CPU
+from spdtorch.linalg.routes import CPU, TORCH
 from spdtorch.linalg.validation import singular
 from tests.matrices import relative, spd
 
@@ -133,6 +133,17 @@ def test_the_eigensolver_beside_an_invalid_matrix(n, dtype):
         assert relative((v[i].mT * w[i] @ v[i]).double(), x[i].double()) < tolerance
     assert torch.equal(CPU.decompose(x[20:21], True).vectors, v[20:21])
     assert torch.equal(CPU.decompose(x[8:], True, vectors=False).values, w[8:])
+
+
+@pytest.mark.parametrize("sorter", [CPU, TORCH], ids=["kernels", "torch"])
+@pytest.mark.parametrize("n", [1, 2, 9, 40])
+def test_eigenvectors_are_sorted_with_their_values_and_signed(n, sorter, dtype):
+    w, v = random(7, n, dtype=dtype), random(7, n, n, dtype=dtype).mT
+    expected = np.take_along_axis(v.numpy(), w.numpy().argsort()[..., None], 1)
+    expected *= np.where(expected.max(-1) > -expected.min(-1), 1, -1)[..., None]
+    values, vectors = sorter.sort_eigen(w.clone(), v.clone())
+    np.testing.assert_array_equal(values, np.sort(w.numpy()))
+    np.testing.assert_array_equal(vectors, expected)
 
 
 @pytest.mark.parametrize("name", ["log", "exp"])

@@ -27,8 +27,9 @@ def by_eigh(x, function):
 @pytest.fixture
 def blocked(monkeypatch):
     """Small matrices take the route of the largest."""
-    for name in ("KERNEL_ORDER", "BLOCKED_ORDER", "TRIDIAGONAL_POWER_ORDER", "REFLECTOR_BLOCK"):
-        monkeypatch.setattr(thresholds, name, 16)
+    for name in ("KERNEL", "ALL_CORES", "BLOCKED", "TRIDIAGONAL_POWER"):
+        monkeypatch.setattr(thresholds, f"{name}_ORDER", 16)
+    monkeypatch.setattr(thresholds, "REFLECTOR_BLOCK", 16)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -67,9 +68,9 @@ def test_eigenvectors_and_gradients_of_large_matrices(dtype, blocked):
     assert spdtorch.logm(x, check=False).isnan().any((1, 2)).tolist() == [True, False]
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_just_past_the_cache(count):
-    x = tensor(rotated([np.geomspace(1e5, 1, thresholds.KERNEL_ORDER + 1)] * count, count))
+@pytest.mark.parametrize(("count", "order"), [(3, thresholds.KERNEL_ORDER), (1, thresholds.ALL_CORES_ORDER)])
+def test_just_past_a_threshold(count, order):
+    x = tensor(rotated([np.geomspace(1e5, 1, order + 1)] * count, count))
     assert relative(spdtorch.logm(x), by_eigh(x, np.log)) < 1e-11
 
 

@@ -52,6 +52,12 @@ class Backend:
         """Decompose ``(B, n, n)``. Eigenvalues are NaN if a matrix is not finite or, with ``check``, not symmetric."""
         return self.eigh(x, check, vectors)
 
+    def sort_eigen(self, w: Tensor, v: Tensor) -> Eigen:
+        """Return `decompose`'s results ascending, with each vector's largest entry positive. It may overwrite them."""
+        w, order = w.sort()
+        v = v.take_along_dim(order[..., None], -2)
+        return Eigen(w, v.mul_(v.gather(-1, v.abs().argmax(-1, keepdim=True)).sign()))
+
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
         """Apply a function (see `evaluate`) to ``(B, n, n)``. The spectrum is NaN as for `decompose`.
 

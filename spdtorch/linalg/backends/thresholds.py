@@ -25,7 +25,8 @@ LANE_EIGEN_ORDER = 32  # up to here, the eigensolver is quicker with one matrix 
 LANE_FACTOR_ORDER = 40  # up to here, so is Cholesky's: a group of factors stays near the first-level cache
 TRIDIAGONAL_ORDER = 25  # from here, a function of a matrix is quicker without its eigenvectors
 TRIDIAGONAL_POWER_ORDER = 200  # for `powm` from here, where it repays the rules that each new exponent needs
-BLOCKED_ORDER = 1200  # above it, even a batch with a matrix for each thread is quicker through BLAS
+ALL_CORES_ORDER = 700  # above it, a function of one matrix is quicker on all cores, through BLAS
+BLOCKED_ORDER = 1200  # above it, so is a batch that has a matrix for each thread
 REFLECTOR_BLOCK = 96  # so many at once keep BLAS near its peak, and add few operations
 UNPACKED_ORDER = 64  # up to here, packing the factors does not pay for one product
 UNPACKED_CHAIN_ORDER = 128  # nor for several, whose intermediate results then stay in the cache
@@ -44,7 +45,6 @@ KEPT_TABLE_ORDER = 256  # a table of indices takes up to 1 MB here; of larger on
 
 NEWTON_POLAR_SPAN = 100  # pivots that span more suggest a product too ill-conditioned for one decomposition
 NEWTON_ORDER = 32  # above it, a logarithm without eigenvectors is so quick that a mean skips its Hessian
-PIVOTED_ORDER = 64  # above it, a singular matrix is quicker to factorise by pivoting than by its root
 PAIRS_WORTH_A_PRODUCT = 2**10  # from so many pairs in each of a batch of flat tables, a product beats a list
 
 # The GPU

@@ -1,4 +1,4 @@
-"""Large matrices, one at a time and each on all cores. Each function fills arrays that it is given, as kernels do.
+"""`spectral_kernels.tridiagonal_function` with each matrix on all cores: blocks of reflectors go through BLAS.
 
 It calls SciPy's BLAS and LAPACK, since torch has neither a reduction nor products that keep to one triangle, and by
 their C addresses, since SciPy's wrappers copy any part of a matrix. Matrices here are column-major, and of a symmetric
@@ -12,15 +12,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from spdtorch.linalg.backends import thresholds
-from spdtorch.linalg.cpu.loading import get_kernel
 from spdtorch.runtime.threads import no_fork
 
 Array = NDArray[Any]
-LARGEST_ORDER = 32_000  # beyond it, the size of LAPACK's workspace does not fit its integers
 
 
 class Steps(NamedTuple):
@@ -31,16 +28,11 @@ class Steps(NamedTuple):
     write_matrix: Callable[..., None]
 
 
-def load_steps(dtype: torch.dtype) -> Steps | None:
-    compiled = [kernel.compiled for name in Steps._fields if (kernel := get_kernel(name, dtype))]
-    return Steps(*compiled) if len(compiled) == len(Steps._fields) else None
-
-
 @cache
 def _routine(name: str, count: int) -> Any:
     from numba.extending import get_cython_function_address  # Numba is slow to import
 
-    module = "cython_lapack" if name[1:] in ("sytrd", "syevd", "larft") else "cython_blas"
+    module = "cython_lapack" if name[1:] in ("sytrd", "larft") else "cython_blas"
     address = get_cython_function_address(f"scipy.linalg.{module}", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
 
@@ -97,18 +89,13 @@ def _transform_back(f: Array, reflectors: Array, tau: Array) -> None:
         _product(y, _product(v, beside, transpose_a=True), subtract_from=beside)
 
 
-def _padded(like: Array) -> Array:
-    """Return zeros for one of these matrices. Rows hold an odd number of registers, against cache conflicts."""
-    n = like.shape[-1]
-    return np.zeros((n, 32 * math.ceil(n / 32) + 16), like.dtype)
-
-
 def tridiagonal_function(
     steps: Steps, x: Array, y: Array, bounds: Array, rules: Array, power: float, skew_limit: float
 ) -> bool:
     """Do as the kernel of this name does."""
     n = x.shape[1]
-    a, f, (d, e) = _padded(x), _padded(x), np.zeros((2, n), x.dtype)
+    # Rows hold whole registers. An odd number of them avoids conflicts in the cache.
+    (a, f), (d, e) = np.zeros((2, n, 32 * math.ceil(n / 32) + 16), x.dtype), np.zeros((2, n), x.dtype)
     for index, matrix in enumerate(x):
         with no_fork:  # which also keeps two callers from competing for BLAS's threads
             scale = steps.read_matrix(matrix, a, skew_limit)
@@ -119,17 +106,3 @@ def tridiagonal_function(
                 _transform_back(f.T[:n], a.T[:n], tau)
                 steps.write_matrix(f, factor, y[index])
     return not np.isnan(bounds).any()
-
-
-def decompose(steps: Steps, x: Array, w: Array, v: Array, skew_limit: float) -> None:
-    """Do as the kernel of this name does, by LAPACK's divide and conquer with room for whole blocks."""
-    n, a = x.shape[1], _padded(x)
-    work, indices = np.empty(2 * v[:1].size + 200 * n, x.dtype), np.empty(5 * n + 3, np.intc)
-    for index, matrix in enumerate(x):
-        with no_fork:
-            scale, failed = steps.read_matrix(matrix, a, skew_limit), np.zeros(1, np.intc)
-            job = "V" if v.size else "N"
-            _call("syevd", job, "U", n, a.T[:n], w[index], work, len(work), indices, len(indices), failed)
-        with np.errstate(over="ignore"):
-            w[index] *= math.nan if failed[0] else scale
-        v[index] = a[: v.shape[1], :n]

@@ -25,12 +25,12 @@ from numba.misc.appdirs import user_cache_dir
 
 from spdtorch.linalg.cpu import (
     factor_kernels,
+    pass_kernels,
     product_kernels,
     slope_kernels,
     small_eigen_kernels,
     small_product_kernels,
     spectral_kernels,
-    symmetry_kernels,
 )
 
 # {f} is the dtype, and * marks the arrays whose first dimension is the batch, which threads share.
@@ -61,7 +61,8 @@ _ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
     small_product_kernels.small_congruence: (_STRIDED, _STRIDED, _STACK),
     small_product_kernels.small_differential: (_STACK, _STACK, _STACK, _STACK),
     slope_kernels.divided_differences: (_ROWS, "*{f}[::1]", _STACK, "b1", "b1"),
-    symmetry_kernels.exactly_symmetric: (_STACK,),
+    pass_kernels.exactly_symmetric: (_STACK,),
+    pass_kernels.sort_eigen: (_ROWS, _STACK),
 }
 KERNELS = {function.__name__: function for function in _ARGUMENTS}
 

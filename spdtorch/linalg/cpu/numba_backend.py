@@ -99,34 +99,21 @@ def _rational_power(name: str, p: Tensor | None, n: int) -> float | None:
     return exponents[0] if len(exponents) == 1 and quadrature.approximates(exponents[0]) else None
 
 
-def _on_all_cores(x: Tensor) -> blocked.Steps | None:
-    """Return what `blocked` needs, if ``(B, n, n)`` are too large or too few to give each thread a matrix."""
-    count, n, _ = x.shape
-    least = thresholds.KERNEL_ORDER if count < thread_count() else thresholds.BLOCKED_ORDER
-    return blocked.load_steps(x.dtype) if count and least < n <= blocked.LARGEST_ORDER else None
-
-
 def _tridiagonal_route(x: Tensor) -> Callable[..., bool] | None:
     """Return `spectral_kernels.tridiagonal_function`, with a matrix for each thread or each matrix on all."""
-    n = x.shape[-1]
+    count, n, _ = x.shape
     if n < thresholds.TRIDIAGONAL_ORDER:
         return None
-    if steps := _on_all_cores(x):
-        return partial(blocked.tridiagonal_function, steps)
+    if n > (thresholds.ALL_CORES_ORDER if count < thread_count() else thresholds.BLOCKED_ORDER):
+        steps = [kernel.compiled for name in blocked.Steps._fields if (kernel := get_kernel(name, x.dtype))]
+        complete = len(steps) == len(blocked.Steps._fields)
+        return partial(blocked.tridiagonal_function, blocked.Steps(*steps)) if complete else None
     kernel = get_kernel("tridiagonal_function", x.dtype)
     return partial(_run, kernel, thresholds.EIGEN_PRODUCTS * _product_cost(n, n, n)) if kernel else None
 
 
 class LargeBackend(Backend):
     """The kernels that pay at any order, even beyond the cache. For the rest, torch's blocked algorithms."""
-
-    def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
-        if not (steps := _on_all_cores(x)):
-            return super().decompose(x, check, vectors)
-        count, n, _ = x.shape
-        w, (v, out) = x.new_empty(count, n), _empty(x, count, n if vectors else 0, n)
-        blocked.decompose(steps, x=_array(x), w=_view(w), v=out, skew_limit=_skew_limit(x, check))
-        return Eigen(w, v)
 
     def function(self, name: str, x: Tensor, p: Tensor | None, check: bool, vectors: bool) -> Evaluation:
         count, n, _ = x.shape
@@ -143,6 +130,13 @@ class LargeBackend(Backend):
         y[skipped], w, _ = super().function(name, x[skipped], p if p is None else p[skipped], check, True)
         bounds[skipped] = torch.stack([w.amin(-1), w.amax(-1)], -1)
         return Evaluation(y, bounds)
+
+    def sort_eigen(self, w: Tensor, v: Tensor) -> Eigen:
+        if not (kernel := get_kernel("sort_eigen", w.dtype)):
+            return super().sort_eigen(w, v)
+        w, v, n = w.contiguous(), v.contiguous(), w.shape[-1]
+        _run(kernel, _product_cost(n, n, 60), w=_view(w), v=_view(v))
+        return Eigen(w, v)
 
     def exactly_symmetric(self, x: Tensor) -> bool:
         kernel, n = get_kernel("exactly_symmetric", x.dtype), x.shape[-1]

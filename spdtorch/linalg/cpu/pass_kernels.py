@@ -1,4 +1,4 @@
-"""The check for symmetry in one pass. Torch's several passes would take longer than a congruence."""
+"""Chores in one pass and no new memory. Torch's several passes would take as long as the arithmetic beside them."""
 
 import numpy as np
 
@@ -26,3 +26,20 @@ def exactly_symmetric(x: Array) -> bool:
                 upper = transposed(load_square(a, k + j * n + i, n, n - j, n - i))
                 total += simd.sum_registers(zero, abs(load_square(a, k + i * n + j, n, n - i, n - j) - upper))
     return simd.first_lanes(simd.sum_lanes(total))[0] == 0
+
+
+def sort_eigen(w: Array, v: Array) -> None:
+    """`Backend.sort_eigen`, in place, by selection."""
+    n = w.shape[1]
+    for index in range(len(w)):
+        values, rows = w[index], v[index]
+        for i in range(n):
+            least, smallest = i, values[i]
+            for j in range(i + 1, n):
+                least, smallest = (j, values[j]) if values[j] < smallest else (least, smallest)
+            values[least], values[i] = values[i], smallest
+            target, source, largest = rows[i], rows[least], rows[least, 0]
+            for j in range(n):
+                largest = source[j] if abs(source[j]) > abs(largest) else largest
+            for j in range(n):
+                source[j], target[j] = target[j], -source[j] if largest < 0 else source[j]
