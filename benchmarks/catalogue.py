@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -159,14 +160,24 @@ def _average(name: str, metric: str, count: int, n: int, dtype: torch.dtype, _: 
     return _case(len(x), ours, peers, whole=True)
 
 
+def _both_solvers(plain: Run, x: torch.Tensor) -> dict[str, Run]:
+    return {
+        "NumPy": partial(plain, np.linalg.eigh, x.numpy()),
+        "torch eigh": partial(plain, torch.linalg.eigh, x),
+    }
+
+
 def _power(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
-    x = Inputs(count, n, dtype).x
-    peers: dict[str, Run] = {"NumPy": partial(reference.spectral, x.numpy(), lambda w: w**0.3)}
-    return _case(
-        count,
-        partial(spdtorch.powm, x, 0.3),
-        peers | ({} if n >= LARGE else pyriemann("base", "powm", x, 0.3)),
-    )
+    """The inverse fourth root, which Shampoo takes."""
+
+    def plain(eigh: Callable[..., Any], x: Any) -> Any:
+        w, v = eigh(x)
+        return v * w[:, None] ** -0.25 @ v.mT
+
+    x = related(count, n, dtype)
+    peers = _both_solvers(plain, x) | ({} if n >= LARGE else pyriemann("base", "powm", x, -0.25))
+    expected = plain(np.linalg.eigh, as_array(x[:_CHECKED]))
+    return Case(f"{count:,}", partial(spdtorch.powm, x, -0.25), peers, against(expected))
 
 
 def _rectify(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
@@ -185,11 +196,7 @@ def _eigh(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
         w, v = (as_array(part[:_CHECKED]) for part in result)
         return against(as_array(x[:_CHECKED]))(v * np.sort(w)[:, None] @ v.mT)
 
-    peers: dict[str, Run] = {
-        "torch": partial(torch.linalg.eigh, x),
-        "NumPy": partial(np.linalg.eigh, x.numpy()),
-    }
-    return Case(f"{count:,}", partial(spdtorch.eigh, x), peers, error)
+    return Case(f"{count:,}", partial(spdtorch.eigh, x), _both_solvers(call, x), error)
 
 
 def _singular(count: int, n: int, dtype: torch.dtype, seed: int = 0) -> torch.Tensor:
@@ -208,11 +215,8 @@ def _singular_power(exponent: float, count: int, n: int, dtype: torch.dtype, _: 
 
     x, rtol = _singular(count, n, dtype), 1e-5
     ours = partial(spdtorch.sqrtm, x) if exponent == 0.5 else partial(spdtorch.powm, x, exponent, rtol=rtol)
-    peers: dict[str, Run] = {
-        "NumPy": partial(plain, np.linalg.eigh, x.numpy()),
-        "torch eigh": partial(plain, torch.linalg.eigh, x),
-    }
-    return Case(f"{count:,}", ours, peers, against(plain(np.linalg.eigh, as_array(x[:_CHECKED]))))
+    expected = plain(np.linalg.eigh, as_array(x[:_CHECKED]))
+    return Case(f"{count:,}", ours, _both_solvers(plain, x), against(expected))
 
 
 def _frechet(count: int, n: int, dtype: torch.dtype, _: torch.device) -> Case:
@@ -240,6 +244,8 @@ def _complex(name: str, count: int, n: int, dtype: torch.dtype, _: torch.device)
     if name == "distance":
         peers = pyriemann("distance", "distance", x, y, metric="riemann")
         return _case(count, partial(spdtorch.distance, x, y, "riemann"), peers)
+    if name == "mean":
+        return _case(count, partial(spdtorch.mean, x), pyriemann("mean", "mean_logeuclid", x), whole=True)
     return _case(count, partial(getattr(spdtorch, name), x), pyriemann("base", name, x))
 
 
@@ -298,7 +304,7 @@ CATALOGUE: dict[str, MakeCase] = {
     "singular sqrtm": partial(_singular_power, 0.5),
     "singular powm": partial(_singular_power, -0.25),
     "singular distance wasserstein": _frechet,
-    **{f"complex {name}": partial(_complex, name) for name in ("logm", "sqrtm", "distance")},
+    **{f"complex {name}": partial(_complex, name) for name in ("logm", "distance", "mean")},
     "congruence": _congruence,
     "whiten": _whiten,
     **{f"covariance {name}": partial(_shrunk, name) for name in ("ledoit_wolf", "oas")},

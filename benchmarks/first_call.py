@@ -1,9 +1,10 @@
 """The time to a first result in a new process, in units of ``import torch``."""
 
-import os
 import subprocess
 import sys
-from tempfile import TemporaryDirectory
+from statistics import median
+
+from benchmarks.timing import table
 
 _PRELUDE = """
 import time
@@ -13,11 +14,6 @@ unit = time.perf_counter() - start
 import spdtorch
 frames = torch.randn(48, 20, 60, dtype=torch.float64)
 x = frames @ frames.mT
-"""
-_WITHOUT_STORED_KERNELS = """
-from spdtorch.linalg.cpu import build
-first = build.cache_folders()[:1]
-build.cache_folders = lambda: first
 """
 SCRIPTS = {
     "A `riemann` mean of 48 matrices of 20 x 20": "spdtorch.mean(x, 'riemann')",
@@ -31,15 +27,12 @@ optimiser.step()
 }
 
 
-def first_call(script: str, stored: bool) -> float:
-    """Run a script with the kernels that an install ``stored``, or with none, as on another kind of processor."""
-    parts = (
-        _PRELUDE,
-        "" if stored else _WITHOUT_STORED_KERNELS,
-        script,
-        "print((time.perf_counter() - start) / unit)",
-    )
-    with TemporaryDirectory() as empty:
-        environment = None if stored else os.environ | {"NUMBA_CACHE_DIR": empty}
-        command = [sys.executable, "-c", "\n".join(parts)]
-        return float(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+def first_call(script: str) -> float:
+    code = f"{_PRELUDE}\n{script}\nprint((time.perf_counter() - start) / unit)"
+    return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+
+
+def first_calls() -> str:
+    """Return a table of the median of three runs, with the kernels on disk, as ``pip install`` leaves them."""
+    rows = [[name, f"{median(first_call(code) for _ in range(3)):.1f}"] for name, code in SCRIPTS.items()]
+    return table(["a whole script, after `pip install`", "its time over that of `import torch`"], rows)

@@ -23,7 +23,7 @@ from torch import Tensor
 
 import spdtorch
 from benchmarks.main_job import Job
-from benchmarks.ops import DTYPES, Cell, WrongResultError, details, measure
+from benchmarks.ops import DTYPES, Cell, WrongResultError, measure, spread
 from benchmarks.peers import OPERATIONS, Case, Run, matrices, plain_eigh
 from benchmarks.timing import duration, environment, interleaved, table, write_page
 from spdtorch.linalg.backends import thresholds
@@ -127,6 +127,23 @@ def _tests(device: torch.device, seconds: float, log: Path) -> str:
     )
 
 
+def _details(cells: list[Cell]) -> str:
+    header = ["operation", "dtype", "n", "batch", "spdtorch", "peer", "its time", "ratio (range)", "errors"]
+    rows = [
+        [
+            *(cell[key] for key in ("operation", "dtype", "n", "size")),
+            duration(cell["seconds"]["spdtorch"]),
+            cell["peer"],
+            duration(cell["seconds"][cell["peer"]]),
+            spread(cell["ratio"], cell["low"], cell["high"]),
+            f"{cell['errors']['spdtorch']:.0e}, {cell['errors'][cell['peer']]:.0e}",
+        ]
+        for cell in cells
+    ]
+    note = "Errors are spdtorch's and the fastest peer's, relative; for `mean riemann`, the residual."
+    return f"{table(header, rows)}\n\n{note}"
+
+
 @dataclass
 class Report:
     folder: Path
@@ -157,7 +174,7 @@ class Report:
             f"## `logm`, float64\n\n{table(header, rows)}\n\n\\* Timed on {_SHARE} matrices and scaled up.",
             "## Trials of the Triton kernel\n\n" + verdicts,
             "## The main job\n\n" + table(list(self.job), [list(self.job.values())]),
-            "## Every operation\n\n" + details(self.cells),
+            "## Every operation\n\n" + _details(self.cells),
             *self.failed,
             *([f"Not run: {', '.join(self.skipped)}."] if self.skipped else []),
         ]
@@ -224,9 +241,8 @@ def main(arguments: list[str] | None = None) -> None:
                 steps[f"{name} ({dtype}, n = {n})"] = partial(operation, name, dtype, n, count)
     report.skipped = list(steps)
     report.save()
-    faulthandler.dump_traceback_later(
-        0.97 * seconds, exit=True, file=sys.__stderr__ or 2
-    )  # even a hung kernel ends
+    # This ends even a hung kernel.
+    faulthandler.dump_traceback_later(0.97 * seconds, exit=True, file=sys.__stderr__ or 2)
     try:
         while report.skipped and time.monotonic() < last_start:
             print(step := report.skipped[0], file=sys.stderr)

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import torch
 
-from benchmarks import first_call, gpu, ops
+from benchmarks import first_call, gpu, jobs, ops
 from benchmarks.catalogue import CATALOGUE
 from benchmarks.peers import OPERATIONS
 
@@ -40,13 +40,20 @@ def test_the_gpu_page_is_saved_after_each_step_and_outlives_a_failure(tmp_path, 
 
 
 def test_a_first_call_takes_longer_than_importing_torch():
-    assert first_call.first_call(next(iter(first_call.SCRIPTS.values())), stored=True) > 1
+    assert first_call.first_call(next(iter(first_call.SCRIPTS.values()))) > 1
 
 
 def test_the_cpu_benchmark_writes_its_files(tmp_path):
     ops.main(["--sizes", "4x3", "256x3", "--only", "invsqrtm", "whiten", "--out", str(tmp_path)])
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["ops.json", "ops.md", "ops.png"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["ops.json", "ops.md"]
     assert len(json.loads((tmp_path / "ops.json").read_text())["cells"]) == 8
+
+
+def test_every_job_is_checked_and_drawn(tmp_path):
+    jobs.main(["--quick", "--out", str(tmp_path)])
+    page = (tmp_path / "jobs.md").read_text()
+    assert all(name in page for name in jobs.JOBS)
+    assert (tmp_path / "jobs.png").stat().st_size > 10_000
 
 
 @pytest.mark.filterwarnings("ignore")
