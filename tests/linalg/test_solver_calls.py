@@ -6,6 +6,7 @@ import torch
 
 import spdtorch
 from spdtorch.geometry import METRICS
+from spdtorch.motion.descriptor.kinematics import pca_axes
 from tests.matrices import relative, rotated, spd, tensor
 
 SOLVERS = ("eigh", "eigvalsh", "svd", "svdvals", "qr", "eig", "pinv", "lstsq")
@@ -36,6 +37,14 @@ def test_no_batch_is_past_the_solver_s_limit(method, calls, device):
     with spdtorch.memory_budget(2**40):
         root = spdtorch.sqrtm(x, method=method)
     assert relative(root @ root, x) < 1e-13
+    assert max((shape[0] for _, shape in calls), default=0) <= 16_000
+
+
+def test_nor_is_a_long_take_s_batch_of_torsos(calls, device):
+    torso = tensor(np.random.default_rng(0).normal(size=(1, 17_000, 5, 3)), device)
+    with spdtorch.memory_budget(2**40):
+        axes = pca_axes(torso, torch.eye(3, dtype=torso.dtype, device=device).expand(1, 17_000, 3, 3))
+    assert relative((axes.mT @ axes).mean(1)[0], np.eye(3)) < 1e-13
     assert max((shape[0] for _, shape in calls), default=0) <= 16_000
 
 

@@ -1,12 +1,17 @@
 """Cards that are busy, full or unusable, played by stand-ins for torch's queries."""
 
+import numpy as np
 import pytest
 import torch
 
 import spdtorch
+from spdtorch.motion import prepare
+from spdtorch.motion.descriptor.batches import stream_to
+from spdtorch.motion.descriptor.kinematics import Motion
 from spdtorch.runtime import devices
 from spdtorch.runtime.devices import resolve_device, room, run_chunked, use_device
 from spdtorch.runtime.memory import default_budget, get_budget
+from spdtorch.synthetic import Walkers
 
 CARD, GIB = torch.device("cuda"), 2**30
 
@@ -81,3 +86,21 @@ def test_a_job_makes_its_card_current(bare_device):
     with use_device(resolve_device("cuda:1")):
         assert torch.cuda.current_device() == 1
     assert torch.cuda.current_device() == 0
+
+
+def test_the_loader_s_thread_pins_its_frames_on_the_job_s_card(bare_device, monkeypatch):
+    if bare_device.type != "cuda" or torch.cuda.device_count() < 2:
+        pytest.skip("needs two cards")
+    cards, gather = [], Motion.gather
+
+    def watched(*args, **kwargs):
+        cards.append(torch.cuda.current_device())
+        return gather(*args, **kwargs)
+
+    def keep(batch, positions):
+        cards.append(positions.device.index)
+
+    monkeypatch.setattr(Motion, "gather", watched)
+    clips, card = prepare(Walkers(2)), torch.device("cuda:1")
+    stream_to(card, clips, np.arange(2), lambda _, motion: motion.positions, keep, torch.float64)
+    assert set(cards) == {1}
