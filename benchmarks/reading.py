@@ -6,7 +6,8 @@ python -m benchmarks.reading [--quick] [--bvh FOLDER] [--c3d FOLDER]
 import argparse
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import ezc3d
@@ -122,13 +123,77 @@ def memory_row(count: int, rounds: int) -> list[str]:
     )
 
 
+def cells(frame: np.ndarray, separator: str) -> str:
+    return separator.join(f"{value:.6f}" for value in frame.ravel())
+
+
+def mvnx_lines(second: np.ndarray, frames: int) -> Iterator[str]:
+    """Yield an export with the quantities that MVN ticks by default, about 6.5 kB a frame."""
+    rate, count, _ = second.shape
+    yield f'<mvnx><subject frameRate="{rate}"><segments>'
+    yield from (f'<segment label="S{i}"/>' for i in range(count))
+    yield "</segments><frames>"
+    others = "".join(f"<quantity{i}>{cells(second[0], ' ')}</quantity{i}>\n" for i in range(9))
+    rows = [f"{others}<position>{cells(frame, ' ')}</position>" for frame in second]
+    for i in range(frames):
+        yield f'<frame time="{1000 * i // rate}" index="{i}" type="normal">{rows[i % rate]}</frame>'
+    yield "</frames></subject></mvnx>"
+
+
+def ntu_lines(second: np.ndarray, frames: int) -> Iterator[str]:
+    def body(number: int, joints: np.ndarray) -> str:
+        rest = "277.41 191.82 1036.23 519.17 -0.2059 0.0535 0.9692 -0.1239 2"
+        return "\n".join(
+            [f"{number} 0 1 1 1 1 0 0.02 0.05 2\n25", *(f"{cells(j, ' ')} {rest}" for j in joints)]
+        )
+
+    rows = [f"2\n{body(1, frame[:25])}\n{body(2, frame[25:])}" for frame in second]
+    yield str(frames)
+    yield from (rows[i % len(rows)] for i in range(frames))
+
+
+def stacked_lines(second: np.ndarray, frames: int) -> Iterator[str]:
+    rows, count = [cells(frame, ",") for frame in second], second.shape[1]
+    yield "bodyparts" + "".join(f",M{i}" * 3 for i in range(count))
+    yield "coords" + ",x,y,z" * count
+    yield from (f"{i},{rows[i % len(rows)]}" for i in range(frames))
+
+
+def long_lines(second: np.ndarray, frames: int) -> Iterator[str]:
+    rows = [[f"M{j},{cells(point, ',')}" for j, point in enumerate(frame)] for frame in second]
+    yield "frame,landmark,x,y,z"
+    yield from (f"{i},{row}" for i in range(frames) for row in rows[i % len(rows)])
+
+
+def long_takes(folder: Path, seconds: int, rounds: int) -> list[list[str]]:
+    """Time formats that have no peer, on one second of noise that is repeated."""
+    rows = []
+    for job, extension, lines, rate, markers in (
+        ("MVNX", "mvnx", mvnx_lines, 60, 23),
+        ("MVNX", "mvnx", mvnx_lines, 240, 23),
+        ("NTU, two people", "skeleton", ntu_lines, 30, 50),
+        ("Wide table, two header rows", "csv", stacked_lines, 30, 33),
+        ("Wide table, two header rows", "csv", stacked_lines, 120, 53),
+        ("Long table", "csv", long_lines, 30, 33),
+        ("Long table", "csv", long_lines, 120, 53),
+    ):
+        second, path = np.random.default_rng(0).normal(size=(rate, markers, 3)), folder / f"take.{extension}"
+        with path.open("w") as file:
+            file.writelines(line + "\n" for line in lines(second, seconds * rate))
+        np.testing.assert_allclose(io.read(path).positions[-rate:], second, atol=1e-6)
+        taken = statistics.median(interleaved({"ours": partial(io.read, path)}, rounds)["ours"])
+        rows.append([job, str(markers), str(rate), f"{path.stat().st_size / 1e6:.0f}", duration(taken)])
+        path.unlink()
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--bvh", type=Path, help="also time a folder of real BVH files")
     parser.add_argument("--c3d", type=Path, help="also time a folder of real C3D files")
     arguments = parser.parse_args()
-    rounds, count, frames = (1, 8, 500) if arguments.quick else (3, 100, 10_000)
+    rounds, count, frames, seconds = (1, 8, 500, 6) if arguments.quick else (3, 100, 10_000, 600)
     with tempfile.TemporaryDirectory() as name:
         rows = [
             bvh_row(f"BVH, {j} joints x {f} frames", [write_bvh(Path(name, "a.bvh"), j, f)], rounds)
@@ -142,6 +207,7 @@ def main() -> None:
             paths = list(filter(both_read, sorted(arguments.c3d.glob("*.c3d"))))
             rows.append(c3d_row(f"{len(paths)} real C3D files that both read alike", paths, rounds))
         rows += [*c3d_rows(Path(name), count, rounds), memory_row(count, rounds)]
+        takes = long_takes(Path(name), seconds, rounds)
     write_page(
         "reading",
         "Reading speed",
@@ -153,6 +219,8 @@ def main() -> None:
         "BVH is read to joint positions. The other C3D files and the recordings in memory are synthetic walks "
         "of 500 to 900 frames.",
         table(["job", "spdtorch", "beside", "its time", "speed-up"], rows),
+        f"Synthetic takes of {seconds} seconds, read with `io.read`:",
+        table(["format", "markers", "Hz", "MB", "time"], takes),
         folder=Path("outputs/benchmarks") if arguments.quick else RESULTS,
     )
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from spdtorch.io import text
+from spdtorch.io.decimals import parse_rows
 from spdtorch.io.recording import check_size
 from spdtorch.runtime.errors import DataError
 
 # How C runtimes on Windows, spreadsheets, R and Python print a value that is not a number.
 _NOT_A_NUMBER = re.compile(r"1\.#[A-Z]+\d*|nan\(\w+\)|#?N/A|\b(NULL|NA|None)\b", re.IGNORECASE)
-_SPACES_CANNOT = "spaces cannot separate blank cells or cells with spaces, so use commas or tabs"
 # Short rows are padded, which a small file must not turn into gigabytes.
 _FEW_CELLS, _CELLS_PER_CHARACTER = 2**23, 32
 _COMPARED = 50  # the rows above by which a last number is judged
@@ -25,7 +25,7 @@ class Block:
     """
 
     def __init__(self, lines: Sequence[str], start: int, separator: str | None, width: int) -> None:
-        self._where = [index for index in range(start, len(lines)) if not text.is_blank(lines[index])]
+        self._where = text.filled(lines, start)
         self.rows, self._separator, self._width = [lines[index] for index in self._where], separator, width
         # Without a last line break, nothing shows that the last row is whole.
         self._open_end = self._where[-1:] == [len(lines) - 1]
@@ -127,8 +127,11 @@ class Block:
 
     def texts(self, column: int) -> list[str]:
         """Return a column's cells as they are written."""
-        split = (row.split(self._separator, column + 1) for row in self.rows)
-        return [cells[column] if column < len(cells) else "" for cells in split]
+        separator = self._separator
+        padding = (separator or "") * (
+            column + 1 - int(self._counts.min(initial=column + 1))
+        )  # for short rows
+        return [(row + padding).split(separator, column + 1)[column] for row in self.rows]
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """Return some columns, with NaN for blanks. The others may hold anything."""
@@ -154,8 +157,10 @@ class Block:
         for index, row in zip(self._where, rows, strict=True):
             found = row.split(separator)
             if separator is None and len(found) != width:
-                cause = "it is damaged or cut short" if columns == range(width) else _SPACES_CANNOT
-                raise DataError(f"line {index + 1} holds {len(found)} values, not {width}: {cause}")
+                raise DataError(
+                    f"line {index + 1} holds {len(found)} values, not {width}: it is damaged or cut short, or has a "
+                    "cell that is blank or holds a space, which spaces cannot separate"
+                )
             if bad := next((found[column] for column in columns if not _is_number(found[column])), None):
                 raise DataError(
                     f"line {index + 1} holds {bad[:40]!r} where a number belongs: correct it, or export it again"
@@ -164,13 +169,11 @@ class Block:
 
     def _parse(self, rows: list[str], columns: Sequence[int]) -> np.ndarray | None:
         spaced = self._separator is None
-        every = spaced and columns == range(self._width)  # then loadtxt compares the rows' lengths
+        every = spaced and columns == range(self._width)  # then the parser compares the rows' lengths
         if spaced and any(len(row.split()) != self._width for row in (rows[:1] if every else rows)):
             return None
         try:
-            table = np.loadtxt(
-                rows, delimiter=self._separator, usecols=None if every else columns, comments=None, ndmin=2
-            )
+            table = parse_rows(rows, self._separator, None if every else columns)
         except ValueError:
             return None
         return table if len(table) == len(rows) else None

@@ -188,7 +188,7 @@ class _Listing:
             return [[]] * self._count
         cells = self._single(name) if self._ranks[name] == 1 else self._archive.texts(name)
         cells = list(map(given, cells)) if self._raw or not labels else cells
-        cells = one_spelling(cells, lower=True) if labels else cells
+        cells = one_spelling(cells, labels=True) if labels else cells
         raters = len(cells) // self._count
         return [cells[i * raters : (i + 1) * raters] for i in range(self._count)]
 

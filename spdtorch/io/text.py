@@ -13,6 +13,7 @@ from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
 
 MAX_COLUMNS = 2**16
+_PADDING = ' \t;,|"\0\x1a'
 
 
 def decoded(content: bytes, errors: str = "backslashreplace") -> str:
@@ -48,7 +49,12 @@ def cells(line: str, separator: str | None) -> list[str]:
 
 def is_blank(line: str) -> bool:
     """Say whether a line holds nothing but separators."""
-    return not line.strip(' \t;,|"\0\x1a')
+    return not line.strip(_PADDING)
+
+
+def filled(lines: Sequence[str], start: int) -> list[int]:
+    """Return the indices, from ``start`` on, of the lines that are not blank."""
+    return [index for index in range(start, len(lines)) if lines[index].strip(_PADDING)]
 
 
 def number(text: str, what: str) -> float:

@@ -39,6 +39,7 @@ def listing(dataset):
         "sep=;\n" + CLEAN.replace(",", ";").replace("\n", ";note\n"),
         CLEAN.replace("/", "\\").replace("b.trc", ".\\B.TRC").replace("c.trc", "c").replace("é", "e\u0301"),
         CLEAN.replace("01,anger", "01,Anger"),
+        CLEAN.replace("01,anger", "01,anger."),
         CLEAN.replace("file,subject,label", "File name,Participant,Emotion"),
         CLEAN.replace("\n", ",x\n").replace("label,x", "label,class"),
         CLEAN.replace(",", "\t").encode("utf-16"),

@@ -267,7 +267,7 @@ def test_wide_tables_with_unusual_or_unused_columns(save, header, extra):
 
 
 def test_a_blank_between_spaces_is_refused_since_it_shifts_the_columns(save):
-    with pytest.raises(DataError, match="line 3 holds 4 values, not 5: spaces cannot separate blank cells"):
+    with pytest.raises(DataError, match=r"line 3 holds 4 values, not 5: .*spaces cannot separate"):
         read(save("a.txt", "time a_x a_y a_z trial\n0 1 2 3 7\n0.1 4   6 7\n"))
 
 
@@ -277,6 +277,13 @@ def test_a_motive_marker_that_lacks_a_column_is_not_dropped_in_silence(make, sav
     lost = next(row for row in rows if "L Knee" in row).index("L Knee") + axis
     with pytest.raises(DataError, match="L Knee lacks its X, Y or Z"):
         read(save("a.csv", "".join(",".join(row[:lost] + row[lost + 1 :]) + "\n" for row in rows)))
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_marker_under_stacked_headers_that_lacks_a_column_is_refused(make, save, positions, axis):
+    rows = [line.split(",") for line in make.stacked(positions).splitlines()]
+    with pytest.raises(DataError, match=r"0 columns for the . of"):
+        read(save("a.csv", "".join(",".join(row[: 5 + axis] + row[6 + axis :]) + "\n" for row in rows)))
 
 
 def test_padding_with_nul_is_no_part_of_a_cell(make, save, positions):

@@ -29,7 +29,7 @@ def read(path: Path) -> Recording:
     separator = text.separator_of(lines[top])
     fields = text.cells(lines[top], separator)
     settings = dict(zip(map(str.lower, fields), fields[1:], strict=False))
-    filled = [i for i in range(top + 1, len(lines)) if not text.is_blank(lines[i])][:16]
+    filled = text.filled(lines, top + 1)[:16]
     rows = [text.cells(lines[i], separator) for i in filled]
     # The header's rows are types, names, perhaps IDs and parents, quantities and axes.
     last = next((i for i, row in enumerate(rows) if row[0].lower() == "frame"), 0)

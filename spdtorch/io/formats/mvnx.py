@@ -6,6 +6,7 @@ parser sees all but the frames, which have one flat form and are searched for th
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 from xml.parsers import expat
@@ -14,14 +15,16 @@ import numpy as np
 
 from spdtorch.io import text
 from spdtorch.io.clock import read_clock
+from spdtorch.io.decimals import parse_rows
 from spdtorch.io.recording import Recording, check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
 
 NAME = "MVNX"
 EXTENSIONS = (".mvnx",)
 
-_PIECE = 2**19  # bytes read at a time, and more than a description or a frame takes
+_PIECE = 2**20  # bytes read at a time, and more than a description or a frame takes
 _MAX_DEPTH = 32
+_TAG = len(b"<position>")
 _FRAMES = re.compile(rb"<frames[\s>][^<]*")
 _ATTRIBUTE = re.compile(rb"""\s(type|index|time)\s*=\s*["']([\w-]{0,15})["']""")
 _POSES = (b"identity", b"tpose", b"tpose-isb", b"npose")  # frames that show the calibration
@@ -129,31 +132,34 @@ def _pieces(file: BinaryIO) -> Iterator[bytes]:
 
 def _frames(piece: bytes) -> tuple[list[tuple[bytes, bytes]], list[bytes]]:
     """Return the index and the time in milliseconds, and the text of the positions, for each frame of movement."""
-    clocks, rows, at = [], [], 0
     if b"!" in piece:
         piece = b"".join(part.rpartition(b"-->")[2] for part in piece.split(b"<!--"))
-    # Searching is most of the work, so one pass finds the opening and the closing tags in turn.
-    while (start := piece.find(b"frame", at)) >= 0 and (end := piece.find(b"frame", start + 1)) >= 0:
+    # Searching is much of the work, and NumPy finds all tags faster than a search for one does.
+    characters = np.frombuffer(piece, np.uint8)
+    at = np.flatnonzero(characters == ord("<"))
+    tags = characters.take(at[:, None] + np.arange(_TAG), mode="clip").view(f"S{_TAG}").ravel()
+    opens, closes = (at[np.strings.startswith(tags, tag)] for tag in (b"<frame", b"</frame>"))
+    if len(opens) != len(closes) or (opens > closes).any():
+        raise DataError(f"a frame has no start or no end, so it is damaged: {_AGAIN}")
+    positions = np.append(at[tags == b"<position>"], len(piece))
+    firsts = positions[np.searchsorted(positions, opens)] + _TAG
+    clocks, rows = [], []
+    for start, first, end in zip(opens.tolist(), firsts.tolist(), closes.tolist(), strict=True):
         attributes = dict(_ATTRIBUTE.findall(piece, start, piece.find(b">", start)))
-        kind = attributes.get(b"type")
-        if kind not in (b"normal", *_POSES) or not piece.startswith(b"</frame>", end - 2):
-            raise DataError(f"a frame has no known type or no end, so it is damaged: {_AGAIN}")
-        if kind == b"normal":
-            if (first := piece.find(b"<position>", start, end)) < 0:
-                raise DataError(f"a frame has no positions: {_AGAIN}, with Position ticked")
-            first += len(b"<position>")
-            rows.append(piece[first : piece.find(b"<", first)])
-            clocks.append((attributes.get(b"index", b""), attributes.get(b"time", b"")))
-        at = end + 1
+        if (kind := attributes.get(b"type")) in _POSES:
+            continue
+        if kind != b"normal":
+            raise DataError(f"a frame has no known type, so it is damaged: {_AGAIN}")
+        if first > end:
+            raise DataError(f"a frame has no positions: {_AGAIN}, with Position ticked")
+        rows.append(piece[first : piece.find(b"<", first)])
+        clocks.append((attributes.get(b"index", b""), attributes.get(b"time", b"")))
     return clocks, rows
 
 
 def _positions(rows: list[bytes], segments: int) -> np.ndarray:
-    lines = [row.replace(b"\n", b" ").replace(b"\r", b" ") for row in rows]
-    try:
+    lines = [row.decode("ascii", "replace").replace("\n", " ").replace("\r", " ") for row in rows]
+    with suppress(ValueError):
         if all(line.strip() for line in lines):
-            values = np.loadtxt(lines, comments=None, ndmin=2, encoding="ascii") if lines else np.empty(0)
-            return values.reshape(len(lines), segments, 3)
-    except ValueError:
-        pass
+            return (parse_rows(lines, None) if lines else np.empty(0)).reshape(len(lines), segments, 3)
     raise DataError(f"a frame's position is not three numbers for each of its {segments} segments: {_AGAIN}")

@@ -23,7 +23,7 @@ def recognises(head: bytes) -> bool:
 def read(path: Path) -> Recording:
     lines = text.read_lines(path)
     first = next((i for i, line in enumerate(lines) if _KEYS.match(line)), 0)
-    rows = [i for i in range(first, len(lines)) if not text.is_blank(lines[i])][:5]
+    rows = text.filled(lines, first)[:5]
     if len(rows) < 4 or "frame" not in lines[rows[2]][:12].lower():
         raise DataError("its header lacks the Frame# or X, Y, Z line: copy or export it again")
     values_row, names_row, axes_row = rows[1:4]

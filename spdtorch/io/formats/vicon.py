@@ -32,7 +32,7 @@ def read(path: Path) -> Recording:
         raise DataError(
             f"it is a Vicon export of {found}: export it with the markers, as one Trajectories block"
         )
-    rows = [i for i in range(starts[0] + 1, len(lines)) if not text.is_blank(lines[i])]
+    rows = text.filled(lines, starts[0] + 1)
     if len(rows) < 4:
         raise DataError("its Trajectories block is cut short: copy or export it again")
     # Rows of data start with a frame number, so a line that starts with a letter begins the next block.

@@ -58,7 +58,7 @@ def read(path: Path) -> Recording:
 
 def _without_footer(lines: list[str], start: int) -> list[str]:
     """Drop what follows the numbered rows after a blank line, such as Captury's table of cameras."""
-    filled = [i for i in range(start, len(lines)) if not text.is_blank(lines[i])]
+    filled = text.filled(lines, start)
     numbered = [i for i in filled if lines[i].lstrip(' "')[:1].isdecimal()]
     if not numbered or numbered[0] != filled[0] or numbered[-1] == filled[-1]:
         return lines

@@ -42,11 +42,11 @@ def find_markers(header: Header, lines: Sequence[str]) -> bool:
 
 
 def _groups(roles: Sequence[str]) -> list[dict[str, int]]:
-    """Return the column of each role, for each run of different roles that has an x and a y."""
+    """Return the column of each role, for each run of different roles that has two axes or more."""
     groups: list[dict[str, int]] = [{}]
     for column, role in enumerate(roles):
         if not role or role in groups[-1]:
             groups.append({})
         if role:
             groups[-1][role] = column
-    return [group for group in groups if {"x", "y"} <= group.keys()]
+    return [group for group in groups if len(group.keys() & set("xyz")) > 1]
