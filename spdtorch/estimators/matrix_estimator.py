@@ -7,12 +7,7 @@ from torch import Tensor
 
 from spdtorch.estimators.inputs import as_targets
 from spdtorch.estimators.targets import Targets
-from spdtorch.linalg.internal import (
-    as_matrices,
-    is_singular,
-    require_semidefinite,
-    with_ridge,
-)
+from spdtorch.linalg.internal import as_matrices, is_singular, require_semidefinite, with_ridge
 from spdtorch.runtime.errors import DataError
 
 
@@ -53,6 +48,11 @@ def made_definite(estimator: MatrixEstimator, x: Tensor, fitting: bool) -> Tenso
         return x
     # A zero matrix has no units to give it a ridge in. It is left to be refused.
     return with_ridge(require_semidefinite(x), (singular | estimator.singular_) & x.any((1, 2)))
+
+
+def require_shape(x: Tensor, fitted: tuple[int, ...]) -> None:
+    if x.shape[1:] != fitted:
+        raise DataError(f"each sample was {fitted} in fitting, not {tuple(x.shape[1:])}")
 
 
 def refuse_one_matrix(count: int, whose: str = "") -> None:

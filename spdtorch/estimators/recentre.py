@@ -13,15 +13,16 @@ from torch import Tensor
 
 from spdtorch.estimators.charts import flat_metric
 from spdtorch.estimators.inputs import as_batch, as_names, like
-from spdtorch.estimators.matrix_estimator import MatrixEstimator, refuse_one_matrix
+from spdtorch.estimators.matrix_estimator import MatrixEstimator, refuse_one_matrix, require_shape
 from spdtorch.geometry import geodesic, mean
 from spdtorch.linalg import congruence, gram, whiten
 from spdtorch.linalg.internal import cholesky, inverse, invert_lower
+from spdtorch.runtime.devices import upload
 from spdtorch.runtime.errors import DataError, OptionError
 
 
 def _recentre(x: Tensor, centre: Tensor, metric: str) -> Tensor:
-    """Move ``(N, n, n)`` matrices so that, if ``centre`` is their mean, the identity becomes it."""
+    """Move matrices so that, if ``centre`` is their mean, the identity becomes it."""
     if metric in ("logeuclid", "logchol"):  # a matrix's row is a log, and the identity's row is zero
         chart = flat_metric(metric)
         return chart.restore(chart.embed(x) - chart.embed(centre))
@@ -37,8 +38,8 @@ class Recentre(TransformerMixin, MatrixEstimator):
     """Move the mean of each group of SPD matrices, such as a subject or a session, to the identity.
 
     Matrices are whitened by their group's mean (Zanini et al., 2018). Under ``logeuclid`` and ``logchol`` the mean
-    is subtracted from their logs, as by the pipeline's ``recentre=true``, and under ``wasserstein`` their transport
-    maps from it are applied to the identity. No labels are used.
+    is subtracted from their logs, and under ``wasserstein`` their transport maps from it are applied to the
+    identity. No labels are used. In ``(samples, bands, n, n)``, each band has its own mean.
 
     ``means_`` has the mean of each of ``groups_``. In ``transform``, such a group is moved by that mean, and a new
     group by its own.
@@ -57,10 +58,10 @@ class Recentre(TransformerMixin, MatrixEstimator):
     def fit(self, X: Any, y: object = None, groups: ArrayLike | None = None) -> Self:
         if self.new not in ("training", "own"):
             raise OptionError(f"new must be 'training' or 'own', not {self.new!r}")
-        x = as_batch(self, X, fitting=True)
+        x = as_batch(self, X, fitting=True, ranks=(3, 4))
         names, members = _number_groups(groups, len(x))
         self.groups_ = None if groups is None else names
-        self.means_ = mean(x, self.metric, groups=members.tolist()).numpy(force=True)
+        self.means_ = mean(x, self.metric, groups=upload(members, x.device)).numpy(force=True)
         return self
 
     def fit_transform(self, X: Any, y: object = None, groups: ArrayLike | None = None) -> Any:
@@ -79,13 +80,14 @@ class Recentre(TransformerMixin, MatrixEstimator):
         return self._transform(X, groups, fitted_means=groups is not None or self.new != "own")
 
     def _transform(self, X: Any, groups: ArrayLike | None, fitted_means: bool) -> Any:
-        x = as_batch(self, X, fitting=False)
+        x = as_batch(self, X, fitting=False, ranks=(3, 4))
+        require_shape(x, self.means_.shape[1:])
         names, members = _number_groups(groups, len(x))
         known = [None] if self.groups_ is None else self.groups_.tolist()
         means = dict(zip(known, x.new_tensor(self.means_), strict=True)) if fitted_means else {}
         centred = torch.empty_like(x)
         for number, name in enumerate(names.tolist()):
-            own = np.flatnonzero(members == number).tolist()
+            own = upload(np.flatnonzero(members == number), x.device)
             if name not in means:
                 refuse_one_matrix(len(own), "" if name is None else f" of the new group {name!r}")
                 means[name] = mean(x[own], self.metric)

@@ -10,12 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from spdtorch.estimators.inputs import as_batch, as_weights, like
-from spdtorch.estimators.matrix_estimator import MatrixEstimator, refuse_one_matrix
+from spdtorch.estimators.matrix_estimator import MatrixEstimator, refuse_one_matrix, require_shape
 from spdtorch.geometry import from_tangent, mean, norm, to_tangent
 from spdtorch.linalg import congruence, eigh, pack, unpack
-from spdtorch.linalg.internal import (
-    identity,
-)
+from spdtorch.linalg.internal import identity
 from spdtorch.runtime.errors import DataError
 
 
@@ -75,8 +73,7 @@ class TangentSpace(ClassNamePrefixFeaturesOutMixin, TransformerMixin, MatrixEsti
 
     def transform(self, X: Any) -> Any:
         x = as_batch(self, X, fitting=False, ranks=(3, 4))
-        if x.shape[1:] != self.reference_.shape:
-            raise DataError(f"each sample was {self.reference_.shape} in fitting, not {tuple(x.shape[1:])}")
+        require_shape(x, self.reference_.shape)
         return like(X, _coordinates(x, x.new_tensor(self.reference_), self.metric).flatten(1))
 
     def inverse_transform(self, X: Any) -> Any:

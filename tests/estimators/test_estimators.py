@@ -132,6 +132,15 @@ def test_recentred_groups_have_the_identity_as_their_mean(metric):
         np.testing.assert_allclose(spdtorch.mean(centred[group == GROUPS], metric), np.eye(4), atol=1e-5)
 
 
+@pytest.mark.parametrize("metric", ["riemann", "logchol", "chol", "wasserstein"])
+def test_each_band_is_recentred_by_its_own_mean(metric):
+    bands, groups, fitted = MATRICES.reshape(20, 3, 4, 4), np.arange(20) % 2, Recentre(metric)
+    expected = np.stack([fitted.fit_transform(bands[:, band], groups=groups) for band in range(3)], 1)
+    np.testing.assert_allclose(fitted.fit_transform(bands, groups=groups), expected, atol=1e-5)
+    with pytest.raises(DataError, match="in fitting"):
+        fitted.transform(bands[..., :3, :3], groups)
+
+
 def test_the_pipeline_recentres_as_the_estimator_does():
     x = torch.from_numpy(MATRICES)
     rows, clips = Rows.of(embed(x, "logeuclid")), [Clip("take", subject=str(group)) for group in GROUPS]

@@ -4,13 +4,14 @@ import copy
 import io
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
 from torch.func import functional_call, grad, jacfwd, stack_module_state, vmap
 
 import spdtorch
-from spdtorch.nn import BatchNorm, Shrinkage, SPDNet
+from spdtorch.nn import BatchNorm, RiemannianAdam, Shrinkage, SPDNet
 
 
 def covariances(*batch, size=6, device="cpu"):
@@ -80,7 +81,8 @@ def test_a_sharded_network_trains_as_a_whole_one(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"batch_norm": True}, {"domains": 3}], ids=str)
-def test_an_unchecked_training_step_can_be_captured(options, bare_device, as_with_triton):
+@pytest.mark.parametrize("kind", [partial(torch.optim.Adam, capturable=True), RiemannianAdam])
+def test_an_unchecked_training_step_can_be_captured(kind, options, bare_device, as_with_triton):
     if bare_device.type != "cuda":
         pytest.skip("needs a card, real or simulated")
     net, x = (
@@ -89,7 +91,7 @@ def test_an_unchecked_training_step_can_be_captured(options, bare_device, as_wit
     )
     labels = torch.arange(12, device=bare_device) % 2
     domain = labels if "domains" in options else None
-    optimiser, before = torch.optim.Adam(net.parameters(), capturable=True), net.maps[0].weight.clone()
+    optimiser, before = kind(net.parameters()), net.maps[0].weight.clone()
 
     def step():
         optimiser.zero_grad()

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 
@@ -40,6 +41,29 @@ def test_training_and_eval_agree(fault, dtype):
     evaluated, trained = net.eval()(x, DOMAIN), net.train()(x, DOMAIN)
     assert (evaluated.argmax(1) == LABELS).float().mean() > 0.9
     assert (evaluated - trained).norm() < 0.4 * trained.norm()
+
+
+def test_real_eeg_that_was_cleaned_of_two_components_keeps_its_score(real_data, dtype):
+    with np.load(real_data / "ssvep.npz") as data:
+        labels, subjects = (
+            torch.tensor(np.unique(data[k], return_inverse=True)[1]) for k in ("label", "subject")
+        )
+        lost = torch.linalg.qr(torch.randn(12, 8, 2, dtype=torch.float64)).Q
+        cleaners = torch.stack([torch.block_diag(*[one] * 3) for one in torch.eye(8) - lost @ lost.mT])
+        x = spdtorch.congruence(torch.tensor(data["matrices"]), cleaners[subjects]).to(dtype)
+    net, (train, test) = SPDNet([24, 24], 4, domains=12, dtype=dtype), torch.randperm(864).split(576)
+    optimiser = torch.optim.Adam(net.parameters(), lr=0.01)
+    for batch in train.repeat(8).split(96):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(net(x[batch], subjects[batch]), labels[batch]).backward()
+        optimiser.step()
+
+    def accuracy():
+        return (net.eval()(x[test], subjects[test]).argmax(1) == labels[test]).double().mean()
+
+    evaluated = accuracy()
+    net.adapt(x[train], subjects[train])
+    assert evaluated > 0.6 and evaluated > accuracy() - 0.02
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.float64, 1e-9)])
