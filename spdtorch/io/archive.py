@@ -16,7 +16,7 @@ from typing import IO
 import numpy as np
 
 from spdtorch.io import estimates
-from spdtorch.io.recording import MAX_MARKERS, has_fillers, mark_gaps
+from spdtorch.io.recording import MAX_MARKERS, mark_gaps
 from spdtorch.runtime.errors import DataError, SpdtorchError
 
 MAX_CLIPS = 2**21
@@ -177,7 +177,7 @@ def stored_positions(stored: np.ndarray, markers: tuple[str, ...], raw: bool = T
         floats = np.require(stored[..., :3], dtype, ["C_CONTIGUOUS", "WRITEABLE"])
         if raw and not floats.all():
             estimates.mark_zeros(floats, markers)
-        elif raw or has_fillers(floats):
+        else:
             mark_gaps(floats, zeros=False)
         if raw:
             estimates.check_not_flat(floats)

@@ -1,7 +1,6 @@
 """A study's own columns, in a manifest or a packed file: the part that each plays, and what raters said."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -46,15 +45,10 @@ class Wanted:
     def said(self, labels: Iterable[str], numbers: Mapping[str, Sequence[str]]) -> dict[str, Any]:
         """Return a clip's ``label``, ``votes`` and ``ratings``, from the cells that its raters filled."""
         votes = tuple(filter(None, labels))
-        ratings = {
-            name: tuple(rating(cell, name) for cell in cells if cell) for name, cells in numbers.items()
-        }
+        ratings = {name: tuple(rating(c, name) for c in cells if c) for name, cells in numbers.items()}
         if self.labelled and (absent := [name for name in self.targets if not ratings[name]]):
             raise DataError(f"has no {' or '.join(absent)}: fill it in, or leave the clip out")
-        label = min(votes, default="")
-        if len(votes) > 1:
-            counts = Counter(votes)
-            label = max(sorted(counts), key=counts.__getitem__)
+        label = max(sorted(set(votes)), key=votes.count, default="")
         ratings = {name: values for name, values in ratings.items() if values}
         return {"label": label, "votes": votes if len(votes) > 1 else (), "ratings": ratings}
 
@@ -70,6 +64,12 @@ def given_subjects(cells: Sequence[str]) -> list[str]:
     return [cell if initials and cell == "NA" else given(cell) for cell in cells]
 
 
+def given_labels(cells: Sequence[str]) -> list[str]:
+    """Like ``given``, but drop a full stop that a label has only in some cells."""
+    known = set(map(folded, set(cells)))
+    return [given(cell[:-1] if cell.endswith(".") and folded(cell[:-1]) in known else cell) for cell in cells]
+
+
 def rating(cell: str, name: str) -> float:
     """Return the number in a cell of the column ``name``."""
     try:
@@ -83,8 +83,6 @@ def rating(cell: str, name: str) -> float:
 def title_of(name: str, titles: Iterable[str], option: str) -> str:
     """Return the title that ``option`` names, in any letter case."""
     titles = list(dict.fromkeys(titles))
-    if found := [title for title in titles if title == name] or [
-        t for t in titles if folded(t) == folded(name)
-    ]:
+    if found := [name] if name in titles else [title for title in titles if folded(title) == folded(name)]:
         return found[0]
     raise OptionError(f"{option} names {name!r}, but the data's columns are: {listed(titles, 30) or 'none'}")

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from spdtorch.io.columns import Wanted, given, given_subjects, rating
+from spdtorch.io.columns import Wanted, given, given_labels, given_subjects, rating
 from spdtorch.io.dataset import STRETCH, Clip, Dataset, shared_columns
 from spdtorch.io.names import folded, has_prefix, one_spelling
 from spdtorch.io.reading import blamed_on, decode, extensions, originals
@@ -53,7 +53,7 @@ def read_manifest(path: Path, wanted: Wanted) -> Dataset:
     plain = {place for role, place in places.items() if role in _HEADERS and role not in asked}
     others = table.others({*plain, places["file"], *stretches.places.values()})
     subjects = one_spelling(given_subjects([cells["subject"] for _, cells in records]))
-    labels = one_spelling([given(cells["label"]) for _, cells in records], labels=True)
+    labels = one_spelling(given_labels([cells["label"] for _, cells in records]), lower=True)
     # A rater may skip a clip, as long as another does not.
     needed = ["file", *(role for role in wanted.needed if role != "label" or "rater" not in places)]
     finder = _Finder(path.absolute().parent)

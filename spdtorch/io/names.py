@@ -36,20 +36,19 @@ def has_prefix(marker: str, prefix: str) -> bool:
     return marker.startswith(tuple(prefix + mark for mark in "_ .-"))
 
 
-def one_spelling(names: Sequence[str], labels: bool = False) -> list[str]:
-    """Replace each name by its commonest spelling. Of ``labels``, prefer one in lower case with no full stop.
+def one_spelling(names: Sequence[str], lower: bool = False) -> list[str]:
+    """Replace each name by its commonest spelling or, with ``lower``, by one in lower case if there is one.
 
-    >>> one_spelling(["Anger", "anger", "anger.", "S1"], labels=True)
-    ['anger', 'anger', 'anger', 'S1']
+    >>> one_spelling(["Anger", "anger", "S1"], lower=True)
+    ['anger', 'anger', 'S1']
     """
     counts = Counter(names)
-    keys = {name: (labels and folded(name).removesuffix(".")) or folded(name) for name in counts}
-
-    def preference(name: str) -> tuple[bool, bool, int, str]:
-        return labels and not name.endswith("."), labels and name.islower(), counts[name], name
-
-    best = {keys[name]: name for name in sorted(counts, key=preference)}
-    return [best[keys[name]] for name in names]
+    best = {
+        folded(name): name
+        for name in sorted(counts, key=lambda name: (lower and name.islower(), counts[name], name))
+    }
+    chosen = {name: best[folded(name)] for name in counts}
+    return [chosen[name] for name in names]
 
 
 def lookalikes(names: Sequence[str]) -> list[list[str]]:

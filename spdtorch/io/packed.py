@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from spdtorch.io.archive import MAX_CLIPS, Archive, damage_refused, stored_positions
-from spdtorch.io.columns import Wanted, given, given_subjects, title_of
+from spdtorch.io.columns import Wanted, given, given_labels, given_subjects, title_of
 from spdtorch.io.dataset import STRETCH, Clip, Dataset
 from spdtorch.io.names import folded, marker_key, one_spelling
 from spdtorch.io.reading import blamed_on, extensions, first_bytes
@@ -187,8 +187,10 @@ class _Listing:
         if name is None:
             return [[]] * self._count
         cells = self._single(name) if self._ranks[name] == 1 else self._archive.texts(name)
-        cells = list(map(given, cells)) if self._raw or not labels else cells
-        cells = one_spelling(cells, labels=True) if labels else cells
+        if labels:
+            cells = one_spelling(given_labels(cells) if self._raw else cells, lower=True)
+        else:
+            cells = list(map(given, cells))
         raters = len(cells) // self._count
         return [cells[i * raters : (i + 1) * raters] for i in range(self._count)]
 

@@ -43,6 +43,11 @@ def physical(names: Sequence[str]) -> list[int]:
     >>> physical(["Ann:LASI", "*12", "Ann:LHipAngles", "LCLA", "PELO", "PELA", "PELL", "PELP"])
     [0, 3]
     """
+    return list(_physical(tuple(names)))
+
+
+@lru_cache(maxsize=16)  # the takes of a data set share their names
+def _physical(names: tuple[str, ...]) -> list[int]:
     bare = ["" if name.lower().startswith("unlabel") else name.rpartition(":")[2].strip() for name in names]
     present = set(bare)
     virtual = {name for name in present if _NEVER.fullmatch(name)}

@@ -113,20 +113,17 @@ def check_length(promised: float, found: int) -> None:
         )
 
 
-def has_fillers(positions: np.ndarray) -> bool:
-    """Say whether any value is infinite, or as large as those that exporters write for a gap."""
-    return bool(
-        max(np.fmax.reduce(positions, None, initial=0), -np.fmin.reduce(positions, None, initial=0)) >= _NINES
-    )
-
-
 def mark_gaps(positions: np.ndarray, zeros: bool | np.ndarray = True) -> np.ndarray:
-    """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) in a marker among ``zeros``."""
-    finite = positions.min(initial=0) > -_NINES and positions.max(initial=0) < _NINES
-    if finite and (zeros is False or positions.all()):
+    """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) where ``zeros`` is set."""
+    ordinary = (positions > -_NINES) & (positions < _NINES)
+    if zeros is not False:
+        ordinary &= positions != 0
+    if ordinary.all():
         return positions
-    x, y, z = np.moveaxis(np.abs(positions), -1, 0)
-    largest = np.maximum(np.maximum(x, y), z)
+    odd = np.nonzero(~(ordinary[..., 0] & ordinary[..., 1] & ordinary[..., 2]))
+    largest = np.maximum.reduce(np.abs(positions[odd].T, order="C"))
+    is_zero = (largest == 0) & np.broadcast_to(zeros, positions.shape[:-1])[odd]
     # Some exporters write float32's largest value for a gap.
-    positions[~(largest < 1e30) | (largest == _NINES) | ((largest == 0) & zeros)] = np.nan
+    gaps = ~(largest < 1e30) | (largest == _NINES) | is_zero
+    positions[tuple(index[gaps] for index in odd)] = np.nan
     return positions

@@ -114,6 +114,11 @@ def test_packing_keeps_a_skeleton(tmp_path, make, positions):
     assert open_dataset(path, labelled=False).load(0).parents is None  # the clips do not share them
 
 
+def test_labels_that_were_packed_stay_as_they_are(pack):
+    for labels in (["NA", "joy"], ["joy.", "joy"]):
+        assert [clip.label for clip in open_dataset(pack(version=1, label=labels)).clips] == labels
+
+
 def test_the_first_format_still_opens():
     dataset = open_dataset(Path(__file__).with_name("packed_v1.npz"))
     assert [(clip.subject, clip.label) for clip in dataset.clips] == [("01", "joy"), ("02", "fear")]
