@@ -94,6 +94,13 @@ def test_mixed_units_at_sizes_too_large_for_mpmath(n, dtype, device):
     assert np.abs((array(spdtorch.expm(spdtorch.logm(x))) - exact) / scales(exact)).max() < bound
 
 
+@pytest.mark.parametrize("low", [-700, -1e6, -1e30])
+def test_exp_beside_a_hugely_negative_eigenvalue(low, backend, dtype, device):
+    x = tensor(np.diag([1, 0, low]), device, dtype).requires_grad_()
+    np.testing.assert_allclose(array(y := spdtorch.expm(x)), np.diag([np.e, 1, 0]), atol=2e3 * EPS[dtype])
+    np.testing.assert_allclose(array(torch.autograd.grad(y.trace(), x)[0]), array(y), atol=2e3 * EPS[dtype])
+
+
 def test_exp_restores_a_single_small_channel(backend, device):
     x = np.stack([in_units([1] * 8 + [1e-12])(9, seed) for seed in range(8)])
     np.testing.assert_allclose(array(spdtorch.expm(spdtorch.logm(tensor(x, device)))), x, rtol=1e-8)

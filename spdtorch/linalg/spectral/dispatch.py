@@ -1,6 +1,6 @@
 """Functions of symmetric matrices on ordinary tensors: run a backend in chunks, then check the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -45,15 +45,21 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
     x, p = x.reshape(-1, n, n), None if p is None else p.reshape(-1)
     if factor is not None:
         result = _of_factor(call, x, p, factor.reshape(-1, n, n), vectors)
+    elif call.check or (x.is_cpu and not call.bounds):
+        result = _two_passes(call, batch, vectors, x, p)
     else:
         result = _run(_choose(call, x, vectors), call, x, p, vectors)
-        may_read = call.check or (x.is_cpu and not call.bounds)
-        if may_read and (redo := doubtful(call, x, p, result)) is not None:
-            in_float64 = partial(compute, Call(call.name), factor=None, vectors=vectors)
-            second, at = SecondPass(call, result, batch, in_float64), redo.nonzero()[:, 0]
-            for part in chunks(len(at), 2 * COPIES * 8 * n * n):
-                second.run(x[at[part]], pick(p, at[part]), at[part])
     return Evaluation(*(part.reshape(*batch, *part.shape[1:]) for part in result if part is not None))
+
+
+def _two_passes(call: Call, batch: Sequence[int], vectors: bool, x: Tensor, p: Tensor | None) -> Evaluation:
+    result = _run(_choose(call, x, vectors), call, x, p, vectors)
+    if (redo := doubtful(call, x, p, result)) is not None:
+        second = SecondPass(call, result, batch, partial(_two_passes, Call(call.name), (), vectors))
+        at = redo.nonzero()[:, 0]
+        for part in chunks(len(at), 2 * COPIES * x[0].numel() * torch.float64.itemsize):
+            second.run(x[at[part]], pick(p, at[part]), at[part])
+    return result
 
 
 def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors: bool) -> Evaluation:

@@ -70,10 +70,8 @@ def in_mixed_units(x: Tensor, floors: Tensor | None = None) -> Tensor | None:
 
 
 def _overflowing_power(spectrum: Tensor, p: Tensor) -> Tensor | None:
-    if (
-        not p.numel()
-        or (torch.stack(spectrum.aminmax()) ** torch.stack(p.aminmax())[:, None]).isfinite().all()
-    ):
+    extremes = torch.stack(spectrum.aminmax()) ** torch.stack(p.aminmax())[:, None]
+    if extremes.isfinite().all():
         return None
     finite = (spectrum ** p[:, None]).isfinite().all(-1)
     return None if finite.all() else ~finite
@@ -88,12 +86,12 @@ def doubtful(call: Call, x: Tensor, p: Tensor | None, first: Evaluation) -> Tens
     ceiling = _LARGEST_LOG[x.dtype] if call.name == "exp" else math.inf
     mixed = invalid = None
     # The eigenvalues span at least as much as the diagonal does, and are quicker to look at.
-    if call.name == "exp":  # rounding may have left a small row of the result zero or negative
-        mixed = (
-            None if high - low < math.log(span) else ill_conditioned(first.value.diagonal(0, -2, -1), span)
-        )
-    elif not low > high / span:
+    if call.name != "exp" and not low > high / span:
         mixed = in_mixed_units(x, None if call.positive else p)
+    if call.name == "exp" and not high - low < math.log(span):
+        mixed = ill_conditioned(
+            first.value.diagonal(0, -2, -1), span
+        )  # rounding may have made an entry negative
     if call.check and call.positive:
         limit = 1 / (4 * EPS[x.dtype])
         invalid = None if low > high / limit else ill_conditioned(spectrum, limit)
@@ -120,8 +118,8 @@ def overwrite(result: Evaluation, at: Tensor, redone: Evaluation) -> None:
         result.vectors[at] = redone.vectors.to(result.value.dtype)
 
 
-def _decompose(x: Tensor, vectors: bool = True) -> Eigen:
-    return Eigen(*map_chunks(lambda part: backend_for(x).decompose(part, False, vectors), x))
+def _decompose(x: Tensor) -> Eigen:
+    return Eigen(*map_chunks(lambda part: backend_for(x).decompose(part, False), x))
 
 
 def _without_rounding(x: Tensor, eigen: Eigen, eps: Tensor) -> Tensor:
@@ -149,13 +147,17 @@ def _redo_at_unit_diagonal(x: Tensor, eps: Tensor, eigen: Eigen) -> None:
 
 def _exponential(x: Tensor, vectors: bool) -> Evaluation:
     """Scaling and squaring rounds each entry at its own size, and gives a factor of the result on the way."""
-    factor, (w, v) = by_products(x / 2, "exp", None, None)[0], _decompose(x, vectors)
+    w, v = in_order(*_decompose(x), descending=True)
+    # Each squaring doubles the error. A spectrum that is wider than float64's range is not one of units anyway.
+    moderate = (w.abs().amax(-1) < 2 * _LARGEST_LOG[x.dtype])[:, None, None]
+    factor = by_products(x.where(moderate, 0) / 2, "exp", None, None)[0]
+    value = gram(factor).where(moderate, from_eigen("exp", w, v, None).value)
     if not vectors:
-        return Evaluation(gram(factor), w)
-    (w, v), (exponentials, finer) = in_order(w, v, descending=True), gram_eigen(factor)
+        return Evaluation(value, w)
+    exponentials, finer = gram_eigen(factor)
     # A result that is ill-conditioned even at unit diagonal has lost its small eigenvalues.
     agree = ((exponentials.log() - w).abs() < 1e-9).all(-1)
-    return Evaluation(gram(factor), w, finer.where(agree[:, None, None], v))
+    return Evaluation(value, w, finer.where(agree[:, None, None], v))
 
 
 @dataclass
