@@ -59,7 +59,6 @@ _HOMES = {
 _LAYERS = ("linalg", "geometry", "nn", "io", "motion", "synthetic", "models", "evaluation", "report")
 __getattr__, __dir__, __all__ = lazy_exports(__name__, _HOMES, _LAYERS)
 
-if (
-    "torch" in sys.modules
-):  # an exported program needs our torch operators to load, and these layers register them
+# An exported program needs our torch operators to load, and importing these layers registers them.
+if "torch" in sys.modules:
     import_module("spdtorch.geometry")

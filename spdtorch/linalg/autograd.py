@@ -14,11 +14,10 @@ from torch import Tensor
 from torch.autograd import Function
 
 from spdtorch.linalg.backends.batching import broadcast_matrices, map_batch
-from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.interop.tracing import differentiated, operator, tracked
-from spdtorch.linalg.products import gram, sandwich, symmetrise
+from spdtorch.linalg.products import gram, sandwich, symmetric_product, symmetrise
 from spdtorch.linalg.routes import Call, backend_for
-from spdtorch.linalg.spectral.dispatch import compute, spectral
+from spdtorch.linalg.spectral.dispatch import spectral
 from spdtorch.linalg.spectral.jets import higher_derivative
 from spdtorch.linalg.spectral.refinement import spans_much
 from spdtorch.linalg.validation import EPS
@@ -44,9 +43,8 @@ def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
         return slopes
     if name == "rectified_log":
         assert p is not None
-        return divided_differences("rectify", w, p).mul_(
-            divided_differences("log", w.maximum(p[..., None]), None)
-        )
+        of_log = divided_differences("log", w.maximum(p[..., None]), None)
+        return divided_differences("rectify", w, p).mul_(of_log)
     if name in ("sqrt", "power"):
         w = w.clamp_min(0)
     a, b = w[..., :, None], w[..., None, :]
@@ -57,13 +55,8 @@ def divided_differences(name: str, w: Tensor, p: Tensor | None) -> Tensor:
         return (a + b).mul_(a * b).reciprocal_().neg_()
     if name == "rectify":  # the share of the interval that is above the floor
         assert p is not None
-        over = w - p[..., None]
-        above, size = over.clamp_min(0), over.abs()
-        return (
-            (above[..., :, None] + above[..., None, :])
-            .div_(size[..., :, None] + size[..., None, :])
-            .nan_to_num_(0)
-        )
+        a, b = a - p[..., None, None], b - p[..., None, None]
+        return (a.relu() + b.relu()).div_(a.abs() + b.abs()).nan_to_num_(0)
     if name == "exp":
         return _ratio(_decay, (a - b).abs_()).mul_(torch.maximum(a.exp(), b.exp()))
     low = torch.minimum(a, b)
@@ -98,7 +91,7 @@ def _derivative(h: Tensor, w: Tensor, v: Tensor, p: Tensor | None, name: str) ->
     return map_batch(partial(_daleckii_krein, name), w.shape[:-1], *inputs, least=1)[0].contiguous()
 
 
-class Add(Function):
+class _Add(Function):
     """A sum for use inside ``jvp``, where an outer forward mode does not see plain operations."""
 
     generate_vmap_rule = True
@@ -117,7 +110,15 @@ class Add(Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        return Add.apply(*tangents)
+        return _Add.apply(*tangents)
+
+
+def _term(ctx: Any, slot: int, new: Tensor) -> Tensor:
+    """Differentiate by ``x`` (slot 0), which adds a direction, or by a direction, which replaces it."""
+    p, w, v, x, *directions = ctx.saved_tensors
+    kept = [direction for i, direction in enumerate(directions, 1) if i != slot]
+    run = _Derivative.apply if tracked(x, new, *kept) else _Derivative.forward
+    return run(ctx.call, p, w, v, x, *kept, new)
 
 
 class _Derivative(Function):
@@ -140,27 +141,14 @@ class _Derivative(Function):
         ctx.set_materialize_grads(False)
 
     @staticmethod
-    def _term(ctx: Any, slot: int, new: Tensor) -> Tensor:
-        """Differentiate by ``x`` (slot 0), which adds a direction, or by a direction, which replaces it."""
-        p, w, v, x, *directions = ctx.saved_tensors
-        kept = [direction for i, direction in enumerate(directions, 1) if i != slot]
-        run = _Derivative.apply if tracked(x, new, *kept) else _Derivative.forward
-        return run(ctx.call, p, w, v, x, *kept, new)
-
-    @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        (grad,) = grads
-        slots = enumerate(ctx.needs_input_grad[4:])
-        terms = (
-            _Derivative._term(ctx, i, grad) if needed and grad is not None else None for i, needed in slots
-        )
+        (grad,), needs = grads, enumerate(ctx.needs_input_grad[4:])
+        terms = [_term(ctx, i, grad) if needed and grad is not None else None for i, needed in needs]
         return None, None, None, None, *terms
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
-        return reduce(
-            Add.apply, [_Derivative._term(ctx, i, t) for i, t in enumerate(tangents[4:]) if t is not None]
-        )
+        return reduce(_Add.apply, [_term(ctx, i, t) for i, t in enumerate(tangents[4:]) if t is not None])
 
 
 class _Value(Function):
@@ -182,11 +170,11 @@ class _Value(Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, None, None, None if grads[0] is None else _Derivative._term(ctx, 0, grads[0])
+        return None, None, None, None if grads[0] is None else _term(ctx, 0, grads[0])
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> tuple[Tensor | None, ...]:
-        return _Derivative._term(ctx, 0, tangents[-1]), None, None
+        return _term(ctx, 0, tangents[-1]), None, None
 
 
 def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None) -> Tensor:
@@ -233,14 +221,10 @@ def _differential(call: Call, x: Tensor, w: Tensor, v: Tensor, direction: Tensor
 
 def gram_evaluation(
     name: str, factor: Tensor, vectors: bool, check: bool = False, p: Tensor | None = None
-) -> Evaluation:
-    """`of_gram` for an ordinary tensor, with the eigenvalues and eigenvectors on request."""
-    return compute(Call(name, check=check), gram(factor), p, factor, vectors)
+) -> tuple[Tensor, ...]:
+    """Return ``f(factor @ factor.mT)`` with no derivative and, with ``vectors``, the eigenvalues and eigenvectors.
 
-
-def of_gram(name: str, factor: Tensor, check: bool = False) -> Tensor:
-    """Return ``f(factor @ factor.mT)``, accurate even where that product is too ill-conditioned to decompose.
-
-    Nothing is refused: ``check`` only lets a GPU wait, to redo just the matrices that need it.
+    It is accurate even where that product is too ill-conditioned to decompose. Nothing is refused: ``check`` only
+    lets a GPU wait, to redo just the matrices that need it.
     """
-    return apply(Call(name, check=check), gram(factor), factor=factor.detach())
+    return spectral(symmetric_product(factor, factor.mT), p, factor, name, "auto", check, None, vectors)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.autograd import of_gram
+from spdtorch.linalg.factors import of_factor
 from spdtorch.linalg.interop.hermitian import as_complex, hermitian, to_complex, to_real
 from spdtorch.linalg.interop.tracing import constant, public
 from spdtorch.linalg.products import cholesky, sandwich, symmetric_part
@@ -43,7 +43,7 @@ def whiten(x: Tensor, base: Tensor, check: bool = True) -> Tensor:
     tensor([[2.]])
     """
     x, base = as_matrices(x, base)
-    inverse_root = of_gram("invsqrt", cholesky(base, check), check)
+    inverse_root = of_factor("invsqrt", cholesky(base, check), check)
     result = sandwich(inverse_root, symmetric_part(x, check, base, wide=True))
     return cast(result, torch.promote_types(x.dtype, base.dtype))
 
@@ -97,9 +97,7 @@ def unpack(v: Tensor) -> Tensor:
     v = as_floats(v)
     n = int(math.sqrt(2 * v.shape[-1]))
     if n * (n + 1) != 2 * v.shape[-1]:
-        raise OptionError(
-            f"vectors of length {v.shape[-1]} are no packed triangle, which has n(n+1)/2 entries"
-        )
+        raise OptionError(f"a packed triangle has n(n+1)/2 entries, not {v.shape[-1]}")
     return _gather(v, *_unpacking(v, n)).view(*v.shape[:-1], n, n)
 
 

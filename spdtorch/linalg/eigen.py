@@ -10,7 +10,8 @@ from torch.autograd import Function
 
 from spdtorch.linalg.autograd import remainder
 from spdtorch.linalg.backends.batching import map_batch, map_lapack
-from spdtorch.linalg.interop.hermitian import as_complex, hermitian, to_complex, to_real
+from spdtorch.linalg.backends.interface import Evaluation
+from spdtorch.linalg.interop.hermitian import hermitian, to_complex, to_real
 from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, public
 from spdtorch.linalg.products import (
     cholesky,
@@ -26,6 +27,7 @@ from spdtorch.linalg.products import (
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.spectral.deflation import in_order
 from spdtorch.linalg.spectral.dispatch import compute
+from spdtorch.linalg.spectral.refinement import doubtful
 from spdtorch.linalg.validation import EPS, as_matrices, examine_semidefinite, without_overflow
 from spdtorch.runtime.errors import OptionError
 
@@ -51,31 +53,38 @@ def _adjoint(x: Tensor) -> Tensor:
     return x.mT.conj_physical()
 
 
-def _one_of_each_pair(v: Tensor) -> list[Tensor]:
+def _one_of_each_pair(v: Tensor) -> Tensor:
     """Return complex eigenvectors in rows, from the sorted rows ``(B, 2n, 2n)`` of those of the real form."""
-    n, eps = v.shape[-1] // 2, EPS[v.dtype]
-    z = torch.view_as_complex(v[:, ::2].unflatten(-1, (n, 2)).contiguous())
+    n = v.shape[-1] // 2
+    z = torch.view_as_complex(v[:, ::2].unflatten(-1, (n, 2))).conj_physical()
     excess = torch_matmul(z, _adjoint(z)).sub_(identity(z))
-    error = torch.view_as_real(excess).flatten(1).norm(dim=1)
+    close = torch.view_as_real(excess).flatten(1).norm(dim=1) > EPS[v.dtype] ** 0.5
     z = z.sub(torch_matmul(excess, z), alpha=0.5)  # a Newton-Schulz step, which squares the error
-    close = error > eps**0.5
-    if close.any():  # two rows may even be one complex vector. This matrix has the eigenvectors, and no ties
-        ranks = torch.arange(2 * n, dtype=v.dtype, device=v.device)[:, None]
-        (z[close],) = map_lapack(
-            lambda x: [torch.linalg.eigh(x).eigenvectors.mT],
-            to_complex(matmul(v[close].mT, ranks * v[close])),
-        )
-    return [z]
+    # At a tie, two rows may even be one complex vector. This matrix has the same eigenvectors, and no ties.
+    ranks = torch.arange(2 * n, dtype=v.dtype, device=v.device)[:, None]
+    z[close] = map_lapack(_by_torch, to_complex(matmul(v[close].mT, ranks * v[close])))[1]
+    return z
 
 
-@operator("(Tensor v) -> Tensor", lambda v: as_complex(v[..., ::2, ::2]).contiguous())
-def _complex_vectors(v: Tensor) -> Tensor:
-    return map_batch(_one_of_each_pair, v.shape[:-2], v)[0].contiguous()
+def _by_torch(z: Tensor) -> tuple[Tensor, Tensor]:
+    w, v = torch.linalg.eigh(z.nan_to_num(0, 0, 0))
+    return w.where(z.sum((-2, -1)).isfinite()[:, None], torch.nan), v.mT
 
 
-def _solve(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
-    w, v = _decompose(x.detach(), check, None)
-    return (w[..., ::2] / 2 + w[..., 1::2] / 2, _complex_vectors(v).mT) if is_complex else (w, v.mT)
+@operator(
+    "(Tensor z, bool check) -> (Tensor, Tensor)",
+    lambda z, _: (z.new_empty(z.shape[:-1], dtype=z.dtype.to_real()), z.new_empty(z.shape)),
+)
+def _decompose_complex(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
+    """`_decompose` by torch's solver. The real form would take twice as long, so it serves only mixed units."""
+    flat = z.reshape(-1, *z.shape[-2:])
+    w, v = map_lapack(_by_torch, flat)
+    if (check or z.is_cpu) and (
+        mixed := doubtful(Call("eigen"), flat.real, None, Evaluation(v, w))
+    ) is not None:
+        values, vectors = _decompose(to_real(flat[mixed]), check, None)
+        w[mixed], v[mixed] = values[:, ::2], _one_of_each_pair(vectors)
+    return w.view(z.shape[:-1]), v.contiguous().view(z.shape)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -108,10 +117,11 @@ class _Eigh(Function):
 
 def _eigh(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
     """`eigh` of symmetric matrices, which may be the real form of complex ones."""
-    w, v = _solve(x, check, is_complex)
+    x = to_complex(symmetric_part(x, check)) if is_complex else x
+    w, rows = _decompose_complex(x.detach(), check) if is_complex else _decompose(x.detach(), check, None)
+    v = rows.mT
     if not differentiated(x):
         return w, v
-    x = to_complex(x) if is_complex else x
     if not opaque(x):
         return _Eigh.apply(x, w, v)
     # In this basis x is diagonal already, so torch's solver only lends the derivatives that a transform needs.
@@ -168,11 +178,8 @@ def _derivative(f: Elementwise, w: Tensor) -> Tensor:
 
 def _divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
     """Return ``(f(wi) - f(wj)) / (wi - wj)``, or the mean of the two slopes where rounding cannot tell them apart."""
-    eps, gaps, rises = (
-        EPS[w.dtype],
-        w[..., :, None] - w[..., None, :],
-        values[..., :, None] - values[..., None, :],
-    )
+    eps, gaps = EPS[w.dtype], w[..., :, None] - w[..., None, :]
+    rises = values[..., :, None] - values[..., None, :]
     mean = (slopes[..., :, None] + slopes[..., None, :]) / 2
     size = (values.abs() + (w * slopes).abs()).detach().nan_to_num(0, 0)
     # Inside f, a small value may be the difference of large ones. Where f is straight, allow for that too.

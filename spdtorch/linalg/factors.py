@@ -10,15 +10,17 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.autograd import apply, divided_differences
+from spdtorch.linalg.autograd import apply, divided_differences, gram_evaluation
 from spdtorch.linalg.functions import per_matrix, power
 from spdtorch.linalg.implicit import tied_to
 from spdtorch.linalg.interop.tracing import differentiated, opaque, surely
 from spdtorch.linalg.products import (
     cholesky,
+    diagonal,
     factorise,
     gram,
     identity,
+    in_like_units,
     inverse,
     invert_lower,
     matmul,
@@ -26,18 +28,11 @@ from spdtorch.linalg.products import (
     symmetrise,
 )
 from spdtorch.linalg.routes import Call
-from spdtorch.linalg.spectral.dispatch import spectral
-
-_LIKE_UNITS = 1e4  # a factor's rows may differ in scale by this much, at a cost of as many eps
-
-
-def _evaluate(call: Call, factor: Tensor, p: Tensor | None, vectors: bool) -> tuple[Tensor, ...]:
-    return spectral(gram(factor), p, factor, call.name, call.method, call.check, None, vectors)
 
 
 def _in_eigenbasis(call: Call, factor: Tensor, p: Tensor | None) -> Tensor:
     """`of_factor` by operations that have derivatives of any order, in either mode."""
-    v = _evaluate(Call("log", check=call.check), factor.detach(), None, True)[2]
+    v = gram_evaluation("log", factor.detach(), True, call.check)[2]
     rows = matmul(v, factor)
     x, rows = gram(rows), rows.detach()
     return sandwich(v.mT, apply(call, x, factor=rows) if p is None else power(call, x, p, rows))
@@ -48,7 +43,7 @@ class _OfFactor(Function):
 
     @staticmethod
     def forward(ctx: Any, call: Call, factor: Tensor, p: Tensor | None) -> Tensor:
-        value, w, v = _evaluate(call, factor, p, True)
+        value, w, v = gram_evaluation(call.name, factor, True, call.check, p)
         ctx.call = call
         ctx.save_for_backward(factor, p, w, v)
         return value
@@ -76,24 +71,9 @@ def of_factor(name: str, factor: Tensor, check: bool, p: float | Tensor | None =
         if differentiated(exponent):
             return _in_eigenbasis(call, factor, exponent)
     if not differentiated(factor):
-        return _evaluate(call, factor, exponent, False)[0]
-    return (
-        _in_eigenbasis(call, factor, exponent) if opaque(factor) else _OfFactor.apply(call, factor, exponent)
-    )
-
-
-def diagonal(x: Tensor) -> Tensor:
-    return x.diagonal(0, -2, -1)
-
-
-def in_like_units(scales: Tensor, check: bool) -> bool:
-    """Whether no row of ``scales`` ``(..., n)`` spans much. A GPU that may not be waited for takes it on trust."""
-    if opaque(scales):
-        return False
-    if not (check or scales.is_cpu) or scales.numel() == 0:
-        return True
-    low, high = scales.aminmax()  # this usually settles it, and torch is slow to reduce short rows
-    return not high > _LIKE_UNITS * low or not (scales.amax(-1) > _LIKE_UNITS * scales.amin(-1)).any()
+        return gram_evaluation(name, factor, False, call.check, exponent)[0]
+    run = _in_eigenbasis if opaque(factor) else _OfFactor.apply
+    return run(call, factor, exponent)
 
 
 def sorted_cholesky(x: Tensor, order: Tensor) -> Tensor:
@@ -104,10 +84,8 @@ def sorted_cholesky(x: Tensor, order: Tensor) -> Tensor:
 
 def unsorted(lower: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
     """Return a factor of the matrix that `sorted_cholesky` was given, and that factor's inverse."""
-    back = order.argsort()
-    return lower.take_along_dim(back[..., None], -2), invert_lower(lower).take_along_dim(
-        back[..., None, :], -1
-    )
+    back, inverse_lower = order.argsort(), invert_lower(lower)
+    return lower.take_along_dim(back[..., None], -2), inverse_lower.take_along_dim(back[..., None, :], -1)
 
 
 class Ratio(NamedTuple):

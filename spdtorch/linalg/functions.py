@@ -17,12 +17,8 @@ from spdtorch.linalg.validation import EPS, as_matrices, broadcasts, cast, requi
 from spdtorch.runtime.errors import OptionError
 
 METHODS = ("auto", "eigh", "matmul")
-_NUMBERS = (
-    float,
-    Real,
-    torch.SymFloat,
-    torch.SymInt,
-)  # torch.compile makes a symbol of a number that changes
+# torch.compile makes a symbol of a number that changes.
+_NUMBERS = (float, Real, torch.SymFloat, torch.SymInt)
 
 
 def _call(name: str, method: str, check: bool, bounds: Bounds | None) -> Call:
@@ -151,11 +147,8 @@ def _truncated_power(x: Tensor, p: float | Tensor, rtol: float, check: bool) -> 
         return w.where(kept, 1).pow(exponent[..., 0]).where(kept, 0)
 
     result = function_of(x, power_of_large, check, float(rtol))
-    return (
-        without_overflow(result, f"has a power that is not finite in {x.dtype}: check p and rtol")
-        if check
-        else result
-    )
+    problem = f"has a power that is not finite in {x.dtype}: check p and rtol"
+    return without_overflow(result, problem) if check else result
 
 
 def rounding_level(x: Tensor) -> Tensor:

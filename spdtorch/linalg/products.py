@@ -17,9 +17,25 @@ from spdtorch.linalg.routes import TORCH, backend_for
 from spdtorch.linalg.validation import as_floats, examine_rest, validated
 from spdtorch.runtime.errors import OptionError
 
+_LIKE_UNITS = 1e4  # a factor's rows may differ in scale by this much, at a cost of as many eps
+
 
 def identity(like: Tensor) -> Tensor:
     return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
+def diagonal(x: Tensor) -> Tensor:
+    return x.diagonal(0, -2, -1)
+
+
+def in_like_units(scales: Tensor, check: bool) -> bool:
+    """Whether no row of ``scales`` ``(..., n)`` spans much. A GPU that may not be waited for takes it on trust."""
+    if opaque(scales):
+        return False
+    if not (check or scales.is_cpu) or scales.numel() == 0:
+        return True
+    low, high = scales.aminmax()  # this usually settles it, and torch is slow to reduce short rows
+    return not high > _LIKE_UNITS * low or not (scales.amax(-1) > _LIKE_UNITS * scales.amin(-1)).any()
 
 
 def symmetric_part(x: Tensor, check: bool, beside: Tensor | None = None, wide: bool = False) -> Tensor:

@@ -101,9 +101,7 @@ def _rectify_those_below(call: Call, x: Tensor, floors: Tensor, risen: Tensor) -
         if above is None or above.all():
             return symmetrise(x)
         if above.any():
-            with suppress(
-                MatrixError
-            ):  # the whole batch then raises it, and names the matrix by its own position
+            with suppress(MatrixError):  # the whole batch raises it again, with the matrix's own position
                 rest = _floored(call, x[~above], floors[~above], risen[~above])
                 return symmetrise(x).index_put_((~above,), rest)
     return _floored(call, x, floors, risen)

@@ -21,32 +21,30 @@ def _to_tensor(array: Any) -> Tensor:
     return torch.from_numpy(array)
 
 
-def _convert(value: Any, device: torch.device | None) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind in "fiubc":
-        return _to_tensor(value).to(device)
-    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray | Tensor):
-        return [_convert(item, device) for item in value]
-    return value
+def each(kind: type, convert: Callable[[Any], Any], value: Any) -> Any:
+    """Convert a value of this ``kind``, or those in a list, tuple or dictionary."""
+    if type(value) is dict:
+        return {name: each(kind, convert, item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [each(kind, convert, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return convert(value) if isinstance(value, kind) else value
 
 
-def call_with_arrays(function: Callable[..., Any], args: Any, kwargs: Any, given: list[Any]) -> Any:
-    """Call a function of tensors on arrays. Return an array, unless a tensor is among the values ``given``."""
-    tensors = [x for x in given if isinstance(x, Tensor)]
+def call_with_arrays(function: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
+    """Call a function of tensors on arrays. Return arrays, unless there are ``tensors`` among the arguments."""
     device = max((x.device for x in tensors), key=lambda device: device.type != "cpu", default=None)
-    options = {name: _convert(value, device) for name, value in kwargs.items()}
-    result = function(*(_convert(value, device) for value in args), **options)
-    return result if tensors else _each_tensor(lambda x: x.numpy(force=True)[()], result)
 
+    def convert(array: Any) -> Any:
+        return _to_tensor(array).to(device) if array.dtype.kind in "fiubc" else array
 
-def _each_tensor(convert: Callable[[Tensor], Any], value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(_each_tensor(convert, item) for item in value)
-    return convert(value) if isinstance(value, Tensor) else value
+    args, kwargs = each(np.ndarray, convert, (args, kwargs))
+    result = function(*args, **kwargs)
+    return result if tensors else each(Tensor, lambda x: x.numpy(force=True)[()], result)
 
 
 def call_on_cpu(function: Callable[..., Any], args: Any, kwargs: Any, device: torch.device) -> Any:
     """Call a function on the CPU for tensors on a ``device`` without float64, and return its result there."""
-    options = {name: _each_tensor(Tensor.cpu, value) for name, value in kwargs.items()}
-    result = function(*_each_tensor(Tensor.cpu, args), **options)
+    args, kwargs = each(Tensor, Tensor.cpu, (args, kwargs))
     narrower = {torch.float64: torch.float32, torch.complex128: torch.complex64}
-    return _each_tensor(lambda x: x.to(narrower.get(x.dtype, x.dtype)).to(device), result)
+    return each(Tensor, lambda x: x.to(narrower.get(x.dtype, x.dtype)).to(device), function(*args, **kwargs))

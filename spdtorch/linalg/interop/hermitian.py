@@ -1,6 +1,6 @@
 """Complex Hermitian matrices, as real symmetric ones of twice the order.
 
-Each entry ``a + ib`` becomes the block ``[[a, -b], [b, a]]``. That keeps sums, products and triangular factors, and
+Each entry ``a + ib`` becomes the block ``[[a, b], [-b, a]]``. That keeps sums, products and triangular factors, and
 turns the conjugate transpose into the transpose. So it keeps every function of a matrix too, and each eigenvalue
 appears twice.
 """
@@ -12,8 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.interop.tracing import tracked
-from spdtorch.runtime.devices import allocate
+from spdtorch.linalg.interop.arrays import each
 from spdtorch.runtime.errors import MatrixError, OptionError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,26 +30,15 @@ def to_real(x: Tensor) -> Tensor:
     """Return the real form of complex or real matrices: ``(..., m, n) -> (..., 2m, 2n)``."""
     if x.ndim < 2:
         raise OptionError(f"expected matrices of shape (..., n, n), not {tuple(x.shape)}")
-    *batch, m, n = x.shape
-    a, b = torch.view_as_real(as_complex(x)).unbind(-1)
-    if tracked(x):
-        blocks = torch.stack([torch.stack([a, -b], -1), torch.stack([b, a], -1)], -3)
-    else:  # with no temporaries, which would add half to the time of a large batch
-        blocks = allocate((*batch, m, 2, n, 2), a.dtype, a.device)
-        blocks[..., 0, :, 0], blocks[..., 1, :, 0], blocks[..., 1, :, 1] = a, b, a
-        torch.neg(b, out=blocks[..., 0, :, 1])
-    return blocks.reshape(*batch, 2 * m, 2 * n)
+    x = as_complex(x)
+    one_and_i = torch.view_as_complex(torch.eye(2, dtype=x.real.dtype, device=x.device))
+    return torch.view_as_real(x.unsqueeze(-2) * one_and_i[:, None]).flatten(-2).flatten(-3, -2)
 
 
 def to_complex(x: Tensor) -> Tensor:
     """Invert `to_real`. Each number is there twice, and the mean of the two makes a symmetric ``x`` Hermitian."""
-    upper, lower = x.unflatten(-2, (x.shape[-2] // 2, 2)).unbind(-2)
-    if tracked(x):
-        return torch.complex(upper[..., ::2] + lower[..., 1::2], lower[..., ::2] - upper[..., 1::2]) / 2
-    parts = allocate((*upper.shape[:-1], x.shape[-1] // 2, 2), x.dtype, x.device)
-    torch.add(upper[..., ::2], lower[..., 1::2], out=parts[..., 0])
-    torch.sub(lower[..., ::2], upper[..., 1::2], out=parts[..., 1])
-    return torch.view_as_complex(parts.mul_(0.5))
+    rows = torch.view_as_complex(x.contiguous().unflatten(-1, (x.shape[-1] // 2, 2)))
+    return rows[..., ::2, :].sub(rows[..., 1::2, :], alpha=1j).mul_(0.5)
 
 
 def hermitian(
@@ -78,7 +66,7 @@ def hermitian(
             given = bound.arguments
             for name, value in given.items():
                 if name in conversions:
-                    given[name] = _convert(conversions[name], value)
+                    given[name] = each(Tensor, conversions[name], value)
                 elif isinstance(value, Tensor) and value.is_complex():
                     raise OptionError(f"{name} must be real, not {value.dtype}")
             try:
@@ -92,12 +80,6 @@ def hermitian(
         return function
 
     return declare
-
-
-def _convert(conversion: Callable[[Tensor], Tensor], value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_convert(conversion, item) for item in value]
-    return conversion(value) if isinstance(value, Tensor) else value
 
 
 def _in_complex_terms(message: str) -> str:

@@ -1,7 +1,7 @@
 """Making eager code (threads, Numba, checks that read values) work under autograd, vmap and compile."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import lru_cache, wraps
 from typing import Any, NoReturn, TypeVar, cast
@@ -11,7 +11,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from spdtorch.linalg.backends import thresholds
-from spdtorch.linalg.interop.arrays import WITHOUT_FLOAT64, call_on_cpu, call_with_arrays
+from spdtorch.linalg.interop.arrays import WITHOUT_FLOAT64, call_on_cpu, call_with_arrays, each
 from spdtorch.linalg.interop.torch_private import (
     dispatch_mode_count,
     forward_level,
@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
 
 _library = torch.library.Library("spdtorch", "DEF")
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN, _OPERANDS = (Tensor, torch.nn.Parameter), (Tensor, ndarray)
 
 
 def opaque(*tensors: Tensor) -> bool:
@@ -115,9 +115,7 @@ def operator(schema: str, shapes: Callable[..., Any]) -> Callable[[F], F]:
 
 
 def _refuse_gradient(ctx: Any, grad: Tensor) -> NoReturn:
-    raise OptionError(
-        "an exported spdtorch function has no gradient: train the original, or use torch.compile"
-    )
+    raise OptionError("an exported spdtorch function has no gradient: train the original, or compile it")
 
 
 _library.define("without_gradient(Tensor result, Tensor[] inputs) -> Tensor")
@@ -125,25 +123,26 @@ _library.impl("without_gradient", lambda result, inputs: result.clone(), "Compos
 torch.library.register_autograd("spdtorch::without_gradient", _refuse_gradient, lib=_library)
 
 
-def _items(args: Any, kwargs: Any) -> list[Any]:
-    """Return a call's arguments, with the members of a list or tuple in its place."""
-    values = (*args, *kwargs.values())
-    return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+def _operands(values: Iterable[Any]) -> list[Any]:
+    """Return the tensors and arrays among a call's arguments, those in a list or tuple too."""
+    found = []
+    for value in values:
+        if isinstance(value, _OPERANDS):
+            found.append(value)
+        elif isinstance(value, (list, tuple)):
+            found += _operands(value)
+    return found
 
 
-def _call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _call_while_tracing(function: Callable[..., Any], args: Any, kwargs: Any, tensors: list[Tensor]) -> Any:
     """Call an entry point for a tracer. An exported graph drops custom derivatives, so its backward pass raises."""
     if jit_tracing():
         raise OptionError("torch.jit.trace cannot record spdtorch: use torch.compile or torch.export")
     result = function(*args, **kwargs)
     if not torch.compiler.is_exporting():
         return result
-    inputs = [
-        x for x in _items(args, kwargs) if isinstance(x, Tensor) and (x.is_floating_point() or x.is_complex())
-    ]
-    if isinstance(result, Tensor):
-        return torch.ops.spdtorch.without_gradient(result, inputs)
-    return tuple(torch.ops.spdtorch.without_gradient(part, inputs) for part in result)
+    inputs = [x for x in tensors if x.is_floating_point() or x.is_complex()]
+    return each(Tensor, lambda part: torch.ops.spdtorch.without_gradient(part, inputs), result)
 
 
 def _suits_serial_torch(x: Tensor | ndarray[Any, Any]) -> bool:
@@ -171,19 +170,19 @@ def public(function: F) -> F:
             if any(map(callable, (*args, *kwargs.values()))):  # a graph cannot hold the user's function
                 return torch.compiler.disable(call)(*args, **kwargs)
             return call_in_graph(name, *args, **kwargs)
-        given = [x for x in _items(args, kwargs) if isinstance(x, Tensor | ndarray)]
-        run = function
-        for x in given:
-            if isinstance(x, Tensor) and x.device.type in WITHOUT_FLOAT64:
+        given, run = _operands((*args, *kwargs.values())), function
+        tensors = [x for x in given if isinstance(x, Tensor)]
+        for x in tensors:
+            if not x.is_cpu and x.device.type in WITHOUT_FLOAT64:
                 return call_on_cpu(call, args, kwargs, x.device)
-            if x.is_complex() if isinstance(x, Tensor) else x.dtype.kind == "c":
-                run = on_complex
+        if any(x.is_complex() if isinstance(x, Tensor) else x.dtype.kind == "c" for x in given):
+            run = on_complex
         if dispatch_mode_count() or jit_tracing():
-            return _call_while_tracing(run, args, kwargs)
+            return _call_while_tracing(run, args, kwargs, tensors)
         try:
             with serial_torch() if all(map(_suits_serial_torch, given)) else nullcontext():
-                if any(isinstance(x, ndarray) for x in given):
-                    return call_with_arrays(run, args, kwargs, given)
+                if len(tensors) < len(given):
+                    return call_with_arrays(run, args, kwargs, tensors)
                 return run(*args, **kwargs)
         except torch.OutOfMemoryError as error:
             raise explain_full(error) from None

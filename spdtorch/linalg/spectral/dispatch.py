@@ -1,14 +1,13 @@
 """Functions of symmetric matrices on ordinary tensors: run a backend in chunks, then check the result."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.batching import COPIES, Tensors, map_batch, map_chunks
+from spdtorch.linalg.backends.batching import COPIES, Tensors, is_small, map_batch, map_chunks
 from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.backends.torch_products import compose, evaluate
 from spdtorch.linalg.backends.tuning import fastest
@@ -42,13 +41,16 @@ def compute(call: Call, x: Tensor, p: Tensor | None, factor: Tensor | None, vect
     then nothing is refused. Without ``call.check`` a GPU does not wait.
     """
     batch, n = x.shape[:-2], x.shape[-1]
-    x, p = x.reshape(-1, n, n), None if p is None else p.reshape(-1)
+    if len(batch) != 1:
+        x, p = x.reshape(-1, n, n), None if p is None else p.reshape(-1)
     if factor is not None:
         result = _of_factor(call, x, p, factor.reshape(-1, n, n), vectors)
     elif call.check or (x.is_cpu and not call.bounds):
         result = _two_passes(call, batch, vectors, x, p)
     else:
         result = _run(_choose(call, x, vectors), call, x, p, vectors)
+    if len(batch) == 1:
+        return result
     return Evaluation(*(part.reshape(*batch, *part.shape[1:]) for part in result if part is not None))
 
 
@@ -66,15 +68,13 @@ def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors:
     """Return ``f(x)`` for ``x = factor @ factor.mT``: from the factor, where ``x`` is too ill-conditioned."""
     if not (call.check or x.is_cpu):
         return _run(_by_deflation, call, factor, p, vectors)
-    unchecked = replace(call, check=False)
-    if x.shape[-1] <= backend_for(x).svd_order and x.dtype is torch.float64:
-        result, redo = _run(_by_singular_values, unchecked, factor, p, vectors), None
-    else:
-        result = _run(_by_backend, unchecked, x, p, vectors)
-        redo = ill_conditioned(result.spectrum, _GRAM_LIMIT)
-    if ill_conditioned(result.spectrum, SPAN[x.dtype]) is not None:
-        redo = either(redo, in_mixed_units(x))
-    if redo is not None:
+    by_svd = x.shape[-1] <= backend_for(x).svd_order and x.dtype is torch.float64
+    algorithm, given = (_by_singular_values, factor) if by_svd else (_by_backend, x)
+    result = _run(algorithm, Call(call.name), given, p, vectors)
+    if ill_conditioned(result.spectrum, SPAN[x.dtype]) is None:
+        return result
+    lost = None if by_svd else ill_conditioned(result.spectrum, _GRAM_LIMIT)
+    if (redo := either(lost, in_mixed_units(x))) is not None:
         overwrite(result, redo, _run(_by_deflation, call, factor[redo], pick(p, redo), vectors))
     return result
 
@@ -129,20 +129,22 @@ def _run(algorithm: Algorithm, call: Call, x: Tensor, p: Tensor | None, vectors:
         return algorithm(call, x, p, vectors)[: 3 if vectors else 2]
 
     copies = newton_schulz.COPIES if algorithm is _by_products else COPIES
+    if is_small(x, copies):
+        return Evaluation(*run(x, p))
     least = backend_for(x).least_chunk if call.method == "auto" and algorithm is not _by_products else 1
     return Evaluation(*map_chunks(run, x, *([] if p is None else [p]), copies=copies, least=least))
 
 
-def _shapes(x: Tensor, *options: Any) -> Tensors:
+def _empty_eigen(x: Tensor, vectors: bool) -> Tensors:
+    """Return empty eigenvalues and eigenvectors: of no size unless they are wanted."""
     batch, n = x.shape[:-2], x.shape[-1]
-    rows = n if options[-1] else 0  # the last option asks for eigenvectors
-    return x.new_empty(x.shape), x.new_empty(*batch, rows), x.new_empty(*batch, rows, n)
+    return x.new_empty((*batch, n * vectors)), x.new_empty((*batch, n * vectors, n))
 
 
 @operator(
     "(Tensor x, Tensor? p, Tensor? factor, str name, str method, bool check, float[]? bounds, bool vectors)"
     " -> (Tensor, Tensor, Tensor)",
-    _shapes,
+    lambda x, *options: (x.new_empty(x.shape), *_empty_eigen(x, options[-1])),
 )
 def spectral(
     x: Tensor,
@@ -155,10 +157,11 @@ def spectral(
     vectors: bool,
 ) -> Tensors:
     """`compute` as a torch operator, for autograd, vmap and compile."""
-    result = compute(Call(name, method, check, bounds and tuple(bounds)), x, p, factor, vectors)
-    eigen = _shapes(x, False)[1:] if result.vectors is None else (result.spectrum, result.vectors)
+    y, w, v = compute(Call(name, method, check, bounds and tuple(bounds)), x, p, factor, vectors)
     # Detached, because autograd forbids changing in place a view that was made in here.
-    return tuple(part.contiguous().detach() for part in (result.value, *eigen))
+    return y.contiguous().detach(), *(
+        _empty_eigen(x, False) if v is None else (w.contiguous(), v.contiguous())
+    )
 
 
 @operator("(Tensor x) -> Tensor", lambda x: x.new_empty(x.shape[:-1]))

@@ -7,7 +7,6 @@ much, that is too coarse for the rows in small units, and `gram_eigen` decompose
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,12 +15,13 @@ from spdtorch.linalg.backends.batching import map_chunks
 from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.backends.torch_products import evaluate
-from spdtorch.linalg.products import gram, symmetrise, try_factorise
+from spdtorch.linalg.products import gram, try_factorise
 from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.spectral.deflation import gram_eigen, in_order
 from spdtorch.linalg.spectral.newton_schulz import by_products
 from spdtorch.linalg.validation import (
     EPS,
+    SKEW,
     examine,
     examine_semidefinite,
     precision,
@@ -35,13 +35,9 @@ SPAN = {torch.float32: 256.0, torch.float64: 1e6}
 _LARGEST_LOG = {dtype: math.log(torch.finfo(dtype).max) for dtype in EPS}
 
 
-def _failing(rows: Tensor, test: Callable[[Any, Any], Any]) -> Tensor | None:
-    """Return which ``rows`` ``(B, k)`` fail ``test(least, greatest)``, or None if none does."""
-    if not rows.numel() or test(*rows.aminmax()).all():  # one test of the whole batch usually settles it
-        return None
-    columns = rows.mT.contiguous()  # torch is slow to reduce short rows
-    passed = test(columns.amin(0), columns.amax(0))
-    return None if passed.all() else ~passed
+def _extremes(x: Tensor) -> list[float]:
+    """Return the least and the greatest entry, with one wait for a GPU."""
+    return torch.stack(x.aminmax()).tolist()
 
 
 def either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
@@ -50,7 +46,19 @@ def either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
 
 def ill_conditioned(spectrum: Tensor, limit: float) -> Tensor | None:
     """Return which matrices, if any, are malformed, or not definite with a condition below ``limit``."""
-    return _failing(spectrum, lambda low, high: low > high / limit)
+    if not spectrum.numel():
+        return None
+    low, high = _extremes(spectrum)
+    if low > high / limit:  # one test of the whole batch usually settles it
+        return None
+    columns = spectrum.mT.contiguous()  # torch is slow to reduce short rows
+    passed = columns.amin(0) > columns.amax(0) / limit
+    return None if passed.all() else ~passed
+
+
+def _only(chosen: Tensor, kept: Tensor) -> Tensor | None:
+    """Narrow the mask ``chosen`` to those of its members that are ``kept``; to None if none is."""
+    return chosen.masked_scatter(chosen, kept) if kept.any() else None
 
 
 def spans_much(diagonal: Tensor) -> Tensor:
@@ -63,42 +71,48 @@ def in_mixed_units(x: Tensor, floors: Tensor | None = None) -> Tensor | None:
     diagonal = x.diagonal(0, -2, -1)
     diagonal = diagonal.contiguous() if floors is None else diagonal.maximum(floors[:, None])
     mixed = ill_conditioned(diagonal, SPAN[x.dtype])
-    if mixed is None:
-        return None
-    mixed = mixed.masked_scatter(mixed, spans_much(diagonal[mixed]))
-    return mixed if mixed.any() else None
+    return None if mixed is None else _only(mixed, spans_much(diagonal[mixed]))
 
 
-def _overflowing_power(spectrum: Tensor, p: Tensor) -> Tensor | None:
-    extremes = torch.stack(spectrum.aminmax()) ** torch.stack(p.aminmax())[:, None]
-    if extremes.isfinite().all():
+def _overflowing_power(spectrum: Tensor, p: Tensor, low: float, high: float) -> Tensor | None:
+    if low > 0 and max(-math.log(low), math.log(high)) * float(p.abs().max()) < _LARGEST_LOG[p.dtype] - 1:
         return None
     finite = (spectrum ** p[:, None]).isfinite().all(-1)
     return None if finite.all() else ~finite
 
 
+def _too_coarse(
+    call: Call, x: Tensor, p: Tensor | None, first: Evaluation, low: float, high: float
+) -> Tensor | None:
+    """Return which matrices are in mixed units, or have such an exponential. ``low`` and ``high`` bound all spectra."""
+    span = SPAN[x.dtype]
+    # The eigenvalues span at least as much as the diagonal does, and are quicker to look at.
+    if call.name == "exp":
+        narrow = high - low < math.log(span)
+        return None if narrow else ill_conditioned(first.value.diagonal(0, -2, -1), span)
+    if low > high / span or (mixed := in_mixed_units(x, None if call.positive else p)) is None:
+        return None
+    # The diagonal of a matrix that is plainly indefinite says nothing of units.
+    least, greatest = first.spectrum[mixed].aminmax(dim=-1)
+    return _only(mixed, ~(least < -SKEW[x.dtype] * greatest))
+
+
 def doubtful(call: Call, x: Tensor, p: Tensor | None, first: Evaluation) -> Tensor | None:
     """Return which of ``(B, n, n)``, if any, need `SecondPass`. Unchecked, only those in mixed units do."""
-    spectrum, span = first.spectrum, SPAN[x.dtype]
+    spectrum = first.spectrum
     if not spectrum.numel():
         return None
-    low, high = (extreme.item() for extreme in spectrum.aminmax())
-    ceiling = _LARGEST_LOG[x.dtype] if call.name == "exp" else math.inf
-    mixed = invalid = None
-    # The eigenvalues span at least as much as the diagonal does, and are quicker to look at.
-    if call.name != "exp" and not low > high / span:
-        mixed = in_mixed_units(x, None if call.positive else p)
-    if call.name == "exp" and not high - low < math.log(span):
-        mixed = ill_conditioned(
-            first.value.diagonal(0, -2, -1), span
-        )  # rounding may have made an entry negative
-    if call.check and call.positive:
-        limit = 1 / (4 * EPS[x.dtype])
-        invalid = None if low > high / limit else ill_conditioned(spectrum, limit)
-        invalid = invalid if p is None else either(invalid, _overflowing_power(spectrum, p))
-    elif call.check and not high < ceiling:
-        invalid = ~(spectrum.amax(-1) < ceiling)
-    return either(mixed, invalid)
+    low, high = _extremes(spectrum)
+    redo = _too_coarse(call, x, p, first, low, high)
+    if not call.check:
+        return redo
+    if not call.positive:
+        ceiling = _LARGEST_LOG[x.dtype] if call.name == "exp" else math.inf
+        return redo if high < ceiling else either(redo, ~(spectrum.amax(-1) < ceiling))
+    limit = 1 / (4 * EPS[x.dtype])
+    if not low > high / limit:
+        redo = either(redo, ill_conditioned(spectrum, limit))
+    return redo if p is None else either(redo, _overflowing_power(spectrum, p, low, high))
 
 
 def from_eigen(name: str, w: Tensor, v: Tensor, p: Tensor | None) -> Evaluation:
@@ -178,17 +192,13 @@ class SecondPass:
         if call.method == "matmul" and call.bounds:
             self._refuse_broken_bounds(x, at)
         if call.name == "exp":
-            vectors = self.result.vectors is not None
-            wide = x.dtype is torch.float64
-            self._keep(
-                _exponential(symmetrise(x), vectors) if wide else self.in_float64(x.double(), None), at
-            )
+            wide, vectors = x.dtype is torch.float64, self.result.vectors is not None
+            self._keep(_exponential(x, vectors) if wide else self.in_float64(x.double(), None), at)
             return
         factor, clear = try_factorise(x)
         if clear is not None and not clear.all():
             # A root takes these as they are. Any other function has to know on which side of zero they lie.
-            strict = torch.full_like(clear, call.name in ("log", "invsqrt"))
-            strict = ~clear & (p < 0 if call.name == "power" and p is not None else strict)
+            strict = ~clear & (call.name in ("log", "invsqrt") if p is None else (p < 0) & call.positive)
             outside = strict & ~factor[:, -1, -1].isfinite()
             if (unsure := strict & ~outside).any():
                 outside[unsure] = singular(x[unsure])
@@ -222,22 +232,19 @@ class SecondPass:
         if definite and self.call.positive:  # a derivative divides the largest eigenvalue by the smallest
             beyond = ~(w.amax(-1) / w.amin(-1) < torch.finfo(dtype).max)
             self._refuse_any(beyond, at, f"has a condition beyond the range of {dtype}: rescale its rows")
-        diagonal = redone.value.diagonal(0, -2, -1).to(dtype)  # any overflow shows there
-        if not diagonal.isfinite().all():
-            overflow = ~diagonal.isfinite().all(-1)
-            problem = (
-                f"has a result that overflows {dtype}: its largest eigenvalue is {w[overflow][0].max():.3g}"
-            )
-            self._refuse_any(overflow, at, f"{problem}. Scale it, use a wider dtype, or check the exponent")
+        overflow = ~redone.value.diagonal(0, -2, -1).to(dtype).isfinite().all(-1)  # any overflow shows there
+        if overflow.any():
+            problem = f"overflows {dtype}: its largest eigenvalue is {w[overflow][0].max():.3g}"
+            cure = "Scale it, use a wider dtype, or check the exponent"
+            self._refuse_any(overflow, at, f"has a result that {problem}. {cure}")
 
     def _refuse_broken_bounds(self, x: Tensor, at: Tensor) -> None:
         failed = self.result.value[at, 0, 0].isnan()
         if failed.any():
             low, high = torch.linalg.eigvalsh(x[failed][0].double()).aminmax()
             problem = f"has eigenvalues from {low:.3g} to {high:.3g}, which method='matmul' cannot take in {x.dtype}"
-            self._refuse_any(
-                failed, at, f"{problem} with bounds={self.call.bounds}. Widen them, or give none"
-            )
+            cure = "Widen them, or give none"
+            self._refuse_any(failed, at, f"{problem} with bounds={self.call.bounds}. {cure}")
 
     def _refuse_any(self, wrong: Tensor, at: Tensor, problem: str) -> None:
         if wrong.any():
