@@ -14,7 +14,7 @@ from spdtorch.runtime.errors import OptionError
 
 
 @public
-@hermitian("x", "w")
+@hermitian("x", "w", itemwise=True)
 def congruence(x: Tensor, w: Tensor, check: bool = True) -> Tensor:
     """Return ``w @ x @ w.mH``, exactly symmetric: ``(..., n, n)`` and ``(..., m, n)`` to ``(..., m, m)``.
 
@@ -33,7 +33,7 @@ def congruence(x: Tensor, w: Tensor, check: bool = True) -> Tensor:
 
 
 @public
-@hermitian("x", "base")
+@hermitian("x", "base", itemwise=True)
 def whiten(x: Tensor, base: Tensor, check: bool = True) -> Tensor:
     """Return ``base^-1/2 x base^-1/2``, which moves the SPD matrix ``base`` to the identity: ``(..., n, n)``.
 

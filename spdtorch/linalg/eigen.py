@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from spdtorch.linalg.autograd import remainder
-from spdtorch.linalg.backends.batching import map_batch, map_lapack
+from spdtorch.linalg.backends.batching import map_lapack
 from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.interop.hermitian import hermitian, to_complex, to_real
 from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, public
@@ -24,8 +24,7 @@ from spdtorch.linalg.products import (
     symmetrise,
     torch_matmul,
 )
-from spdtorch.linalg.routes import Call
-from spdtorch.linalg.spectral.deflation import in_order
+from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.spectral.dispatch import compute
 from spdtorch.linalg.spectral.refinement import doubtful
 from spdtorch.linalg.validation import EPS, as_matrices, examine_semidefinite, without_overflow
@@ -40,13 +39,13 @@ Elementwise = Callable[[Tensor], Tensor]
 )
 def _decompose(x: Tensor, check: bool, rtol: float | None) -> tuple[Tensor, ...]:
     """Return ascending eigenvalues, and eigenvectors in rows. Given ``rtol``, ``x`` is semi-definite to that."""
+    flat = x.reshape(-1, *x.shape[-2:])
     _, w, v = compute(Call("eigen", check=check), x, None, None, True)
     assert v is not None
+    w, v = backend_for(x).sort_eigen(w.reshape(flat.shape[:-1]), v.reshape(flat.shape))
     if check and rtol is not None:
-        flat, values = x.reshape(-1, *x.shape[-2:]), w.reshape(-1, x.shape[-1])
-        positions = torch.arange(len(flat), device=x.device)
-        examine_semidefinite(flat, values + rtol * values.amax(-1, keepdim=True), positions, x.shape[:-2])
-    return map_batch(partial(in_order, descending=False), x.shape[:-2], w, v)
+        examine_semidefinite(flat, w + rtol * w[:, -1:], torch.arange(len(w), device=x.device), x.shape[:-2])
+    return w.contiguous().view(x.shape[:-1]), v.contiguous().view(x.shape)
 
 
 def _adjoint(x: Tensor) -> Tensor:
@@ -79,9 +78,8 @@ def _decompose_complex(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
     """`_decompose` by torch's solver. The real form would take twice as long, so it serves only mixed units."""
     flat = z.reshape(-1, *z.shape[-2:])
     w, v = map_lapack(_by_torch, flat)
-    if (check or z.is_cpu) and (
-        mixed := doubtful(Call("eigen"), flat.real, None, Evaluation(v, w))
-    ) is not None:
+    mixed = doubtful(Call("eigen"), flat.real, None, Evaluation(v, w)) if check or z.is_cpu else None
+    if mixed is not None:
         values, vectors = _decompose(to_real(flat[mixed]), check, None)
         w[mixed], v[mixed] = values[:, ::2], _one_of_each_pair(vectors)
     return w.view(z.shape[:-1]), v.contiguous().view(z.shape)
@@ -154,6 +152,8 @@ def eigh(x: Tensor, base: Tensor | None = None, check: bool = True) -> tuple[Ten
     given = as_matrices(*(map(to_real, given) if is_complex else given))
     if base is None:
         w, v = _eigh(given[0], check, is_complex)
+        if not (is_complex or differentiated(v)):  # the backend has chosen the signs
+            return w, v
     else:
         (x, base), dtype = given, torch.promote_types(given[0].dtype, given[1].dtype)
         inverse = invert_lower(cholesky(base, check))

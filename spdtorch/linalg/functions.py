@@ -33,7 +33,7 @@ def _call(name: str, method: str, check: bool, bounds: Bounds | None) -> Call:
 
 
 @public
-@hermitian("x")
+@hermitian("x", itemwise=True)
 def logm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
     """Return the matrix logarithm ``V diag(log w) V^T`` of ``x = V diag(w) V^T``.
 
@@ -58,7 +58,7 @@ def logm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | N
 
 
 @public
-@hermitian("x")
+@hermitian("x", itemwise=True)
 def expm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
     """Return the matrix exponential ``V diag(exp w) V^T`` of symmetric matrices ``(..., n, n)``.
 
@@ -73,7 +73,7 @@ def expm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | N
 
 
 @public
-@hermitian("x")
+@hermitian("x", itemwise=True)
 def sqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | None = None) -> Tensor:
     """Return the square root ``V diag(sqrt w) V^T`` of positive semi-definite matrices ``(..., n, n)``.
 
@@ -88,7 +88,7 @@ def sqrtm(x: Tensor, method: str = "auto", check: bool = True, bounds: Bounds | 
 
 
 @public
-@hermitian("x")
+@hermitian("x", itemwise=True)
 def invsqrtm(
     x: Tensor,
     method: str = "auto",
@@ -110,7 +110,7 @@ def invsqrtm(
 
 
 @public
-@hermitian("x")
+@hermitian("x", itemwise=True)
 def powm(
     x: Tensor,
     p: float | Tensor,

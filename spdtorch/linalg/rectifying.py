@@ -19,7 +19,7 @@ from spdtorch.runtime.errors import MatrixError
 
 
 @public
-@hermitian("x")
+@hermitian("x", itemwise=True)
 def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
     """Return ``V diag(max(w, floor)) V^T`` for symmetric matrices ``(..., n, n)``.
 
@@ -42,7 +42,7 @@ def rectify(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
 
 
 @public
-@hermitian("x")
+@hermitian("x", itemwise=True)
 def rectified_log(x: Tensor, floor: float | Tensor, check: bool = True) -> Tensor:
     """Return ``logm(rectify(x, floor))``; for a positive number ``floor``, from one decomposition.
 

@@ -28,6 +28,7 @@ FUNCTIONS = {
     "funm": (partial(spdtorch.funm, f=torch.log), mpmath.log, 0),
     "rectify": (partial(rectify, floor=TINY), lambda w: w, 1),
     "rectified_log": (partial(rectified_log, floor=TINY), mpmath.log, 0),
+    "exp of log": (lambda x: spdtorch.expm(spdtorch.logm(x)), lambda w: w, 1),
     "by eigh": (partial(spdtorch.logm, method="eigh"), mpmath.log, 0),
     "by matmul": (partial(spdtorch.logm, method="matmul"), mpmath.log, 0),
 }
@@ -57,41 +58,60 @@ def expectations(family, n, narrow, name):
     return exact.x, weights, exact.function(scalar), exact.derivative(scalar, weights)
 
 
-def check(name, family, n, dtype, device):
-    function, _, power = FUNCTIONS[name]
-    x, weights, value, gradient = expectations(family, n, dtype is torch.float32, name)
+def enlarged(expected, power, size):
+    """`expectations` for the Kronecker product with a matrix of whole numbers, which is dense and as hard.
+
+    The power of such a product is the product of the powers, so mpmath gives the answer at any size.
+    """
+    (x, weights, value, gradient), other = expected, FAMILIES["integers"](size, 1)
+    other /= 2 ** np.round(np.log2(other.max()))
+    w, v = np.linalg.eigh(other)
+    raised = v * w**power @ v.T
+    value = np.kron(value, raised) + (power == 0) * np.kron(np.eye(len(x)), v * np.log(w) @ v.T)
+    return np.kron(x, other), np.kron(weights, other), value, np.kron(gradient, raised)
+
+
+def check(name, family, expected, dtype, device):
+    (function, _, power), (x, weights, value, gradient) = FUNCTIONS[name], expected
     leaf = tensor(x, device, dtype).requires_grad_()
     for given in (leaf.detach(), leaf):
         result = function(given)
         assert_close(result, value, sizes_of(x, power), x, dtype, name)
     result.backward(tensor(weights, device, dtype))
     near_ties = name in ("funm", "truncated") and family == "clusters"  # they have two thirds of the digits
-    assert_close(
-        leaf.grad, gradient, 1 / scales(x), x, dtype, name, EPS[dtype] ** (-1 / 3) if near_ties else 1
-    )
+    slack = EPS[dtype] ** (-1 / 3) if near_ties else 1
+    assert_close(leaf.grad, gradient, 1 / scales(x), x, dtype, name, slack)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_function_and_its_gradient(family, backend, dtype, device):
     for n in SIZES:
         for name in FUNCTIONS:
-            check(name, family, n, dtype, device)
+            check(name, family, expectations(family, n, dtype is torch.float32, name), dtype, device)
 
 
-@pytest.mark.parametrize("n", [thresholds.TRIDIAGONAL_ORDER - 1, thresholds.TRIDIAGONAL_ORDER])
-def test_on_both_sides_of_the_route_without_eigenvectors(n, device):
-    check("logm", "two_units", n, torch.float64, device)
+ORDERS = {order for name, order in vars(thresholds).items() if name.endswith("_ORDER") and 8 < order < 600}
 
 
-@pytest.mark.parametrize("n", [16, 32, 33, 40, 41, 64, 65, 129, 513])
-def test_mixed_units_at_sizes_too_large_for_mpmath(n, dtype, device):
-    """Identities that hold only if every entry is right at its own scale."""
-    x = tensor(in_units([1, 1e-7, 1e-14] if dtype is torch.float64 else [1, 1e-5])(n, 0), device, dtype)
-    exact, root, inverse_root = array(x), array(spdtorch.sqrtm(x)), array(spdtorch.invsqrtm(x))
-    bound = 100 * EPS[dtype] * np.sqrt(n)
-    assert np.abs((root @ root - exact) / scales(exact)).max() < bound
-    assert np.abs(inverse_root @ exact @ inverse_root - np.eye(n)).max() < bound
-    assert np.abs((array(spdtorch.expm(spdtorch.logm(x))) - exact) / scales(exact)).max() < bound
+@pytest.mark.parametrize("n", sorted({4 * side for n in ORDERS for side in ((n - 1) // 4, n // 4 + 1)}))
+def test_on_both_sides_of_each_threshold(n, dtype, device):
+    for family in FAMILIES if n < 150 else ["three_units"]:
+        for name in FUNCTIONS if n < 100 else ["logm", "power", "exp of log"]:
+            small = expectations(family, 4, dtype is torch.float32, name)
+            check(name, family, enlarged(small, FUNCTIONS[name][2], n // 4), dtype, device)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_complex_matrices(family, dtype, bare_device):
+    """Turning each feature's phase changes a matrix and its functions alike."""
+    exact, phases = example(family, 9, dtype is torch.float32), np.exp(1j * np.arange(9))
+    turn, x = np.outer(phases, phases.conj()), exact.x
+    z = torch.tensor(x * turn, dtype=dtype.to_complex(), device=bare_device)
+    w, v = spdtorch.eigh(z)
+    assert_close(w, values := np.array(exact.w, float).ravel(), values, x, dtype)
+    for log in (spdtorch.logm(z), (v * w.log()) @ v.mT.conj_physical()):
+        error = np.abs(log.cpu().numpy() - exact.function(mpmath.log) * turn) / sizes_of(x, 0)
+        assert error.max() < 1e3 * EPS[dtype] * unit_condition(x)
 
 
 @pytest.mark.parametrize("low", [-700, -1e6, -1e30])

@@ -99,6 +99,22 @@ def test_eigenvectors_have_gradients():
     assert gradcheck(lambda x: spdtorch.eigh(as_given(x)), x, fast_mode=True, check_forward_ad=True)
 
 
+def test_a_long_batch_goes_in_chunks():
+    x, powers = (
+        np.stack([with_spectrum([1, 2, 3, 4], seed) for seed in range(12)]).reshape(3, 4, 4, 4),
+        np.arange(4.0),
+    )
+    with spdtorch.memory_budget(20_000):
+        np.testing.assert_allclose(spdtorch.whiten(x, BASE), ROOT @ x @ ROOT, atol=1e-13)
+        np.testing.assert_allclose(spdtorch.whiten(x, x[0])[0], [np.eye(4)] * 4, atol=1e-13)
+        np.testing.assert_allclose(
+            spdtorch.powm(x, powers), by_eigh(x, lambda w: w ** powers[:, None]), atol=1e-12
+        )
+        x[2, 1] *= -1
+        with pytest.raises(MatrixError, match=r"matrix \(2, 1\) is not positive definite"):
+            spdtorch.logm(x)
+
+
 def test_errors_speak_of_the_complex_matrix():
     with pytest.raises(MatrixError, match=r"matrix 1 is not Hermitian.*x\.mH"):
         spdtorch.logm(np.stack([X, X + 1j * np.eye(4)]))

@@ -2,15 +2,17 @@
 
 import subprocess
 import sys
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from torch.autograd import gradgradcheck
+from torch.overrides import TorchFunctionMode
 
 import spdtorch
-from spdtorch import MatrixError, OptionError, logm
+from spdtorch import MatrixError, OptionError, logm, nn
 from spdtorch.linalg import rectified_log, rectify
 from spdtorch.linalg.interop import tracing
 from tests.matrices import array, spd, sym, tensor
@@ -115,19 +117,59 @@ def test_an_export_takes_any_batch_and_loads_in_a_new_process(tmp_path):
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_a_device_without_float64_gets_the_cpu_s_result(name, bare_device, monkeypatch):
-    """Apple's GPU is such a device. A CUDA card stands in for it."""
+class NoFloat64(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if (
+            torch.is_tensor(result)
+            and not result.is_cpu
+            and result.dtype in (torch.float64, torch.complex128)
+        ):
+            raise TypeError(f"{function} gave {result.dtype} on a device without it")
+        return result
+
+
+@pytest.fixture
+def like_mps(bare_device, monkeypatch):
+    """Apple's GPU has no float64. A CUDA card stands in for it."""
     if bare_device.type == "cpu":
         pytest.skip("needs --device cuda")
     monkeypatch.setattr(tracing, "WITHOUT_FLOAT64", {bare_device.type})
+    with NoFloat64():
+        yield bare_device
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_device_without_float64_gets_the_cpu_s_result(name, like_mps):
     call = partial(CALLS[name], getattr(spdtorch, name))
-    x, on_cpu = (tensor(WHOLE, place, torch.float32).requires_grad_() for place in (bare_device, "cpu"))
+    x, on_cpu = (tensor(WHOLE, place, torch.float32).requires_grad_() for place in (like_mps, "cpu"))
     result, expected = call(x), call(on_cpu)
     assert (result.device, result.dtype) == (x.device, torch.float32)
     assert torch.equal(result.cpu(), expected)
     gradients = torch.autograd.grad(result.sum(), x)[0].cpu(), torch.autograd.grad(expected.sum(), on_cpu)[0]
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.SPDNet([3, 3, 2], 2),
+        lambda: nn.SPDNet([3, 2], 2, batch_norm=True),
+        lambda: torch.nn.Sequential(
+            nn.Covariance("oas"), nn.Shrinkage(), nn.TraceNorm(), nn.ReEig(), nn.LogEig()
+        ),
+        lambda: nn.LearnedMetric(3),
+    ],
+)
+def test_a_network_trains_on_a_device_without_float64(build, like_mps):
+    network, results = build(), []
+    for device in (like_mps, "cpu"):
+        model, x = deepcopy(network).to(device), tensor(WHOLE, device, torch.float32).requires_grad_()
+        model(x).sin().sum().backward()
+        if parameters := [p for p in model.parameters() if p.requires_grad]:
+            nn.RiemannianAdam(parameters, lr=1e-2, eps=1e-2).step()
+        results.append([x.grad.cpu(), model.eval()(x).cpu()])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

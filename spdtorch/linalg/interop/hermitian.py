@@ -6,13 +6,17 @@ appears twice.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from spdtorch.linalg.backends.batching import map_batch
 from spdtorch.linalg.interop.arrays import each
+from spdtorch.linalg.interop.tracing import tracked
 from spdtorch.runtime.errors import MatrixError, OptionError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,8 +35,7 @@ def to_real(x: Tensor) -> Tensor:
     if x.ndim < 2:
         raise OptionError(f"expected matrices of shape (..., n, n), not {tuple(x.shape)}")
     x = as_complex(x)
-    one_and_i = torch.view_as_complex(torch.eye(2, dtype=x.real.dtype, device=x.device))
-    return torch.view_as_real(x.unsqueeze(-2) * one_and_i[:, None]).flatten(-2).flatten(-3, -2)
+    return torch.view_as_real(torch.stack([x, 1j * x], -2)).flatten(-2).flatten(-3, -2)
 
 
 def to_complex(x: Tensor) -> Tensor:
@@ -41,10 +44,37 @@ def to_complex(x: Tensor) -> Tensor:
     return rows[..., ::2, :].sub(rows[..., 1::2, :], alpha=1j).mul_(0.5)
 
 
+def _in_chunks(
+    run: Callable[[dict[str, Any]], Tensor], given: dict[str, Any], matrices: Sequence[str]
+) -> Tensor:
+    """Return ``run(given)``, a chunk of the batch at a time, so that the real forms stay in the cache."""
+    tensors = {name: x for name, x in given.items() if isinstance(x, Tensor)}
+    batched = {name: x for name, x in tensors.items() if x.ndim > (2 if name in matrices else 0)}
+    if (
+        tracked(*tensors.values())
+        or not batched.keys() <= {*matrices}
+        or len({x.shape for x in batched.values()}) != 1
+    ):
+        return run(given)
+    *batch, _, n = next(iter(batched.values())).shape
+
+    def of_chunk(*parts: Tensor) -> list[Tensor]:
+        return [run(given | dict(zip(batched, parts, strict=True)))]
+
+    with suppress(
+        MatrixError, OptionError
+    ):  # the whole batch raises it again, with its own shape and positions
+        return map_batch(
+            of_chunk, batch, *batched.values(), item_bytes=torch.float64.itemsize * (2 * n) ** 2
+        )[0]
+    return run(given)
+
+
 def hermitian(
     *matrices: str,
     result: Callable[[Tensor], Tensor] = to_complex,
     scale: Callable[[dict[str, Any]], float] | None = None,
+    itemwise: bool = False,
     **others: Callable[[Any], Any],
 ) -> Callable[[F], F]:
     """Let a `public` function of real matrices take complex ones. It goes below that decorator.
@@ -53,28 +83,31 @@ def hermitian(
         matrices: The arguments to pass through `to_real`, if any argument is complex.
         result: What makes the result complex again.
         scale: For a result that is real, such as a distance: the factor that it needs, given the arguments by name.
+        itemwise: Whether each matrix of a batch has a result of its own, so that the batch may be split.
         others: Further arguments, each with a conversion of its own.
     """
     conversions = dict.fromkeys(matrices, to_real) | others
 
+    def by_real_form(function: Callable[..., Tensor], given: dict[str, Any]) -> Tensor:
+        converted = {name: each(Tensor, convert, given[name]) for name, convert in conversions.items()}
+        value = function(**given | converted)
+        return result(value) if scale is None else value * scale(given)
+
     def declare(function: F) -> F:
-        signature = inspect.signature(function)
+        signature, run = inspect.signature(function), partial(by_real_form, function)
 
         def on_complex(*args: Any, **kwargs: Any) -> Tensor:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             given = bound.arguments
             for name, value in given.items():
-                if name in conversions:
-                    given[name] = each(Tensor, conversions[name], value)
-                elif isinstance(value, Tensor) and value.is_complex():
+                if name not in conversions and isinstance(value, Tensor) and value.is_complex():
                     raise OptionError(f"{name} must be real, not {value.dtype}")
             try:
-                value = function(**given)
+                return _in_chunks(run, given, matrices) if itemwise else run(given)
             except (MatrixError, OptionError) as error:
                 error.args = (_in_complex_terms(str(error)),)
                 raise
-            return result(value) if scale is None else value * scale(given)
 
         function.on_complex = on_complex  # type: ignore[attr-defined]
         return function
