@@ -1,7 +1,8 @@
 """Telling a movement of a kind that was never trained on from a new person's way of making a known one.
 
-Such a take is far from the mean of the label that it would get, or that label's score is low. Both are judged
-against training subjects who were left out.
+There are two signs of it. A ridge gives a known movement the score 1 for its label and 0 for the others, and an
+unknown one misses that ideal. It is also far from the mean of the label that it would get. Both are judged against
+training subjects who were left out.
 """
 
 from dataclasses import dataclass
@@ -20,14 +21,18 @@ from spdtorch.runtime.errors import DataError
 # Distances need only a sample: so many features of each view, and clips in all and of each label.
 _COLUMNS, _CLIPS, _CLIPS_A_LABEL = 384, 600, 30
 _INNER_FOLDS = 8
+# The weights of the two signs. The distance counts less, because a new person's own style adds to it.
+_WEIGHTS = np.array([2, 1]) / 3
 # The share of left-out subjects' clips that keep their label.
-_KEPT = 0.945
+_KEPT = 0.935
 # Few clips give a poor limit, so it is raised by this many over their number.
 _CAUTION = 10
 # What is usual for a label is drawn towards what is usual for all, as if by this many more clips.
-_PRIOR_CLIPS = 8
-# A ridge's top score is near 1 if it is sure. Below this, all are equally unsure.
-_LEAST_SCORE = 0.02
+_PRIOR_CLIPS = 12
+# At this many standard deviations, the distance alone makes a movement unknown.
+_FAR = 2.75
+# Scores that miss the ideal by less than this, in their sum of squares, are all about as good.
+_LEAST_MISS = 0.05
 # Clips that are all alike, such as generated ones, must not make a tenth's difference look large.
 _LEAST_SPREAD = 0.1
 
@@ -46,19 +51,18 @@ class Sample(NamedTuple):
             return None
         views = model.views(rows.width)
         even, odd, owners = sampled_parts(rows, views, _COLUMNS)
-        kept = ~np.array([view.linear for view in views])[owners]
-        values, owners = np.hstack([even, np.abs(odd[:, kept])]), np.r_[owners, owners[kept]]
-        return cls(values, owners, np.array([view.weights[0] for view in views]))
+        weights = np.array([view.weights[0] for view in views])
+        return cls(np.hstack([even, np.abs(odd)]), np.tile(owners, 2), weights)
 
 
 @dataclass(frozen=True)
 class Familiarity:
-    """The labels' means, and the limit to a take's strangeness. A model of ratings has one label.
+    """The labels' means, and the limits for a known movement. A model of ratings has one label.
 
     Attributes:
         scales, means: Each feature's factor, and the ``(labels, features)`` means after it.
-        usual, spreads: The ``(labels, 2)`` means and the two standard deviations of left-out subjects' signs of
-            strangeness, which are the logs of the squared distance and of one over the top score.
+        usual, spreads: The ``(labels, 2)`` means and the two standard deviations of left-out subjects' signs.
+        limit, reach: The most for the weighted z-scores of both signs, and for the distance alone.
     """
 
     scales: np.ndarray
@@ -66,6 +70,7 @@ class Familiarity:
     usual: np.ndarray
     spreads: np.ndarray
     limit: float
+    reach: float
 
     @classmethod
     def fit(
@@ -81,7 +86,6 @@ class Familiarity:
         variances = np.bincount(sample.views, values.var(0), len(sample.weights))
         scales = np.sqrt(sample.weights / np.where(variances > 1e-12, variances, np.inf))[sample.views]
         values, members = values * scales, np.eye(count)[classes]
-        labels = _labels(scores, count)
         groups = inner_groups(classes, targets.subjects[scored], takes[scored]) % _INNER_FOLDS
 
         def means(members: np.ndarray) -> np.ndarray:
@@ -92,29 +96,27 @@ class Familiarity:
         signs = np.empty((len(scored), 2))
         for own in (groups == group for group in np.unique(groups)):
             signs[own] = _signs(values[own], means(members * ~own[:, None]), scores[own])
-        chosen = np.eye(count)[labels]
+        chosen = np.eye(count)[_labels(scores, count)]
         usual = (chosen.T @ signs + _PRIOR_CLIPS * signs.mean(0)) / (chosen.sum(0)[:, None] + _PRIOR_CLIPS)
-        spreads = (signs - usual[labels]).std(0).clip(_LEAST_SPREAD)
-        strangeness = np.linalg.norm(((signs - usual[labels]) / spreads).clip(0), axis=1)
-        # For two normal signs, that quantile is about 2.
-        limit = max(2, np.quantile(strangeness, _KEPT)) * (1 + _CAUTION / len(scored))
-        return cls(scales, means(members), usual, spreads, float(limit))
-
-    def _excesses(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        signs = _signs(values * self.scales, self.means, scores)
-        return ((signs - self.usual[_labels(scores, len(self.means))]) / self.spreads).clip(0)
+        excesses, distances = signs - chosen @ usual, signs[:, 1]
+        spreads = excesses.std(0).clip(_LEAST_SPREAD)
+        limit = max(1, np.quantile(excesses / spreads @ _WEIGHTS, _KEPT)) * (1 + _CAUTION / len(scored))
+        reach = distances.mean() + _FAR * max(distances.std(), _LEAST_SPREAD)
+        return cls(scales, means(members), usual, spreads, float(limit), float(reach))
 
     def declines(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Say for each clip, given its sampled features and its scores, whether its movement is unknown."""
-        return np.linalg.norm(self._excesses(values, scores), axis=1) > self.limit
+        signs = _signs(values * self.scales, self.means, scores)
+        excesses = signs - self.usual[_labels(scores, len(self.means))]
+        return (excesses / self.spreads @ _WEIGHTS > self.limit) | (signs[:, 1] > self.reach)
 
     def finds_foreign(self, values: np.ndarray, scores: np.ndarray) -> bool:
-        """Say whether most of a person's clips are too far from all labels, as those of another lab are."""
-        return bool(np.median(self._excesses(values, scores)[:, 0]) > self.limit)
+        """Say whether most of a person's clips are too far from their labels, as those of another lab are."""
+        return bool(np.median(_signs(values * self.scales, self.means, scores)[:, 1]) > self.reach)
 
     def check(self, labels: int, width: int) -> None:
         shapes = [np.shape(value) for value in vars(self).values()]
-        if shapes != [(width,), (labels, width), (labels, 2), (2,), ()] or not (self.spreads > 0).all():
+        if shapes != [(width,), (labels, width), (labels, 2), (2,), (), ()] or not (self.spreads > 0).all():
             raise DataError("its limits for unknown movements do not suit its labels")
 
 
@@ -123,6 +125,8 @@ def _labels(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def _signs(values: np.ndarray, means: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    offsets = values - means[_labels(scores, len(means))]
-    tops = scores.max(1).clip(_LEAST_SCORE, 1) if len(means) > 1 else np.ones(len(scores))
-    return np.log(np.column_stack([np.einsum("ij,ij->i", offsets, offsets) + 1e-9, 1 / tops]))
+    """Return ``(clips, 2)`` logs of squared distances: of the scores from the ideal, and of the clip from the mean."""
+    labels = _labels(scores, len(means))
+    misses = scores - np.eye(len(means))[labels] if len(means) > 1 else np.zeros_like(scores)
+    squares = [np.einsum("ij,ij->i", offsets, offsets) for offsets in (misses, values - means[labels])]
+    return np.log(np.column_stack(squares) + np.array([_LEAST_MISS, 1e-9]))

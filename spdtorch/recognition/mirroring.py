@@ -4,7 +4,6 @@ A row is the sum of an even part, which its mirror image shares, and an odd part
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from spdtorch.estimators.kernels import View
 from spdtorch.estimators.rows import Mirror, Rows
 from spdtorch.estimators.targets import Ratings, Targets
 from spdtorch.runtime.devices import upload
+from spdtorch.runtime.errors import DataError
 
 # Sides show in few features and few clips: at most this many of each view, and of the training set, are read.
 _COLUMNS, _CLIPS = 96, 600
@@ -25,43 +25,23 @@ _GAIN = 0.2
 _CHANCE = 0.001
 
 
-class Folding:
-    """The map from a row to one that is the same for its mirror image. ``views`` are the new rows' own.
+def fold(rows: Rows, mirror: Mirror) -> Rows:
+    """Return rows that are the same for a movement and its mirror image.
 
-    All views keep their even part. Those that a Gaussian compares also keep the size of each odd feature, which
-    says how one-sided the movement is, but not which side.
+    Two features that change places are sorted, and one that changes sign loses its sign. That keeps the even part
+    and the size of the odd part, which says how one-sided the movement is, but not which side.
     """
-
-    def __init__(self, mirror: Mirror, views: Sequence[View]) -> None:
-        order, signs = mirror
-        parts = []
-        for view in views:
-            own = np.arange(len(order))[view.columns]
-            # Of two features that change places, the first gives way to their even part, and the second to the odd.
-            even = (own < order[own]) | ((own == order[own]) & (signs[own] > 0))
-            parts += [own[even], own[:0] if view.linear else own[~even]]
-        edges = list(accumulate(map(len, parts), initial=0))
-        spans = pairwise(edges[::2])
-        self.views = [view._replace(columns=slice(*span)) for view, span in zip(views, spans, strict=True)]
-        self._odd = [slice(*span) for span in pairwise(edges)][1::2]
-        self._columns = np.concatenate(parts)
-        self._partners, self._signs = order[self._columns], signs[self._columns].astype(float)
-        for span in self._odd:
-            self._signs[span] *= -1
-        # With these, the even and the odd part together have the row's own distances.
-        self._scales = np.where(self._partners == self._columns, 0.5, 0.5**0.5)
-
-    def __call__(self, rows: Rows) -> Rows:
-        folded = rows.like(len(self._columns))
-        columns, partners = (upload(index, rows.device) for index in (self._columns, self._partners))
-        signs, scales = (upload(values, rows.device, rows.dtype) for values in (self._signs, self._scales))
-        for part, block in rows.blocks():
-            own, other = (block.gather(1, index.expand(len(block), -1)) for index in (columns, partners))
-            own.addcmul_(other, signs).mul_(scales)
-            for span in self._odd:
-                own[:, span].abs_()
-            folded[part].write(own)
-        return folded
+    order, signs = mirror
+    if not len(order) == len(signs) == rows.width:
+        raise DataError(f"the mirror does not suit rows of {rows.width} numbers")
+    # The second of two features takes the smaller, as the larger of their negatives.
+    own_signs = np.where((order < np.arange(rows.width)) & (signs > 0), -1, 1)
+    own_gain, image_gain = (upload(gain, rows.device, rows.dtype) for gain in (own_signs, own_signs * signs))
+    folded, partners = rows.like(rows.width), upload(order, rows.device)
+    for part, block in rows.blocks():
+        image = block.gather(1, partners.expand(len(block), -1)).mul_(image_gain)
+        folded[part].write(image.clamp_min_(block * own_gain))
+    return folded
 
 
 class Sides:

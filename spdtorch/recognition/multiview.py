@@ -10,15 +10,14 @@ from spdtorch.estimators.base import State, Tested, Trained
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.kernels import View
 from spdtorch.estimators.ridge import Ridge
-from spdtorch.estimators.rows import Mirror, Rows
+from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
 from spdtorch.estimators.teams import form_teams
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.options import ViewOptions
 from spdtorch.motion.descriptor.views import Views
-from spdtorch.recognition.mirroring import Folding, Sides
+from spdtorch.recognition.mirroring import Sides, fold
 from spdtorch.recognition.options import MultiviewOptions
-from spdtorch.runtime.errors import DataError
 
 # The matrix logs are most of a row. With a linear kernel, the model need not store them for each training clip.
 _LINEAR = ("phases", "whole clip")
@@ -84,44 +83,21 @@ class Multiview(Ridge, MultiviewOptions):
     def train(self, rows: Rows, targets: Targets) -> Trained:
         if not (self.mirror and rows.mirror) or self.sides(rows, targets, [Fold.of_all(len(rows))])[0]:
             return super().train(rows, targets)
-        folded = _Folded(self, rows.mirror, rows.width)
-        state, held_out = folded.train(folded.folding(rows), targets)
-        order, signs = (torch.from_numpy(values) for values in rows.mirror)
+        state, held_out = super().train(fold(rows, rows.mirror), targets)
+        order, signs = map(torch.from_numpy, rows.mirror)
         return Trained(state | {"mirror_order": order, "mirror_signs": signs}, held_out)
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
-        if "mirror_order" not in state:
-            return super().score_rows(state, rows)
-        mirror = state["mirror_order"].numpy(force=True), state["mirror_signs"].numpy(force=True)
-        folded = _Folded(self, mirror, rows.width)
-        return folded.score_rows(state, folded.folding(rows))
+        if "mirror_order" in state:
+            rows = fold(rows, (state["mirror_order"].numpy(force=True), state["mirror_signs"].numpy(force=True)))
+        return super().score_rows(state, rows)
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
-        sided = list(map(bool, self.sides(rows, targets, folds)))
+        sided, mirror = list(map(bool, self.sides(rows, targets, folds))), rows.mirror
         plain = super().cross_validate(rows, targets, folds)
-        if not (self.mirror and rows.mirror) or all(sided):
+        if not (self.mirror and mirror) or all(sided):
             return plain
-        folded = _Folded(self, rows.mirror, rows.width)
-        alike = folded.cross_validate(rows.remembered("folded", lambda: folded.folding(rows)), targets, folds)
+        alike = super().cross_validate(rows.remembered("folded", lambda: fold(rows, mirror)), targets, folds)
         if not any(sided):
             return alike
         return (one if sides else other for sides, one, other in zip(sided, plain, alike, strict=True))
-
-
-class _Folded(Ridge):
-    """The same ridge, for rows that ``folding`` has made the same for a movement and its mirror image."""
-
-    def __init__(self, model: Multiview, mirror: Mirror, width: int) -> None:
-        if not len(mirror[0]) == len(mirror[1]) == width:
-            raise DataError(f"the mirror does not suit rows of {width} numbers")
-        self.model, self.folding = model, Folding(mirror, model.views(width))
-
-    def views(self, width: int) -> list[View]:
-        return self.folding.views
-
-    @property
-    def most_landmarks(self) -> int | None:
-        return self.model.most_landmarks
-
-    def tried(self, count: int) -> Sequence[float]:
-        return self.model.tried(count)

@@ -1,5 +1,7 @@
 """Which markers, and so which features, change places when a movement is mirrored."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from spdtorch.motion.body.anatomy import mirror_partners
@@ -9,6 +11,7 @@ from spdtorch.motion.body.layout import Layout
 _MOST_UNPAIRED = 0.25
 
 
+@lru_cache(maxsize=8)
 def partners(layout: Layout) -> np.ndarray | None:
     """Return each described marker's twin on the other side, or itself. None if the body has no mirror image."""
     found = np.array(mirror_partners(layout.markers), int)
