@@ -18,7 +18,7 @@ from spdtorch.estimators.targets import Ratings, Targets
 from spdtorch.runtime.errors import DataError
 
 # Whoever asks for re-centring has probably given every label.
-_PRIOR_ODDS = 9
+_PRIOR_ODDS = 2
 # Re-centring is granted this gain in accuracy, unless training subjects show that it does harm.
 _LEAST_GAIN = 0.01
 # With fewer takes than this share of the labels, a mean cannot stand for them all.

@@ -89,7 +89,8 @@ class Multiview(Ridge, MultiviewOptions):
 
     def score_rows(self, state: State, rows: Rows) -> Tensor:
         if "mirror_order" in state:
-            rows = fold(rows, (state["mirror_order"].numpy(force=True), state["mirror_signs"].numpy(force=True)))
+            order, signs = (state[f"mirror_{part}"].numpy(force=True) for part in ("order", "signs"))
+            rows = fold(rows, (order, signs))
         return super().score_rows(state, rows)
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from spdtorch.linalg import gram, logm, pack
+from spdtorch.linalg import funm, gram, logm, pack
 from spdtorch.linalg.internal import root, torch_matmul
 from spdtorch.motion import Layout
 from spdtorch.motion.descriptor import symmetry
@@ -215,7 +215,15 @@ class Views(Descriptor, ViewOptions):
 
     def _log_covariance(self, centred: Tensor, floor_gain: float = 1) -> Tensor:
         """Return the log of ``centred^T centred`` and its floor, for ``(..., frames, features)`` that are weighted."""
-        return logm(self.add_floor(gram(centred.mT), floor_gain))
+        frames, features = centred.shape[-2:]
+        if 2 * frames > features or self.ridge or not self.floor:
+            return logm(self.add_floor(gram(centred.mT), floor_gain))
+        # With few frames, a far smaller matrix will do: log(I + X^T X) = X^T g(X X^T) X, where g(u) = log(1 + u) / u.
+        floor = floor_gain * self.floor
+        x = centred / floor
+        logs = torch_matmul(x.mT, torch_matmul(funm(gram(x), _log1p_ratio), x))
+        logs.diagonal(0, -2, -1).add_(2 * np.log(floor))
+        return logs
 
     def _series(self, motion: Motion) -> list[Series]:
         position, *rest = derivatives(motion, self.step)
@@ -246,6 +254,13 @@ class Views(Descriptor, ViewOptions):
     def _least_step(self) -> float:
         """What keeps the logs of a motionless marker finite, even with no ``jitter``."""
         return max(self.floor / 15, 1e-6)
+
+
+def _log1p_ratio(u: Tensor) -> Tensor:
+    """Return ``log(1 + u) / u``, by its series near zero."""
+    small = u < 1e-5
+    large = u.where(~small, 1)
+    return torch.where(small, 1 - u / 2 + u**2 / 3, large.log1p() / large)
 
 
 def _mostly_limbs(items: np.ndarray, in_torso: np.ndarray, most: int) -> np.ndarray:

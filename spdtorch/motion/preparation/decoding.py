@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import weakref
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -41,10 +42,17 @@ class _Pending(NamedTuple):
 
 
 def survey_clips(
-    dataset: Dataset, cleaning: Cleaning | None = None, workers: int | None = None, cache: Cache | None = None
+    dataset: Dataset,
+    cleaning: Cleaning | None = None,
+    workers: int | None = None,
+    cache: Cache | None = None,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[Survey | str]:
-    """Return each clip's survey, or why it cannot be read. Decoded files are left in ``cache``."""
-    return Decoder(dataset, cleaning or Cleaning(), cache).survey(workers)
+    """Return each clip's survey, or why it cannot be read. Decoded files are left in ``cache``.
+
+    ``meanwhile`` may be called, once the files have been handed to any workers.
+    """
+    return Decoder(dataset, cleaning or Cleaning(), cache).survey(workers, meanwhile=meanwhile)
 
 
 class Decoder:
@@ -58,7 +66,9 @@ class Decoder:
         self._surveyor = Surveyor(cleaning, add_torso)
         self._sources: dict[int, str] = {}
 
-    def survey(self, workers: int | None, keep: bool = False) -> list[Survey | str]:
+    def survey(
+        self, workers: int | None, keep: bool = False, meanwhile: Callable[[], object] = lambda: None
+    ) -> list[Survey | str]:
         """Survey every clip. With ``keep``, files will not be decoded again even if there is no cache."""
         if workers is not None and workers < 0:
             raise OptionError(f"the number of workers cannot be {workers}: give 0 or more, or null")
@@ -69,9 +79,8 @@ class Decoder:
             self._cache = Cache(folder, 2**50)
         results: dict[int, Survey | str] = {}
         files: dict[Path, list[_Pending]] = defaultdict(list)
-        options = replace(
-            self._cleaning, max_gap=0, lowpass=None, seconds=None
-        )  # these do not affect a survey
+        # These do not affect a survey.
+        options = replace(self._cleaning, max_gap=0, lowpass=None, seconds=None)
         stamp = (
             key(code_version(*_SURVEY_CODE), options, self._add_torso)
             if any(clip.path for clip in clips) or (self.dataset.packed and self._cache)
@@ -95,7 +104,7 @@ class Decoder:
             except DataError as error:
                 results[index] = str(error)
         if files:
-            results |= self._survey_files(files, workers)
+            results |= self._survey_files(files, workers, meanwhile)
         return [results[index] for index in range(len(clips))]
 
     def _key(self, index: int) -> str:
@@ -118,7 +127,7 @@ class Decoder:
             return self._surveyor.outline(source)
 
     def _survey_files(
-        self, files: dict[Path, list[_Pending]], workers: int | None
+        self, files: dict[Path, list[_Pending]], workers: int | None, meanwhile: Callable[[], object]
     ) -> dict[int, Survey | str]:
         sizes = {path: _size(path) for path in files}
         if workers is None:
@@ -139,7 +148,9 @@ class Decoder:
         results: dict[int, Survey | str] = {}
         threads = ThreadPoolExecutor(max(workers, 1))
         try:
-            for done in progress((threads.map if workers > 1 else map)(run, files), "reading", len(files)):
+            pending = (threads.map if workers > 1 else map)(run, files)
+            meanwhile()
+            for done in progress(pending, "reading", len(files)):
                 for index, result in done.items():
                     results[index] = result if isinstance(result, str) else self._surveyor.from_arrays(result)
         finally:

@@ -13,8 +13,13 @@ _BRIEF = 0.3  # seconds: a shorter clip is named in a note
 
 
 def _still_frames(plan: Plan) -> int:
-    whole, moving = plan.whole(), plan.survey.moving
-    return whole.length - whole.within(*moving).length if moving and plan.uncut else 0
+    """Count the frames of the still ends that are dropped. ``data.seconds`` may keep some."""
+    if not (plan.survey.moving and plan.uncut):
+        return 0
+    (first, last), whole = plan.survey.moving, plan.whole()
+    return (
+        whole.length - whole.within(min(first, plan.stretches[0][0]), max(last, plan.stretches[-1][1])).length
+    )
 
 
 def cleaning_notes(clips: Sequence[Clip], plans: Sequence[Plan], layout: Layout, max_gap: float) -> list[str]:

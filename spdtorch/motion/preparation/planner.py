@@ -78,16 +78,17 @@ class Planner:
         return layout
 
     def _cut(self, plan: Plan, must_last: bool) -> Plan:
-        """Drop the still ends, and then all that follows the first ``data.seconds``."""
-        plan, seconds = plan.within(*plan.survey.moving or (0, plan.survey.length)), self._cleaning.seconds
-        if seconds is None:
-            return plan
-        count = max(2, round(seconds * plan.survey.rate))
-        if plan.length < count and must_last:
+        """Drop the still ends, or keep ``data.seconds`` from the movement's start, or else up to the take's end."""
+        first, last = plan.survey.moving or (0, plan.survey.length)
+        if (seconds := self._cleaning.seconds) is None:
+            return plan.within(first, last)
+        rows, count = plan.rows(), max(2, round(seconds * plan.survey.rate))
+        if len(rows) < count and must_last:
             raise DataError(
-                f"its movement lasts {plan.length / plan.survey.rate:.3g} s, less than data.seconds={seconds:g}"
+                f"it lasts {len(rows) / plan.survey.rate:.3g} s, less than data.seconds={seconds:g}"
             )
-        return plan.within(0, int(plan.rows()[:count][-1]) + 1)
+        kept = rows[max(0, min(rows.searchsorted(first), len(rows) - count)) :][:count]
+        return plan.within(int(kept[0]), int(kept[-1]) + 1)
 
     def _refuse(self, index: int, why: str) -> None:
         self.faults[index] = f"{self._clips[index].name}: {why}"
