@@ -53,11 +53,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ma
         if self.init is None:
             starts = [self._seeds(x, random) for _ in range(self.n_init)]
         else:
-            starts = [
-                self.init.detach().to(x)
-                if isinstance(self.init, Tensor)
-                else x.new_tensor(np.array(self.init))
-            ]
+            given = self.init.numpy(force=True) if isinstance(self.init, Tensor) else self.init
+            starts = [x.new_tensor(np.array(given))]
             if starts[0].shape != (self.n_clusters, *x.shape[1:]):
                 raise OptionError(f"init must be {self.n_clusters} matrices of the samples' size, or None")
         runs = (self._lloyd(x, centres) for centres in starts)

@@ -37,7 +37,8 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
             array = check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
             x = torch.from_numpy(np.require(array, requirements="CW"))
     except ValueError as error:
-        raise DataError(f"expected one matrix or one vector for each sample: {error}") from None
+        cause = str(error).partition("\n")[0]  # the other lines print the array
+        raise DataError(f"expected one real matrix or vector for each sample: {cause}") from None
     if x.ndim not in ranks or not x.numel():
         kinds = "one SPD matrix or one vector" if 2 in ranks else "one matrix"
         raise DataError(f"expected {kinds} for each sample, not shape {tuple(x.shape)}")

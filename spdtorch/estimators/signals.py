@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
 from torch import Tensor
 
 from spdtorch.estimators.inputs import as_batch, like
@@ -30,7 +31,19 @@ def as_signals(estimator: MatrixEstimator, X: Any, fitting: bool) -> Tensor:
     return x
 
 
-class Covariances(TransformerMixin, MatrixEstimator):
+class _Stateless(TransformerMixin, MatrixEstimator):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Note the number of channels. Nothing is learned, so ``transform`` works without this."""
+        as_signals(self, X, fitting=True)
+        return self
+
+
+class Covariances(_Stateless):
     """From ``(samples, channels, times)`` signals to their ``(samples, channels, channels)`` covariances.
 
     The axes are those of MNE and pyRiemann; the function ``spdtorch.covariance`` has time first. The divisor is
@@ -46,16 +59,11 @@ class Covariances(TransformerMixin, MatrixEstimator):
     def __init__(self, shrinkage: Any = None) -> None:
         self.shrinkage = shrinkage
 
-    def fit(self, X: Any, y: object = None) -> Self:
-        """Note the number of channels. Nothing is learned."""
-        as_signals(self, X, fitting=True)
-        return self
-
     def transform(self, X: Any) -> Any:
         return like(X, covariance(as_batch(self, X, fitting=False).mT, shrinkage=self.shrinkage))
 
 
-class Cospectra(TransformerMixin, MatrixEstimator):
+class Cospectra(_Stateless):
     """From ``(samples, channels, times)`` signals to ``(samples, frequencies, channels, channels)`` cospectra.
 
     A cospectrum is the covariance at one frequency: the real part of the one-sided cross-spectral density per
@@ -86,7 +94,12 @@ class Cospectra(TransformerMixin, MatrixEstimator):
         self.shrinkage, self.imaginary = shrinkage, imaginary
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Note the number of channels, and choose the frequencies. Nothing is learned."""
+        band = self._band()
+        self.frequencies_ = np.arange(band.start, band.stop) * (self.fs or 1) / self.window
+        return super().fit(X)
+
+    def _band(self) -> slice:
+        """Check the options, and return which of a window's frequencies are kept."""
         Count("a length").check("window", self.window)
         if self.window < 3 or not 0 <= self.overlap < 1 or not 0 <= self.shrinkage <= 1:
             raise OptionError(
@@ -97,35 +110,29 @@ class Cospectra(TransformerMixin, MatrixEstimator):
         elif self.fmin is not None or self.fmax is not None:
             raise OptionError("fmin and fmax need the sampling rate: pass fs")
         frequencies = np.arange(self.window // 2 + 1) * (self.fs or 1) / self.window
-        wanted = (frequencies >= (self.fmin or 0)) & (
-            frequencies <= (np.inf if self.fmax is None else self.fmax)
-        )
-        if not wanted.any():
+        highest = np.inf if self.fmax is None else self.fmax
+        kept = np.flatnonzero((frequencies >= (self.fmin or 0)) & (frequencies <= highest))
+        if not len(kept):
             raise OptionError(
                 f"none of the frequencies, {frequencies[1]:g} apart up to {frequencies[-1]:g}, is from "
                 f"{self.fmin} to {self.fmax}: widen the band, or lengthen the window"
             )
-        as_signals(self, X, fitting=True)
-        self.frequencies_, self._band = (
-            frequencies[wanted],
-            slice(*(np.flatnonzero(wanted)[[0, -1]] + [0, 1])),
-        )
-        return self
+        return slice(kept[0], kept[-1] + 1)
 
     def transform(self, X: Any) -> Any:
-        x = as_signals(self, X, fitting=False)
+        band, x = self._band(), as_signals(self, X, fitting=False)
         if x.shape[-1] < self.window:
             raise DataError(f"the signals have {x.shape[-1]} times, and a window {self.window}: shorten it")
         windows = x.unfold(-1, self.window, max(1, int((1 - self.overlap) * self.window)))
         length = chunk_length(min(len(x), _CHUNK), 4 * windows[0].numel() * x.element_size(), x.device)
-        return like(X, torch.cat([self._spectra(part) for part in windows.split(length)]))
+        return like(X, torch.cat([self._spectra(part, band) for part in windows.split(length)]))
 
-    def _spectra(self, windows: Tensor) -> Tensor:
+    def _spectra(self, windows: Tensor, band: slice) -> Tensor:
         taper = torch.hann_window(self.window, periodic=False, dtype=windows.dtype, device=windows.device)
         # Each frequency but 0 and the Nyquist stands for its negative too.
         sides = 2 - (2 * torch.arange(self.window // 2 + 1, device=taper.device) % self.window == 0).to(taper)
-        scale = sides[self._band, None, None] / (windows.shape[2] * taper.square().sum())
-        amplitudes = torch.fft.rfft(windows * taper)[..., self._band].permute(0, 3, 1, 2).contiguous()
+        scale = sides[band, None, None] / (windows.shape[2] * taper.square().sum())
+        amplitudes = torch.fft.rfft(windows * taper)[..., band].permute(0, 3, 1, 2).contiguous()
         spectra = scale * gram(
             amplitudes.conj() if self.imaginary else torch.view_as_real(amplitudes).flatten(3)
         )

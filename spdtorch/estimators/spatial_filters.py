@@ -173,9 +173,8 @@ class CSP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervised):
             filters, merits = _of_several_classes(whitened, total.new_tensor(np.bincount(classes) / len(x)))
         filters = torch_matmul(filters[merits.argsort(descending=True)], whitener)
         patterns = torch_matmul(inverse(congruence(total, filters), False), torch_matmul(filters, total))
-        self.filters_, self.patterns_ = (
-            rows[: self.components].numpy(force=True) for rows in (filters, patterns)
-        )
+        self.filters_ = filters[: self.components].numpy(force=True)
+        self.patterns_ = patterns[: self.components].numpy(force=True)
         self._n_features_out = len(self.filters_)
         return self
 

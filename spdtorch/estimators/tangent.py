@@ -56,10 +56,8 @@ class Tangent(Ridge, TangentOptions):
     def _primal(self, rows: Rows, targets: Targets, team: Team) -> tuple[Trained, Tensor]:
         """Return the fit to a team's training clips, and the scores of its test clips."""
         _, train, test = team.fold
-        task, x = (
-            Task(targets[train], rows.takes[train], rows.device),
-            rows[np.r_[train, test]].tensor().double(),
-        )
+        task = Task(targets[train], rows.takes[train], rows.device)
+        x = rows[np.r_[train, test]].tensor().double()
         # Measured from one row, a column that never varies is centred to exactly zero.
         centre = x[0] + task.weights @ (x[: len(train)] - x[0])
         x = x - centre

@@ -58,9 +58,8 @@ class Chart:
     def log(self, x: Tensor, means: Tensor, domains: Domains) -> Tensor:
         """Return the coordinates of each matrix around its domain's mean."""
         bases = domains.spread(means)
-        return unpack(to_tangent(domains.fill(x.double(), bases), bases, self.metric, check=False)).to(
-            x.dtype
-        )
+        vectors = to_tangent(domains.fill(x.double(), bases), bases, self.metric, check=False)
+        return unpack(vectors).to(x.dtype)
 
     def exp(self, v: Tensor, log_base: Tensor) -> Tensor:
         """Return the matrices with these coordinates around ``expm(log_base)``."""

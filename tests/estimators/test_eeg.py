@@ -86,6 +86,11 @@ def test_cospectra_are_welchs(window):
     np.testing.assert_allclose(band, np.moveaxis(expected, 3, 1)[:, 2:4], atol=1e-9)
 
 
+@pytest.mark.parametrize("estimator", [Covariances(), Cospectra(16)])
+def test_what_learns_nothing_needs_no_fit(estimator):
+    np.testing.assert_array_equal(estimator.transform(SIGNALS), clone(estimator).fit_transform(SIGNALS))
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_geodesic_filter_and_prototypes_are_pyriemanns_fgmdm(classes):
     x, y = MATRICES[classes > LABELS], LABELS[classes > LABELS]
