@@ -165,23 +165,26 @@ def long_lines(second: np.ndarray, frames: int) -> Iterator[str]:
     yield from (f"{i},{row}" for i in range(frames) for row in rows[i % len(rows)])
 
 
+TAKES = (
+    ("MVNX", "mvnx", mvnx_lines, 60, 23),
+    ("MVNX", "mvnx", mvnx_lines, 240, 23),
+    ("NTU, two people", "skeleton", ntu_lines, 30, 50),
+    ("Wide table, two header rows", "csv", stacked_lines, 30, 33),
+    ("Wide table, two header rows", "csv", stacked_lines, 120, 53),
+    ("Long table", "csv", long_lines, 30, 33),
+    ("Long table", "csv", long_lines, 120, 53),
+)
+
+
 def long_takes(folder: Path, seconds: int, rounds: int) -> list[list[str]]:
     """Time formats that have no peer, on one second of noise that is repeated."""
     rows = []
-    for job, extension, lines, rate, markers in (
-        ("MVNX", "mvnx", mvnx_lines, 60, 23),
-        ("MVNX", "mvnx", mvnx_lines, 240, 23),
-        ("NTU, two people", "skeleton", ntu_lines, 30, 50),
-        ("Wide table, two header rows", "csv", stacked_lines, 30, 33),
-        ("Wide table, two header rows", "csv", stacked_lines, 120, 53),
-        ("Long table", "csv", long_lines, 30, 33),
-        ("Long table", "csv", long_lines, 120, 53),
-    ):
+    for job, extension, lines, rate, markers in TAKES:
         second, path = np.random.default_rng(0).normal(size=(rate, markers, 3)), folder / f"take.{extension}"
         with path.open("w") as file:
             file.writelines(line + "\n" for line in lines(second, seconds * rate))
         np.testing.assert_allclose(io.read(path).positions[-rate:], second, atol=1e-6)
-        taken = statistics.median(interleaved({"ours": partial(io.read, path)}, rounds)["ours"])
+        taken = statistics.median(interleaved({"ours": partial(io.read, path)}, rounds, warm=True)["ours"])
         rows.append([job, str(markers), str(rate), f"{path.stat().st_size / 1e6:.0f}", duration(taken)])
         path.unlink()
     return rows

@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 import numpy as np
 
@@ -80,44 +80,33 @@ def counts_frames(numbers: np.ndarray) -> bool:
     return bool((steps == stride).mean() >= 0.5 and steps.mean() < _MOST_SKIPPED * stride)
 
 
-class Clock(NamedTuple):
-    """The frame that each row holds, counted from 0; the frame rate; and the first row's time."""
+def in_time(
+    rows: Recording, frames: np.ndarray | None, times: np.ndarray | None, ticks: float | None
+) -> Recording:
+    """Return a recording of a table's rows as evenly spaced frames, with gaps where rows are missing.
 
-    slots: np.ndarray
-    rate: float
-    start: float
-
-    def recording(
-        self,
-        rows: np.ndarray,
-        markers: tuple[str, ...],
-        units: str | None,
-        parents: tuple[int, ...] | None = None,
-    ) -> Recording:
-        """Return the rows as evenly spaced frames, with gaps where rows are missing."""
-        if len(rows) and (frames := int(self.slots[-1]) + 1) > len(rows):
-            if frames > _MOST_SKIPPED * len(rows):
-                raise DataError("its frame numbers or times skip most of the take: export it again")
-            check_size(frames, len(markers))
-            spread = np.full((frames, *rows.shape[1:]), np.nan)
-            spread[self.slots.astype(int)] = rows
-            rows = spread
-        return Recording(rows, markers, self.rate, units, parents, self.start)
-
-
-def read_clock(
-    count: int,
-    rate: float,
-    frames: np.ndarray | None = None,
-    times: np.ndarray | None = None,
-    ticks: float | None = None,
-) -> Clock:
-    """Return the clock of ``count`` rows. A ``rate`` of NaN is taken from ``times``, if there are any.
-
-    ``ticks`` is how many of their units make a second, if that is known.
+    A rate of NaN is taken from ``times``, if there are any. ``ticks`` is how many of their units make a second,
+    if that is known.
     """
-    if count < 2 or rate <= 0:
-        return Clock(np.arange(count), rate, 0)
+    positions = rows.positions
+    if times is not None and math.isnan(rows.rate) and 0 < np.isfinite(times).sum() < len(times):
+        raise DataError("its time column has gaps: give each row its time")
+    if len(positions) < 2:
+        return rows
+    steps, rate, start = _clock(len(positions), rows.rate, frames, times, ticks)
+    if (count := steps.sum() + 1) > len(positions):
+        if count > _MOST_SKIPPED * len(positions):
+            raise DataError("its frame numbers or times skip most of the take: export it again")
+        check_size(int(count), len(rows.markers))
+        positions = np.full((int(count), *positions.shape[1:]), np.nan)
+        positions[np.append(0, steps.cumsum()).astype(int)] = rows.positions
+    return replace(rows, positions=positions, rate=rate, clock_start=start)
+
+
+def _clock(
+    count: int, rate: float, frames: np.ndarray | None, times: np.ndarray | None, ticks: float | None
+) -> tuple[np.ndarray, float, float]:
+    """Return the frames from each row to the next, the frame rate, and the first row's time."""
     steps = np.ones(count - 1) if frames is None else np.diff(frames.clip(-1e15, 1e15))
     if np.isnan(steps).any():
         raise DataError("a row has no frame number: give each row its own, or delete the row")
@@ -129,7 +118,7 @@ def read_clock(
     steps /= stride
     if times is None or not (np.abs(times[[0, -1]]) < 1e19).all() or times[0] == times[-1]:
         start = 0 if frames is None or math.isnan(rate) else max(0, float(frames[0]) - 1) / rate
-        return Clock(_slots(steps), rate / stride, start)
+        return steps, rate / stride, start
     times = times / ticks_per_second(times, rate, ticks)
     intervals, span = np.diff(times.clip(-1e19, 1e19)), float(times[-1] - times[0])
     resolution = _resolution(times)
@@ -143,20 +132,16 @@ def read_clock(
         rate = float(steps.sum()) / span
         whole = round(rate, 0)
         rate = whole if abs(rate - whole) <= rate * min(resolution / span, 0.01) + 1e-6 else rate
-        return Clock(_slots(steps), rate, float(times[0]))
+        return steps, rate, float(times[0])
     # A downsampled export keeps the camera's frame numbers, and states the camera's rate or its own.
     for candidate in (rate / stride, rate):
         on_time = span * candidate - steps.sum() < 0.5  # late frames, if any, were made up for
         filled = steps if on_time else _with_missing_rows(steps, intervals, candidate, resolution)
         if (filled > steps).mean() < 0.5 and abs(filled.sum() / candidate - span) <= 0.05 * span + 0.011:
-            return Clock(_slots(filled), candidate, float(times[0]))
+            return filled, candidate, float(times[0])
     raise DataError(
         f"its header says {rate:g} Hz and its time column {steps.sum() / span:.4g} Hz: correct one"
     )
-
-
-def _slots(steps: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], steps.cumsum()])
 
 
 def _resolution(times: np.ndarray) -> float:

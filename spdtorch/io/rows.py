@@ -10,7 +10,7 @@ import numpy as np
 
 from spdtorch.io import estimates
 from spdtorch.io.block import Block
-from spdtorch.io.clock import clock_times, counts_frames, read_clock, ticks_per_second, time_title
+from spdtorch.io.clock import clock_times, counts_frames, in_time, ticks_per_second, time_title
 from spdtorch.io.recording import NO_FRAMES, NO_MARKERS, Recording, check_length, check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
 
@@ -64,28 +64,28 @@ class Columns:
         check_size(int(self.promised), len(self.markers))
         if not self.markers:
             raise DataError(NO_MARKERS)
-        rows = self.values(block := self.block(lines))
-        check_length(self.promised, len(rows.positions))
-        return self.recording(self._with_found_clock(rows, block), self.markers)
+        positions, frames, times = self.values(block := self.block(lines))
+        if times is None and self.others:
+            frames, times = _found_clock(block, self.others, frames)
+        return in_time(Recording(positions, self.markers, self.rate, self.units), frames, times, self.ticks)
 
     def block(self, lines: Sequence[str]) -> Block:
         """Return a file's rows, after refusing any whose cells are shifted or cut short."""
         block = Block(lines, self.first_row, self.separator, self.width)
         triples = zip(*[iter(self.coordinates)] * 3, strict=True)
-        block.check_lengths(
-            {column for x, _, z in triples if z == x + 2 for column in (x + 1, z)}, self.open_ended
-        )
+        inside = {column for x, _, z in triples if z == x + 2 for column in (x + 1, z)}
+        block.check_lengths(inside, self.open_ended)
         block.check_last_number(self.coordinates)
+        check_length(self.promised, len(block.rows))
         if not block.rows:
-            check_length(self.promised, 0)
             raise DataError(NO_FRAMES)
         return block
 
     def values(self, block: Block, zeros: bool = True) -> Rows:
-        """Return a block's values. Without ``zeros``, the caller is to call ``mark_gaps``."""
+        """Return a block's values. Without ``zeros``, the caller is to mark the gaps that those stand for."""
         check_size(len(block.rows), len(self.markers))
-        of_day = self.time is not None and ":" in block.first_cell(self.time)
-        clock = [column for column in (self.frame, None if of_day else self.time) if column is not None]
+        of_day = [self.time] if self.time is not None and ":" in block.first_cell(self.time) else []
+        clock = [column for column in (self.frame, self.time) if column is not None and column not in of_day]
         table = block.numbers([*clock, *self.visibility.values(), *self.coordinates])
         seen, coordinates = np.split(table[:, len(clock) :], [len(self.visibility)], axis=1)
         positions = coordinates.copy().reshape(len(table), len(self.markers), 3)
@@ -94,56 +94,39 @@ class Columns:
             raise DataError(
                 f"its marker {self.markers[partial[0]][:40]} lacks its X, Y or Z: export it again"
             )
-        if zeros:
-            self.mark_gaps(positions, self.markers)
+        if zeros and self.estimated:
+            estimates.mark_zeros(positions, self.markers)
+        else:
+            mark_gaps(positions, zeros)
         if self.visibility:
             visibility = np.full(positions.shape[:2], np.nan)
             visibility[:, list(self.visibility)] = seen
             estimates.hide_unseen(positions, visibility)
-        frames = None if self.frame is None else table[:, 0]
-        if self.time is None:
-            return Rows(positions, frames, None)
-        return Rows(
-            positions, frames, clock_times(block.texts(self.time)) if of_day else table[:, len(clock) - 1]
-        )
+        found = {column: table[:, place] for place, column in enumerate(clock)}
+        found |= {column: clock_times(block.texts(column)) for column in of_day}
+        return Rows(positions, *(None if c is None else found[c] for c in (self.frame, self.time)))
 
-    def mark_gaps(self, positions: np.ndarray, markers: Sequence[str]) -> None:
-        """Set to NaN, in place, the zeros and other values that stand for a gap."""
-        if self.estimated:
-            estimates.mark_zeros(positions, markers)
-        else:
-            mark_gaps(positions)
 
-    def _with_found_clock(self, rows: Rows, block: Block) -> Rows:
-        """Without a time column, go by one that rises all through: if its title speaks of time, or it counts frames.
+def _found_clock(
+    block: Block, titles: Mapping[int, str], frames: np.ndarray | None
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Return the frame numbers and seconds of a table with no time column, so that missing rows do not close up.
 
-        Otherwise rows that are missing would close up.
-        """
-        if rows.times is not None or not self.others:
-            return rows
-        starts = {column: start for column, start in enumerate(block.starts()) if column in self.others}
-        timed = [c for c, start in starts.items() if "time" in self.others[c].lower() and _rises(start)]
-        counted = [column for column, start in starts.items() if counts_frames(start)]
-        for column in (timed + counted)[:_MOST_CLOCKS]:
-            values = block.numbers([column])[:, 0]
-            if column in timed and _rises(values):
-                _, ticks = time_title("time" + self.others[column].lower().rpartition("time")[2])
-                with suppress(DataError):  # it gives no likely rate
-                    return rows._replace(times=values / ticks_per_second(values, ticks=ticks))
-            # Of several, the one that skips is the camera's. A table's own index never does.
-            if counts_frames(values) and (
-                rows.frames is None or (_skips(values) and not _skips(rows.frames))
-            ):
-                rows = rows._replace(frames=values)
-        return rows
-
-    def recording(self, rows: Rows, markers: tuple[str, ...]) -> Recording:
-        """Place rows in time."""
-        positions, frames, times = rows
-        if times is not None and math.isnan(self.rate) and 0 < np.isfinite(times).sum() < len(times):
-            raise DataError("its time column has gaps: give each row its time")
-        clock = read_clock(len(positions), self.rate, frames, times, self.ticks)
-        return clock.recording(positions, markers, self.units)
+    A column that rises all through gives the times if its title speaks of time, or else may count the frames.
+    """
+    starts = {column: start for column, start in enumerate(block.starts()) if column in titles}
+    timed = [c for c, start in starts.items() if "time" in titles[c].lower() and _rises(start)]
+    counted = [column for column, start in starts.items() if counts_frames(start)]
+    for column in (timed + counted)[:_MOST_CLOCKS]:
+        values = block.numbers([column])[:, 0]
+        if column in timed and _rises(values):
+            _, ticks = time_title("time" + titles[column].lower().rpartition("time")[2])
+            with suppress(DataError):  # it gives no likely rate
+                return frames, values / ticks_per_second(values, ticks=ticks)
+        # Of several, the one that skips is the camera's. A table's own index never does.
+        if counts_frames(values) and (frames is None or (_skips(values) and not _skips(frames))):
+            frames = values
+    return frames, None
 
 
 def _rises(values: np.ndarray) -> bool:

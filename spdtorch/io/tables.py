@@ -63,15 +63,11 @@ class Table:
 
     def others(self, used: Collection[int]) -> dict[int, dict[str, str]]:
         """Return the cells of each row, by its number, in the titled columns that are not ``used``."""
-        places = {title: i for i, title in reversed(list(enumerate(self.titles))) if title and i not in used}
-        places = dict(sorted(places.items(), key=lambda item: item[1]))
-        return {
-            number: {
-                title: _unguarded(row[i]) if i < len(row) and row[i] not in workbooks.UNREADABLE else ""
-                for title, i in places.items()
-            }
-            for number, row in self.rows
-        }
+        places: dict[str, int] = {}
+        for place, title in enumerate(self.titles):
+            if title and place not in used:
+                places.setdefault(title, place)
+        return {number: {title: _cell(row, i) for title, i in places.items()} for number, row in self.rows}
 
 
 def read_table(
@@ -133,6 +129,10 @@ def _splits(path: Path) -> Iterator[tuple[str, Iterable[list[str]]]]:
     text = decoded(path.read_bytes(), "replace")
     for separator in ",;\t|":
         yield separator, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+
+
+def _cell(row: list[str], place: int) -> str:
+    return _unguarded(row[place]) if place < len(row) and row[place] not in workbooks.UNREADABLE else ""
 
 
 def _unguarded(text: str) -> str:

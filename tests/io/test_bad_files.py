@@ -31,6 +31,8 @@ KINDS = [
     "long.csv",
     "a.mvnx",
     "a.skeleton",
+    "dated.csv",
+    "counted.csv",
     "utf16.txt",
     "a.npy",
     "one.npz",
@@ -71,6 +73,8 @@ def samples(make, positions):
             )
         ),
         make.ntu([{7: body} for body in np.random.default_rng(0).normal(size=(3, 25, 3))]).encode(),
+        make.wide(positions, times=[f"2024-05-01 10:00:00.{i:02}" for i in range(12)]).encode(),
+        make.wide(positions, times=range(12), clock="shot").encode(),
         make.vicon(positions).encode("utf-16"),
         saved(np.save, positions),
         saved(np.savez, **one),

@@ -189,6 +189,7 @@ def test_qualisys_timecodes_are_skipped(make, save, positions, titles):
             ("a:A", "b:A"),
         ),
         (",,A,,,B,\nframe,X,Z,Y,X,Z,Y", "{},1,3,2,4,6,5", "AB"),
+        (",Ann,Ann,Ann,Ann,Ann,Ann\nframe,x0,y0,z0,x1,y1,z1", "{},1,2,3,4,5,6", "01"),
         ("Frame,A,,,B\n,X1,Y1,Z1,X2,Y2,Z2", "{},1,2,3,4,5,6", "AB"),
         ("frame,A_x,A_y,A_z,P_x (N),P_y (N),P_z (N),B_x,B_y,B_z", "{},1,2,3,7,7,7,4,5,6", "AB"),
         ("frame,FHx,FHy,FHz,Fx,Fy,Fz,max,may,LEx,LEy,LEz", "{},1,2,3,7,7,7,7,7,4,5,6", ("FH", "LE")),
@@ -365,6 +366,9 @@ def test_ntu_follows_each_person_through_new_numbers_and_orders(make, save):
     assert (recording.markers[4], recording.markers[45]) == ("body1:left_shoulder", "body2:spine_shoulder")
     assert (recording.rate, recording.units, recording.parents[29]) == (30, "m", 45)
     assert read(save("a.skeleton", make.ntu([{7: ann[0]}, {9: ann[3]}]))).markers[0] == "spine_base"
+    lines = make.ntu([{7: ann[0]}]).split("\n")
+    with pytest.raises(DataError, match="cut short"):
+        read(save("a.skeleton", "\n".join([*lines[:9], ",", *lines[10:]])))
     with pytest.raises(DataError, match="no body is tracked"):
         read(save("a.skeleton", make.ntu([{}, {}])))
 

@@ -14,7 +14,7 @@ from xml.parsers import expat
 import numpy as np
 
 from spdtorch.io import text
-from spdtorch.io.clock import read_clock
+from spdtorch.io.clock import in_time
 from spdtorch.io.decimals import parse_rows
 from spdtorch.io.recording import Recording, check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
@@ -47,16 +47,15 @@ def read(path: Path) -> Recording:
         file.seek(opening.end())
         blocks, numbers = [np.empty((0, len(segments), 3))], list[tuple[bytes, bytes]]()
         for piece in _pieces(file):
-            clocks, rows = _frames(piece)
+            clocks, texts = _frames(piece)
             numbers += clocks
             check_size(len(numbers), len(segments))
-            blocks.append(_positions(rows, len(segments)))
+            blocks.append(_positions(texts, len(segments)))
         description.feed(file.read(_PIECE), final=True)
     positions = mark_gaps(np.concatenate(blocks), zeros=False)
     frames, times = (_counts([pair[side] for pair in numbers]) for side in (0, 1))
-    rate = text.number(description.rate, "frameRate")
-    clock = read_clock(len(positions), rate, None if frames is None else frames + 1, times, ticks=1000)
-    return clock.recording(positions, segments, "m", parents)
+    rows = Recording(positions, segments, text.number(description.rate, "frameRate"), "m", parents)
+    return in_time(rows, None if frames is None else frames + 1, times, ticks=1000)
 
 
 def _counts(texts: list[bytes]) -> np.ndarray | None:

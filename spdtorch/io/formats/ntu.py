@@ -47,7 +47,7 @@ def read(path: Path) -> Recording:
 
 def _bodies(lines: list[str]) -> tuple[int, list[tuple[int, str]]]:
     """Return the frame count, and each body's frame and number. Blank every line but those of joints."""
-    filled = [index for index, line in enumerate(lines) if line and not line.isspace()]
+    filled = text.filled(lines, 0)
     at = 0
 
     def take(values: int) -> str:

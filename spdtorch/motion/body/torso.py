@@ -15,7 +15,7 @@ _NECK, _THORAX = ("c7", "clav", "neck"), ("t8", "t10", "strn")
 _SPINE = ("spine", "spine2", "spine3", "chest")
 # Shoulders are half as far apart, or more, as their middle is from the furthest of these. Collarbones start closer.
 _AROUND_SHOULDERS = "pelvis lasis lhip lthigh lelbow lelb lforearm head nose"
-NARROW = 0.35
+_NARROW = 0.35
 
 Roles = Mapping[str, Sequence[str]]
 
@@ -65,13 +65,6 @@ def _roles(found: Mapping[str, list[str]]) -> Roles | None:
     return roles | {"pelvis": spine, "shoulders": top} if shoulders and spine else None
 
 
-def shoulder_width(pose: np.ndarray, column: Mapping[str, int], left: np.ndarray, right: np.ndarray) -> float:
-    """Return how far apart two shoulders are, to compare with ``NARROW``. ``column`` places landmarks in ``pose``."""
-    around = pose[[column[part] for part in _AROUND_SHOULDERS.split() if part in column]]
-    reach = np.fmax.reduce(np.linalg.norm(around - (left + right) / 2, axis=1), initial=0)
-    return float(np.linalg.norm(left - right) / reach) if reach > 0 else np.nan
-
-
 def collarbones(markers: Sequence[str], poses: np.ndarray) -> list[str]:
     """Return the pair of markers that is named as the shoulders, if it is too narrow in (poses, markers, 3)."""
     index = {marker_key(name): place for place, name in enumerate(markers)}
@@ -79,8 +72,12 @@ def collarbones(markers: Sequence[str], poses: np.ndarray) -> list[str]:
     if not {"lshoulder", "rshoulder"} <= column.keys():
         return []
     left, right = column["lshoulder"], column["rshoulder"]
-    widths = np.array([shoulder_width(pose, column, pose[left], pose[right]) for pose in poses])
-    return [markers[left], markers[right]] if (widths < NARROW).sum() > (widths >= NARROW).sum() else []
+    around = poses[:, [column[part] for part in _AROUND_SHOULDERS.split() if part in column]]
+    middle = poses[:, [left, right]].mean(axis=1, keepdims=True)
+    reach = np.fmax.reduce(np.linalg.norm(around - middle, axis=2), axis=1, initial=0)
+    width = np.linalg.norm(poses[:, left] - poses[:, right], axis=1)
+    narrow = (width < _NARROW * reach)[reach > 0]
+    return [markers[left], markers[right]] if 2 * narrow.sum() > len(narrow) else []
 
 
 def with_torso(markers: Sequence[str], named: Roles | None, misnamed: Collection[str] = ()) -> Layout:

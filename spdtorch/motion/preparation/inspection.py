@@ -132,10 +132,10 @@ def _repairs(dataset: Dataset, plans: Sequence[Plan]) -> list[str]:
 def _study(clips: Sequence[Clip]) -> dict[str, str]:
     """Return what is known of the ratings, the raters and the study's other columns."""
     facts = {}
-    if targets := dict.fromkeys(target for clip in clips for target in clip.ratings):
-        means = {
-            t: [round(fmean(clip.ratings[t]), 2) for clip in clips if t in clip.ratings] for t in targets
-        }
+    means = defaultdict(list)
+    for target, values in (item for clip in clips for item in clip.ratings.items()):
+        means[target].append(round(fmean(values), 2))
+    if means:
         facts["Ratings"] = "; ".join(f"{target}: {_span(values)}" for target, values in means.items())
     raters = [max(1, len(clip.votes), *map(len, clip.ratings.values())) for clip in clips]
     if max(raters, default=0) > 1:
@@ -163,7 +163,7 @@ def _counts(clips: Sequence[Clip]) -> str:
     """Return the table of clips for each subject and label."""
     counts = Counter((clip.subject, clip.label) for clip in clips)
     subjects, labels = (sorted({pair[side] for pair in counts}) for side in (0, 1))
-    rows = [["subject", *labels, "all"]]
+    rows = [["subject", *(label or "no label" for label in labels), "all"]]
     for name, group in [*((subject, [subject]) for subject in subjects), ("all", subjects)]:
         cells = [sum(counts[subject, label] for subject in group) for label in labels]
         rows.append([name, *map(str, cells), str(sum(cells))])

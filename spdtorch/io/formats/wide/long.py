@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from spdtorch.io.clock import in_time
+from spdtorch.io.estimates import mark_zeros
 from spdtorch.io.formats.wide.titles import Header, Marker, role_of
 from spdtorch.io.names import folded, marker_key
 from spdtorch.io.physical_markers import physical
 from spdtorch.io.recording import Recording, check_size
-from spdtorch.io.rows import Rows
 from spdtorch.runtime.errors import DataError
 
 _POINT = "landmark|lm|marker|joint|keypoint|kpt?|bodypart|point|node|segment|bone"
@@ -71,9 +72,10 @@ def read(header: Header, lines: Sequence[str]) -> Recording:
         )
     spread = np.full((len(firsts), len(markers), 3), np.nan)
     spread[frame, marker] = positions[:, 0]
-    columns.mark_gaps(spread, markers)
-    rows = Rows(spread, None if frames is None else frames[firsts], None if times is None else times[firsts])
-    return columns.recording(rows, markers).only(physical(markers))
+    mark_zeros(spread, markers)
+    frames, times = (None if column is None else column[firsts] for column in (frames, times))
+    rows = Recording(spread, markers, columns.rate, columns.units)
+    return in_time(rows, frames, times, columns.ticks).only(physical(markers))
 
 
 def _numbered(cells: list[str]) -> tuple[tuple[str, ...], np.ndarray]:

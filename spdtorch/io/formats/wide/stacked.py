@@ -7,10 +7,8 @@ from spdtorch.io import text
 from spdtorch.io.formats.wide.titles import OTHER_QUANTITY, Header, Marker, role_of
 
 # Visual3D's kinds of signal, other than the TARGET that a marker is.
-_NO_MARKER = re.compile(
-    rf"link_model_based|kinetic_kinematic|landmark|derived|metric|analog|force|cofp|freemoment|{OTHER_QUANTITY.pattern}",
-    re.IGNORECASE,
-)
+_COMPUTED = "link_model_based|kinetic_kinematic|landmark|derived|metric|analog|force|cofp|freemoment"
+_NO_MARKER = re.compile(f"{_COMPUTED}|{OTHER_QUANTITY.pattern}", re.IGNORECASE)
 
 
 def find_markers(header: Header, lines: Sequence[str]) -> bool:
@@ -24,6 +22,8 @@ def find_markers(header: Header, lines: Sequence[str]) -> bool:
     if not words or not header.separator:
         return False
     names = max(words, key=lambda row: (len(set(row)), not "".join(row).isdecimal()))
+    if len(set(names)) < len(header.markers):  # titles such as x0 tell more markers apart than that row
+        return False
     kept = [
         index
         for index, group in enumerate(groups)
