@@ -1,6 +1,7 @@
 """What each nuisance scores alone: a property of the recordings that could give the labels away."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -33,16 +34,26 @@ class Control(NamedTuple):
     beats_chance: bool
 
 
-def nuisances(prepared: Prepared, sizes: np.ndarray) -> dict[str, np.ndarray]:
-    """Return each clip's value of each nuisance, given the size of its body."""
+def controls(
+    prepared: Prepared, sizes: np.ndarray, targets: Targets, folds: Sequence[Fold], parts: Parts
+) -> dict[str, Control]:
+    """Score each nuisance of the clips, given the sizes of their bodies."""
     plans = map(prepared.plan, range(len(prepared)))
     filled = [np.diff(plan.fills[:, 1:]).sum() / (plan.survey.length * len(plan.indices)) for plan in plans]
     with np.errstate(divide="ignore", invalid="ignore"):
-        steps = np.nan_to_num(
-            np.log(sizes / np.median(sizes)) / np.log(_SIZE_STEP), posinf=0, neginf=0
-        ).round()
-    seconds, rates = prepared.lengths / prepared.rates, prepared.rates.round(1)
-    return {"length": seconds, "rate": rates, "filled": np.array(filled), "size": steps}
+        steps = np.log(sizes / np.median(sizes)) / np.log(_SIZE_STEP)
+    # Labels may follow the length of the movement or, where still ends were dropped, that of the recording.
+    lengths = [prepared.lengths] + ([] if prepared.cleaning.seconds else [prepared.untrimmed().lengths])
+    forms = {
+        "length": [frames / prepared.rates for frames in lengths],
+        "rate": [prepared.rates.round(1)],
+        "filled": [np.array(filled)],
+        "size": [np.nan_to_num(steps, posinf=0, neginf=0).round()],
+    }
+    return {
+        name: max((control(values, targets, folds, parts) for values in own), key=attrgetter("score"))
+        for name, own in forms.items()
+    }
 
 
 def control(values: np.ndarray, targets: Targets, folds: Sequence[Fold], parts: Parts) -> Control:

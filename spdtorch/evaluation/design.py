@@ -9,13 +9,14 @@ import numpy as np
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.targets import Ratings, Targets
 from spdtorch.estimators.teams import form_teams
-from spdtorch.evaluation.controls import Control, control, nuisances
+from spdtorch.evaluation.controls import Control, controls
 from spdtorch.evaluation.permutation import Parts, bands, shuffled
 from spdtorch.evaluation.protocols import Protocol
 from spdtorch.recognition.annotations import targets_of
 from spdtorch.recognition.people import People
 from spdtorch.recognition.store import number_takes
 from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.wording import listed
 
 
 class Design:
@@ -45,12 +46,12 @@ class Design:
                 seen = f"{len(train)} clip(s)" if isinstance(targets, Ratings) else seen
                 cause = f"fold {name!r} would train on {seen}: it needs two or more"
                 raise DataError(f"{cause}. {cure}" if has_cut_takes else cause)
-        if has_cut_takes and not any(
-            np.isin(classes[test], classes[train]).any() for _, train, test in self.folds
-        ):
-            raise DataError(
-                f"nothing is left to test, because no fold trains on a label that it tests. {cure}"
-            )
+        if not any(np.isin(classes[test], classes[train]).any() for _, train, test in self.folds):
+            _, train, test = self.folds[0]
+            trained, tested = (listed(targets.names[targets.columns(own)].tolist()) for own in (train, test))
+            example = f"The first trains on {trained} and tests {tested}: spell each label in one way"
+            cause = "nothing is left to test, because no fold trains on a label that it tests"
+            raise DataError(f"{cause}. {cure if has_cut_takes else example}")
 
     @property
     def divides_takes(self) -> bool:
@@ -70,8 +71,9 @@ class Design:
     @cached_property
     def controls(self) -> dict[str, Control]:
         """What each nuisance scores alone. Ask after the descriptors, which measure the bodies on their way."""
-        found = nuisances(self.prepared, self.people.profiles().sizes)
-        return {name: control(own, self.targets, self.team_folds, self.parts) for name, own in found.items()}
+        return controls(
+            self.prepared, self.people.profiles().sizes, self.targets, self.team_folds, self.parts
+        )
 
     def shuffled(self, count: int) -> Iterator[Targets]:
         """Yield targets that are shuffled among clips which are alike in each nuisance that beats chance."""

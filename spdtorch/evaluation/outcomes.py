@@ -20,7 +20,8 @@ from spdtorch.recognition.folds import Judged
 from spdtorch.runtime.wording import listed
 
 Line = tuple[str, str]
-# Fewer clips than this have no r and no interval of their own: any two points lie on a line.
+# Any two points lie on a line, so a group has an r only with this many clips. For an interval, each of its
+# subjects must leave as many.
 _FEWEST = 4
 
 
@@ -63,7 +64,8 @@ class Outcome(ABC):
         found = []
         for name, own in zip(names.tolist(), np.split(groups.argsort(), sizes.cumsum()[:-1]), strict=True):
             by_subject = self.tally(number(self.subject_of[own]), own)
-            spread = self._interval(by_subject) if len(own) >= _FEWEST else None
+            without_most = len(own) - np.bincount(self.subject_of[own]).max()
+            spread = self._interval(by_subject) if without_most >= _FEWEST else None
             found.append(
                 {"name": name, **self.summary(by_subject.sum(0)), f"{self.measure.key}_interval": spread}
             )

@@ -1,5 +1,6 @@
 """The style that all figures share, and saving them."""
 
+import logging
 import os
 import re
 import warnings
@@ -15,6 +16,8 @@ from matplotlib.font_manager import fontManager
 
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.files import atomic_write
+
+log = logging.getLogger(__name__)
 
 BLUE, ORANGE, GREY = "#2f72b8", "#e08a00", "#5a6678"
 # Without dates, the same run gives the same bytes.
@@ -55,10 +58,9 @@ def styled() -> Iterator[None]:
     for each in others:
         warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
     if len(others) < len(caught):  # matplotlib warns of each character, in each drawing
-        warnings.warn(
-            "no installed font has all the characters of the labels, so PDF and PNG figures show boxes for some: "
-            "use the SVG figures, or install a font such as Noto Sans CJK",
-            stacklevel=3,
+        log.warning(
+            "No installed font has all the characters of the labels, so PDF and PNG figures show boxes for some: "
+            "use the SVG figures, or install a font such as Noto Sans CJK."
         )
 
 

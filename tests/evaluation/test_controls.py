@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from spdtorch.estimators.targets import Targets
-from spdtorch.evaluation import LeaveOneSubjectOut, evaluate
+from spdtorch.estimators.targets import Ratings, Targets
+from spdtorch.evaluation import LeaveOneSubjectOut, WithinSubject, evaluate
 from spdtorch.evaluation.controls import control
 from spdtorch.evaluation.permutation import Parts, bands, p_value, shuffled
 from spdtorch.io import open_dataset
@@ -49,6 +49,36 @@ def test_ratings_that_follow_length_are_noticed(wavers):
         prepare(wavers(80, SUBJECTS, frames=frames, ratings={"x": frames})), Descriptor(), Tangent()
     )
     assert result.confounds == ["length"] and result.controls["length"] > 0.9
+
+
+def test_ratings_that_differ_between_people_are_no_nuisance_within_them(wavers):
+    random = np.random.default_rng(0)
+    ratings = {"x": 5 * SUBJECTS + random.normal(size=48)}
+    clips = prepare(wavers(80, SUBJECTS, frames=random.integers(40, 50, 48), ratings=ratings))
+    result = evaluate(clips, Descriptor(), Tangent(), WithinSubject(2))
+    assert result.controls["length"] > 0.9 and not result.confounds
+
+
+def test_the_length_that_was_recorded_counts_though_still_ends_are_dropped(wavers):
+    data = wavers(80, SUBJECTS, LABELS, frames=np.where(LABELS, 150, 45))
+    for clip in np.flatnonzero(LABELS):
+        positions = data.load(clip).positions
+        positions[15 + clip :] = positions[15 + clip]
+    clips = prepare(data)
+    assert clips.lengths[LABELS == 1].min() < 45 < clips.lengths.max() < 150
+    assert evaluate(clips, Descriptor(), Prototype()).controls["length"] == 1
+
+
+def test_a_nuisance_that_all_but_fixes_a_rating_is_not_taken_for_movement():
+    random, subjects, p_values = np.random.default_rng(0), np.arange(200) // 25, []
+    for seed in range(60):
+        nuisance = random.normal(size=200)
+        rating, seen = nuisance + 0.2 * random.normal(size=(2, 200))
+        targets = Ratings.named({"x": rating}, subjects)
+        parts = Parts(targets, np.arange(200))
+        null = shuffled(targets, parts, bands(parts, targets, nuisance[:, None]), 19, seed)
+        p_values.append(p_value(seen @ rating, np.array([seen @ each.values[:, 0] for each in null])))
+    assert np.mean(np.array(p_values) <= 0.05) <= 0.1
 
 
 def nearest_mean(x, targets, folds):

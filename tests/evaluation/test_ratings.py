@@ -10,6 +10,7 @@ from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Ratings
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, WithinSubject, choose, evaluate, format_comparison
 from spdtorch.evaluation.compare import compare
+from spdtorch.evaluation.ratings import correlation_interval, rating_sums
 from spdtorch.io import open_dataset
 from spdtorch.models import Multiview, Prototype, Tangent
 from spdtorch.motion import prepare
@@ -80,6 +81,24 @@ def test_prediction_intervals_hold_for_new_people(clips):
         model = Tangent().fit_targets(Rows.of(x[:clips]), Ratings.named({"y": y[:clips]}, subjects[:clips]))
         held.append(np.abs(model.predict(x[clips:])[:, 0] - y[clips:]) <= model.margins_)
     assert 0.9 < np.mean(held) < 0.98
+
+
+def test_the_interval_of_r_covers_the_truth_with_few_subjects():
+    random, subjects, covered = np.random.default_rng(0), np.arange(40) // 8, []
+    for _ in range(500):
+        x, noise = random.normal(size=(2, 5, 1))[:, subjects] + random.normal(size=(2, 40, 1))
+        low, high = correlation_interval(rating_sums(x, 0.8 * x + 0.6 * noise, subjects))
+        covered.append(low <= 0.8 <= high)
+    assert 0.93 <= np.mean(covered) <= 0.98
+
+
+def test_ratings_that_vary_only_between_people_can_beat_chance(wavers):
+    subjects = np.arange(36) // 3
+    level = np.linspace(-2, 2, 12)[subjects]
+    clips = prepare(wavers(80 * 1.4**level, subjects, ratings={"x": level + 0.01 * NOISE[:36]}))
+    result = evaluate(clips, Descriptor(), Tangent(), permutations=19, by=["subject"])
+    assert result.p_value == 0.05 and result.null_scores.mean() < 0.3
+    assert {(own["r"], own["r_interval"]) for own in result.by["subject"]} == {(None, None)}
 
 
 def test_runs_are_tuned_tested_ranked_and_paired(rated, tmp_path):

@@ -89,5 +89,8 @@ def test_a_second_set_is_scored_by_a_model_of_the_first(wavers):
     expected = Recogniser.fit(prepare(first), Descriptor(), Tangent()).predict(second, force=True)
     np.testing.assert_allclose(result.scores, expected.scores, atol=1e-6)
     assert result.subjects == ["01 (test)", "eve"] and "subjects named 01" in str(result)
+    both, protocol = train_and_test(first, wavers(REACHES, SUBJECTS, np.char.add(LABELS, "ness"), seed=1))
+    with pytest.raises(DataError, match="trains on calm, keen, wild and tests calmness"):
+        evaluate(prepare(both), Descriptor(), Tangent(), protocol)
     with pytest.raises(DataError, match=r"repeat|same"):
         prepare(train_and_test(first, first.subset([4]))[0])

@@ -4,17 +4,19 @@ import csv
 import shlex
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.font_manager import fontManager
 
+from spdtorch.cli.main import main
 from spdtorch.evaluation import Holdout, evaluate
 from spdtorch.io import Dataset
 from spdtorch.models import Prototype, Tangent
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.report import plot_sweep, write_report
+from spdtorch.report import write_report
 from spdtorch.synthetic import Walkers
 
 
@@ -74,7 +76,6 @@ def test_a_report_of_ratings_shows_its_scores_and_explains_its_errors(tab, rated
     worst = np.abs(run.truth - run.predicted).argmax()
     assert f"Rated {run.truth[worst, 0]:.3g} for energy" in tab.run("byId('verdict').innerText")
     assert "left arm" in tab.run("byId('pushes').innerText")
-    assert shlex.split(tab.run("byId('command').innerText"))[2].startswith("data.path=/")
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +106,32 @@ def test_the_mistakes_that_have_a_reason_are_marked_and_the_page_says_how_to_get
     assert marked[0] and not all(marked) and "report_effort=10" in tab.run("byId('mistakes').innerText")
 
 
-def test_labels_that_no_font_can_draw_get_one_message(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        fontManager, "ttflist", [font for font in fontManager.ttflist if "DejaVu" in font.name]
-    )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        plot_sweep(["喜び", "悲しみ"], [0.5, 0.6], tmp_path / "sweep.pdf")
-    assert len(caught) == 1 and "install a font" in str(caught[0].message)
+def test_labels_that_no_font_can_draw_get_one_message_and_stay_text(tab, tmp_path, monkeypatch, caplog):
+    plain = [font for font in fontManager.ttflist if "DejaVu" in font.name]
+    monkeypatch.setattr(fontManager, "ttflist", plain)
+    clips = swingers([50, 100] * 4, np.arange(8) // 4, ["喜び", "悲しみ"] * 4)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        page = write_report(evaluate(clips, Descriptor(), Prototype()), tmp_path, motion=False, effort=0)
+    assert len(caplog.messages) == 1 and "install a font" in caplog.text
+    tab.open(page, 1280, 800)
+    assert "悲しみ" in tab.run("byId('confusion').innerText")
+
+
+def test_the_panels_command_plays_its_clip_from_any_folder(tab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Walkers(8, subjects=2).write("my takes, 1")
+    rows = Path("my takes, 1/labels.csv").read_text().splitlines()[1:]
+    table = ["file,walker,pace", *(f"{row.split(',')[0]},{i % 2},{i}" for i, row in enumerate(rows))]
+    Path("my takes, 1/labels.csv").write_text("\n".join(table))
+    options = [
+        "data.target=pace",
+        "data.columns={subject:walker}",
+        "data.include=[*SI,*SHO]",
+        "model=tangent",
+    ]
+    assert main(["evaluate", "my takes, 1", *options, "hydra.run.dir=run"]) == 0
+    tab.open(tmp_path / "run/report.html", 1280, 800)
+    tab.click("tr[data-clip]")
+    monkeypatch.chdir("run")
+    assert main([*shlex.split(tab.run("byId('command').innerText"))[1:], "out=clip.html"]) == 0
+    assert tab.run("byId('name').innerText") in Path("clip.html").read_text(encoding="utf-8")
