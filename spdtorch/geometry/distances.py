@@ -1,6 +1,5 @@
 """Distances between matrices: one to one, or all pairs."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,13 @@ from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.internal import (
-    Operand,
     all_pairs,
     as_matrices,
     broadcasts,
     cast,
     flat_pairs,
     hermitian,
+    in_chunks,
     matched_pairs,
     public,
     root,
@@ -40,12 +39,8 @@ def _complex_scale(given: dict[str, Any]) -> float:
     return 0.5**power if metric.is_additive else 1
 
 
-def _operand(metric: Metric, x: Tensor, check: bool) -> Operand:
-    """Return the metric's terms and ``x`` itself as flat lists, with each matrix's position in the batch's shape."""
-    batch, terms = x.shape[:-2], {**vars(metric.precompute(x, check)), "matrix": x}
-    count = math.prod(batch)
-    terms = {name: term.reshape(count, *term.shape[len(batch) :]) for name, term in terms.items()}
-    return Operand(terms, torch.arange(count, device=x.device).view(batch), check)
+def _terms(metric: Metric, x: Tensor, check: bool) -> dict[str, Tensor]:
+    return {**vars(metric.precompute(x, check)), "matrix": x}
 
 
 def _flat_tables(metric: FlatMetric, sets: list[Tensor], squared: bool, check: bool) -> Tensor:
@@ -60,7 +55,7 @@ def _flat_tables(metric: FlatMetric, sets: list[Tensor], squared: bool, check: b
 
 
 @public
-@hermitian("a", "b", scale=_complex_scale)
+@hermitian("a", "b", scale=_complex_scale, itemwise=True)
 def distance(
     a: Tensor, b: Tensor, metric: str = "logeuclid", squared: bool = False, check: bool = True
 ) -> Tensor:
@@ -88,9 +83,14 @@ def distance(
     tensor(2.)
     """
     geometry = get_metric(metric)
-    a, b = accept_points(geometry, check, a, b)
-    first, second = _operand(geometry, a, check), _operand(geometry, b, check)
-    return cast(_finish(geometry, matched_pairs(geometry.squared_distance, first, second), squared), a.dtype)
+
+    def measure(a: Tensor, b: Tensor) -> Tensor:
+        terms = _terms(geometry, a, check), _terms(geometry, b, check)
+        return cast(
+            _finish(geometry, matched_pairs(geometry.squared_distance, *terms, check), squared), a.dtype
+        )
+
+    return in_chunks(measure, *accept_points(geometry, check, a, b))
 
 
 @public
@@ -120,7 +120,7 @@ def pairwise_distance(
     large = a.shape[-3] * b.shape[-3] >= thresholds.PAIRS_WORTH_A_PRODUCT and a.numel() > 0 and b.numel() > 0
     if isinstance(geometry, FlatMetric) and (large or not batched):
         return _flat_tables(geometry, sets, squared, check)
-    left, *right = (_operand(geometry, x, check) for x in sets)
+    left, *right = (_terms(geometry, x, check) for x in sets)
     other = right[0] if right else None if geometry.is_symmetric else left
-    table = all_pairs(geometry.squared_distance, left, other)
+    table = all_pairs(geometry.squared_distance, left, other, check)
     return cast(_finish(geometry, table, squared), sets[0].dtype)

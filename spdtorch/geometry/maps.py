@@ -29,7 +29,7 @@ def _norm_scale(given: dict[str, Any]) -> float:
 
 
 @public
-@hermitian("a", "b")
+@hermitian("a", "b", itemwise=True)
 def geodesic(
     a: Tensor, b: Tensor, t: float | Tensor = 0.5, metric: str = "logeuclid", check: bool = True
 ) -> Tensor:
@@ -47,7 +47,7 @@ def geodesic(
 
 
 @public
-@hermitian("x", "base")
+@hermitian("x", "base", itemwise=True)
 def log_map(x: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return the velocity at ``base`` of the geodesic that reaches ``x`` at time 1: ``(..., n, n)``.
 
@@ -62,7 +62,7 @@ def log_map(x: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
 
 
 @public
-@hermitian("v", "base")
+@hermitian("v", "base", itemwise=True)
 def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return where the geodesic from ``base`` with velocity ``v`` is at time 1: ``(..., n, n)``.
 
@@ -79,7 +79,7 @@ def exp_map(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = Tr
 
 
 @public
-@hermitian("v", "a", "b")
+@hermitian("v", "a", "b", itemwise=True)
 def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Carry the tangent vector ``v`` from ``a`` to ``b`` along their geodesic, keeping lengths and angles.
 
@@ -95,7 +95,7 @@ def transport(v: Tensor, a: Tensor, b: Tensor, metric: str = "logeuclid", check:
 
 
 @public
-@hermitian("u", "v", "base", scale=lambda _: 0.5)
+@hermitian("u", "v", "base", scale=lambda _: 0.5, itemwise=True)
 def inner(u: Tensor, v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return the metric's inner product of tangent vectors at ``base``: ``(..., n, n) -> (...)``.
 
@@ -110,7 +110,7 @@ def inner(u: Tensor, v: Tensor, base: Tensor, metric: str = "logeuclid", check: 
 
 
 @public
-@hermitian("v", "base", scale=_norm_scale)
+@hermitian("v", "base", scale=_norm_scale, itemwise=True)
 def norm(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True) -> Tensor:
     """Return the length of a tangent vector at ``base``: ``(..., n, n) -> (...)``.
 
@@ -125,7 +125,7 @@ def norm(v: Tensor, base: Tensor, metric: str = "logeuclid", check: bool = True)
 
 
 @public
-@hermitian("x", "base", result=packed_to_complex)
+@hermitian("x", "base", result=packed_to_complex, itemwise=True)
 def to_tangent(
     x: Tensor, base: Tensor | None = None, metric: str = "logeuclid", check: bool = True
 ) -> Tensor:

@@ -13,13 +13,11 @@ from torch import Tensor
 
 from spdtorch.linalg.backends.batching import map_tiles
 from spdtorch.linalg.interop.tracing import opaque, public, tracked
-from spdtorch.linalg.pairs import TOLERANCE, Operand, all_pairs, over_pairs, root
+from spdtorch.linalg.pairs import TOLERANCE, Operand, TermsOfSet, all_pairs, over_pairs, root
 from spdtorch.linalg.products import gram, symmetrise
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.validation import EPS, as_floats
 from spdtorch.runtime.errors import OptionError
-
-TermsOfSet = dict[str, Tensor]
 
 
 def _slices(rows: Tensor) -> list[Tensor]:
@@ -103,7 +101,7 @@ def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) 
     other = b or a
     u, v = a["vector"], other["vector"]
     if opaque(u, v) or u.numel() == 0 or v.numel() == 0:
-        result = all_pairs(_squared_gaps, Operand(a, range(len(u))), Operand(b, range(len(v))) if b else None)
+        result = all_pairs(_squared_gaps, a, b, check)
         return (result if squared else root(result)).to(u.dtype)
     if not (check or u.is_cpu):
         return _without_reading(a, b, squared)

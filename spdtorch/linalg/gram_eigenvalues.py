@@ -10,19 +10,20 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.autograd import apply, divided_differences, gram_evaluation
+from spdtorch.linalg.autograd import apply, gram_evaluation
 from spdtorch.linalg.backends.eigensolver import Eigen
-from spdtorch.linalg.factors import diagonal, in_like_units, of_factor, sorted_ratio
+from spdtorch.linalg.factors import of_factor, sorted_ratio
 from spdtorch.linalg.implicit import tied_to
 from spdtorch.linalg.interop.tracing import opaque, tracked
 from spdtorch.linalg.pairs import Operand
-from spdtorch.linalg.products import gram, invert_lower, matmul
+from spdtorch.linalg.products import diagonal, gram, in_like_units, invert_lower, matmul
 from spdtorch.linalg.routes import Call, backend_for
 from spdtorch.linalg.spectral.deflation import gram_eigen
 from spdtorch.linalg.spectral.dispatch import eigenvalues
 from spdtorch.linalg.validation import EPS
 
 _LARGEST_ERROR = 1e8  # of an eigenvalue that is kept, relative and in units of eps
+_TIED = 1e-8  # eigenvalues this close would leave a difference quotient too few digits
 _FOR_JACOBI = 1e22  # a condition up to which one-sided Jacobi is as accurate as anything
 
 
@@ -38,21 +39,21 @@ def _errors(w: Tensor) -> Tensor:
     return (w.amax(-1, keepdim=True) / w).abs_()
 
 
-def gram_eigenvalues(factor: Tensor, inverse: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def gram_eigenvalues(factor: Tensor) -> tuple[Tensor, Tensor]:
     """Return the eigenvalues for ordinary factors ``(B, n, n)``, and their relative errors in units of eps."""
     backend = backend_for(factor)
-    if (
-        inverse is None and factor.shape[-1] <= backend.svd_order
-    ):  # its error is relative to the largest singular value
+    if factor.shape[-1] <= backend.svd_order:  # its error is relative to the largest singular value
         w = backend.gram_eigen(factor).values
         return w, 4 * _errors(w).sqrt_()
     w = backend.decompose(gram(factor), False, False).values
-    if inverse is None:
-        return w, _errors(w)
-    w, reciprocals = w.sort().values, backend.decompose(gram(inverse), False, False).values
-    reciprocals = reciprocals.sort(descending=True).values
-    errors, other_errors = _errors(w), _errors(reciprocals)
-    return w.where(errors < other_errors, 1 / reciprocals), errors.minimum(other_errors)
+    return w, _errors(w)
+
+
+def _from_both_ends(lower: Tensor) -> tuple[Tensor, Tensor]:
+    """`gram_eigenvalues`, with the small ones from the inverse, of which they are the large ones."""
+    w, reciprocals = (gram_eigenvalues(factor)[0].sort().values for factor in (lower, invert_lower(lower)))
+    errors, other_errors = _errors(w), _errors(reciprocals).flip(-1)
+    return w.where(errors < other_errors, 1 / reciprocals.flip(-1)), errors.minimum(other_errors)
 
 
 def accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
@@ -69,7 +70,7 @@ def accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
         return Eigen(w, v)
     doubtful = ~(w.amin(-1) * limit > w.amax(-1))
     if not vectors and doubtful.any():  # two decompositions without vectors are much the quicker cure
-        w[doubtful], errors = gram_eigenvalues(lower[doubtful], invert_lower(lower[doubtful]))
+        w[doubtful], errors = _from_both_ends(lower[doubtful])
         doubtful = doubtful.masked_scatter(doubtful, ~(errors.amax(-1) < _LARGEST_ERROR))
     if doubtful.any():
         w[doubtful], finer = gram_eigen(lower[doubtful])
@@ -84,15 +85,15 @@ def _by_matrix_function(name: str, factor: Tensor) -> Tensor:
 
 
 def _slopes(name: str, w: Tensor) -> tuple[Tensor, Tensor]:
-    """Return twice the derivative of ``log^2`` or ``sqrt`` at ``w``, and the divided differences of that."""
-    if (
-        name == "sqrt"
-    ):  # at zero the slope is infinite, within a null space that no change of equal rank enters
-        return w.rsqrt().nan_to_num_(torch.nan, 0), divided_differences("invsqrt", w, None).nan_to_num_(
-            0, 0, 0
-        )
-    low, high = w[..., None].minimum(w[..., None, :]), w[..., None].maximum(w[..., None, :])
-    return 4 * w.log() / w, (divided_differences("log", w, None) - low.log().div_(low)).mul_(4).div_(high)
+    """Return twice the derivative of ``log^2`` or ``sqrt`` at ``w``, and rough divided differences of that."""
+    if name == "log":
+        slopes, curvatures = 4 * w.log() / w, 4 * (1 - w.log()) / w.square()
+    else:  # at zero the slope is infinite, within a null space that no change of equal rank enters
+        slopes = w.rsqrt().nan_to_num_(torch.nan, 0)
+        curvatures = slopes**3 / -2
+    gaps = w[..., None] - w[..., None, :]
+    differences = (slopes[..., None] - slopes[..., None, :]).div_(gaps)
+    return slopes, differences.where(gaps.abs_() > _TIED * w[..., None], curvatures[..., None])
 
 
 class _Trace(Function):

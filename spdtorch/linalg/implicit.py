@@ -17,27 +17,29 @@ def conjugate_gradients(
     goal: Callable[[Tensor], Tensor],
     most: int,
     wait: bool,
-) -> tuple[Tensor, Tensor]:
-    """Solve ``product(x) = target`` for each matrix of a batch, and say which solutions fell short ``(B, 1, 1)``.
+) -> tuple[Tensor, bool]:
+    """Solve ``product(x) = target`` for each matrix of a batch, and say whether all were seen to be solved.
 
     The map is symmetric and positive definite, and is applied at ``most`` so many times. ``goal`` gives the squared
     residuals that suffice, from the first ones. A GPU is asked whether they are reached only if it may ``wait``.
     """
     residual = direction = target.reshape(-1, 1, target.shape[-2] * target.shape[-1])
-    solution, size = torch.zeros_like(residual), residual.bmm(residual.mT)
+    solution = residual * 0  # which stays NaN for a target that is not finite
+    size, previous, zero = residual.bmm(residual.mT), None, target.new_zeros(())
     enough = goal(size)
     active = size > enough
     for done in range(most):
-        may_look = target.is_cpu or (wait and done % thresholds.PRODUCTS_A_WAIT == 0)
+        may_look = target.is_cpu or (wait and done > 0 and done % thresholds.PRODUCTS_A_WAIT == 0)
         if may_look and not active.any():
-            break
+            return solution.view(target.shape), True
+        if previous is not None:
+            direction = residual.addcmul((size / previous).nan_to_num_(0), direction)
         image = product(direction.view(target.shape)).reshape(direction.shape)
-        amount = (size / direction.bmm(image.mT)).where(active, 0)
+        amount = (size / direction.bmm(image.mT)).where(active, zero)
         solution, residual = solution.addcmul_(amount, direction), residual.addcmul(amount, image, value=-1)
         size, previous = residual.bmm(residual.mT), size
         active = size > enough
-        direction = residual.addcmul((size / previous).nan_to_num_(0), direction)
-    return solution.view(target.shape), active
+    return solution.view(target.shape), False
 
 
 class _Deferred(Function):
@@ -51,9 +53,8 @@ class _Deferred(Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (value, *inputs), needs, higher = ctx.saved_tensors, ctx.needs_input_grad, torch.is_grad_enabled()
         with torch.enable_grad():
-            inputs = [
-                x.view_as(x) for x in inputs
-            ]  # so that each gets a partial derivative, and no hook fires
+            # Each view gets a partial derivative, and fires no hook.
+            inputs = [x.view_as(x) for x in inputs]
             result = ctx.expansion(higher, value, *inputs)
         wanted = [x for x, needed in zip(inputs, needs[2:], strict=True) if needed]
         found = iter(torch.autograd.grad(result, wanted, grads, create_graph=higher, materialize_grads=True))
@@ -77,3 +78,8 @@ def tied_to(result: Tensor, other: Tensor) -> Tensor:
     So ``other`` gets a gradient, of zero, and a compiler keeps the check that made it.
     """
     return result.add(other, alpha=0)
+
+
+def writable(x: Tensor) -> Tensor:
+    """Return a fresh result to change in place, or a copy of it where autograd may have saved it."""
+    return x.clone() if tracked(x) else x

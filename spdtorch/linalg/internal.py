@@ -17,7 +17,7 @@ from spdtorch.linalg.backends.batching import map_matrices
 from spdtorch.linalg.conditioning import RESOLUTION, is_singular, require_semidefinite, with_ridge
 from spdtorch.linalg.coordinates import packed_to_complex, packed_to_real
 from spdtorch.linalg.euclidean import euclidean_distances, flat_pairs
-from spdtorch.linalg.factors import diagonal, in_like_units, invert_symmetric, of_factor, ratio, sorted_ratio
+from spdtorch.linalg.factors import invert_symmetric, of_factor, ratio, sorted_ratio
 from spdtorch.linalg.functions import per_matrix
 from spdtorch.linalg.gram_eigenvalues import (
     extreme_eigenvalues,
@@ -25,17 +25,20 @@ from spdtorch.linalg.gram_eigenvalues import (
     relative_factor,
     squared_log_norm,
 )
-from spdtorch.linalg.implicit import conjugate_gradients, tied_to, with_derivatives
+from spdtorch.linalg.implicit import conjugate_gradients, tied_to, with_derivatives, writable
 from spdtorch.linalg.interop.hermitian import hermitian
 from spdtorch.linalg.interop.state import refresh, store
 from spdtorch.linalg.interop.torch_private import TorchBatchNorm, jit_script_for_import
 from spdtorch.linalg.interop.tracing import operator, public, surely
-from spdtorch.linalg.pairs import Estimate, Operand, all_pairs, first_accurate, matched_pairs, root
+from spdtorch.linalg.pairs import Estimate, Operand, all_pairs, first_accurate, in_chunks, matched_pairs, root
+from spdtorch.linalg.procrustes import procrustes_gap, squared_procrustes_distance
 from spdtorch.linalg.products import (
     cholesky,
+    diagonal,
     factorise,
     frobenius,
     identity,
+    in_like_units,
     inverse,
     invert_lower,
     log_determinant,
@@ -54,11 +57,11 @@ from spdtorch.linalg.routes import Call
 from spdtorch.linalg.semidefinite import (
     clearly_definite,
     definite_terms,
+    distance_terms,
     factor_terms,
-    procrustes_gap,
     semidefinite_terms,
     solve_lyapunov,
-    squared_procrustes_distance,
+    transported,
 )
 from spdtorch.linalg.spectral.dispatch import eigenvectors
 from spdtorch.linalg.validation import (

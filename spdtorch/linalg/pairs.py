@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from spdtorch.linalg.backends.batching import is_small, split
+from spdtorch.linalg.backends.batching import is_small, map_batch, split
 from spdtorch.linalg.interop.tracing import opaque, tracked
 from spdtorch.linalg.validation import EPS
 from spdtorch.runtime.devices import run_chunked
+from spdtorch.runtime.errors import MatrixError, OptionError
 from spdtorch.runtime.memory import chunks
 from spdtorch.runtime.threads import thread_map
 
@@ -72,6 +74,7 @@ class Estimate(NamedTuple):
     error: Tensor
 
 
+TermsOfSet = dict[str, Tensor]
 Formula = Callable[[Operand, Operand], Tensor]
 
 
@@ -101,13 +104,10 @@ def first_accurate(
 def zero_where_equal(squared: Tensor, a: Operand, b: Operand) -> Tensor:
     """Remove the distance that rounding leaves between equal matrices, and keep the derivatives."""
 
-    def corners(side: Operand) -> Tensor:
-        last_rows = side.terms["matrix"].detach()[:, -1]
-        return side.gather(last_rows[:, 0] + last_rows[:, -1])
-
     if opaque(squared) or not squared.is_cpu:
         return squared - squared.detach() * (a.matrix == b.matrix).all((-2, -1))
-    equal = corners(a) == corners(b)  # two entries tell most matrices apart
+    first, second = (side.gather(side.terms["matrix"].detach()[:, -1, 0]) for side in (a, b))
+    equal = first == second  # one entry tells most matrices apart
     if not equal.any():
         return squared
     equal = equal.masked_scatter(equal, (a.select(equal).matrix == b.select(equal).matrix).all((-2, -1)))
@@ -138,24 +138,66 @@ def over_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
-def matched_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
-    """Return ``formula`` for operands whose rows broadcast, in the shape that they broadcast to."""
-    rows, columns = torch.broadcast_tensors(a.index, b.index)
+def _operand(terms: TermsOfSet, check: bool) -> Operand:
+    """Return all of a batch of matrices, in order. ``terms`` have its shape before their own."""
+    batch = terms["matrix"].shape[:-2]
+    count = math.prod(batch)
+    if len(batch) != 1:
+        terms = {name: term.reshape(count, *term.shape[len(batch) :]) for name, term in terms.items()}
+    device = terms["matrix"].device
+    return Operand(
+        terms, torch.arange(count, device=device) if opaque(terms["matrix"]) else range(count), check
+    )
 
-    def listed(side: Operand, index: Tensor) -> Operand:  # a side in its own order is never copied
-        in_order = not opaque(index) and side.index.shape == index.shape
-        return side.with_rows(range(index.numel()) if in_order else index.flatten())
 
-    return over_pairs(formula, listed(a, rows), listed(b, columns)).view(rows.shape)
+def matched_pairs(formula: Formula, a: TermsOfSet, b: TermsOfSet, check: bool) -> Tensor:
+    """Return ``formula`` for two batches that broadcast, in the shape that they broadcast to."""
+    left, right = _operand(a, check), _operand(b, check)
+    shape, other = a["matrix"].shape[:-2], b["matrix"].shape[:-2]
+    if opaque(a["matrix"], b["matrix"]) or shape != other:
+        rows, columns = torch.broadcast_tensors(left.index.view(shape), right.index.view(other))
+        shape = rows.shape
+        left, right = (
+            side
+            if isinstance(side.rows, range) and side.count == index.numel()
+            else side.with_rows(index.flatten())
+            for side, index in ((left, rows), (right, columns))
+        )
+    return over_pairs(formula, left, right).view(shape)
 
 
-def all_pairs(formula: Formula, a: Operand, b: Operand | None) -> Tensor:
-    """Return the table ``(..., N, M)`` of ``formula``, for operands whose rows are ``(..., N)`` and ``(..., M)``.
+def in_chunks(function: Callable[..., Tensor], *matrices: Tensor, item_bytes: int = 0) -> Tensor:
+    """Apply ``function`` a chunk of the batch at a time, so that all its steps run in the cache and on all cores.
+
+    That is for like batches, beside single matrices. In others, a matrix would be factorised again and again.
+    """
+    batches = [x for x in matrices if x.ndim > 2]
+    if tracked(*matrices) or len({x.shape for x in batches}) != 1:
+        return function(*matrices)
+
+    def some(*parts: Tensor) -> list[Tensor]:
+        remaining = iter(parts)
+        return [function(*(next(remaining) if x.ndim > 2 else x for x in matrices))]
+
+    batch, cost = (
+        batches[0].shape[:-2],
+        batches[0].nbytes,
+    )  # the cheapest function takes a unit of work a byte
+    with suppress(
+        MatrixError, OptionError
+    ):  # the whole batch raises it again, with its own shape and positions
+        return map_batch(some, batch, *batches, item_bytes=item_bytes, cost=cost)[0]
+    return function(*matrices)
+
+
+def all_pairs(formula: Formula, a: TermsOfSet, b: TermsOfSet | None, check: bool) -> Tensor:
+    """Return the table ``(..., N, M)`` of ``formula``, for batches ``(..., N)`` and ``(..., M)``.
 
     Without ``b`` it is that of ``a`` against itself: symmetric, with a zero diagonal.
     """
-    other = a if b is None else b
-    rows, columns, width = a.index, other.index, other.index.shape[-1]
+    first, second = _operand(a, check), _operand(b or a, check)
+    rows, columns = first.index.view(a["matrix"].shape[:-2]), second.index.view((b or a)["matrix"].shape[:-2])
+    width = columns.shape[-1]
 
     def band(part: slice) -> Tensor:
         height = part.stop - part.start
@@ -163,7 +205,7 @@ def all_pairs(formula: Formula, a: Operand, b: Operand | None) -> Tensor:
         left, right = torch.broadcast_tensors(
             rows[..., part].index_select(-1, i), columns.index_select(-1, j)
         )
-        values = over_pairs(formula, a.with_rows(left.flatten()), other.with_rows(right.flatten()))
+        values = over_pairs(formula, first.with_rows(left.flatten()), second.with_rows(right.flatten()))
         values = values.view(left.shape)
         if b is None:
             values = values.new_zeros(*left.shape[:-1], height * width).index_copy(-1, i * width + j, values)

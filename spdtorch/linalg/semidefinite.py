@@ -1,32 +1,32 @@
-"""Factors of matrices that may be singular, and the rotation that aligns two factors."""
+"""Factors of matrices that may be singular, for the Wasserstein geometry, in which any factor will do."""
 
-from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import lyapunov
-from spdtorch.linalg.backends import thresholds
-from spdtorch.linalg.factors import diagonal, in_like_units, of_factor, sorted_cholesky, unsorted
+from spdtorch.linalg.factors import sorted_cholesky, unsorted
 from spdtorch.linalg.functions import sqrtm
-from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues, nuclear_norm
 from spdtorch.linalg.implicit import tied_to, with_derivatives
-from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, surely, tracked
-from spdtorch.linalg.pairs import Estimate, Operand, first_accurate
+from spdtorch.linalg.interop.tracing import operator, surely, tracked
 from spdtorch.linalg.products import (
     cholesky,
-    factorise,
+    diagonal,
     gram,
     identity,
+    in_like_units,
     invert_lower,
     matmul,
+    sandwich,
     squared_norm,
+    symmetrise,
     try_factorise,
 )
-from spdtorch.linalg.routes import backend_for
-from spdtorch.linalg.spectral.deflation import gram_eigen, in_order
-from spdtorch.linalg.validation import EPS, validated
+from spdtorch.linalg.spectral.dispatch import spectral
+from spdtorch.linalg.validation import EPS, precision, validated
+from spdtorch.runtime.threads import no_fork
 
 
 @operator(
@@ -43,34 +43,70 @@ def clearly_definite(x: Tensor) -> Tensor:
     return _clear_factor(x.detach())[1]
 
 
-def _definite_terms(x: Tensor, check: bool, lower: Tensor | None = None) -> SimpleNamespace:
+def _definite(x: Tensor, lower: Tensor | None, check: bool, invert: bool) -> SimpleNamespace:
     """Factorise with the largest rows first, so that a product of two factors keeps the small ones."""
-    lower = cholesky(x, False) if lower is None or tracked(x) else lower
     if in_like_units(diagonal(x).detach(), check):
-        return SimpleNamespace(factor=lower, inverse_factor=invert_lower(lower))
-    order = diagonal(x).detach().argsort(descending=True)
-    factor, inverse_factor = unsorted(sorted_cholesky(x, order), order)
-    return SimpleNamespace(factor=factor, inverse_factor=inverse_factor)
+        factor = cholesky(x, False) if lower is None or tracked(x) else lower
+        inverse = invert_lower(factor) if invert else None
+    else:
+        order = diagonal(x).detach().argsort(descending=True)
+        factor, inverse = unsorted(sorted_cholesky(x, order), order)
+    return SimpleNamespace(factor=factor, inverse_factor=inverse)
 
 
 def definite_terms(x: Tensor, check: bool) -> SimpleNamespace:
     """`semidefinite_terms` for matrices that have to be definite."""
     lower = cholesky(x.detach(), check)
-    terms = _definite_terms(x, check, lower)
-    terms.factor = tied_to(terms.factor, lower)
+    terms = _definite(x, lower, check, invert=True)
+    terms.factor = lower if terms.factor is lower else tied_to(terms.factor, lower)
     return terms
 
 
-def semidefinite_terms(x: Tensor, check: bool) -> SimpleNamespace:
+def semidefinite_terms(x: Tensor, check: bool, invert: bool = True) -> SimpleNamespace:
     """Return a float64 ``factor`` of each matrix, and its ``inverse_factor`` unless it is marked ``singular``."""
     lower, clear = _clear_factor(x.detach())
     if surely(clear, check):
-        return _definite_terms(x, check, lower)
+        return _definite(x, lower, check, invert)
     x, eye, clear = validated(x, x) if check else x, identity(x), clear[..., None, None]
-    terms = _definite_terms(x.where(clear, eye), check)
+    terms = _definite(x.where(clear, eye), None, check, invert)
     terms.factor = terms.factor.where(clear, sqrtm(eye.where(clear, x).double(), check=check))
     terms.singular = ~clear
     return terms
+
+
+def _pivoted_factors(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Factorise singular ``(B, n, n)`` by Cholesky's method with pivoting, and say where that left nothing out."""
+    from scipy.linalg.lapack import dpstrf  # slow to import, and torch has none
+
+    wide, factors, widest = symmetrise(x.double()), np.zeros(x.shape), 0
+    scales = diagonal(wide).sqrt().where(diagonal(wide) > 0, 1)[..., None]
+    unit = (wide / scales).div_(scales.mT).numpy()
+    # The last test covers a wrong guess at the precision, so a corner of the matrix can stand for it.
+    noise = 8 * precision(x[:, :32, :32]).double() + x.shape[-1] * EPS[torch.float64]
+    with no_fork:
+        for matrix, least_pivot, factor in zip(unit, noise.tolist(), factors, strict=True):
+            upper, order, rank, _ = dpstrf(matrix.T, least_pivot, overwrite_a=True)
+            factor[order - 1, :rank], widest = np.triu(upper[:rank]).T, max(rank, widest)
+    result = torch.from_numpy(factors).mul_(scales)
+    left_out = squared_norm(gram(result[..., :widest]).sub_(wide)).sqrt_()
+    return result, left_out <= noise * diagonal(wide).sum(-1)
+
+
+def distance_terms(x: Tensor, check: bool) -> SimpleNamespace:
+    """Return the ``factor`` and ``trace`` of each matrix, and which are ``singular`` if any may be."""
+    if tracked(x) or not x.is_cpu:
+        terms = semidefinite_terms(x, check, invert=False)
+        del terms.inverse_factor
+        return SimpleNamespace(**vars(terms), trace=squared_norm(terms.factor))
+    factor, clear = _clear_factor(x)
+    if clear.all():
+        return SimpleNamespace(factor=factor, trace=squared_norm(factor))
+    x, done = validated(x, x) if check else x, clear.clone()
+    factor[~clear], done[~clear] = _pivoted_factors(x[~clear])
+    if not done.all():  # such as an indefinite matrix, which the root refuses
+        done = done[..., None, None]
+        factor = factor.where(done, sqrtm(identity(x).where(done, x).double(), check=check))
+    return SimpleNamespace(factor=factor, trace=squared_norm(factor), singular=~clear)
 
 
 def factor_terms(factor: Tensor) -> SimpleNamespace:
@@ -78,120 +114,14 @@ def factor_terms(factor: Tensor) -> SimpleNamespace:
     x = gram(factor)
     lower, clear = _clear_factor(x.detach())
     if surely(clear):
-        terms = _definite_terms(x, False, lower)
+        terms = _definite(x, lower, False, invert=True)
         terms.rotation = matmul(terms.inverse_factor, factor)
         return terms
     eye, clear = identity(x), clear[..., None, None]
-    terms = _definite_terms(x.where(clear, eye), False)
+    terms = _definite(x.where(clear, eye), None, False, invert=True)
     terms.rotation = matmul(terms.inverse_factor, factor).where(clear, eye)
     terms.factor, terms.singular = terms.factor.where(clear, factor), ~clear
     return terms
-
-
-def _singular_vectors(m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """An SVD of ``(B, n, n)`` at any rank, by the eigensolver: torch's own is serial on a GPU, and waits for it."""
-    w, left = gram_eigen(m, check=False, semidefinite=True)
-    values = w.sqrt()[..., None]
-    null = values <= 4 * m.shape[-1] * EPS[m.dtype] * values[:, :1]
-    right = (matmul(left, m) / values).masked_fill(null, 0)
-    leftover = in_order(*backend_for(m).decompose(gram(right.mT), False), descending=True).vectors
-    right = leftover.where(null, right)
-    # Gram-Schmidt takes out of the small values' vectors what rounding left of the large ones'.
-    return left, values.masked_fill(null, 0), matmul(invert_lower(factorise(gram(right))), right)
-
-
-@operator(
-    "(Tensor m, Tensor needed) -> (Tensor, Tensor, Tensor)",
-    lambda m, _: (m.new_empty(m.shape), m.new_empty(*m.shape[:-1], 1), m.new_empty(m.shape)),
-)
-def _svd(m: Tensor, needed: Tensor) -> tuple[Tensor, ...]:
-    """Return the left vectors in rows, the values in a column, and the right vectors in rows, where ``needed``."""
-    n = m.shape[-1]
-    results = m.new_zeros(m.shape), m.new_zeros(*m.shape[:-1], 1), m.new_zeros(m.shape)
-    chosen = needed.flatten() if m.is_cpu else slice(None)
-    for result, part in zip(results, _singular_vectors(m.reshape(-1, n, n)[chosen]), strict=True):
-        result.view(-1, *part.shape[1:])[chosen] = part
-    return results
-
-
-def _polar_rotation(m: Tensor, needed: Tensor) -> Tensor:
-    """Return, where ``needed`` ``(..., 1, 1)``, an orthogonal ``Q`` that maximises ``tr(Q^T m)``, at any rank.
-
-    Its first derivative is right, and so the second of whatever ``Q`` optimises. It is zero within a null space.
-    """
-    left, values, right = _svd(m.detach(), needed[..., 0, 0].expand(m.shape[:-2]))
-    if not differentiated(m):
-        return matmul(left.mT, right)
-    change = matmul(matmul(left, m - m.detach()), right.mT)
-    sums = values + values.mT
-    turn = (change - change.mT) / sums.masked_fill(sums == 0, torch.inf)
-    return matmul(matmul(left.mT, identity(m) + turn + matmul(turn, turn) / 2), right)
-
-
-def _suits_newton(factor: Tensor, other: Tensor, check: bool) -> bool:
-    """Whether two factors are known to be triangular, and their product so ill-conditioned that it pays."""
-    if (
-        other.shape[-1] <= backend_for(other).svd_order
-        or opaque(factor, other)
-        or not (check or other.is_cpu)
-    ):
-        return False
-    pivots = diagonal(factor).detach() * diagonal(other).detach()
-    spread = pivots.amax(-1) > thresholds.NEWTON_POLAR_SPAN * pivots.amin(-1)
-    return bool(spread.any() and pivots.min() > 0) and not (factor.triu(1).any() or other.triu(1).any())
-
-
-def _polar_by_newton(m: Tensor, inverse_transposed: Tensor, check: bool) -> Tensor:
-    """Return the rotation nearest to ``m``. One Newton step keeps it, and leaves the root of the condition."""
-    scale = (squared_norm(inverse_transposed.detach()) / squared_norm(m.detach())).sqrt()
-    better = inverse_transposed.addcmul(scale[..., None, None], m)
-    return matmul(of_factor("invsqrt", better, check), better)
-
-
-def procrustes_gap(a: SimpleNamespace | Operand, other: Tensor, check: bool) -> Tensor:
-    """Return ``B Q - A`` for the best orthogonal ``Q``. For an invertible ``A``, ``B Q`` is ``A^-T (A^T b A)^1/2``."""
-    factor, singular = a.factor, getattr(a, "singular", None)
-    product = matmul(factor.mT, other)
-    if singular is None and _suits_newton(factor, other, check):
-        return (
-            matmul(
-                other, _polar_by_newton(product.mT, matmul(invert_lower(other), a.inverse_factor.mT), check)
-            )
-            - factor
-        )
-    if singular is None:
-        return matmul(a.inverse_factor.mT, of_factor("sqrt", product, check)) - factor
-    aligned = matmul(other, _polar_rotation(product.mT, singular))
-    if not surely(singular, check):
-        root = of_factor("sqrt", identity(product).where(singular, product), check)
-        aligned = aligned.where(singular, matmul(a.inverse_factor.mT, root))
-    return aligned - factor
-
-
-def _by_singular_values(with_inverse: bool, a: Operand, b: Operand) -> Estimate:
-    with_inverse &= "singular" not in a.terms and "singular" not in b.terms
-    inverse = matmul(b.inverse_factor, a.inverse_factor.mT) if with_inverse else None
-    eigenvalues, errors = gram_eigenvalues(matmul(a.factor.mT, b.factor), inverse)
-    roots, traces = eigenvalues.sqrt(), a.trace + b.trace
-    return Estimate(traces - 2 * roots.sum(-1), (roots * errors).amax(-1) + 2 * traces)
-
-
-def _by_gap(a: Operand, b: Operand) -> Tensor:
-    return squared_norm(procrustes_gap(a, b.factor, a.check))
-
-
-def squared_procrustes_distance(a: Operand, b: Operand) -> Tensor:
-    """Return the least ``|B Q - A|_F^2``: the traces, less twice the sum of the singular values of ``A^T B``."""
-    if not differentiated(a.terms["factor"], b.terms["factor"]):
-        return first_accurate([partial(_by_singular_values, flag) for flag in (False, True)], _by_gap, a, b)
-    # The terms of this formula cancel for near pairs, but its derivatives are the accurate ones.
-    traces = a.trace + b.trace
-    squared = traces - 2 * nuclear_norm(matmul(a.factor.mT, b.factor), a.check)
-    constants = (
-        Operand({k: x.detach() for k, x in side.terms.items()}, side.rows, side.check) for side in (a, b)
-    )
-    value = first_accurate([lambda *_: Estimate(squared.detach(), 10 * traces.detach())], _by_gap, *constants)
-    return value + (squared - squared.detach())
 
 
 def solve_lyapunov(x: Tensor, v: Tensor, check: bool) -> Tensor:
@@ -203,3 +133,18 @@ def solve_lyapunov(x: Tensor, v: Tensor, check: bool) -> Tensor:
         return lyapunov(x.detach(), v - 2 * matmul(x - x.detach(), solution, symmetric=True), check)
 
     return with_derivatives(expansion, lyapunov(x.detach(), v.detach(), check), x, v)
+
+
+def transported(x: Tensor, v: Tensor, check: bool) -> Tensor:
+    """Return ``(I + s) x (I + s)`` for a user's SPD ``x``, where ``s x + x s = v``."""
+
+    def by_definition(_: bool, __: Tensor, factor: Tensor, v: Tensor) -> Tensor:
+        return gram(factor + matmul(solve_lyapunov(gram(factor), v, check), factor))
+
+    factor, v = cholesky(x, check), v.double()
+    # In the eigenbasis the equation is a division and the factor is diagonal, which saves half of the products.
+    _, w, vectors = spectral(gram(factor.detach()), None, factor.detach(), "sqrt", "auto", check, None, True)
+    roots = w.sqrt()[..., None, :]
+    moved = sandwich(vectors, v.detach()) * (roots / (w[..., None] + w[..., None, :]))
+    diagonal(moved).add_(roots[..., 0, :])
+    return with_derivatives(by_definition, gram(matmul(vectors.mT, moved)), factor, v)

@@ -128,8 +128,8 @@ def test_values_and_gradients(case, metric, device):
         names = [name for name in names if name not in ("inner", "kernel")]
     if case == "unlike_units" and not get_metric(metric).defines("closed_mean"):
         names = [name for name in names if name != "mean"]  # it may be refused, as tested below
-    if case == "unlike_units" and metric == "wasserstein":  # its rotation is then not determined in float64
-        names = [name for name in names if name not in ("geodesic", "log_map", "kernel")]
+    if case == "unlike_units" and metric == "wasserstein":  # their gradients by the base keep only two digits
+        names = [name for name in names if name not in ("geodesic", "log_map")]
     past_every_threshold = case in ("ridge", "three_units") and metric in ("riemann", "wasserstein", "logdet")
     sizes = (1, 4, 12) if past_every_threshold else (1, 4)
     assert [

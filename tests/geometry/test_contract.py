@@ -127,6 +127,16 @@ def test_chunked_pairs_give_the_same_values_and_gradients(metric, device):
     torch.testing.assert_close(chunked, run())
 
 
+def test_a_chunked_batch_names_a_bad_matrix_by_its_place_in_the_whole(device):
+    x = tensor(spd(3, 14), device).view(2, 7, 3, 3)
+    expected = distance(x, x[0, 0], "riemann")
+    with spd_ops.memory_budget(3000):
+        torch.testing.assert_close(distance(x, x[0, 0], "riemann"), expected)
+        x[1, 5] *= -1
+        with pytest.raises(MatrixError, match=r"matrix \(1, 5\) is not positive"):
+            distance(x[0, 0], x, "riemann")
+
+
 @every_metric
 def test_vmap_matches_a_loop(metric, device):
     x = tensor(spd(3, 8), device).view(2, 4, 3, 3)

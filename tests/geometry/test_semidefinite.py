@@ -135,3 +135,16 @@ def test_the_thompson_mean_is_the_limit_of_the_inductive_one(device):
     assert gradcheck(
         lambda x: mean(x + x.mT, "thompson", tol=1e-12), inputs, fast_mode=True, check_forward_ad=True
     )
+
+
+@pytest.mark.parametrize("counts", [(40, 40), (40, 300), (300, 300)])
+def test_fid_of_features_with_falling_variances_and_dead_ones(counts, dtype):
+    scales = tensor(np.r_[np.geomspace(1, 1e-3, 76), np.zeros(4)])[torch.randperm(80)]
+    x, y = (frames(count, 80, "cpu", seed=seed) * scales for seed, count in enumerate(counts))
+    a, b = centred(x), centred(y)
+    expected = a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.mT).sum()
+    given = [covariance(each).to(dtype) for each in (x, y)]
+    for pair in (given, [each.double() for each in given]):
+        assert relative(distance(*pair, "wasserstein", squared=True), expected) < 1000 * EPS[dtype]
+    with pytest.raises(MatrixError, match="not positive semi-definite"):
+        distance(given[0], given[0] - given[1], "wasserstein")

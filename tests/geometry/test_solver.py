@@ -114,9 +114,16 @@ def test_means_of_spread_matrices_with_uneven_weights(metric, n, condition):
 def test_conjugate_gradients_solve_each_system_of_a_batch():
     matrices = tensor(np.r_[spd(6, 3, 10), spd(6, 1, 1e15)])
     target = tensor(np.random.default_rng(0).normal(size=(4, 1, 6)) * [[[1e-9]], [[0]], [[1e-6]], [[1]]])
-    solution, short = conjugate_gradients(lambda x: x @ matrices, target, lambda size: 1e-20 * size, 12, True)
+
+    def solve(count):
+        return conjugate_gradients(
+            lambda x: x @ matrices[:count], target[:count], lambda size: 1e-20 * size, 12, True
+        )
+
+    solution, solved = solve(4)
     np.testing.assert_allclose(solution[:3], (target @ matrices.inverse())[:3], rtol=1e-5)
-    assert short.flatten().tolist() == [False, False, False, True]
+    assert not solved
+    assert solve(3)[1]
 
 
 @pytest.mark.parametrize(("count", "n", "rank"), [(6, 8, 3), (20, 5, 1)])

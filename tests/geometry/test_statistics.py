@@ -74,6 +74,13 @@ def test_power_means_agree_with_pyriemann(power, dtype, device):
     assert relative(mean(x, "logeuclid", weights, power=power), expected) < tolerance
 
 
+@pytest.mark.parametrize("metric", ["riemann", "logeuclid"])
+@pytest.mark.parametrize("power", [np.arange(-1, 1, 0.1)[10], 1e-12, -2e-7, 1e-6, 9e-5, -1.1e-4])
+def test_a_power_mean_tends_to_the_metric_s_own(metric, power):
+    x = tensor(spd(8, 6))
+    assert relative(mean(x, metric, power=power), mean(x, metric)) < 3e-8 + 3 * abs(power)
+
+
 @pytest.mark.parametrize("power", [-1, -0.5, 0.2, 1])
 def test_a_power_mean_of_matrices_of_any_size_solves_its_equation(power, device):
     x = tensor(spd(5, 24, 1e4) * np.geomspace(1e-9, 1e9, 24)[:, None, None], device).view(6, 4, 5, 5)
@@ -99,7 +106,7 @@ def test_the_gradient_of_a_power_mean(metric, device):
         (lambda x: sample(x, -0.1, 2), "not negative"),
         (lambda x: sample(x, 0.1, 2.5), "whole number"),
         (lambda x: sample(x, torch.ones(2), 2), "does not broadcast"),
-        (lambda x: mean(x, "riemann", power=2), "from -1 to 1"),
+        (lambda x: mean(x, power=2), "from -1 to 1"),
         (lambda x: mean(x, "wasserstein", power=0.5), "no power mean"),
         (lambda x: mean(x, "riemann", power=0.5, steps=1), "no steps"),
     ],

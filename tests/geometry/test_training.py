@@ -173,6 +173,13 @@ def test_a_zero_weight_masks_whatever_its_matrix_holds(average, metric, steps, d
         assert relative(ours, clean) < 1e-6
 
 
+def test_a_mask_holds_beside_a_wider_init_and_for_complex_matrices(device):
+    x = tensor(np.r_[np.full((1, 3, 3), np.nan), spd(3, 2)], device)
+    expected = mean(x[1:], "riemann")
+    assert relative(mean(x.float(), "riemann", [0, 1, 1], init=x[1]), expected) < 1e-4
+    assert relative(mean(x + 0j, "riemann", [0, 1, 1]).real, expected) < 1e-7
+
+
 @pytest.mark.parametrize("metric", ["logeuclid", "riemann"])
 def test_a_background_is_masked_in_batches_and_groups(metric, device):
     x = tensor(spd(3, 12), device).view(3, 4, 3, 3)

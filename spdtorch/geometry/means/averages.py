@@ -139,8 +139,7 @@ def _average(
     is_closed = not is_median and geometry.defines("closed_mean")
     if is_closed and weights is None and groups is None and init is None:
         return cast(geometry.closed_mean(x, lambda terms: terms.mean(axis), check), x.dtype)
-    if init is not None:
-        x, init = one_dtype(geometry, check, [x, *as_matrices(init)])
+    init = None if init is None else as_matrices(init)[0]
     labels, count = (None, 1) if groups is None else _groups(x, axis, groups, init, check)
     shares, empty = _weights(x, axis, weights, labels, count, check, may_be_empty=init is not None)
     counted = shares.values != 0
@@ -150,6 +149,7 @@ def _average(
         x = x.where(in_place[..., None, None], identity(x))
     start = None
     if init is not None:
+        x, init = one_dtype(geometry, check, [x, init])
         start = _like_centres(geometry.to_point(init, check), x, axis, None if labels is None else count)
 
     if is_closed:

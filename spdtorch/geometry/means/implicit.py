@@ -22,7 +22,7 @@ from spdtorch.runtime.errors import ConvergenceError, OptionError
 _ORDER = 2
 _SINGULAR_TOLERANCE = 1e-8
 _ACCURACY, _MOST_PRODUCTS = 1e-11, 1000  # of a solve with the Hessian
-_PROBLEM = "Tensor items, Tensor values, Tensor? groups, int count, str metric, bool is_median"
+_PROBLEM = "Tensor items, Tensor values, Tensor? groups, int count, str metric, bool is_median, float tol"
 
 
 def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
@@ -31,7 +31,7 @@ def _unbatched(values: Tensor, groups: Tensor | None, count: int) -> Weights:
 
 
 @operator(
-    f"({_PROBLEM}, Tensor? start, float tol, int max_iter, bool check) -> (Tensor, Tensor)",
+    f"({_PROBLEM}, Tensor? start, int max_iter, bool check) -> (Tensor, Tensor)",
     lambda items, values, _, count, *__: (
         items.new_empty(*items.shape[:-3], count, *items.shape[-2:]),
         values.new_empty(values.shape),
@@ -78,57 +78,61 @@ def _inverse_hessian(
     descent: Tensor, transposed: bool, point: Tensor, items: Tensor, *problem: Any
 ) -> Tensor:
     """Apply the inverse Hessian, or its transpose, by conjugate gradients."""
-    if not descent.any():  # as in every forward pass
-        return descent.new_zeros(descent.shape)
-    values, groups, count, metric, is_median = problem
+    values, groups, count, metric, is_median, tol = problem
     geometry, weights = by_name(metric), _unbatched(values.detach(), groups, count)
     with torch.inference_mode(False), torch.enable_grad():  # an operator may be called with autograd off
         point, items, descent = point.detach(), items.detach(), descent.detach()
         if geometry.defines("hessian") and not is_median:
             directions, _, *curvature = descents_with_curvature(geometry, point, items, weights, True)
             hessian = mean_hessian(geometry, weights, directions, curvature)
-            target = geometry.project(point, descent)
+            # The centre is only as accurate as `tol`, and so is its gradient.
+            target, accuracy = geometry.project(point, descent), max(tol, _ACCURACY)
         else:
-            origin = point.new_zeros(point.shape, requires_grad=True)
-            field = _negative_gradient(
-                geometry, geometry.retract_linear(point, origin), items, weights, is_median
-            )
+            origin, accuracy = point.new_zeros(point.shape, requires_grad=True), _ACCURACY
+            moved = geometry.retract_linear(point, origin)
+            field = _negative_gradient(geometry, moved, items, weights, is_median)
             hessian, target = _symmetric_system(geometry, point, -field, origin, descent, transposed)
-        step, short = conjugate_gradients(
-            hessian, target, lambda size: _ACCURACY**2 * size, _MOST_PRODUCTS, True
+        step, solved = conjugate_gradients(
+            hessian, target, lambda size: accuracy**2 * size, _MOST_PRODUCTS, True
         )
-        if not short.any():
-            return step.where(target.isfinite(), torch.nan).contiguous()
+    if solved:
+        return step.contiguous()
     cause = "median is not unique, or is" if is_median else "mean is"
     raise ConvergenceError(
         f"this {metric} {cause} too ill-conditioned to differentiate: rescale, add a ridge, lower tol, or give steps="
     )
 
 
-class _InverseHessian(Function):
-    """The inverse Hessian: linear, so its derivatives are itself and its transpose."""
+class _NewtonStep(Function):
+    """The inverse Hessian times ``descent``: linear, so its derivatives are itself and its transpose.
+
+    At the centre itself ``transposed`` is None: the descent counts as zero there, and only derivatives matter.
+    """
 
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(descent: Tensor, transposed: bool, *problem: Any) -> Tensor:
-        return _inverse_hessian(descent, transposed, *problem)
+    def forward(descent: Tensor, transposed: bool | None, *problem: Any) -> Tensor:
+        return (
+            torch.zeros_like(descent)
+            if transposed is None
+            else _inverse_hessian(descent, transposed, *problem)
+        )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.transposed, tensors, ctx.options = inputs[1], inputs[2:6], inputs[6:]
+        ctx.transposed, tensors, ctx.options = bool(inputs[1]), inputs[2:6], inputs[6:]
         ctx.save_for_backward(*tensors)
         ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return _InverseHessian.apply(grads[0], not ctx.transposed, *ctx.saved_tensors, *ctx.options), *[
-            None
-        ] * 8
+        problem = (*ctx.saved_tensors, *ctx.options)
+        return _NewtonStep.apply(grads[0], not ctx.transposed, *problem), None, *[None for _ in problem]
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
-        return _InverseHessian.apply(tangents[0], ctx.transposed, *ctx.saved_tensors, *ctx.options)
+        return _NewtonStep.apply(tangents[0], ctx.transposed, *ctx.saved_tensors, *ctx.options)
 
 
 class _OrderLimit(Function):
@@ -170,17 +174,17 @@ def centre(
     """Return the means or medians of points ``(..., N, n, n)`` as points ``(..., G, n, n)``."""
     values, groups, count = weights.values.expand(items.shape[:-2]), weights.groups, weights.count
     problem = items.detach(), values.detach(), groups, count, metric.name, is_median
-    solution, pinned = _solve(*problem, None if start is None else start.detach(), tol, max_iter, check)
+    solution, pinned = _solve(*problem, tol, None if start is None else start.detach(), max_iter, check)
 
     def newton_steps(higher: bool, solution: Tensor, items: Tensor, values: Tensor) -> Tensor:
         problem = items.detach(), values.detach(), groups, count, metric.name, is_median
         if metric.takes_singular and not is_median and tol > _SINGULAR_TOLERANCE:
             # Eigenvalues that are still on their way to zero make the Hessian indefinite.
-            solution, _ = _solve(*problem, solution, _SINGULAR_TOLERANCE, max_iter, check)
+            solution, _ = _solve(*problem, _SINGULAR_TOLERANCE, solution, max_iter, check)
         point, weights = solution, Weights(values, groups, count)
         for _ in range(_ORDER if higher else 1):
             descent = _negative_gradient(metric, point, items, weights, is_median)
-            step = _InverseHessian.apply(descent - descent.detach(), False, solution, *problem)
+            step = _NewtonStep.apply(descent, None, solution, *problem, tol)
             point = metric.retract_linear(point, step + _OrderLimit.apply(descent, 0) if higher else step)
         return point
 

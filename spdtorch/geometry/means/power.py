@@ -3,7 +3,6 @@
 They are given as variants of a metric that can only average, under names such as ``riemann^0.5``.
 """
 
-import math
 from dataclasses import dataclass
 from numbers import Real
 
@@ -14,8 +13,11 @@ from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.metrics.logeuclid import LogEuclid
 from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size
 from spdtorch.linalg import powm
-from spdtorch.linalg.internal import Operand, diagonal, identity, matmul, of_factor
+from spdtorch.linalg.internal import Operand, cholesky, diagonal, identity, matmul, of_factor, squared_norm
 from spdtorch.runtime.errors import OptionError
+
+_LEAST_POWER = 1e-7  # below it, ``(x^p - 1) / p`` is further from its true value than ``log x`` is
+_LEAST_FOR_LOSS = 1e-4  # the same for the loss, which divides by the power's square
 
 
 @dataclass
@@ -25,7 +27,8 @@ class _PowerEuclid(LogEuclid):
     power: float
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
-        return powm(average(powm(self.widen(x, check), self.power, check=False)), 1 / self.power, check=False)
+        powers = of_factor("power", cholesky(x, check), check, self.power)
+        return powm(average(powers), 1 / self.power, check=False)
 
 
 @dataclass
@@ -45,6 +48,8 @@ class _PowerRiemann(AffineInvariant):
         """For the whitened matrix ``g``, the loss is ``2 tr(g^p - I - p log g) / p^2``."""
         lower = matmul(centre.inverse_factor, point)
         direction = (of_factor("power", lower, centre.check, self.power) - identity(lower)) / self.power
+        if abs(self.power) < _LEAST_FOR_LOSS:
+            return Descent(direction, squared_norm(direction))
         return Descent(direction, 2 / self.power * (diagonal(direction) - 2 * diagonal(lower).log()).sum(-1))
 
     def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
@@ -55,10 +60,9 @@ def power_mean(metric: Metric, power: float) -> Metric:
     """Return the variant of ``metric`` whose mean is its power mean."""
     if metric.name not in ("logeuclid", "riemann"):
         metric.undefined("power mean")
-    limit = 1 if metric.name == "riemann" else math.inf
-    if not (isinstance(power, Real) and math.isfinite(power) and abs(power) <= limit):
-        raise OptionError(f"power must be a finite number, and under riemann from -1 to 1, not {power!r}")
-    if power == 0:
+    if not (isinstance(power, Real) and abs(power) <= 1):
+        raise OptionError(f"power must be a number from -1 to 1, not {power!r}")
+    if abs(power) < _LEAST_POWER:
         return metric
     return (_PowerRiemann if metric.name == "riemann" else _PowerEuclid)(float(power))
 

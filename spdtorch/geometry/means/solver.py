@@ -68,7 +68,7 @@ class _Search:
         """Return the centres, with NaN where unchecked input was invalid."""
         step = self.state.step
         if self.memory is None:
-            return _either(self.state.residual.isfinite(), self.point, torch.nan)
+            return self.point.masked_fill(self.state.residual.isnan()[..., None, None], torch.nan)
         # One last step costs no pass.
         if self.evaluate is mean_state:
             step = (_rows(step) * self.memory.scale).view(step.shape)
@@ -151,8 +151,8 @@ def solve(
     items: Tensor,
     weights: Weights,
     is_median: bool,
-    start: Tensor | None,
     tol: float,
+    start: Tensor | None,
     max_iter: int,
     check: bool,
 ) -> tuple[Tensor, Tensor | None]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.metrics.chol import Cholesky, relative_change
-from spdtorch.linalg.internal import cholesky, diagonal, matmul
+from spdtorch.linalg.internal import cholesky, diagonal, matmul, writable
 
 
 def _set_diagonal(x: Tensor, values: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ class LogCholesky(Cholesky):
     def to_point(self, x: Tensor, check: bool) -> Tensor:
         factor = cholesky(x, check)
         logs = diagonal(factor).clone().log()  # torch is slow on a strided diagonal
-        return _set_diagonal(factor.clone(), logs)
+        return _set_diagonal(writable(factor), logs)
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return super().to_matrix(_factor(point))

@@ -4,8 +4,6 @@ Cholesky factors stand in for square roots. With ``a = A A^T`` and ``b = B B^T``
 the eigenvalues of ``a^-1/2 b a^-1/2``, and is the Gram matrix of ``A^-1 B``.
 """
 
-from typing import cast
-
 from torch import Tensor
 
 from spdtorch.geometry.metric import Descent, Hessian, Metric, Terms
@@ -95,7 +93,7 @@ class Riemann(AffineInvariant):
         log, eigenvalues, vectors = gram_evaluation(
             "log", matmul(centre.inverse_factor, point), True, centre.check
         )
-        return log, squared_norm(log), eigenvalues.unsqueeze(-2), cast(Tensor, vectors)
+        return log, squared_norm(log), eigenvalues.unsqueeze(-2), vectors
 
     def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
         """In each item's eigenbasis it scales by ``z coth z``: the mean of two eigenvalues times the slope of log."""

@@ -14,6 +14,7 @@ from spdtorch.linalg.internal import (
     cholesky,
     clearly_definite,
     definite_terms,
+    distance_terms,
     factor_terms,
     frobenius,
     matmul,
@@ -23,7 +24,7 @@ from spdtorch.linalg.internal import (
     solve_lyapunov,
     squared_norm,
     squared_procrustes_distance,
-    symmetrise,
+    transported,
 )
 
 
@@ -31,12 +32,10 @@ class Wasserstein(Metric):
     takes_singular = True
 
     def to_point(self, x: Tensor, check: bool) -> Tensor:
-        return semidefinite_terms(x, check).factor
+        return semidefinite_terms(x, check, invert=False).factor
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
-        terms = semidefinite_terms(x, check)
-        terms.trace = squared_norm(terms.factor)
-        return terms
+        return distance_terms(x, check)
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_procrustes_distance(a, b)
@@ -75,8 +74,7 @@ class Wasserstein(Metric):
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``(I + s) base (I + s)``, where ``s base + base s = v``."""
-        factor = cholesky(base, check)
-        return gram(factor + matmul(solve_lyapunov(symmetrise(base.double()), v.double(), check), factor))
+        return transported(base, v, check)
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``tr(s v) / 2``, where ``s base + base s = u``."""
