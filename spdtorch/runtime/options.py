@@ -11,7 +11,6 @@ Traceback (most recent call last):
 spdtorch.runtime.errors.OptionError: model.k must be a whole number from 1 to 9, not 0
 """
 
-import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -94,15 +93,14 @@ class Count(Kind):
 @dataclass(frozen=True)
 class Number(Kind):
     zero: bool = False
-    most: float = math.inf
+    most: float = 1e12  # no option has a use for more, and its square is still a float32
 
     def describe(self) -> list[str]:
-        limit = f" and {self.most:g} at most" if self.most < math.inf else ""
-        return [("a number, zero or more" if self.zero else "a number above zero") + limit]
+        return [f"a number{', zero or more' if self.zero else ' above zero'} and {self.most:g} at most"]
 
     def accepts(self, value: Any) -> bool:
         real = isinstance(value, Real) and not isinstance(value, bool)
-        return real and 0 <= value < math.inf and value <= self.most and (self.zero or value > 0)
+        return real and 0 <= value <= self.most and (self.zero or value > 0)
 
 
 class Text(Kind):
