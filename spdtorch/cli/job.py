@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -66,7 +66,16 @@ class Job:
         if self.command.trains and self.config["seed"] is None:
             self.config["seed"] = int.from_bytes(os.urandom(4))
         self.check_data()
-        return import_module(f"spdtorch.cli.commands.{self.command.module}").run(self)
+        load = partial(import_module, f"spdtorch.cli.commands.{self.command.module}")
+        if self.command.trains and self._can_read_ahead():
+            # Importing torch takes seconds on one core, in which workers can read the files on the others.
+            survey_clips(self.dataset, self.cleaning, self.workers, self.cache, meanwhile=load)
+        return load().run(self)
+
+    def _can_read_ahead(self) -> bool:
+        """Say whether the job will read its own files as they are listed, through the cache."""
+        is_plain = self.config["data"]["path"] and not (self.common or self.config.get("events"))
+        return bool(is_plain and self.cache and not self.dataset.packed)
 
     def check_data(self) -> None:
         """List the data now, so that a wrong path or subject need not wait for torch."""

@@ -1,6 +1,7 @@
 """The entry point: read the command line, run the command, and turn an error into one message."""
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -93,7 +94,10 @@ def console() -> NoReturn:
     for name in ("SIGTERM", "SIGHUP"):
         if (stop := getattr(signal, name, None)) and signal.getsignal(stop) == signal.SIG_DFL:
             signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    # The imports make a million objects that live to the end. Searching them for cycles takes a second.
+    gc.set_threshold(100_000)
     status = main()
+    gc.freeze()
     try:
         print(end="", flush=True)
     except OSError:  # main has failed already; Python would try again at exit, and print a second error
