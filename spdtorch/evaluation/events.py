@@ -1,9 +1,8 @@
 """Scoring the events that are found in whole takes."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import mode
@@ -14,7 +13,7 @@ import torch
 
 from spdtorch.estimators.base import Model
 from spdtorch.evaluation.protocols import LeaveOneSubjectOut, Protocol
-from spdtorch.evaluation.results import versions
+from spdtorch.evaluation.records import design_caveats, provenance, write_results
 from spdtorch.evaluation.scores import interval
 from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table, write_table
@@ -23,9 +22,7 @@ from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.timelines.events import Timeline, event_table, match
 from spdtorch.recognition.timelines.training import train_and_search
 from spdtorch.runtime.cache import key
-from spdtorch.runtime.files import write_text
 
-FORMAT = 1
 _TALLIES = ("true", "found", "hits", "minutes", "onset_seconds")
 # Each measure's numerator and denominator, as weights of the tallies; its title, its format and its greatest value.
 _MEASURES = {
@@ -148,11 +145,7 @@ class EventEvaluation(EventScores):
     @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
-        notes = {
-            "The data are synthetic: the score says nothing of real people.": self.takes.synthetic,
-            "The test subjects were also trained on.": not self.protocol.keeps_subjects_apart,
-        }
-        return [note for note, applies in notes.items() if applies]
+        return design_caveats(self.takes, self.protocol)
 
     def __str__(self) -> str:
         minutes = sum(timeline.duration for timeline in self.timelines) / 60
@@ -169,24 +162,11 @@ class EventEvaluation(EventScores):
         )
         rows = [[*row, *hit] for row, hit in zip(rows, hits, strict=True)]
         write_table(Path(folder, "predictions.csv"), [*header, "subject", "hit"], rows)
-        protocol: dict[str, Any] = asdict(self.protocol) if is_dataclass(self.protocol) else {}
-        results = {
-            "format": FORMAT,
-            "events": True,
-            **self.results(),
-            "synthetic": self.takes.synthetic,
-            "caveats": self.caveats,
-            "model": {"name": self.model.name, **self.model.get_params()},
-            "descriptor": self.descriptor.settings,
-            "protocol": {"name": self.protocol.name, **protocol},
-            "markers": self.takes.layout.markers,
-            "notes": self.takes.notes,
-            "skipped": self.takes.skipped,
-            "fingerprint": key(self.takes.fingerprint, [timeline.true for timeline in self.timelines]),
-            "versions": versions(),
-        }
-        text = json.dumps(results | dict(extra or {}), indent=1, ensure_ascii=False, default=str)
-        write_text(Path(folder, "results.json"), text + "\n")
+        record = provenance(self.takes, self.descriptor, self.model, self.protocol)
+        record["fingerprint"] = key(record["fingerprint"], [timeline.true for timeline in self.timelines])
+        write_results(
+            folder, {"events": True, **self.results(), "caveats": self.caveats, **record, **(extra or {})}
+        )
 
 
 def evaluate_events(

@@ -1,8 +1,9 @@
 """Reading a wide table while it is still being written, as from a pipe."""
 
 import math
+from codecs import getincrementaldecoder
 from collections.abc import Callable, Iterator
-from io import BufferedIOBase
+from io import BufferedIOBase, IncrementalNewlineDecoder
 from itertools import chain
 
 import numpy as np
@@ -22,13 +23,14 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 def _lines(source: BufferedIOBase) -> Iterator[list[str]]:
     """Yield the lines as they come, waiting only when there is none."""
-    rest = b""
+    decoder = IncrementalNewlineDecoder(getincrementaldecoder("utf-8-sig")("replace"), translate=True)
+    rest = ""
     while chunk := source.read1(_MOST_BYTES):
-        *lines, rest = (rest + chunk).split(b"\n")
+        *lines, rest = (rest + decoder.decode(chunk)).split("\n")
         if len(rest) > _MOST_BYTES:
             raise DataError("the input has a line of over a megabyte: end each row with a newline")
-        yield [line.decode("utf-8-sig", "replace").rstrip("\r") for line in lines]
-    yield [rest.decode("utf-8-sig", "replace")]
+        yield lines
+    yield (rest + decoder.decode(b"", final=True)).split("\n")
 
 
 class Feed:
@@ -89,10 +91,8 @@ class Feed:
             raise DataError(
                 "the input ended before its times showed a frame rate: send more rows, with rising times"
             )
-        ticks, usual = (
-            ticks_per_second(times, rate or math.nan, self.columns.ticks),
-            np.median(steps[steps > 0]),
-        )
+        ticks = ticks_per_second(times, rate or math.nan, self.columns.ticks)
+        usual = np.median(steps[steps > 0])
         found = ticks / steps[np.abs(steps - usual) <= 0.75 * usual].mean()
         # Rounded times and jitter leave about this error in one second.
         return ticks, rate or float(round(found) if abs(found - round(found)) < 0.01 * found else found)
@@ -120,13 +120,9 @@ class Feed:
                 raise DataError("it has no time")
         except DataError as error:
             if len(numbered) > 1:
-                halves = [
-                    self._parse_rows(half)
-                    for half in (numbered[: len(numbered) // 2], numbered[len(numbered) // 2 :])
-                ]
-                return np.concatenate([half[0] for half in halves]), np.concatenate(
-                    [half[1] for half in halves]
-                )
+                middle = len(numbered) // 2
+                first, second = self._parse_rows(numbered[:middle]), self._parse_rows(numbered[middle:])
+                return np.concatenate([first[0], second[0]]), np.concatenate([first[1], second[1]])
             self._report(f"line {numbered[0][0]} was skipped: {str(error).removeprefix('line 1 ')}")
             self._rows += 1
             return nothing

@@ -16,6 +16,7 @@ from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table, write_table
 from spdtorch.models import Prediction, Recogniser
 from spdtorch.recognition.detector import BACKGROUND
+from spdtorch.recognition.novelty import LONG
 from spdtorch.recognition.people import Centring
 from spdtorch.recognition.timelines.events import Timeline, event_table, write_elan_tables
 from spdtorch.recognition.timelines.scanning import window_timelines
@@ -123,6 +124,10 @@ def _print_declined(reasons: list[str], unit: str) -> None:
         print(
             f"No label for {declined.total():,} of {len(reasons):,} {unit} ({causes}). force=true labels them all."
         )
+    if LONG in declined:
+        print(
+            "For a take of several movements, events=true finds them, and window=SECONDS labels each moment."
+        )
 
 
 def _print_events(timelines: list[Timeline]) -> None:
@@ -131,6 +136,9 @@ def _print_events(timelines: list[Timeline]) -> None:
     minutes = sum(timeline.duration for timeline in timelines) / 60
     print(f"\n{len(rows):,} event(s) in {minutes:,.1f} minutes.")
     _print_declined([reason for timeline in timelines for reason in timeline.reasons], "windows")
+    for timeline in timelines:
+        if timeline.estimated:
+            print(f"{timeline.take.name} lacks {listed(timeline.estimated)}, which had to be estimated.")
     if any(timeline.true for timeline in timelines):
         print(f"\n{EventScores(timelines)}")
 

@@ -1,7 +1,9 @@
 """``spdtorch stream``"""
 
 import json
+import math
 import sys
+from contextlib import suppress
 from io import BufferedIOBase
 from typing import Any, cast
 
@@ -12,7 +14,8 @@ from spdtorch.models import Prediction
 from spdtorch.recognition.timelines.events import Event
 from spdtorch.recognition.timelines.scanning import usual_window
 from spdtorch.recognition.timelines.stream import Stream
-from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.errors import DataError, OptionError
+from spdtorch.runtime.wording import listed
 
 
 def run(job: Job) -> None:
@@ -38,24 +41,30 @@ def run(job: Job) -> None:
         if seeks_events(job, recogniser):
             stream = recogniser.stream_events(markers, feed.rate, window, hop, **settings)
         else:
-            stream = recogniser.stream(
-                markers, feed.rate, window or usual_window(recogniser), hop, **settings
-            )
-        batches = iter(feed)
-        while True:
-            try:
-                positions, times = next(batches)
-            except StopIteration:
-                return _write(stream.flush())
-            except KeyboardInterrupt:
+            window = window or usual_window(recogniser)
+            stream = recogniser.stream(markers, feed.rate, window, hop, **settings)
+        if stream.estimated:
+            _report(f"the input lacks {listed(stream.estimated)}, which will be estimated")
+        _follow(feed, stream)
+
+
+def _follow(feed: Feed, stream: Stream[Any]) -> None:
+    batches = iter(feed)
+    while True:
+        try:
+            positions, times = next(batches)
+        except StopIteration:
+            return _write(stream.flush())
+        except KeyboardInterrupt:
+            with suppress(DataError):  # nobody was seen
                 _write(stream.flush())  # the last event would otherwise be lost
-                raise
-            ignored = stream.clock.ignored
-            _write(stream.push(positions, times))
-            if count := stream.clock.ignored - ignored:
-                _report(
-                    f"{count} row(s) up to the time {times[-1]:.3f} were skipped: their times are out of order"
-                )
+            raise
+        ignored = stream.clock.ignored
+        _write(stream.push(positions, times))
+        if count := stream.clock.ignored - ignored:
+            _report(
+                f"{count} row(s) up to the time {times[-1]:.3f} were skipped: their times are out of order"
+            )
 
 
 def _report(text: str) -> None:
@@ -72,9 +81,5 @@ def _write(result: Prediction | list[Event]) -> None:
         records = [event.record() for event in result]
     for record in records:
         # JSON has no infinity, which is the score of a label that a model rules out.
-        print(
-            json.dumps(
-                {name: None if value in ("", -float("inf")) else value for name, value in record.items()}
-            ),
-            flush=True,
-        )
+        cells = {name: None if value in ("", -math.inf) else value for name, value in record.items()}
+        print(json.dumps(cells), flush=True)

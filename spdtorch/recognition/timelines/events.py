@@ -73,7 +73,8 @@ class Timeline:
     """One take's ``events``, in order of time, and what they rest on.
 
     ``probabilities`` is ``(windows, labels)``, for windows at ``times``. ``reasons`` says why any was declined.
-    A timeline of windows alone, in which no events were ``sought``, has none.
+    A timeline of windows alone, in which no events were ``sought``, has none. Markers that the take lacks were
+    ``estimated``.
     """
 
     take: Clip
@@ -83,6 +84,7 @@ class Timeline:
     probabilities: np.ndarray
     reasons: list[str]
     sought: bool = True
+    estimated: Sequence[str] = ()
 
     @property
     def duration(self) -> float:

@@ -31,6 +31,7 @@ _RATIO = 1.5
 _APART = 0.25
 # Background is far more varied than any label, so it gets this many windows, or as many as there are events.
 _BACKGROUND_WINDOWS = 1000
+_NO_WINDOWS = np.empty((0, 3), int)
 
 
 class Examples:
@@ -75,7 +76,7 @@ class Examples:
 
     def can_teach(self, flags: np.ndarray) -> bool:
         kinds = len(set(self._labels[flags[self._quarters]]))
-        return kinds > 1 or (kinds == 1 and len(self._choose_background(flags)) > 0)
+        return kinds > 1 or (kinds == 1 and len(self.sample_background(flags)) > 0)
 
     def detector(self, flags: np.ndarray) -> Detector:
         """Return the windows that suit the events in some quarters, with nothing calibrated."""
@@ -111,30 +112,40 @@ class Examples:
             self.quarters(take, spans[order]),
         )
 
+    def is_background(self, take: int, spans: np.ndarray) -> np.ndarray:
+        flags = np.ones(len(spans), bool)
+        for event in self.events[take]:
+            flags &= overlaps(np.array([event[:2]]) * self.takes.rates[take], spans)[0] < _APART
+        return flags
+
     def _find_background(self, length: float) -> np.ndarray:
         """Return a row for each window of background: its take, first frame, stop, quarter, and a random rank."""
         rows = []
-        for take, events in enumerate(self.events):
+        for take in range(len(self.takes)):
             spans = self._spans(take, length)[:, :2]
-            apart = np.ones(len(spans), bool)
-            for event in events:
-                apart &= overlaps(np.array([event[:2]]) * self.takes.rates[take], spans)[0] < _APART
-            spans, rng = spans[apart], np.random.default_rng([self._seed, take, round(1000 * length)])
-            ranks = rng.integers(2**31, size=len(spans))
-            rows.append(
-                np.column_stack([np.full(len(spans), take), spans, self.quarters(take, spans), ranks])
-            )
+            spans = spans[self.is_background(take, spans)]
+            rng = np.random.default_rng([self._seed, take, round(1000 * length)])
+            about = self.quarters(take, spans), rng.integers(2**31, size=len(spans))
+            rows.append(np.column_stack([np.full(len(spans), take), spans, *about]))
         return np.concatenate(rows)
 
-    def _choose_background(self, flags: np.ndarray) -> np.ndarray:
-        """Return the take, first frame and stop of a sample, which similar sets of quarters mostly share."""
-        rows = np.concatenate([self._background(length) for length in self.detector(flags).lengths])
-        rows = rows[flags[rows[:, 3]]]
-        return rows[np.argsort(rows[:, 4])[: max(_BACKGROUND_WINDOWS, self.count_events(flags))], :3]
+    def sample_background(self, flags: np.ndarray, hardest: np.ndarray = _NO_WINDOWS) -> np.ndarray:
+        """Return the take, first frame and stop of some windows. Up to half are the first of ``hardest``.
 
-    def choose(self, sets: Sequence[np.ndarray]) -> tuple[Windows, np.ndarray, np.ndarray, list[np.ndarray]]:
-        """Return all that some sets of quarters train on, each one's label and take, and each set's indices."""
-        samples = [self._choose_background(flags) for flags in sets]
+        The rest are a random sample, which similar sets of quarters mostly share.
+        """
+        rows = np.concatenate([self._background(length) for length in self.detector(flags).lengths])
+        rows, count = rows[flags[rows[:, 3]]], max(_BACKGROUND_WINDOWS, self.count_events(flags))
+        windows = np.concatenate([hardest[: count // 2], rows[np.argsort(rows[:, 4])[:count], :3]])
+        return windows[np.sort(np.unique(windows, axis=0, return_index=True)[1])[:count]]
+
+    def cut(
+        self, sets: Sequence[np.ndarray], samples: Sequence[np.ndarray]
+    ) -> tuple[Windows, np.ndarray, np.ndarray, list[np.ndarray]]:
+        """Cut out the events of some sets of quarters, and each set's sample of background.
+
+        Return the windows, each one's label and take, and each set's indices among them.
+        """
         background, places = np.unique(np.concatenate(samples), axis=0, return_inverse=True)
         rows = np.concatenate([self._rows, background])
         labels = np.concatenate([self._labels, [BACKGROUND] * len(background)])

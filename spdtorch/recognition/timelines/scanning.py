@@ -104,8 +104,9 @@ class Search:
         finder = self.finder(rate)
         probabilities = finder.add(spans, prediction)
         events = in_seconds(finder.settle(np.inf), rate)
+        about_windows = spans[:, :2] / rate, probabilities, prediction.reasons
         return Timeline(
-            prediction.clips[0], self.labels, events, spans[:, :2] / rate, probabilities, prediction.reasons
+            prediction.clips[0], self.labels, events, *about_windows, estimated=prediction.estimated[0]
         )
 
     def timelines(self, takes: Prepared, label: Label) -> list[Timeline]:

@@ -30,6 +30,7 @@ class Stream(Generic[Result]):
     """Labels a take as its frames are pushed. ``Recogniser.stream`` and ``Recogniser.stream_events`` make one.
 
     Each window is cleaned from a fixed stretch of frames around it, so how they were pushed does not matter.
+    Markers that the model needs and the stream lacks are ``estimated``.
 
     >>> from spdtorch.models import Prototype, Recogniser
     >>> from spdtorch.motion import prepare
@@ -46,6 +47,7 @@ class Stream(Generic[Result]):
         self, take: LiveTake, grid: Grid, answer: Callable[[Iterator[_Cut]], Result], every: float = 0
     ) -> None:
         self._take, self._answer = take, answer
+        self.estimated = [take.layout.markers[index] for index in take.missing]
         self._sizes, self._steps = grid.in_frames(take.rate, "the stream")
         self._longest, self._least_step = int(self._sizes.max()), max(1, int(every * take.rate))
         self._reset()

@@ -1,31 +1,40 @@
-"""Learning the labelled stretches of takes against the rest, and calibrating on takes that were left out."""
+"""Learning the labelled stretches of takes against the rest.
+
+Trial models first search training takes that they were not trained on. What they find calibrates the final model,
+and the background that most misled them joins its examples (hard negative mining).
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import logit
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from spdtorch.estimators.base import Model
 from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.ridge import Ridge
 from spdtorch.estimators.targets import Targets, number
 from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.recognition.detector import Detector
+from spdtorch.motion.descriptor.kinematics import Clips
+from spdtorch.motion.descriptor.parts import Parts
+from spdtorch.recognition.detector import BACKGROUND, Detector
 from spdtorch.recognition.novelty import Novelty
 from spdtorch.recognition.prediction import Prediction
 from spdtorch.recognition.profiles import Profiler
 from spdtorch.recognition.recogniser import Recogniser
+from spdtorch.recognition.reliance import Reliance
 from spdtorch.recognition.store import Store
 from spdtorch.recognition.timelines.events import Timeline, match
 from spdtorch.recognition.timelines.examples import QUARTERS, Examples
 from spdtorch.recognition.timelines.finders import Peaks
 from spdtorch.recognition.timelines.scanning import Search, in_batches, in_seconds, joined
-from spdtorch.recognition.timelines.windows import cut_takes
+from spdtorch.recognition.timelines.windows import Windows, cut_takes
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.progress import progress
 
@@ -54,6 +63,29 @@ class _Trial(NamedTuple):
     search: np.ndarray
 
 
+class _Findings(NamedTuple):
+    """What a trial model made of the quarters that it searched. Each row starts with a quarter and a lead.
+
+    A row of ``candidates``, for each event that it might report, ends with whether that is right. One of
+    ``background``, for each such window, ends with its take, first frame and stop.
+    """
+
+    candidates: np.ndarray
+    background: np.ndarray
+
+    def within(self, flags: np.ndarray) -> "_Findings":
+        return _Findings(*(rows[flags[rows[:, 0].astype(int)]] for rows in self))
+
+    @staticmethod
+    def joined(parts: Sequence["_Findings"]) -> "_Findings":
+        nothing = np.empty((0, 3)), np.empty((0, 5))
+        return _Findings(*map(np.concatenate, zip(nothing, *parts, strict=True)))
+
+    @property
+    def hardest(self) -> np.ndarray:
+        return self.background[np.argsort(-self.background[:, 1], kind="stable"), 2:].astype(int)
+
+
 def train_and_search(
     takes: Prepared,
     descriptor: Descriptor,
@@ -79,15 +111,22 @@ def train_and_search(
         earlier = shared.get(train.tobytes())
         shared[train.tobytes()] = _Trial(train, search | earlier.search if earlier else search)
 
-    results = _Trainer(examples, descriptor, model, device).run([*shared.values(), *outer])
-    candidates = {key: _candidates(examples, *next(results)) for key in shared}
-    for trials, (recogniser, searched) in zip(inner, results, strict=True):
-        own = [np.empty((0, 3))]
-        for train, search in trials:
-            rows = candidates[train.tobytes()]
-            own.append(rows[search[rows[:, 0].astype(int)]])
+    trainer = _Trainer(examples, descriptor, model, device)
+    first_round = trainer.run(
+        list(shared.values()), [examples.sample_background(trial.train) for trial in shared.values()]
+    )
+    found = {key: _findings(examples, *result) for key, result in zip(shared, first_round, strict=True)}
+
+    def findings(trials: list[_Trial]) -> _Findings:
+        return _Findings.joined([found[train.tobytes()].within(search) for train, search in trials])
+
+    samples = [
+        examples.sample_background(trial.train, findings(trials).hardest)
+        for trial, trials in zip(outer, inner, strict=True)
+    ]
+    for trials, (recogniser, searched) in zip(inner, trainer.run(outer, samples), strict=True):
         true_count = sum(examples.count_events(search) for _, search in trials)
-        _, leads, hits = np.concatenate(own).T
+        _, leads, hits = findings(trials).candidates.T
         recogniser = replace(recogniser, events=_calibrated(recogniser, leads, hits > 0, true_count))
         timeline = Search(recogniser).timeline
         yield recogniser, [timeline(*searched[take], takes.rates[take]) for take in searched]
@@ -113,44 +152,72 @@ def _inner_trials(outer: _Trial, examples: Examples, may_share: bool) -> Iterato
 _Searched = dict[int, tuple[np.ndarray, Prediction]]  # for each take, its windows' spans and their prediction
 
 
+@dataclass(frozen=True)
 class _Trainer:
-    def __init__(
-        self, examples: Examples, descriptor: Descriptor, model: Model, device: str | torch.device
-    ) -> None:
-        self._examples, self._descriptor, self._model, self._device = examples, descriptor, model, device
+    examples: Examples
+    descriptor: Descriptor
+    model: Model
+    device: str | torch.device
 
-    def run(self, trials: Sequence[_Trial]) -> Iterator[tuple[Recogniser, _Searched]]:
-        """Yield each trial's recogniser, not yet calibrated, with what it makes of the windows that it searches."""
-        takes = self._examples.takes
-        windows, labels, sources, chosen = self._examples.choose([trial.train for trial in trials])
-        targets, profiler = Targets.of(labels, self._examples.subjects[sources]), Profiler(windows)
-        rows = Store(windows, self._descriptor, self._device).rows(self._model, watch=profiler.watch)
+    def run(
+        self, trials: Sequence[_Trial], samples: Sequence[np.ndarray]
+    ) -> Iterator[tuple[Recogniser, _Searched]]:
+        """Yield each trial's recogniser, not yet calibrated, with what it makes of the windows that it searches.
+
+        Each is trained on its events and its sample of background.
+        """
+        if not trials:
+            return
+        takes = self.examples.takes
+        windows, labels, sources, chosen = self.examples.cut([trial.train for trial in trials], samples)
+        targets, profiler = Targets.of(labels, self.examples.subjects[sources]), Profiler(windows)
+        rows = Store(windows, self.descriptor, self.device).rows(self.model, watch=profiler.watch)
 
         def fit(index: int) -> Recogniser:
-            own, detector = chosen[index], self._examples.detector(trials[index].train)
-            model = clone(self._model).fit_targets(rows[own], targets[own])
+            own, trial = chosen[index], trials[index]
+            model = clone(self.model).fit_targets(rows[own], targets[own])
             model.calibrate()
             novelty = Novelty.fit(profiler.profiles(), targets.subjects, own)
-            about_data = takes.layout, takes.cleaning, takes.synthetic
-            return Recogniser(model, self._descriptor, *about_data, novelty, events=detector)
+            about_data, detector = (
+                (takes.layout, takes.cleaning, takes.synthetic),
+                self.examples.detector(trial.train),
+            )
+            recogniser = Recogniser(model, self.descriptor, *about_data, novelty, events=detector)
+            # One that searches nothing here is to be kept, and was trained on all these windows.
+            return recogniser if trial.search.any() else self._with_reliance(recogniser, windows, targets)
 
         for first in progress(range(0, len(trials), _MODELS_AT_ONCE), "fits"):
             group = range(first, min(first + _MODELS_AT_ONCE, len(trials)))
             recognisers = [fit(index) for index in group]
             yield from zip(recognisers, self._search(recognisers, [trials[i] for i in group]), strict=True)
 
+    def _with_reliance(self, recogniser: Recogniser, windows: Windows, targets: Targets) -> Recogniser:
+        """Prepare a recogniser for takes that lack markers."""
+        model, layout = recogniser.model, recogniser.layout
+        if not isinstance(model, Ridge) or model.held_out_ is None or len(layout.markers) <= 2:
+            return recogniser
+
+        def score(clips: Clips) -> np.ndarray:
+            return model.predict_rows(Store(clips, self.descriptor, self.device).rows(model, training=False))
+
+        # The background outnumbers the events, and mostly stays background whatever is missing.
+        own = np.flatnonzero(targets.names[targets.classes] != BACKGROUND)
+        events = Parts(windows, [(i, 0, windows.lengths[i]) for i in own])
+        reliance = Reliance.fit(events, targets[own], model.held_out_[own], score)
+        return replace(recogniser, layout=replace(layout, covariance=reliance.covariance), reliance=reliance)
+
     def _search(self, recognisers: list[Recogniser], trials: list[_Trial]) -> list[_Searched]:
-        takes, results = self._examples.takes, [_Searched() for _ in trials]
+        takes, results = self.examples.takes, [_Searched() for _ in trials]
         ladders = [recogniser.events.lengths for recogniser in recognisers if recogniser.events]
         for take in range(len(takes)):
-            spans, lengths, quarters = self._examples.grid(take, sorted(set().union(*ladders)))
+            spans, lengths, quarters = self.examples.grid(take, sorted(set().union(*ladders)))
             wanted = np.array(
                 [t.search[quarters] & np.isin(lengths, own) for t, own in zip(trials, ladders, strict=True)]
             )
             spans, wanted = spans[wanted.any(0)], wanted[:, wanted.any(0)]
             parts, done = defaultdict(list), 0
             for batch in in_batches(cut_takes(takes.subset([take]), [spans]), takes.layout):
-                described = recognisers[0]._describe(batch, self._device, None)
+                described = recognisers[0]._describe(batch, self.device, None)
                 for i, own in enumerate(wanted[:, done : done + len(batch.clips)]):
                     if own.any():
                         prediction = replace(recognisers[i]._label(described, {}, False), times=batch.times)
@@ -161,19 +228,22 @@ class _Trainer:
         return results
 
 
-def _candidates(examples: Examples, recogniser: Recogniser, searched: _Searched) -> np.ndarray:
-    """Return a row for every event that a recogniser might report: its quarter, its lead, and whether it is right."""
+def _findings(examples: Examples, recogniser: Recogniser, searched: _Searched) -> _Findings:
     assert recogniser.events
-    rows = []
+    parts = []
     for take, (spans, prediction) in searched.items():
         rate = examples.takes.rates[take]
         peaks = Peaks(recogniser.events, rate)
-        peaks.add(spans, prediction)
+        leads = logit(peaks.add(spans, prediction).max(1))
         found = peaks.settle(np.inf)
         hits = match(in_seconds(found, rate), examples.events[take]) >= 0
         quarters = examples.quarters(take, np.array([one[:2] for one in found]).reshape(-1, 2))
-        rows.append(np.column_stack([quarters, [one.lead for one in found], hits]))
-    return np.concatenate([np.empty((0, 3)), *rows])
+        candidates = np.column_stack([quarters, [one.lead for one in found], hits])
+        windows = np.column_stack(
+            [examples.quarters(take, spans), leads, np.full(len(spans), take), spans[:, :2]]
+        )
+        parts.append(_Findings(candidates, windows[examples.is_background(take, spans)]))
+    return _Findings.joined(parts)
 
 
 def _calibrated(recogniser: Recogniser, leads: np.ndarray, hits: np.ndarray, true_count: int) -> Detector:
