@@ -4,6 +4,7 @@ Ten minutes at 240 Hz are a gigabyte of XML, of which a tenth is positions. So t
 parser sees all but the frames, which have one flat form and are searched for their positions.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ EXTENSIONS = (".mvnx",)
 
 _PIECE = 2**20  # bytes read at a time, and more than a description or a frame takes
 _MAX_DEPTH = 32
+_END = b"</frame>"
 _TAG = len(b"<position>")
 _FRAMES = re.compile(rb"<frames[\s>][^<]*")
 _ATTRIBUTE = re.compile(rb"""\s(type|index|time)\s*=\s*["']([\w-]{0,15})["']""")
@@ -117,27 +119,22 @@ class _Description:
 
 
 def _pieces(file: BinaryIO) -> Iterator[bytes]:
-    """Yield whole frames, a few at a time, and leave the file after the last."""
-    while True:
-        start, piece = file.tell(), file.read(_PIECE)
-        end = piece.rfind(b"</frame>")
-        if end < 0:
-            file.seek(start)
-            return
-        end += len(b"</frame>")
-        yield piece[:end]
-        file.seek(start + end)
+    """Yield pieces that each start after the last whole frame of the one before, and leave the file there."""
+    while (end := (piece := file.read(_PIECE)).rfind(_END)) >= 0:
+        yield piece
+        file.seek(end + len(_END) - len(piece), os.SEEK_CUR)
+    file.seek(-len(piece), os.SEEK_CUR)
 
 
 def _frames(piece: bytes) -> tuple[list[tuple[bytes, bytes]], list[bytes]]:
-    """Return the index and the time in milliseconds, and the text of the positions, for each frame of movement."""
+    """Return the index and the time in milliseconds, and the text of the positions, for each whole frame of movement."""
     if b"!" in piece:
         piece = b"".join(part.rpartition(b"-->")[2] for part in piece.split(b"<!--"))
     # Searching is much of the work, and NumPy finds all tags faster than a search for one does.
-    characters = np.frombuffer(piece, np.uint8)
+    characters = np.frombuffer(piece, np.uint8)[: piece.rfind(_END) + len(_END)]
     at = np.flatnonzero(characters == ord("<"))
     tags = characters.take(at[:, None] + np.arange(_TAG), mode="clip").view(f"S{_TAG}").ravel()
-    opens, closes = (at[np.strings.startswith(tags, tag)] for tag in (b"<frame", b"</frame>"))
+    opens, closes = (at[np.strings.startswith(tags, tag)] for tag in (b"<frame", _END))
     if len(opens) != len(closes) or (opens > closes).any():
         raise DataError(f"a frame has no start or no end, so it is damaged: {_AGAIN}")
     positions = np.append(at[tags == b"<position>"], len(piece))
@@ -159,6 +156,6 @@ def _frames(piece: bytes) -> tuple[list[tuple[bytes, bytes]], list[bytes]]:
 def _positions(rows: list[bytes], segments: int) -> np.ndarray:
     lines = [row.decode("ascii", "replace").replace("\n", " ").replace("\r", " ") for row in rows]
     with suppress(ValueError):
-        if all(line.strip() for line in lines):
+        if all(lines) and not any(map(str.isspace, lines)):
             return (parse_rows(lines, None) if lines else np.empty(0)).reshape(len(lines), segments, 3)
     raise DataError(f"a frame's position is not three numbers for each of its {segments} segments: {_AGAIN}")
