@@ -127,7 +127,7 @@ def _pieces(file: BinaryIO) -> Iterator[bytes]:
 
 
 def _frames(piece: bytes) -> tuple[list[tuple[bytes, bytes]], list[bytes]]:
-    """Return the index and the time in milliseconds, and the text of the positions, for each whole frame of movement."""
+    """Return the index and time, and the text of the positions, for each whole frame of movement."""
     if b"!" in piece:
         piece = b"".join(part.rpartition(b"-->")[2] for part in piece.split(b"<!--"))
     # Searching is much of the work, and NumPy finds all tags faster than a search for one does.
