@@ -19,6 +19,7 @@ from spdtorch.models import find_model
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.recognition.options import MODEL_OPTIONS
 from spdtorch.synthetic import Walkers
+from tests.sessions import write_sessions
 
 ROOT = Path(__file__).parents[1]
 MANUALS = {name: sorted(ROOT.glob(f"docs/{name}/*.md")) for name in ("library", "motion")}
@@ -93,6 +94,8 @@ def lab(tmp_path_factory):
     write_other_rig(home / "other-lab")
     for name in ("take.c3d", "long-take.c3d"):
         shutil.copy(home / "takes/01_1_1.c3d", home / name)
+    write_sessions(home / "sessions")
+    shutil.copy(home / "sessions/s0.csv", home / "session.csv")
     return home
 
 
@@ -106,7 +109,9 @@ def respond(key_file, folder):
 
 
 @over([page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run(page, tmp_path, monkeypatch):
+def test_python_examples_run(page, lab, tmp_path, monkeypatch):
+    shutil.copytree(lab / "sessions", tmp_path / "sessions")
+    shutil.copy(lab / "session.csv", tmp_path)
     monkeypatch.chdir(tmp_path)
     # An example defines a model. A model registers once, at import, so all must be in before the copy.
     for name in MODEL_OPTIONS:
