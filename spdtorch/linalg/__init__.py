@@ -3,7 +3,8 @@
 from spdtorch.linalg.coordinates import congruence, pack, unpack, whiten
 from spdtorch.linalg.covariances import covariance
 from spdtorch.linalg.cpu.loading import load_kernels
-from spdtorch.linalg.eigen import eigh, funm
+from spdtorch.linalg.eigen import eigh
+from spdtorch.linalg.elementwise import funm
 from spdtorch.linalg.functions import expm, invsqrtm, logm, powm, sqrtm
 from spdtorch.linalg.products import gram
 from spdtorch.linalg.rectifying import rectified_log, rectify

@@ -25,7 +25,7 @@ def _side_by_side(x: Tensor) -> Tensor:
 
 
 @public
-@hermitian(x=_side_by_side, result=lambda real: 2 * to_complex(real).conj_physical())
+@hermitian(x=_side_by_side, result=lambda real: 2 * to_complex(real).mT.contiguous())
 def covariance(
     x: Tensor | Sequence[Tensor],
     lengths: Tensor | Sequence[int] | None = None,

@@ -1,55 +1,32 @@
-"""Eigenvalues and eigenvectors, and the user's own function of a matrix."""
+"""Eigenvalues and eigenvectors, plain and generalised."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from spdtorch.linalg.autograd import remainder
 from spdtorch.linalg.backends.batching import map_lapack
 from spdtorch.linalg.backends.interface import Evaluation
-from spdtorch.linalg.interop.hermitian import hermitian, to_complex, to_real
+from spdtorch.linalg.factors import whitener
+from spdtorch.linalg.interop.hermitian import to_complex, to_real
 from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, public
 from spdtorch.linalg.products import (
-    cholesky,
     identity,
-    invert_lower,
     matmul,
     sandwich,
     symmetric_part,
-    symmetric_product,
-    symmetrise,
     torch_matmul,
 )
-from spdtorch.linalg.routes import Call, backend_for
-from spdtorch.linalg.spectral.dispatch import compute
+from spdtorch.linalg.routes import Call
+from spdtorch.linalg.spectral.dispatch import eigenpairs
 from spdtorch.linalg.spectral.refinement import doubtful
-from spdtorch.linalg.validation import EPS, as_matrices, examine_semidefinite, without_overflow
-from spdtorch.runtime.errors import OptionError
-
-Elementwise = Callable[[Tensor], Tensor]
-
-
-@operator(
-    "(Tensor x, bool check, float? rtol) -> (Tensor, Tensor)",
-    lambda x, *_: (x.new_empty(x.shape[:-1]), x.new_empty(x.shape)),
-)
-def _decompose(x: Tensor, check: bool, rtol: float | None) -> tuple[Tensor, ...]:
-    """Return ascending eigenvalues, and eigenvectors in rows. Given ``rtol``, ``x`` is semi-definite to that."""
-    flat = x.reshape(-1, *x.shape[-2:])
-    _, w, v = compute(Call("eigen", check=check), x, None, None, True)
-    assert v is not None
-    w, v = backend_for(x).sort_eigen(w.reshape(flat.shape[:-1]), v.reshape(flat.shape))
-    if check and rtol is not None:
-        examine_semidefinite(flat, w + rtol * w[:, -1:], torch.arange(len(w), device=x.device), x.shape[:-2])
-    return w.contiguous().view(x.shape[:-1]), v.contiguous().view(x.shape)
+from spdtorch.linalg.validation import EPS, as_matrices
 
 
 def _adjoint(x: Tensor) -> Tensor:
-    return x.mT.conj_physical()
+    """``x.mH`` in memory: torch's own conjugate is a lazy view, which not every operator takes."""
+    return torch.complex(x.real.mT, -x.imag.mT) if x.is_complex() else x.mT
 
 
 def _one_of_each_pair(v: Tensor) -> Tensor:
@@ -74,13 +51,13 @@ def _by_torch(z: Tensor) -> tuple[Tensor, Tensor]:
     "(Tensor z, bool check) -> (Tensor, Tensor)",
     lambda z, _: (z.new_empty(z.shape[:-1], dtype=z.dtype.to_real()), z.new_empty(z.shape)),
 )
-def _decompose_complex(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
-    """`_decompose` by torch's solver. The real form would take twice as long, so it serves only mixed units."""
+def _complex_eigenpairs(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
+    """`eigenpairs` by torch's solver. The real form would take twice as long, so it serves only mixed units."""
     flat = z.reshape(-1, *z.shape[-2:])
     w, v = map_lapack(_by_torch, flat)
     mixed = doubtful(Call("eigen"), flat.real, None, Evaluation(v, w)) if check or z.is_cpu else None
     if mixed is not None:
-        values, vectors = _decompose(to_real(flat[mixed]), check, None)
+        values, vectors = eigenpairs(to_real(flat[mixed]), check, None)
         w[mixed], v[mixed] = values[:, ::2], _one_of_each_pair(vectors)
     return w.view(z.shape[:-1]), v.contiguous().view(z.shape)
 
@@ -116,7 +93,7 @@ class _Eigh(Function):
 def _eigh(x: Tensor, check: bool, is_complex: bool) -> tuple[Tensor, Tensor]:
     """`eigh` of symmetric matrices, which may be the real form of complex ones."""
     x = to_complex(symmetric_part(x, check)) if is_complex else x
-    w, rows = _decompose_complex(x.detach(), check) if is_complex else _decompose(x.detach(), check, None)
+    w, rows = _complex_eigenpairs(x.detach(), check) if is_complex else eigenpairs(x.detach(), check, None)
     v = rows.mT
     if not differentiated(x):
         return w, v
@@ -156,72 +133,11 @@ def eigh(x: Tensor, base: Tensor | None = None, check: bool = True) -> tuple[Ten
             return w, v
     else:
         (x, base), dtype = given, torch.promote_types(given[0].dtype, given[1].dtype)
-        inverse = invert_lower(cholesky(base, check))
+        inverse = whitener(x, base, check)
         w, v = _eigh(sandwich(inverse, symmetric_part(x, check, wide=True)), check, is_complex)
         v = _product(_adjoint(to_complex(inverse) if is_complex else inverse), v)
         w, v = w.to(dtype), v.to(torch.promote_types(dtype, torch.complex64) if is_complex else dtype)
     rows = v.detach().mT
     sizes = rows.real.square().addcmul(rows.imag, rows.imag) if is_complex else rows.abs()
     largest = v.gather(-2, sizes.argmax(-1).unsqueeze(-2))
-    return w, v * largest.sgn().conj_physical()
-
-
-def _derivative(f: Elementwise, w: Tensor) -> Tensor:
-    """Return ``f'(w)``, differentiably by whatever ``f`` holds."""
-    if opaque(w):
-        return torch.func.grad(lambda w: f(w).sum())(w)
-    with torch.enable_grad():
-        w = w if w.requires_grad else w.detach().requires_grad_()
-        total = f(w).sum() + 0 * w.sum()  # a step function does not depend on w, as far as autograd sees
-        return torch.autograd.grad(total, w, create_graph=True)[0]
-
-
-def _divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
-    """Return ``(f(wi) - f(wj)) / (wi - wj)``, or the mean of the two slopes where rounding cannot tell them apart."""
-    eps, gaps = EPS[w.dtype], w[..., :, None] - w[..., None, :]
-    rises = values[..., :, None] - values[..., None, :]
-    mean = (slopes[..., :, None] + slopes[..., None, :]) / 2
-    size = (values.abs() + (w * slopes).abs()).detach().nan_to_num(0, 0)
-    # Inside f, a small value may be the difference of large ones. Where f is straight, allow for that too.
-    straight = (slopes[..., :, None] - mean).abs() <= eps ** (1 / 3) * mean.abs()
-    size = size.amax(-1)[..., None, None].where(straight, size[..., :, None].maximum(size[..., None, :]))
-    close = (gaps == 0) | ((mean * gaps - rises).abs() <= 4 * eps * size)
-    return mean.where(close, rises / gaps.masked_fill(close, 1))
-
-
-def function_of(x: Tensor, f: Elementwise, check: bool, rtol: float | None = None) -> Tensor:
-    """`funm` for a matrix whose shape and dtype are already checked. With ``rtol`` it must be semi-definite."""
-    w, v = _decompose(x.detach(), check, rtol)
-    values = f(w.clone())
-    if not isinstance(values, Tensor) or values.shape != w.shape or values.is_complex():
-        raise OptionError(
-            "f must map a tensor of eigenvalues to a real tensor of the same shape, entry by entry"
-        )
-    values = values.to(w.dtype)
-    if not differentiated(x):
-        return symmetric_product(v.mT, values[..., None] * v)
-    # Taylor's series around x, in a change that is zero but has the derivative of x.
-    slopes = _divided_differences(w, values, _derivative(f, w).to(w.dtype))
-    change = sandwich(v, symmetrise(x - x.detach()))
-    curvatures = _derivative(partial(_derivative, f), w).to(w.dtype)
-    first_terms = sandwich(v.mT, values.diag_embed() + slopes.nan_to_num(0, 0, 0) * change)
-    return first_terms + remainder(x, w, v, slopes.detach(), curvatures.detach())
-
-
-@public
-@hermitian("x")
-def funm(x: Tensor, f: Elementwise, check: bool = True) -> Tensor:
-    """Return ``V diag(f(w)) V^T`` for symmetric matrices ``x = V diag(w) V^T`` ``(..., n, n)``.
-
-    ``f`` is a torch function that maps real eigenvalues to real numbers, entry by entry. Its own parameters get
-    gradients. ``check`` is as for `expm`. The first two derivatives are right at repeated eigenvalues too, and a third
-    raises. An infinite slope, as a root has at zero, is given as zero.
-
-    >>> funm(torch.tensor([[0.0, 2.0], [2.0, 0.0]]), torch.abs)
-    tensor([[2.0000, 0.0000],
-            [0.0000, 2.0000]])
-    """
-    if not callable(f):
-        raise OptionError(f"f must be a function of a tensor, such as torch.tanh, not {f!r}")
-    result = function_of(as_matrices(x)[0], f, check)
-    return without_overflow(result, "has an eigenvalue at which f is not finite") if check else result
+    return w, v * _adjoint(largest.sgn()).mT

@@ -96,11 +96,24 @@ class Ratio(NamedTuple):
     lower: Tensor  # triangular
 
 
+def _relative_sizes(x: Tensor, base: Tensor) -> Tensor:
+    return (diagonal(x).detach().double() / diagonal(base).detach()).abs().sqrt()
+
+
 def sorted_ratio(x: Tensor, base: Tensor) -> Ratio:
     """`ratio` of matrices in unlike units. No entry of ``lower`` then adds small terms to much larger ones."""
-    order = (diagonal(x).detach().double() / diagonal(base).detach()).argsort()
+    order = _relative_sizes(x, base).argsort()
     lower = sorted_cholesky(base, order)
     return Ratio(*unsorted(lower, order), matmul(invert_lower(lower), sorted_cholesky(x, order)))
+
+
+def whitener(x: Tensor, base: Tensor, check: bool) -> Tensor:
+    """Return the ``inverse_factor`` of `ratio` for an ``x`` that may be indefinite."""
+    factor, sizes = cholesky(base, check), _relative_sizes(x, base)
+    if in_like_units(sizes, check):
+        return invert_lower(factor)
+    order = sizes.argsort(stable=True)  # which keeps the two rows of a complex one together
+    return tied_to(unsorted(sorted_cholesky(base, order), order)[1], factor.detach())
 
 
 def ratio(x: Tensor, base: Tensor, check: bool) -> Ratio:

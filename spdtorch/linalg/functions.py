@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spdtorch.linalg.autograd import apply
 from spdtorch.linalg.backends.batching import broadcast_matrices
-from spdtorch.linalg.eigen import function_of
+from spdtorch.linalg.elementwise import function_of
 from spdtorch.linalg.interop.hermitian import hermitian
 from spdtorch.linalg.interop.tracing import public, surely, tracked
 from spdtorch.linalg.products import identity, matmul

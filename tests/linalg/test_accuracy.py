@@ -13,8 +13,8 @@ import torch
 import spdtorch
 from spdtorch.linalg import rectified_log, rectify
 from spdtorch.linalg.backends import thresholds
-from tests.families import FAMILIES, Precise, example, in_units, scales, unit_condition
-from tests.matrices import EPS, array, relative, sym, symmetric, tensor
+from tests.families import DIGITS, FAMILIES, Precise, example, in_units, scales, unit_condition
+from tests.matrices import EPS, array, precise, relative, rounded, sym, symmetric, tensor
 
 TINY = 1e-30  # a floor below every eigenvalue
 # The function, the same of a number, and the power of the units that its result is in.
@@ -158,6 +158,23 @@ def test_whitening_and_eigenvalues(family, backend, dtype, device):
         assert_close((v * w.rsqrt()) @ v.mT, root, sizes_of(x, -0.5), x, dtype)
         (gradient,) = torch.autograd.grad(w.log().sum(), base)
         assert_close(gradient, exact.function(lambda w: 1 / w), 1 / scales(x), x, dtype)
+
+
+@pytest.mark.parametrize("first", FAMILIES)
+@pytest.mark.parametrize("second", ["three_units", "integers"])
+def test_generalised_eigenvalues_in_unlike_units(first, second, backend, device):
+    a, b = FAMILIES[first](9, 0), FAMILIES[second](9, 1)
+    with mpmath.workdps(2 * DIGITS):
+        inverse = mpmath.inverse(mpmath.cholesky(precise(b)))
+        values = rounded(mpmath.eigsy(inverse * precise(a) * inverse.T, eigvals_only=True))[:, 0]
+    x, base = tensor(a, device).requires_grad_(), tensor(b, device).requires_grad_()
+    w = spdtorch.eigh(x, base)[0]
+    assert_close(w, values, values, a, torch.float64)
+    assert_close(spdtorch.eigh(x.detach() + 0j, base.detach())[0], values, values, a, torch.float64)
+    gradients = torch.autograd.grad(w.log().sum(), (x, base))  # of log det x - log det base
+    for gradient, matrix, sign in zip(gradients, (a, b), (1, -1), strict=True):
+        expected = sign * Precise(matrix).function(lambda w: 1 / w)
+        assert_close(gradient, expected, 1 / scales(matrix), a, torch.float64)
 
 
 @pytest.mark.parametrize("method", ["auto", "eigh", "matmul"])

@@ -26,7 +26,7 @@ from spdtorch.linalg.spectral.refinement import (
     overwrite,
     pick,
 )
-from spdtorch.linalg.validation import EPS, well_formed
+from spdtorch.linalg.validation import EPS, examine_semidefinite, well_formed
 from spdtorch.runtime.memory import chunks
 
 Algorithm = Callable[[Call, Tensor, Tensor | None, bool], Evaluation]
@@ -162,6 +162,21 @@ def spectral(
     return y.contiguous().detach(), *(
         _empty_eigen(x, False) if v is None else (w.contiguous(), v.contiguous())
     )
+
+
+@operator(
+    "(Tensor x, bool check, float? rtol) -> (Tensor, Tensor)",
+    lambda x, *_: (x.new_empty(x.shape[:-1]), x.new_empty(x.shape)),
+)
+def eigenpairs(x: Tensor, check: bool, rtol: float | None) -> Tensors:
+    """Return ascending eigenvalues, and eigenvectors in rows. Given ``rtol``, ``x`` is semi-definite to that."""
+    flat = x.reshape(-1, *x.shape[-2:])
+    _, w, v = compute(Call("eigen", check=check), x, None, None, True)
+    assert v is not None
+    w, v = backend_for(x).sort_eigen(w.reshape(flat.shape[:-1]), v.reshape(flat.shape))
+    if check and rtol is not None:
+        examine_semidefinite(flat, w + rtol * w[:, -1:], torch.arange(len(w), device=x.device), x.shape[:-2])
+    return w.contiguous().view(x.shape[:-1]), v.contiguous().view(x.shape)
 
 
 @operator("(Tensor x) -> Tensor", lambda x: x.new_empty(x.shape[:-1]))
