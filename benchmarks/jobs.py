@@ -120,14 +120,14 @@ JOBS: dict[str, tuple[Callable[[int], Case], int, int]] = {
 def _plot(cells: dict[str, Cell], path: Path) -> None:
     """Draw two bars for each job, with the longer across the whole width."""
     figure = Figure(figsize=(9, 0.5 + 0.62 * len(cells)))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(-1.12, 1.42), ylim=(len(cells) - 0.45, -1.15))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.95, 1.42), ylim=(len(cells) - 0.45, -1.15))
     axes.set_axis_off()
     write = partial(axes.text, va="center", fontsize=10)
     write(0, -0.8, "time on the CPU, beside the fastest peer", color="0.35")
     write(1.39, -0.8, "times faster", ha="right", color="0.35")
     for row, (name, cell) in enumerate(cells.items()):
-        write(-1.09, row - 0.18, name, fontsize=13, weight="bold")
-        write(-1.09, row + 0.2, cell["size"], color="0.35")
+        write(-0.92, row - 0.18, name, fontsize=13, weight="bold")
+        write(-0.92, row + 0.2, cell["size"], color="0.35")
         write(
             1.39,
             row,
