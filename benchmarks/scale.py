@@ -106,6 +106,23 @@ def cache(arguments: argparse.Namespace) -> Table:
             before, beside = seconds, "cold"
 
 
+def subjects(arguments: argparse.Namespace) -> Table:
+    """Seconds for `spdtorch evaluate` with default options and its report, on synthetic C3D files that are
+    dealt among few subjects and then among many. The cache already holds their descriptors."""
+    count, many = (80, 40) if arguments.quick else (2000, 500)
+    measure(*SPDTORCH, "synthesize", "walks", f"data.synthetic.count={count}")
+    measure(*SPDTORCH, "extract", "walks")
+    with Path("walks/labels.csv").open(newline="") as file:
+        clips = sorted((row["label"], row["file"]) for row in csv.DictReader(file))
+    for people in (10, many):
+        rows = (f"{name},p{i % people},{label}" for i, (label, name) in enumerate(clips))
+        Path(f"walks/{people}.csv").write_text("\n".join(["file,subject,label", *rows]))
+    yield [f"{count:,} clips", "10 subjects", f"{many} subjects", "ratio"]
+    for option in ("recentre=false", "recentre=true"):
+        few, most = (measure(*SPDTORCH, "evaluate", f"walks/{n}.csv", option).seconds for n in (10, many))
+        yield [f"`{option}`", f"{few:.1f}", f"{most:.1f}", f"{most / few:.1f}x"]
+
+
 def predicted(path: str) -> list[str]:
     with Path(path).open(newline="") as file:
         return [row["predicted"] for row in csv.DictReader(file)]
@@ -171,6 +188,7 @@ def commands(arguments: argparse.Namespace) -> Table:
 PARTS = {
     "memory": ("Time and memory as a data set grows", memory),
     "cache": ("Cold and warm runs", cache),
+    "subjects": ("Few subjects and many", subjects),
     "commands": ("The time of every command", commands),
 }
 

@@ -89,9 +89,8 @@ def fit_margins(held_out: Tensor, ratings: Targets) -> np.ndarray:
 
 def fit_calibration(held_out: Tensor, targets: Targets) -> float | np.ndarray:
     """Return the temperature of labels, or the margins of ratings."""
-    return (
-        fit_margins(held_out, targets) if isinstance(targets, Ratings) else fit_temperature(held_out, targets)
-    )
+    fit = fit_margins if isinstance(targets, Ratings) else fit_temperature
+    return fit(held_out, targets)
 
 
 class Temperature:
@@ -161,9 +160,8 @@ def held_out_scores(model: Learner, rows: Rows, targets: Targets, folds: Sequenc
     for fold, needed in zip(folds, needs, strict=True):
         for train, scored in _inner_splits(fold, targets, rows.takes, shared=len(folds) > 2):
             key = train.tobytes()
-            refits[key] = Fold(
-                "inner", train, np.union1d(scored, refits[key].test) if key in refits else scored
-            )
+            also_scored = refits[key].test if key in refits else scored
+            refits[key] = Fold("inner", train, np.union1d(scored, also_scored))
             needed.append((key, scored))
     results = _refit(model, rows, targets, refits, max(len(fold.train) for fold in folds)) if refits else {}
     for fold, needed in zip(folds, needs, strict=True):
@@ -183,7 +181,5 @@ def _refit(
         tested = model.for_part(fewest, whole).cross_validate(rows, targets, list(refits.values()))
         return {key: scores.numpy(force=True) for key, (scores, _) in zip(refits, tested, strict=True)}
     except Exception as error:
-        error.add_note(
-            f"The model was being fitted again, to as few as {fewest} clips, for its probabilities."
-        )
+        error.add_note(f"The model was being fitted again, to as few as {fewest} clips, to calibrate it.")
         raise

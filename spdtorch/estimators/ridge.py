@@ -122,9 +122,8 @@ class Ridge(Model):
                     scores[part] += gram(block, state[f"weights{i}"])
                 elif f"rows{i}" in state:
                     squares = _squares(block, state[f"rows{i}"])
-                    scores[part] += gram(
-                        similarity(squares, state[f"variance{i}"], False), state[f"duals{i}"].T
-                    )
+                    kernel = similarity(squares, state[f"variance{i}"], linear=False)
+                    scores[part] += gram(kernel, state[f"duals{i}"].T)
         return scores
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:

@@ -53,9 +53,8 @@ class Targets:
 
     def borrowed(self, donors: np.ndarray) -> Self:
         """Return the targets in which each clip keeps its subject, but has the label of the clip at ``donors``."""
-        return replace(
-            self, classes=self.classes[donors], soft=None if self.soft is None else self.soft[donors]
-        )
+        soft = None if self.soft is None else self.soft[donors]
+        return replace(self, classes=self.classes[donors], soft=soft)
 
     def columns(self, index: np.ndarray | slice) -> np.ndarray:
         """Return the places in ``names`` of the scores of a model that is trained on the clips at ``index``."""

@@ -44,10 +44,8 @@ class Guests(NamedTuple):
         if len(team.members) == 1:
             return None
         (_, train, test), device = team.fold, task.weights.device
-        weights, values = (
-            upload(targets.weights_balanced_on(train)[test], device),
-            upload(targets.values[test], device),
-        )
+        weights = upload(targets.weights_balanced_on(train)[test], device)
+        values = upload(targets.values[test], device)
         return cls(weights, values - task.mean, padded(team.groups, device))
 
 

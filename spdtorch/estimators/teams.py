@@ -64,21 +64,16 @@ def _leave_subjects_out(folds: Sequence[Fold], subjects: np.ndarray) -> bool:
 def by_fold(teams: Sequence[Team], results: Iterator[Tested], folds: Sequence[Fold]) -> Iterator[Tested]:
     """Yield each fold's part of its team's result. The team's own clips have no held-out scores."""
     place_of = {i: place for place, team in enumerate(teams) for i in team.members}
-    last_use, known = {place: i for i, place in sorted(place_of.items())}, dict[int, Tested]()
-    pending = enumerate(results)
+    pending, known = enumerate(results), dict[int, Tested]()
     for i, fold in enumerate(folds):
         place = place_of[i]
         while place not in known:
             known.update([next(pending)])
-        team, (scores, held_out) = teams[place], known.pop(place) if i == last_use[place] else known[place]
+        team = teams[place]
+        scores, held_out = known.pop(place) if i == team.members[-1] else known[place]
         if len(team.members) > 1 and held_out is not None:
-            own, trained = (
-                np.flatnonzero(team.groups == team.members.index(i)),
-                fold.train.searchsorted(team.fold.train),
-            )
+            own = np.flatnonzero(team.groups == team.members.index(i))
+            trained = upload(fold.train.searchsorted(team.fold.train), held_out.device)
             blank = held_out.new_full((len(fold.train), held_out.shape[1]), torch.nan)
-            scores, held_out = (
-                scores[own[0] : own[-1] + 1],
-                blank.index_copy_(0, upload(trained, blank.device), held_out),
-            )
+            scores, held_out = scores[own[0] : own[-1] + 1], blank.index_copy_(0, trained, held_out)
         yield Tested(scores, held_out)

@@ -72,7 +72,7 @@ def evaluate(
     model.check_targets(targets)
     # These refuse now what would fail after the descriptors.
     titles = [by] if isinstance(by, str) else by or ()
-    columns = {title: [clip.column(title) for clip in design.prepared.clips] for title in titles}
+    columns = {title: [design.prepared.clips[i].column(title) for i in design.tested] for title in titles}
     for fold in folds if tune else ():
         inner_folds(fold, targets, design.takes)
 

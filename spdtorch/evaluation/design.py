@@ -20,7 +20,11 @@ from spdtorch.runtime.wording import listed
 
 
 class Design:
-    """The scored clips of ``people``, their targets, and the protocol's folds."""
+    """The scored clips of ``people``, their targets, and the protocol's folds.
+
+    Attributes:
+        tested, fold_of: The clips that a fold tests, in the data set's order, and the index of each one's fold.
+    """
 
     def __init__(self, people: People, protocol: Protocol, seed: int) -> None:
         self.people, self.prepared, self.protocol, self.seed = people, people.scored, protocol, seed
@@ -29,6 +33,10 @@ class Design:
         self._whole_takes = {"takes": self.takes} if "takes" in signature(protocol.split).parameters else {}
         self.folds = self.split(self.targets)
         self._check_folds()
+        fold_of = np.full(len(self.targets), -1)
+        for i, fold in enumerate(self.folds):
+            fold_of[fold.test] = i
+        self.tested, self.fold_of = np.flatnonzero(fold_of >= 0), fold_of[fold_of >= 0]
 
     def split(self, targets: Targets) -> list[Fold]:
         """Return the folds under these targets, which stratified folds have seen."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from spdtorch.evaluation.measures import CORRELATION
-from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.evaluation.scores import accuracy
 from spdtorch.io.tables import format_table
@@ -19,19 +18,16 @@ def format_comparison(evaluations: Mapping[str, Sequence[Evaluation]]) -> str:
         notes = _caveats(evaluations.values(), [""])
         ones = {name: one for name, (one,) in evaluations.items()}
         rows = [["model", *_row(first[0])]] + [[name, *_row(one).values()] for name, one in ones.items()]
-        if all(one.p_value is None for one in ones.values()):
+        if not any(one.against_chance for one in ones.values()):
             rows = [row[:-1] for row in rows]
     else:
         columns = [_COLUMNS.get(one.protocol.name, one.protocol.name) for one in first]
         rows = [["Classifier", *columns]] + [[name, *map(_cell, row)] for name, row in evaluations.items()]
         apart = [name for name, one in zip(columns, first, strict=True) if one.protocol.keeps_subjects_apart]
-        notes = [
-            "Pearson's r."
-            if _are_ratings(first[0])
-            else "Accuracy; with +-, its mean and standard deviation over subjects.",
-            *([f"Only {' and '.join(apart)} keeps the test subjects out of training."] if apart else []),
-            *_caveats(evaluations.values(), columns),
-        ]
+        of_labels = "Accuracy; with +-, its mean and standard deviation over subjects."
+        notes = ["Pearson's r." if _are_ratings(first[0]) else of_labels]
+        notes += [f"Only {' and '.join(apart)} keeps the test subjects out of training."] if apart else []
+        notes += _caveats(evaluations.values(), columns)
     return "\n".join([format_table(rows), *notes])
 
 
@@ -56,16 +52,12 @@ def _are_ratings(evaluation: Evaluation) -> bool:
 
 
 def _row(evaluation: Evaluation) -> dict[str, str]:
-    measure, p_value = evaluation.outcome.measure, evaluation.p_value
-    score = measure.show(evaluation.score)
-    cells = (
-        {"r": score}
-        if _are_ratings(evaluation)
-        else {"accuracy": f"{evaluation.accuracy:.1%}", "balanced": score}
-    )
-    cells["95% interval"] = measure.show_range(evaluation.interval)
+    measure = evaluation.outcome.measure
+    cells = {} if _are_ratings(evaluation) else {"accuracy": f"{evaluation.accuracy:.1%}"}
     return cells | {
-        "against chance": "" if p_value is None else format_p(p_value, len(evaluation.null_scores))
+        "r" if _are_ratings(evaluation) else "balanced": measure.show(evaluation.score),
+        "95% interval": measure.show_range(evaluation.interval),
+        "against chance": evaluation.against_chance,
     }
 
 

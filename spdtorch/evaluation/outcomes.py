@@ -38,11 +38,7 @@ class Outcome(ABC):
     def __init__(self, design: Design, scores: np.ndarray, judged: Callable[[], list[Judged]]) -> None:
         self.design, self.targets, self.judged = design, design.targets, judged
         self.names: list[str] = self.targets.names.tolist()
-        fold_of = np.full(len(scores), -1)
-        for i, fold in enumerate(design.folds):
-            fold_of[fold.test] = i
-        self.tested = np.flatnonzero(fold_of >= 0)
-        self.fold_of, self.scores = fold_of[self.tested], scores[self.tested]
+        self.tested, self.fold_of, self.scores = design.tested, design.fold_of, scores[design.tested]
         self.clips = [design.prepared.clips[i] for i in self.tested]
         self.true, self.decided = self.targets.truth[self.tested], self.targets.decide(self.scores)
         self.truth, self.predicted = self._named(self.true), self._named(self.decided)
@@ -58,7 +54,7 @@ class Outcome(ABC):
         """Return the confusion matrix, or the sums of the ratings, of each group of these tested clips."""
         return tally(self.targets, self.tested[clips], self.decided[clips], groups)
 
-    def breakdown(self, values: np.ndarray) -> list[dict[str, Any]]:
+    def breakdown(self, values: Sequence[str]) -> list[dict[str, Any]]:
         """Return the scores of the tested clips that have each of these values, with an interval over subjects."""
         names, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
         found = []

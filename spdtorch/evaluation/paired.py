@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr
 
 from spdtorch.evaluation.measures import CORRELATION, EVENT_F1
-from spdtorch.evaluation.scores import jackknife_error
+from spdtorch.evaluation.scores import half_width, jackknife_error
 
 Subjects = Sequence[Mapping[str, Any]]
 """The ``subjects`` of a ``results.json``."""
@@ -31,8 +31,8 @@ def paired_difference(run: Subjects, other: Subjects) -> Difference | None:
         return None
     by_label = all("correct_by_label" in one for one in (*run, *other))
     differences = _scores_leaving_out(run, by_label) - _scores_leaving_out(other, by_label)
-    value, error, freedom = float(differences[0]), jackknife_error(differences[1:]), len(run) - 1
-    half = float(stdtrit(freedom, 0.975)) * error
+    value, left_out, freedom = float(differences[0]), differences[1:], len(run) - 1
+    error, half = float(jackknife_error(left_out)), float(half_width(left_out))
     p_value = 1.0 if abs(value) < 1e-12 else float(2 * stdtr(freedom, -abs(value) / max(error, 1e-12)))
     return Difference(value, max(value - half, -1), min(value + half, 1), p_value)
 

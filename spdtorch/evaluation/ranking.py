@@ -35,7 +35,8 @@ class Run:
         self.score, self.second_score = float(results[measure.key]), float(results[measure.second.key])
         self.interval, self.subjects = results[f"{measure.key}_interval"], results["subjects"]
         self.synthetic, self.caveats = results["synthetic"], list(results["caveats"])
-        self.p_value, self.permutations = results.get("p_value"), len(results.get("null_scores", ()))
+        self.p_value = results.get("p_value")
+        self.against_chance = format_p(self.p_value, len(results.get("null_scores", ())))
         self.overrides = list(results.get("overrides", ()))
         labels = results.get("labels") or list(results["ratings"])
         self.task = json.dumps([measure.key, results["protocol"], labels, results["fingerprint"]])
@@ -46,10 +47,6 @@ class Run:
     def tied(self) -> bool | None:
         """Whether it cannot be told from the best; None if it is the best, or has one test subject."""
         return None if self.difference is None else self.difference.p_value >= _LEVEL
-
-    @property
-    def against_chance(self) -> str:
-        return "" if self.p_value is None else format_p(self.p_value, self.permutations)
 
 
 def rank(runs: Sequence[Run]) -> list[Run]:
@@ -63,12 +60,14 @@ def rank(runs: Sequence[Run]) -> list[Run]:
     return ranked
 
 
-def format_p(p_value: float, permutations: int = 0) -> str:
+def format_p(p_value: float | None, permutations: int = 0) -> str:
     """Write a p-value to three decimals. One that no permutation reached is only a bound.
 
     >>> format_p(0.005), format_p(0.0001), format_p(0.05, permutations=19)
     ('p = 0.005', 'p < 0.001', 'p is at most 0.050')
     """
+    if p_value is None:
+        return ""
     if p_value < 0.001:
         return "p < 0.001"
     is_bound = permutations > 0 and p_value < 1.5 / (permutations + 1)

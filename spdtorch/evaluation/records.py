@@ -44,7 +44,7 @@ def provenance(
         "notes": list(prepared.notes),
         "skipped": dict(prepared.skipped),
         "fingerprint": prepared.fingerprint,
-        "versions": dict(versions()),
+        "versions": dict(_versions()),
     }
 
 
@@ -55,7 +55,7 @@ def write_results(folder: str | os.PathLike[str], results: Mapping[str, Any]) ->
 
 
 @cache
-def versions() -> dict[str, str]:
+def _versions() -> dict[str, str]:
     libraries = ("spdtorch", "torch", "numpy", "scipy", "scikit-learn")
     return {"python": platform.python_version()} | {name: version(name) for name in libraries}
 

@@ -23,7 +23,6 @@ from spdtorch.evaluation.outcomes import Labelled, Line, Rated
 from spdtorch.evaluation.permutation import p_value
 from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.records import design_caveats, provenance, write_results
-from spdtorch.evaluation.records import versions as versions
 from spdtorch.evaluation.scores import accuracy
 from spdtorch.io.names import folded
 from spdtorch.io.tables import format_table, write_table
@@ -93,7 +92,7 @@ class Evaluation:
         self.tuned = [candidate.options for candidate in chosen if candidate.options]
         self.null_scores = np.array(null_scores)
         self.p_value = p_value(self.score, self.null_scores) if len(null_scores) else None
-        self.by = {name: outcome.breakdown(np.array(own)[self.tested]) for name, own in columns.items()}
+        self.by = {name: outcome.breakdown(own) for name, own in columns.items()}
 
     @property
     def _labelled(self) -> Labelled:
@@ -206,6 +205,11 @@ class Evaluation:
         return [*design_caveats(self.prepared, self.protocol), *own, *self.outcome.caveats()]
 
     @property
+    def against_chance(self) -> str:
+        """The p-value as text, or "" without permutations."""
+        return format_p(self.p_value, len(self.null_scores))
+
+    @property
     def shuffling(self) -> str:
         """How the labels were shuffled for the p-value."""
         units = " of whole subjects" if (self.design.parts.takes < 0).all() else ""
@@ -226,9 +230,9 @@ class Evaluation:
         yield from self.outcome.headlines()
         for name in self.confounds:
             yield f"{name} alone", f"{show(self.controls[name])}, which beats chance"
-        if self.p_value is not None:
-            p, average = format_p(self.p_value, len(self.null_scores)), show(self.null_scores.mean())
-            yield "against chance", f"{p} ({self.shuffling}, which average {average})"
+        if self.against_chance:
+            average = show(self.null_scores.mean())
+            yield "against chance", f"{self.against_chance} ({self.shuffling}, which average {average})"
         yield from self.outcome.details()
         yield "would be declined", f"{self.declined_share:.1%} of the clips; the scores count them all"
         if self.sides:

@@ -43,9 +43,14 @@ def confusions(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray, cla
     return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
 
 
-def jackknife_error(left_out: np.ndarray) -> float:
+def jackknife_error(left_out: np.ndarray) -> np.ndarray:
     """Return a score's standard error, from its values with each subject left out in turn."""
-    return float(np.sqrt((len(left_out) - 1) * left_out.var()))
+    return np.sqrt((len(left_out) - 1) * left_out.var(0))
+
+
+def half_width(left_out: np.ndarray) -> np.ndarray:
+    """Return half the width of its 95% interval, by Student's t."""
+    return stdtrit(len(left_out) - 1, 0.975) * jackknife_error(left_out)
 
 
 def interval(
@@ -61,7 +66,7 @@ def interval(
     if len(by_subject) < 2:
         return None
     pooled = by_subject.sum(0)
-    half = stdtrit(len(by_subject) - 1, 0.975) * jackknife_error(score(pooled - by_subject))
+    half = half_width(score(pooled - by_subject))
     low, high = np.clip(score(pooled) + np.array([-half, half]), *bounds)
     return float(low), float(high)
 

@@ -42,10 +42,8 @@ class Trial:
         for i, (scores, merit) in enumerate(progress(self._judge(candidate, folds), "folds", len(folds))):
             if merit > self._best.get(i, -np.inf) + 1e-12:  # the earlier candidate wins a tie
                 self._best[i], taken[i] = merit, scores
-                self._predicted[folds[i].test], self._tested[folds[i].test] = (
-                    self.targets.decide(scores),
-                    True,
-                )
+                self._predicted[folds[i].test] = self.targets.decide(scores)
+                self._tested[folds[i].test] = True
         return taken
 
     def _judge(self, candidate: Candidate, folds: Sequence[Fold]) -> Iterable[tuple[np.ndarray, float]]:
@@ -90,9 +88,8 @@ class Trial:
             return
         # Shuffled labels or an inner fold may leave one class, or one rating, which is then always predicted.
         learns = [self.targets.can_teach(fold.train) for fold in folds]
-        results = iter(
-            candidate.cross_validate(self.targets, list(compress(folds, learns))) if any(learns) else ()
-        )
+        fitted_folds = list(compress(folds, learns))
+        results = candidate.cross_validate(self.targets, fitted_folds) if fitted_folds else iter(())
         for fold, fitted in zip(folds, learns, strict=True):
             if fitted:
                 yield self._widen(next(results).scores, fold)

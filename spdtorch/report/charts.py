@@ -77,16 +77,6 @@ def ratings(
     return Chart(draw, ["clip", "rating", "true", "predicted", "low", "high"], rows)
 
 
-def subject_errors(
-    subjects: Sequence[str], clips: np.ndarray, names: Sequence[str], errors: np.ndarray
-) -> Chart:
-    """Each subject's mean absolute error in each rating."""
-    rows = [
-        (name, int(count), *own) for name, count, own in zip(subjects, clips, errors.tolist(), strict=True)
-    ]
-    return Chart(None, ["subject", "clips", *names], rows)
-
-
 def calibration(clips: np.ndarray, confidence: np.ndarray, accuracies: np.ndarray) -> Chart:
     """A reliability diagram: in each bin of the predicted label's probability, how often it was right."""
     rows = list(zip(clips.tolist(), confidence.tolist(), accuracies.tolist(), strict=True))

@@ -83,9 +83,16 @@ def test_scores_by_a_column_and_a_reviewers_scores_follow_from_the_predictions(w
 
 def test_a_second_set_is_scored_by_a_model_of_the_first(wavers):
     first = wavers(REACHES, SUBJECTS, LABELS)
-    second = wavers(REACHES[:18], ["01"] * 9 + ["eve"] * 9, np.char.upper(LABELS[:18]), seed=1)
+    second = wavers(
+        REACHES[:18],
+        ["01"] * 9 + ["eve"] * 9,
+        np.char.upper(LABELS[:18]),
+        seed=1,
+        columns={"sex": ["f", "m"] * 9},
+    )
     both, protocol = train_and_test(first, second)
-    result = evaluate(prepare(both), Descriptor(), Tangent(), protocol)
+    result = evaluate(prepare(both), Descriptor(), Tangent(), protocol, by=["sex"])
+    assert [own["clips"] for own in result.by["sex"]] == [9, 9]
     expected = Recogniser.fit(prepare(first), Descriptor(), Tangent()).predict(second, force=True)
     np.testing.assert_allclose(result.scores, expected.scores, atol=1e-6)
     assert result.subjects == ["01 (test)", "eve"] and "subjects named 01" in str(result)

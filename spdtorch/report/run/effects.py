@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from spdtorch.estimators.targets import Ratings, Targets
+from spdtorch.evaluation.scores import half_width
 from spdtorch.io.recording import METRES
 from spdtorch.motion import Layout
 from spdtorch.motion.body.units import sizes_of
@@ -54,9 +54,8 @@ def measured(frames: np.ndarray, rate: float, layout: Layout) -> np.ndarray:
     swing = np.sqrt(paths.var(0).sum(1))
     speed = np.linalg.norm(np.diff(paths, axis=0), axis=2).sum(0) * rate / max(len(paths) - 1, 1)
     size = np.median(sizes_of(frames[:: len(frames) // 8 + 1], layout)) or 1
-    return np.stack([swing, speed]).clip(_STILL * size) * (
-        100 * METRES[layout.units] if layout.units else 1 / size
-    )
+    scale = 100 * METRES[layout.units] if layout.units else 1 / size
+    return scale * np.stack([swing, speed]).clip(_STILL * size)
 
 
 def effects(
@@ -95,7 +94,7 @@ def _slopes(x: np.ndarray, y: np.ndarray, subjects: np.ndarray) -> tuple[np.ndar
     x = within if within.var() > x.var() / 4 else x - x.mean()
     products, squares = members @ (x[:, None] * (y - y.mean(0))), members @ x**2
     slopes, informative = products.sum(0) / squares.sum(), squares > 1e-12 * squares.sum()
-    if (count := informative.sum()) < 2:
+    if informative.sum() < 2:
         return slopes, np.full_like(slopes, np.nan)
     left_out = (products.sum(0) - products[informative]) / (squares.sum() - squares[informative])[:, None]
-    return slopes, stdtrit(count - 1, 0.975) * np.sqrt((count - 1) * left_out.var(0))
+    return slopes, half_width(left_out)

@@ -47,9 +47,8 @@ class Occluder:
         # Exchanging entries of a covariance could leave it indefinite. Exchanging those of its log cannot.
         describer = type(self.model.describer(chosen.descriptor))
         self.by_logs = self.model.chart == "euclid" and describer.describe is Descriptor.describe
-        self.mean = self._read(
-            train[evenly(len(train), _AVERAGED_MATRICES if self.by_logs else _AVERAGED_ROWS)]
-        ).mean(0)
+        averaged = evenly(len(train), _AVERAGED_MATRICES if self.by_logs else _AVERAGED_ROWS)
+        self.mean = self._read(train[averaged]).mean(0)
 
     def _read(self, clips: np.ndarray) -> Tensor:
         values = self.rows[clips].tensor()
@@ -85,9 +84,8 @@ def _affordable(run: Evaluation, clips: np.ndarray, variants: int, effort: float
     always = clips[: max(1, int(_ALWAYS * min(effort, 1)))]
     folds = _leading(list(works), [max(work.fit, _LEAST_FIT) for work in works.values()], limit)
     clips = clips[np.isin(run.fold_of[clips], np.r_[folds, run.fold_of[always]])]
-    return np.union1d(
-        always, _leading(clips, [variants * works[fold].score for fold in run.fold_of[clips]], limit)
-    )
+    costs = [variants * works[fold].score for fold in run.fold_of[clips]]
+    return np.union1d(always, _leading(clips, costs, limit))
 
 
 def _leading(items: ArrayLike, costs: Sequence[float], limit: float) -> np.ndarray:

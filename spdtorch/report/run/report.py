@@ -13,7 +13,6 @@ from spdtorch.estimators.calibration import reliability
 from spdtorch.estimators.targets import Ratings
 from spdtorch.evaluation.controls import TITLES
 from spdtorch.evaluation.grid import format_options
-from spdtorch.evaluation.ranking import format_p
 from spdtorch.evaluation.ratings import mean_absolute_error
 from spdtorch.evaluation.results import Evaluation
 from spdtorch.motion import Prepared
@@ -56,12 +55,14 @@ def _data_set_name(prepared: Prepared, path: str | None) -> str:
 
 def _score_charts(run: Evaluation) -> dict[str, charts.Chart]:
     if isinstance(run.targets, Ratings):
-        errors = mean_absolute_error(run.outcome.by_subject)
+        sums = run.outcome.by_subject
+        subjects = zip(
+            run.subjects, sums[:, 0, 0].astype(int), mean_absolute_error(sums).tolist(), strict=True
+        )
+        rows = [(name, clips, *errors) for name, clips, errors in subjects]
         return {
             "ratings": charts.ratings(run.clips, run.labels, run.truth, run.predicted, run.margins),
-            "subjects": charts.subject_errors(
-                run.subjects, run.outcome.by_subject[:, 0, 0], run.labels, errors
-            ),
+            "subjects": charts.Chart(None, ["subject", "clips", *run.labels], rows),
         }
     return {
         "confusion": charts.confusion(run.confusion, run.labels, run.labels, "predicted label"),
@@ -145,7 +146,6 @@ def write_report(
         data=data,
         motion=motion,
         data_set=_data_set_name(prepared, source and source.get("path")),
-        p_value=None if run.p_value is None else format_p(run.p_value, len(run.null_scores)),
         rated=isinstance(run.targets, Ratings),
         nuisances=TITLES,
         charts=drawn,

@@ -49,10 +49,8 @@ def _of_ratings(run: Evaluation) -> Verdicts:
     between = (points[:-1] + points[1:]) / 2
     below = np.sort(values[:, 0]).searchsorted(between) / len(values)
     edges = np.unique([between[np.abs(below - share).argmin()] for share in (1 / 3, 2 / 3)])
-    names = [
-        f"{word} {run.labels[0]}"
-        for word in (("low", "middle", "high") if len(edges) > 1 else ("low", "high"))
-    ]
+    words = ("low", "middle", "high") if len(edges) > 1 else ("low", "high")
+    names = [f"{word} {run.labels[0]}" for word in words]
     classes, predicted = edges.searchsorted(values[:, 0]), edges.searchsorted(run.scores[:, 0])
     errors = np.abs(run.scores - run.truth) / values.std(0)
     leads = np.c_[errors.argmax(1), np.full(len(errors), -1)]
