@@ -1,6 +1,5 @@
 """Riemannian batch normalisation (Brooks et al. 2019), with dispersion and domains (Kobler et al. 2022)."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +25,11 @@ from spdtorch.linalg.internal import (
     validated,
     with_ridge,
 )
+from spdtorch.nn.checks import accept, require_counts
 from spdtorch.nn.covariances import load_scalar_as_vector
-from spdtorch.nn.manifolds import require_counts
 from spdtorch.nn.statistics import Domains, Observation, Statistics, chart_for, with_pooled
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Number
 
 Domain = Tensor | Sequence[int] | int | None
 
@@ -148,8 +148,8 @@ class BatchNorm(Module):
         super().__init__()
         count = 1 if domains is None else domains
         require_counts(size=size, domains=count, steps=steps)
-        if not (0 <= (momentum or 0) <= 1 and 0 < eps < math.inf):
-            raise OptionError(f"momentum must be from 0 to 1 and eps above 0, not {momentum} and {eps}")
+        Number("a share", (None,), zero=True, most=1).check("momentum", momentum)
+        Number("a variance").check("eps", eps)
         if not get_metric(metric).defines("log_map"):
             get_metric(metric).undefined("tangent space to normalise in")
         self.size, self.domains, self.metric, self.affine = int(size), domains, metric, affine
@@ -219,8 +219,7 @@ class BatchNorm(Module):
         return self._run(x, domain, True, 1.0)
 
     def _run(self, x: Tensor, domain: Domain, training: bool, momentum: float) -> Tensor:
-        if as_matrices(x)[0].shape[-1] != self.size:
-            raise OptionError(f"{self} takes shape (..., {self.size}, {self.size}), not {tuple(x.shape)}")
+        accept(self, x, self.size)
         state = self.running_mean, self.running_variance, self.batches, self.singular
         y, *updated = _normalise(
             x.reshape(-1, self.size, self.size),

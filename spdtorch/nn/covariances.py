@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from torch.types import Device
 from spdtorch.linalg import covariance
 from spdtorch.linalg.internal import as_matrices, identity
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Number
 
 
 def mean_eigenvalue(x: Tensor) -> Tensor:
@@ -68,9 +68,9 @@ class Shrinkage(Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        if not (isinstance(amount, Real) and (0 < amount < 1 if learnable else 0 <= amount <= 1)):
-            limits = "above 0 and below 1" if learnable else "from 0 to 1"
-            raise OptionError(f"the amount of shrinkage must be a number {limits}, not {amount!r}")
+        Number("a share", zero=True, most=1).check("amount", amount)
+        if learnable and amount in (0, 1):
+            raise OptionError(f"a learnable amount must start above 0 and below 1, not at {amount}")
         self.initial: float = float(amount)
         self.logit: Parameter | None = (
             Parameter(torch.empty(1, device=device, dtype=dtype)) if learnable else None
@@ -108,8 +108,7 @@ class TraceNorm(Module):
 
     def __init__(self, ridge: float = 0.0) -> None:
         super().__init__()
-        if not (isinstance(ridge, Real) and 0 <= ridge < math.inf):
-            raise OptionError(f"the ridge must be a number from 0, not {ridge!r}")
+        Number("a ridge", zero=True).check("ridge", ridge)
         self.ridge: float = ridge
 
     def extra_repr(self) -> str:

@@ -1,7 +1,5 @@
 """The layers of SPDNet (Huang and Van Gool, 2017). Each takes ``(..., n, n)`` and keeps its dtype."""
 
-import math
-from numbers import Real
 from typing import ClassVar
 
 import torch
@@ -11,8 +9,9 @@ from torch.types import Device
 
 from spdtorch.linalg import logm, pack, rectify
 from spdtorch.linalg.internal import identity, project
-from spdtorch.nn.manifolds import STIEFEL, ManifoldModule, require_counts
-from spdtorch.runtime.errors import OptionError
+from spdtorch.nn.checks import accept, require_counts
+from spdtorch.nn.manifolds import STIEFEL, ManifoldModule
+from spdtorch.runtime.options import Number
 
 
 class BiMap(ManifoldModule):
@@ -39,8 +38,8 @@ class BiMap(ManifoldModule):
         bands: int | None = None,
     ) -> None:
         require_counts(size=size, out_size=out_size, bands=1 if bands is None else bands)
-        super().__init__(size)
-        self.out_size, self.bands = out_size, bands
+        super().__init__()
+        self.size, self.out_size, self.bands = size, out_size, bands
         shape = *([bands] if bands else []), max(size, out_size), min(size, out_size)
         self.weight = Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.reset_parameters()
@@ -54,22 +53,12 @@ class BiMap(ManifoldModule):
         return f"{self.size}, {self.out_size}" + (f", bands={self.bands}" if self.bands else "")
 
     def forward(self, x: Tensor) -> Tensor:
-        x, weight = self.accept(x), self.on_manifold("weight")
-        if self.bands and x.shape[-3:-2] != (self.bands,):
-            raise OptionError(
-                f"{self} takes shape (..., {self.bands}, {self.size}, {self.size}), not {tuple(x.shape)}"
-            )
+        x, weight = accept(self, x, self.size, self.bands), self.on_manifold("weight")
         if self.out_size <= self.size:
             return project(x, weight)
         level = x.diagonal(0, -2, -1).mean(-1)[..., None, None]
         used = project(identity(x), weight.mT)
         return project(x, weight.mT) + level * (identity(used) - used)
-
-
-def positive_floor(floor: object) -> float:
-    if not (isinstance(floor, Real) and 0 < float(floor) < math.inf):
-        raise OptionError(f"the floor must be a number above 0, not {floor!r}")
-    return float(floor)
 
 
 class ReEig(Module):
@@ -84,7 +73,8 @@ class ReEig(Module):
 
     def __init__(self, floor: float = 1e-4, check: bool = True) -> None:
         super().__init__()
-        self.floor, self.check = positive_floor(floor), check
+        Number("an eigenvalue").check("floor", floor)
+        self.floor, self.check = float(floor), check
 
     def extra_repr(self) -> str:
         return f"floor={self.floor}"

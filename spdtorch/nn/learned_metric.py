@@ -10,7 +10,8 @@ from torch.types import Device
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import eigh, gram, logm, pack
 from spdtorch.linalg.internal import as_matrices, factorise, identity, matmul, project, public
-from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule, require_counts
+from spdtorch.nn.checks import accept, require_counts
+from spdtorch.nn.manifolds import SPD, STIEFEL, ManifoldModule
 from spdtorch.runtime.errors import OptionError
 
 
@@ -48,8 +49,8 @@ class LearnedMetric(ManifoldModule):
         require_counts(size=size, rank=rank)
         if rank > size:
             raise OptionError(f"LearnedMetric weighs 1 to {size} directions, not {rank}")
-        super().__init__(size)
-        self.rank = rank
+        super().__init__()
+        self.size, self.rank = size, rank
         self.projection = Parameter(torch.empty(size, self.rank, device=device, dtype=dtype))
         self.weight = Parameter(torch.empty(self.rank, self.rank, device=device, dtype=dtype))
         self.reset_parameters()
@@ -68,7 +69,7 @@ class LearnedMetric(ManifoldModule):
 
         Return their scatter along each principal direction, in ascending order.
         """
-        logs = self.accept(logs).reshape(-1, self.size, self.size)
+        logs = accept(self, logs, self.size).reshape(-1, self.size, self.size)
         scatter = gram((logs - logs.mean(0)).flatten(0, 1).mT)
         variances, directions = eigh(scatter.double())
         self.projection.copy_(directions[:, -self.rank :])
@@ -89,7 +90,7 @@ class LearnedMetric(ManifoldModule):
 
     def weigh(self, logs: Tensor) -> Tensor:
         """Return ``M logs M`` for symmetric ``logs``, in ``O(size^2 rank)`` for each."""
-        logs = self.accept(logs)
+        logs = accept(self, logs, self.size)
         return _weigh(logs, *(self.on_manifold(name).to(logs.dtype) for name in ("projection", "weight")))
 
     def forward(self, x: Tensor, check: bool = True) -> Tensor:
@@ -98,7 +99,7 @@ class LearnedMetric(ManifoldModule):
 
     def distance(self, a: Tensor, b: Tensor, squared: bool = False, check: bool = True) -> Tensor:
         """Return the distance between SPD matrices ``(..., n, n)`` that broadcast: ``(...)``."""
-        a, b = as_matrices(self.accept(a), b)
+        a, b = as_matrices(accept(self, a, self.size), b)
         gap = self.weigh(logm(a, check=check) - logm(b, check=check))
         # Equal matrices are exactly zero apart, even if their logs differ by rounding.
         equal = (a == b).all((-2, -1), keepdim=True)

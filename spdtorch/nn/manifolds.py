@@ -1,7 +1,6 @@
 """The one place that imports geoopt: manifolds, the optimiser, and modules that keep their manifolds."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import torch
@@ -10,8 +9,7 @@ from torch.nn import Module, Parameter
 
 from spdtorch.geometry import exp_map, transport
 from spdtorch.linalg import rectify
-from spdtorch.linalg.internal import EPS, as_matrices, jit_script_for_import, refresh, symmetrise
-from spdtorch.runtime.errors import OptionError
+from spdtorch.linalg.internal import EPS, jit_script_for_import, refresh, symmetrise
 
 with jit_script_for_import():
     import geoopt
@@ -56,32 +54,14 @@ class Stiefel(geoopt.EuclideanStiefel):
 STIEFEL = Stiefel()
 
 
-def require_counts(**counts: object) -> None:
-    for name, value in counts.items():
-        if not isinstance(value, Integral) or int(value) < 1:
-            raise OptionError(f"{name} must be a whole number from 1, not {value!r}")
-
-
 class ManifoldModule(Module):
-    """A module on ``size`` x ``size`` matrices that keeps the parameters named in ``manifolds`` on them.
+    """A module that keeps the parameters named in ``manifolds`` on them.
 
     Geoopt's optimisers step along the manifolds. Any other update may leave them, so a parameter is projected
     back whenever it is used, read or saved.
     """
 
     manifolds: ClassVar[dict[str, geoopt.Manifold]]
-    size: int
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.size = size
-
-    def accept(self, x: Tensor) -> Tensor:
-        """Return ``x`` if it holds matrices of this module's size."""
-        (x,) = as_matrices(x)
-        if x.shape[-1] != self.size:
-            raise OptionError(f"{self} takes shape (..., {self.size}, {self.size}), not {tuple(x.shape)}")
-        return x
 
     def on_manifold(self, name: str) -> Tensor:
         """Return a parameter's projection onto its manifold, which also becomes its value.

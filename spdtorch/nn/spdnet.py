@@ -12,9 +12,11 @@ from torch.types import Device
 from spdtorch.linalg import pack, rectified_log, rectify
 from spdtorch.linalg.internal import as_matrices, identity
 from spdtorch.nn.batch_norm import BatchNorm, Domain, widened
+from spdtorch.nn.checks import require_counts
 from spdtorch.nn.covariances import mean_eigenvalue
-from spdtorch.nn.layers import BiMap, positive_floor
+from spdtorch.nn.layers import BiMap
 from spdtorch.runtime.errors import OptionError
+from spdtorch.runtime.options import Number
 
 
 class SPDNet(Module):
@@ -50,14 +52,14 @@ class SPDNet(Module):
             raise OptionError(
                 f"sizes must list the input's and each block's, such as [22, 12], not {sizes!r}"
             )
-        if classes < 1:
-            raise OptionError(f"classes must be at least 1, not {classes!r}")
+        require_counts(classes=classes)
+        Number("an eigenvalue").check("floor", floor)
         normalised = sizes[1:] if batch_norm or domains is not None else []
         self.maps = ModuleList(BiMap(a, b, device, dtype) for a, b in pairwise(sizes))
         self.norms = ModuleList(
             BatchNorm(n, domains, check=check, device=device, dtype=dtype) for n in normalised
         )
-        self.floor, self.check = positive_floor(floor), check
+        self.floor, self.check = float(floor), check
         self.classifier = Linear(sizes[-1] * (sizes[-1] + 1) // 2, classes, device=device, dtype=dtype)
 
     def forward(self, x: Tensor, domain: Domain = None) -> Tensor:

@@ -172,7 +172,7 @@ def test_align_finds_the_directions_that_vary():
         (lambda: BiMap(3, 2, bands=4)(torch.eye(3)), r"\(..., 4, 3, 3\)"),
         (lambda: LearnedMetric(3, 4), "1 to 3"),
         (lambda: BiMap(3, 1.5), "whole"),
-        (lambda: ReEig(0), "above 0"),
+        (lambda: ReEig(0), "above zero"),
         (lambda: BiMap(3, 2)(torch.eye(4)), r"BiMap\(3, 2\) takes shape \(..., 3, 3\)"),
         (lambda: LearnedMetric(3).distance(torch.eye(1), torch.eye(1)), "takes shape"),
         (lambda: LearnedMetric(3).distance(torch.ones(2, 3, 3), torch.ones(4, 3, 3)), "broadcast"),

@@ -142,9 +142,9 @@ def test_adapting_removes_a_new_subjects_offset():
         (lambda: SPDNet([4, 3], 2)(torch.eye(4), 0), "no domain"),
         (lambda: SPDNet([4, 3], 2).adapt(torch.eye(4)), "no statistics"),
         (lambda: SPDNet([4, 3], 2)(torch.eye(4) * torch.nan), "not finite"),
-        (lambda: Shrinkage(1.5), "from 0 to 1"),
+        (lambda: Shrinkage(1.5), "1 at most"),
         (lambda: Shrinkage(0, learnable=True), "above 0"),
-        (lambda: TraceNorm(-1), "from 0"),
+        (lambda: TraceNorm(-1), "zero or more"),
         (lambda: Sequential(BiMap(4, 3), TraceNorm())(torch.ones(3, 4)), "square"),
     ],
 )
@@ -154,5 +154,5 @@ def test_bad_input_is_refused(call, message):
 
 
 def test_a_network_needs_a_class():
-    with pytest.raises(spdtorch.OptionError, match="classes must be at least 1"):
+    with pytest.raises(spdtorch.OptionError, match="classes must be a whole number"):
         SPDNet([4, 2], 0)
