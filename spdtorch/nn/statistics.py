@@ -126,7 +126,7 @@ class Observation:
     def __init__(
         self, x: Tensor, domains: Domains, running: Statistics, chart: Chart, steps: int, momentum: float
     ) -> None:
-        self.domains, self.sizes = domains, domains.total(x.new_ones(len(x)))
+        self.domains, self.sizes = domains, domains.total(torch.ones_like(x[:, 0, 0]))
         present, self.several, self.first = self.sizes > 0, self.sizes > 1, running.batches == 0
         # A plain average at first, so that the starting values, which are in no one's units, leave no trace.
         self.rate = (1 / (running.batches + 1).to(x.dtype)).clamp_min(momentum) * present

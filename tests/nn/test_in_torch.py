@@ -60,6 +60,12 @@ for saved, inputs, expected in torch.load(sys.argv[1]):
     subprocess.run([sys.executable, "-c", script, tmp_path / "checks.pt"], check=True)
 
 
+def test_a_network_in_training_exports_with_any_batch_too():
+    net, x = SPDNet([6, 4], 2, batch_norm=True), covariances(9)
+    program = torch.export.export(net, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    torch.testing.assert_close(program.module()(x[:4]), net(x[:4]), atol=1e-4, rtol=0)
+
+
 def test_a_sharded_network_trains_as_a_whole_one(tmp_path):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
