@@ -40,12 +40,14 @@ def _errors(w: Tensor) -> Tensor:
 
 
 def gram_eigenvalues(factor: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the eigenvalues for ordinary factors ``(B, n, n)``, and their relative errors in units of eps."""
-    backend = backend_for(factor)
-    if factor.shape[-1] <= backend.svd_order:  # its error is relative to the largest singular value
+    """Return the eigenvalues for ordinary factors ``(B, n, m)``, and their relative errors in units of eps."""
+    backend = backend_for(factor.mT)
+    rows, columns = factor.shape[-2:]
+    if rows == columns and rows <= backend.svd_order:  # its error is relative to the largest singular value
         w = backend.gram_eigen(factor).values
         return w, 4 * _errors(w).sqrt_()
-    w = backend.decompose(gram(factor), False, False).values
+    product = gram(factor.squeeze(0)).view(-1, rows, rows)  # of a lone table, only half is computed
+    w = backend.decompose(product, False, False).values
     return w, _errors(w)
 
 

@@ -57,13 +57,12 @@ from spdtorch.linalg.routes import Call
 from spdtorch.linalg.semidefinite import (
     clearly_definite,
     definite_terms,
-    distance_terms,
+    distance_factor,
     factor_terms,
     semidefinite_terms,
     solve_lyapunov,
     transported,
 )
-from spdtorch.linalg.spectral.dispatch import eigenvectors
 from spdtorch.linalg.validation import (
     EPS,
     SKEW,

@@ -13,7 +13,7 @@ from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, su
 from spdtorch.linalg.pairs import Estimate, Operand, first_accurate
 from spdtorch.linalg.products import diagonal, factorise, gram, identity, invert_lower, matmul, squared_norm
 from spdtorch.linalg.routes import backend_for
-from spdtorch.linalg.semidefinite import semidefinite_terms
+from spdtorch.linalg.semidefinite import as_square, semidefinite_terms
 from spdtorch.linalg.spectral.deflation import gram_eigen, in_order
 from spdtorch.linalg.validation import EPS
 
@@ -98,18 +98,21 @@ def procrustes_gap(a: SimpleNamespace, other: Tensor, check: bool) -> Tensor:
     return aligned - factor
 
 
+def _product(a: Operand, b: Operand) -> Tensor:
+    """Return ``A^T B`` or its transpose, whichever is wide. The factors of singular matrices may be narrow."""
+    first, second = sorted((a.factor, b.factor), key=lambda factor: factor.shape[-1])
+    return matmul(first.mT, second)
+
+
 def _by_eigenvalues(a: Operand, b: Operand) -> Estimate:
-    eigenvalues, errors = gram_eigenvalues(matmul(a.factor.mT, b.factor))
+    eigenvalues, errors = gram_eigenvalues(_product(a, b))
     roots, traces = eigenvalues.sqrt(), a.trace + b.trace
     return Estimate(traces - 2 * roots.sum(-1), (roots * errors).amax(-1) + 2 * traces)
 
 
 def _by_singular_values(a: Operand, b: Operand) -> Estimate:
-    first, second = (
-        factor[..., factor.any((0, 1))] for factor in (a.factor, b.factor)
-    )  # without zero columns
-    product, traces = (first.mT @ second).nan_to_num_(0, 0, 0), a.trace + b.trace
-    (values,) = map_lapack(lambda part: [torch.linalg.svdvals(part)], product)
+    (values,) = map_lapack(lambda part: [torch.linalg.svdvals(part)], _product(a, b).nan_to_num_(0, 0, 0))
+    traces = a.trace + b.trace
     return Estimate(traces - 2 * values.sum(-1), 10 * traces)
 
 
@@ -124,11 +127,8 @@ def squared_procrustes_distance(a: Operand, b: Operand) -> Tensor:
     if differentiated(factor, b.terms["factor"]):
         # The terms of this formula cancel for near pairs, but its derivatives are the accurate ones.
         traces = a.trace + b.trace
-        squared = traces - 2 * nuclear_norm(matmul(a.factor.mT, b.factor), a.check)
+        squared = traces - 2 * nuclear_norm(matmul(as_square(a.factor).mT, as_square(b.factor)), a.check)
         value = first_accurate([lambda *_: Estimate(squared.detach(), 10 * traces.detach())], _by_gap, a, b)
         return value + (squared - squared.detach())
-    singular = "singular" in a.terms or "singular" in b.terms
-    estimates = [] if singular else [_by_eigenvalues]
-    if factor.is_cpu and (singular or factor.shape[-1] > thresholds.KERNEL_ORDER):
-        estimates.append(_by_singular_values)
+    estimates = [_by_eigenvalues, _by_singular_values] if factor.is_cpu else [_by_eigenvalues]
     return first_accurate(estimates, _by_gap, a, b)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import lyapunov
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.factors import sorted_cholesky, unsorted
 from spdtorch.linalg.functions import sqrtm
 from spdtorch.linalg.implicit import tied_to, with_derivatives
@@ -21,11 +22,11 @@ from spdtorch.linalg.products import (
     matmul,
     sandwich,
     squared_norm,
-    symmetrise,
+    symmetric_part,
     try_factorise,
 )
 from spdtorch.linalg.spectral.dispatch import spectral
-from spdtorch.linalg.validation import EPS, precision, validated
+from spdtorch.linalg.validation import EPS, clear_pivots, precision, validated
 from spdtorch.runtime.threads import no_fork
 
 
@@ -74,39 +75,51 @@ def semidefinite_terms(x: Tensor, check: bool, invert: bool = True) -> SimpleNam
     return terms
 
 
-def _pivoted_factors(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Factorise singular ``(B, n, n)`` by Cholesky's method with pivoting, and say where that left nothing out."""
+def _pivoted_factors(x: Tensor) -> Tensor | None:
+    """Return factors ``(B, n, rank)`` of symmetric matrices by Cholesky's method with pivoting, if they have any."""
     from scipy.linalg.lapack import dpstrf  # slow to import, and torch has none
 
-    wide, factors, widest = symmetrise(x.double()), np.zeros(x.shape), 0
-    scales = diagonal(wide).sqrt().where(diagonal(wide) > 0, 1)[..., None]
-    unit = (wide / scales).div_(scales.mT).numpy()
+    count, n, _ = x.shape
     # The last test covers a wrong guess at the precision, so a corner of the matrix can stand for it.
-    noise = 8 * precision(x[:, :32, :32]).double() + x.shape[-1] * EPS[torch.float64]
+    noise, x = 8 * precision(x[:, :32, :32]).double() + n * EPS[torch.float64], x.double()
+    scales = diagonal(x).sqrt().where(diagonal(x) > 0, 1)[:, None]
+    upper, order, ranks = (x / scales).div_(scales.mT).contiguous(), np.empty((count, n), int), []
     with no_fork:
-        for matrix, least_pivot, factor in zip(unit, noise.tolist(), factors, strict=True):
-            upper, order, rank, _ = dpstrf(matrix.T, least_pivot, overwrite_a=True)
-            factor[order - 1, :rank], widest = np.triu(upper[:rank]).T, max(rank, widest)
-    result = torch.from_numpy(factors).mul_(scales)
-    left_out = squared_norm(gram(result[..., :widest]).sub_(wide)).sqrt_()
-    return result, left_out <= noise * diagonal(wide).sum(-1)
+        for matrix, least_pivot, pivots in zip(upper.numpy(), noise.tolist(), order, strict=True):
+            _, pivots[:], rank, _ = dpstrf(matrix.T, least_pivot, lower=True, overwrite_a=True)
+            matrix[rank:] = 0
+            ranks.append(rank)
+    batch, rows = torch.arange(count, device=x.device)[:, None], torch.from_numpy(order - 1)
+    upper = upper[:, : max(1, *ranks)].triu_()
+    factor = upper.gather(-1, rows.argsort()[:, None].expand_as(upper)).mul_(scales).mT
+    rest = rows[:, min(ranks) :]  # only among these rows can anything be left out, as of an indefinite matrix
+    left_out = x[batch[..., None], rest[..., None], rest[:, None]] - gram(factor[batch, rest])
+    return factor if (squared_norm(left_out).sqrt_() <= noise * diagonal(x).sum(-1)).all() else None
 
 
-def distance_terms(x: Tensor, check: bool) -> SimpleNamespace:
-    """Return the ``factor`` and ``trace`` of each matrix, and which are ``singular`` if any may be."""
+def as_square(factor: Tensor) -> Tensor:
+    """Fill up a narrow factor with columns of zeros."""
+    missing = factor.shape[-2] - factor.shape[-1]
+    return torch.nn.functional.pad(factor, (0, missing)) if missing else factor
+
+
+def distance_factor(x: Tensor, check: bool) -> Tensor:
+    """Return any factor of each matrix, by the quickest way. If all are singular, it may be narrow."""
     if tracked(x) or not x.is_cpu:
-        terms = semidefinite_terms(x, check, invert=False)
-        del terms.inverse_factor
-        return SimpleNamespace(**vars(terms), trace=squared_norm(terms.factor))
-    factor, clear = _clear_factor(x)
+        return semidefinite_terms(x, check, invert=False).factor
+    if is_large := x.shape[-1] > thresholds.KERNEL_ORDER:
+        x = symmetric_part(x, check)  # only once: a pass across its rows costs as much as factorising
+        factor, failed = torch.linalg.cholesky_ex(x.double())
+        clear = (failed == 0) & clear_pivots(x, factor)
+    else:
+        factor, clear = _clear_factor(x)
     if clear.all():
-        return SimpleNamespace(factor=factor, trace=squared_norm(factor))
-    x, done = validated(x, x) if check else x, clear.clone()
-    factor[~clear], done[~clear] = _pivoted_factors(x[~clear])
-    if not done.all():  # such as an indefinite matrix, which the root refuses
-        done = done[..., None, None]
-        factor = factor.where(done, sqrtm(identity(x).where(done, x).double(), check=check))
-    return SimpleNamespace(factor=factor, trace=squared_norm(factor), singular=~clear)
+        return factor
+    symmetric, some = x if is_large else symmetric_part(x, check), clear.any()
+    narrow = _pivoted_factors(symmetric[~clear] if some else symmetric.reshape(-1, *x.shape[-2:]))
+    if narrow is None:
+        return semidefinite_terms(x, check, invert=False).factor
+    return factor.index_put_((~clear,), as_square(narrow)) if some else narrow.reshape(*x.shape[:-1], -1)
 
 
 def factor_terms(factor: Tensor) -> SimpleNamespace:

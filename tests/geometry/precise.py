@@ -72,13 +72,15 @@ def harmonic(*args):
     return _flat(inverse, inverse, lambda v, x: -inverse(x) * v * inverse(x), lambda v, x: -x * v * x, *args)
 
 
-def logeuclid(*args):
-    return _flat(
+def logeuclid(x, base, v):
+    return {"power mean": (T * roots(x)[0] + (1 - T) * roots(base)[0]) ** 2} | _flat(
         lambda x: of(x, mp.log),
         lambda x: of(x, mp.exp),
         lambda v, x: in_eigenbasis(x, v, log_slope),
         lambda v, x: in_eigenbasis(x, v, lambda p, q: 1 / log_slope(p, q)),
-        *args,
+        x,
+        base,
+        v,
     )
 
 
@@ -134,6 +136,7 @@ def riemann(x, base, v):
     return {
         "distance": length(of(whitened, mp.log)),
         "geodesic": root * of(whitened, lambda w: w**T) * root,
+        "power mean": root * of(whitened, lambda w: (1 - T + T * mp.sqrt(w)) ** 2) * root,
         "log_map": root * of(whitened, mp.log) * root,
         "exp_map": root * of(step, mp.exp) * root,
         "transport": carry * v * carry.T,

@@ -32,6 +32,9 @@ CALLS = {
     ],
     "geodesic": lambda x, base, v, metric: spdtorch.geodesic(base, x, 0.25, metric),
     "mean": lambda x, base, v, metric: spdtorch.mean(torch.stack([base, x]), metric, [3, 1], tol=1e-10 * N),
+    "power mean": lambda x, base, v, metric: spdtorch.mean(
+        torch.stack([base, x]), metric, [3, 1], power=0.5, tol=1e-10 * N
+    ),
     "log_map": lambda x, base, v, metric: spdtorch.log_map(x, base, metric),
     "exp_map": lambda x, base, v, metric: spdtorch.exp_map(v, base, metric),
     "transport": lambda x, base, v, metric: spdtorch.transport(v, base, x, metric),
@@ -86,7 +89,7 @@ def lost_digits(case, metric, name):
     """The power of the condition that a value, a gradient by ``x`` and a gradient by ``base`` are sensitive to."""
     if metric == "harmonic" and name not in ("distance", "pairwise_distance", "kernel"):
         return 2, 2, 2  # its chart inverts, and its maps invert again
-    return 1, 1, 1.5 if name in ("geodesic", "mean", "log_map", "to_tangent", "transport", "kernel") else 1
+    return 1, 1, 1 if name in ("distance", "pairwise_distance", "exp_map", "norm", "inner") else 1.5
 
 
 def hold(case, metric, name, copies, device):
@@ -115,7 +118,7 @@ def hold(case, metric, name, copies, device):
         size = np.linalg.norm(gradient * scales(large(at))) * copies**0.5
         errors.append(abs((gradient * large(direction)).sum() - slope) / max(size, 1e-300))
     condition = max(unit_condition(x), unit_condition(base))
-    floor = 1e-9 if name != "mean" else 1e-4 if (case, metric) == ("three_units", "wasserstein") else 1e-7
+    floor = 1e-9 if "mean" not in name else 1e-4 if (case, metric) == ("three_units", "wasserstein") else 1e-7
     limits = [floor + 100 * EPS[dtype] * condition**power for power in lost_digits(case, metric, name)]
     return [f"{name}: {errors} over {limits}"] if not all(np.less(errors, limits)) else []
 
@@ -127,7 +130,7 @@ def test_values_and_gradients(case, metric, device):
     if not get_metric(metric).defines("inner"):
         names = [name for name in names if name not in ("inner", "kernel")]
     if case == "unlike_units" and not get_metric(metric).defines("closed_mean"):
-        names = [name for name in names if name != "mean"]  # it may be refused, as tested below
+        names = [name for name in names if "mean" not in name]  # it may be refused, as tested below
     if case == "unlike_units" and metric == "wasserstein":  # their gradients by the base keep only two digits
         names = [name for name in names if name not in ("geodesic", "log_map")]
     past_every_threshold = case in ("ridge", "three_units") and metric in ("riemann", "wasserstein", "logdet")

@@ -8,6 +8,7 @@ from torch.autograd import gradcheck
 
 import spdtorch
 from spdtorch import MatrixError, covariance, distance, mean, pairwise_distance, powm, sqrtm
+from spdtorch.linalg.pairs import TOLERANCE
 from tests.matrices import EPS, array, relative, spd, symmetric, tensor
 
 
@@ -137,14 +138,37 @@ def test_the_thompson_mean_is_the_limit_of_the_inductive_one(device):
     )
 
 
-@pytest.mark.parametrize("counts", [(40, 40), (40, 300), (300, 300)])
-def test_fid_of_features_with_falling_variances_and_dead_ones(counts, dtype):
-    scales = tensor(np.r_[np.geomspace(1, 1e-3, 76), np.zeros(4)])[torch.randperm(80)]
-    x, y = (frames(count, 80, "cpu", seed=seed) * scales for seed, count in enumerate(counts))
+def test_definite_and_singular_matrices_of_any_rank_share_a_batch(device):
+    samples = [centred(frames(count, 6, device, seed=count)) for count in (2, 4, 6, 7, 30)]
+    x = torch.stack([each.mT @ each for each in samples])
+    expected = [
+        [
+            float(a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.mT).sum())
+            for b in samples
+        ]
+        for a in samples
+    ]
+    table = pairwise_distance(x, x[:3], "wasserstein", squared=True)
+    np.testing.assert_allclose(array(table), np.array(expected)[:, :3], atol=1e-12)
+    ahead, behind = (distance(x[4] + h * x[3], x[1], "wasserstein") for h in (1e-5, -1e-5))
+    moving = x[4].clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(distance(moving, x[1], "wasserstein"), moving)
+    assert relative((gradient * x[3]).sum(), (ahead - behind) / 2e-5) < 1e-7
+
+
+@pytest.mark.parametrize(
+    ("n", "dead", "counts"),
+    [(80, 4, (40, 40)), (80, 4, (40, 300)), (80, 4, (300, 300)), (520, 0, (200, 700))],
+)
+def test_fid_of_features_with_falling_variances_and_dead_ones(n, dead, counts, dtype):
+    scales = tensor(
+        np.random.default_rng(0).permutation(np.r_[np.geomspace(1, 1e-3, n - dead), np.zeros(dead)])
+    )
+    x, y = (frames(count, n, "cpu", seed=seed) * scales for seed, count in enumerate(counts))
     a, b = centred(x), centred(y)
     expected = a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.mT).sum()
     given = [covariance(each).to(dtype) for each in (x, y)]
     for pair in (given, [each.double() for each in given]):
-        assert relative(distance(*pair, "wasserstein", squared=True), expected) < 1000 * EPS[dtype]
+        assert relative(distance(*pair, "wasserstein", squared=True), expected) < TOLERANCE[dtype]
     with pytest.raises(MatrixError, match="not positive semi-definite"):
         distance(given[0], given[0] - given[1], "wasserstein")

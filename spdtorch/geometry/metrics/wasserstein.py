@@ -14,7 +14,7 @@ from spdtorch.linalg.internal import (
     cholesky,
     clearly_definite,
     definite_terms,
-    distance_terms,
+    distance_factor,
     factor_terms,
     frobenius,
     matmul,
@@ -35,7 +35,8 @@ class Wasserstein(Metric):
         return semidefinite_terms(x, check, invert=False).factor
 
     def precompute(self, x: Tensor, check: bool) -> Terms:
-        return distance_terms(x, check)
+        factor = distance_factor(x, check)
+        return Terms(factor=factor, trace=squared_norm(factor))
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_procrustes_distance(a, b)
