@@ -34,10 +34,14 @@ def _native(name: str) -> Any:
     return lambda *_: 0
 
 
-def _before_fork() -> None:
-    """End this thread's idle OpenMP team, for which the child would wait for ever. Each side starts a new one."""
-    no_fork.acquire()
+def _end_idle_openmp_threads() -> None:
+    """End this thread's team. Torch starts a new one when it next needs it."""
     _native("omp_pause_resource_all")(_OMP_PAUSE_SOFT)
+
+
+def _before_fork() -> None:
+    no_fork.acquire()
+    _end_idle_openmp_threads()  # the child would wait for them for ever
 
 
 if hasattr(os, "register_at_fork"):
@@ -78,8 +82,8 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], native: bool = Fa
     """Return ``[function(item) for item in items]``, computed on `thread_count` threads.
 
     The caller is one of them, so it never waits for a thread that has found no free core. No gradients are recorded.
-    A ``native`` function spends its time in compiled code. Outside `serial_torch`, as in training, it borrows torch's
-    OpenMP threads, which are spinning on the cores that the pool would need.
+    After each of torch's operations its OpenMP threads spin, on the cores that the pool needs. Inside `serial_torch`
+    they are ended. Outside it, as in training, a ``native`` function, which is compiled code, borrows them.
     """
     threads = thread_count()
     if threads == 1 or len(items) < 2:
@@ -98,7 +102,9 @@ def thread_map(function: Callable[[T], R], items: Sequence[T], native: bool = Fa
                 except BaseException as error:
                     errors[index] = error
 
-    if native and _threads.get() is None and len(items) >= threads:
+    if len(items) >= threads and _threads.get():
+        _end_idle_openmp_threads()
+    elif len(items) >= threads and native:
         _native("GOMP_parallel")(_OMP_TASK(lambda _: take_items()), None, threads, 0)  # Windows has none
     helpers: list[Future[None]] = []
     with suppress(RuntimeError):  # a pool takes no work once the main thread has returned

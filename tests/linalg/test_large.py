@@ -6,6 +6,7 @@ import torch
 
 import spdtorch
 from spdtorch.linalg.backends import thresholds
+from spdtorch.linalg.backends.interface import Backend
 from spdtorch.linalg.cpu import quadrature
 from spdtorch.linalg.cpu.numba_backend import LargeBackend
 from tests.matrices import EPS, array, relative, rotated, tensor
@@ -66,6 +67,18 @@ def test_eigenvectors_and_gradients_of_large_matrices(dtype, blocked):
     assert relative(gradient, np.linalg.inv(array(positive))) < 200 * EPS[dtype]
     x = x.detach()
     assert spdtorch.logm(x, check=False).isnan().any((1, 2)).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("factoriser", [Backend(), LargeBackend()], ids=["torch", "kernels"])
+def test_large_factors_beside_invalid_matrices(factoriser, dtype):
+    x = tensor(rotated([np.linspace(low, 9, 21) for low in (1, -1, 1, 1)], 4), dtype=dtype)
+    x[0, 0, 20] += 8 * EPS[dtype]
+    x[2, 0, 20] += 0.1
+    x[3, 20, 0] = torch.inf
+    factor, valid = factoriser.cholesky(x, torch.float64, True)
+    assert valid.tolist() == [True, False, False, False]
+    assert relative(factor[0], np.linalg.cholesky(array(x[0]) / 2 + array(x[0]).T / 2)) < 1e-14
+    assert factor[1].isnan().all()
 
 
 @pytest.mark.parametrize(("count", "order"), [(3, thresholds.KERNEL_ORDER), (1, thresholds.ALL_CORES_ORDER)])

@@ -14,7 +14,7 @@ from spdtorch.linalg.backends import eigensolver, thresholds
 from spdtorch.linalg.backends.batching import Tensors, map_batch, map_lapack
 from spdtorch.linalg.backends.eigensolver import Eigen
 from spdtorch.linalg.backends.torch_products import compose, evaluate, symmetrise, torch_matmul
-from spdtorch.linalg.validation import clear_pivots, well_formed
+from spdtorch.linalg.validation import SKEW, clear_pivots
 from spdtorch.runtime.devices import capturing
 
 
@@ -31,10 +31,11 @@ class Factorisation(NamedTuple):
     valid: Tensor | None  # (...): which are clearly symmetric and definite; None if all, or unchecked
 
 
-def torch_cholesky(x: Tensor) -> Tensor:
+def torch_cholesky(x: Tensor, known_symmetric: bool = False) -> Tensor:
     """Return the lower Cholesky factor of the symmetric part, differentiably; NaN where there is none."""
-    factor, failed = torch.linalg.cholesky_ex(symmetrise(x))
-    return factor.masked_fill((failed > 0)[..., None, None], torch.nan)
+    # LAPACK stores by columns, so by way of the transposes neither matrix has to be rearranged.
+    upper, failed = torch.linalg.cholesky_ex((x if known_symmetric else symmetrise(x)).mT, upper=True)
+    return upper.mT.masked_fill((failed > 0)[..., None, None], torch.nan)
 
 
 class Backend:
@@ -86,12 +87,20 @@ class Backend:
         rotated = self.multiply(self.multiply(v, h, False), v.mT, False)
         return symmetrise(self.multiply(self.multiply(v.mT, rotated.mul_(slopes), False), v, False))
 
+    def symmetric_part(self, x: Tensor, limit: float) -> tuple[Tensor, Tensor]:
+        """Return that of ``(B, n, n)``, and which are finite with an asymmetry of at most ``limit`` of their size."""
+        skew, largest = (x - x.mT).amax((1, 2)), x.abs().amax((1, 2))
+        return symmetrise(x), skew.sub_(largest, alpha=limit) <= 0
+
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         """Factorise the symmetric parts of ``(..., n, n)`` in ``dtype``."""
 
         def run(x: Tensor) -> Tensors:
-            factor = torch_cholesky(x.to(dtype))
-            return (factor, well_formed(x) & clear_pivots(x, factor)) if check else (factor,)
+            if not check:
+                return (torch_cholesky(x.to(dtype)),)
+            part, valid = self.symmetric_part(x.to(dtype), SKEW[x.dtype])
+            factor = torch_cholesky(part, known_symmetric=True)
+            return factor, valid & clear_pivots(x, factor)
 
         factor, *valid = map_batch(run, x.shape[:-2], x, least=1)
         return Factorisation(factor, valid[0] if check else None)

@@ -62,6 +62,7 @@ _ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
     small_product_kernels.small_differential: (_STACK, _STACK, _STACK, _STACK),
     slope_kernels.divided_differences: (_ROWS, "*{f}[::1]", _STACK, "b1", "b1"),
     pass_kernels.exactly_symmetric: (_STACK,),
+    pass_kernels.symmetric_part: (_STACK, _STACK, "*b1[::1]", "f8"),
     pass_kernels.sort_eigen: (_ROWS, _STACK),
 }
 KERNELS = {function.__name__: function for function in _ARGUMENTS}

@@ -138,6 +138,13 @@ class LargeBackend(Backend):
         _run(kernel, _product_cost(n, n, 60), w=_view(w), v=_view(v))
         return Eigen(w, v)
 
+    def symmetric_part(self, x: Tensor, limit: float) -> tuple[Tensor, Tensor]:
+        if not (kernel := get_kernel("symmetric_part", x.dtype)):
+            return super().symmetric_part(x, limit)
+        (y, out), valid, n = _empty(x, *x.shape), np.empty(len(x), bool), x.shape[-1]
+        _run(kernel, _product_cost(n, n, 0), x=_array(x), y=out, valid=valid, limit=limit)
+        return y, torch.from_numpy(valid)
+
     def exactly_symmetric(self, x: Tensor) -> bool:
         kernel, n = get_kernel("exactly_symmetric", x.dtype), x.shape[-1]
         return kernel is not None and _run(kernel, _product_cost(n, n, 0), x=_stack(_array(x)))

@@ -4,8 +4,8 @@ import numpy as np
 
 from spdtorch.linalg.cpu import simd
 from spdtorch.linalg.cpu.simd import address, width
-from spdtorch.linalg.cpu.transposing import load_square, too_small_for_squares, transposed
-from spdtorch.linalg.cpu.workspace import Array
+from spdtorch.linalg.cpu.transposing import load_square, mirror, too_small_for_squares, transposed
+from spdtorch.linalg.cpu.workspace import Array, symmetrise
 
 
 def exactly_symmetric(x: Array) -> bool:
@@ -26,6 +26,15 @@ def exactly_symmetric(x: Array) -> bool:
                 upper = transposed(load_square(a, k + j * n + i, n, n - j, n - i))
                 total += simd.sum_registers(zero, abs(load_square(a, k + i * n + j, n, n - i, n - j) - upper))
     return simd.first_lanes(simd.sum_lanes(total))[0] == 0
+
+
+def symmetric_part(x: Array, y: Array, valid: Array, limit: float) -> None:
+    """`Backend.symmetric_part`."""
+    n = x.shape[1]
+    for index in range(len(x)):
+        largest, skew = symmetrise(address(x[index]), n, address(y[index]), n)
+        mirror(address(y[index]), n, n)
+        valid[index] = skew <= limit * largest
 
 
 def sort_eigen(w: Array, v: Array) -> None:
