@@ -325,4 +325,10 @@ CATALOGUE: dict[str, MakeCase] = {
     **{f"classifiers {name}": partial(_classifier, *pair) for name, pair in _CLASSIFIERS.items()},
 }
 CATALOGUE.update(OPERATIONS)  # which have more peers
-FOR_LARGE_MATRICES = (*SCALARS, "powm", *(name for name in CATALOGUE if name.startswith("singular")))
+
+
+def is_timed(name: str, n: int) -> bool:
+    """Large matrices take seconds, so the larger they are, the fewer operations are timed on them."""
+    if n >= 2 * LARGE:
+        return name in ("logm", "singular sqrtm", "singular distance wasserstein")
+    return n < LARGE or name in (*SCALARS, "powm") or name.startswith("singular")

@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 
-from benchmarks.catalogue import CATALOGUE, FOR_LARGE_MATRICES
+from benchmarks.catalogue import CATALOGUE, is_timed
 from benchmarks.first_call import first_calls
-from benchmarks.peers import LARGE, Case, Run
+from benchmarks.peers import Case, Run
 from benchmarks.timing import (
     RESULTS,
     environment,
@@ -173,7 +173,7 @@ def main(arguments: list[str] | None = None) -> None:
     columns = [(dtype, size) for dtype in dtypes for size in sizes or SIZES[dtype]]
     for (dtype, size), name in product(columns, names):
         count, n = map(int, size.split("x"))
-        if n >= LARGE and name not in FOR_LARGE_MATRICES:
+        if not (options.only or is_timed(name, n)):
             continue
         try:
             cell = measure(CATALOGUE[name](count, n, DTYPES[dtype], torch.device("cpu")), rounds=3)
