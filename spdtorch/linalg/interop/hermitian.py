@@ -7,16 +7,14 @@ appears twice.
 
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.backends.batching import map_batch
 from spdtorch.linalg.interop.arrays import each
-from spdtorch.linalg.interop.tracing import tracked
+from spdtorch.linalg.pairs import in_chunks
 from spdtorch.runtime.errors import MatrixError, OptionError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -49,25 +47,14 @@ def _in_chunks(
 ) -> Tensor:
     """Return ``run(given)``, a chunk of the batch at a time, so that the real forms stay in the cache."""
     tensors = {name: x for name, x in given.items() if isinstance(x, Tensor)}
-    batched = {name: x for name, x in tensors.items() if x.ndim > (2 if name in matrices else 0)}
-    if (
-        tracked(*tensors.values())
-        or not batched.keys() <= {*matrices}
-        or len({x.shape for x in batched.values()}) != 1
-    ):
+    if not tensors or any(name not in matrices or x.ndim < 2 for name, x in tensors.items()):
         return run(given)
-    *batch, _, n = next(iter(batched.values())).shape
 
-    def of_chunk(*parts: Tensor) -> list[Tensor]:
-        return [run(given | dict(zip(batched, parts, strict=True)))]
+    def of_chunk(*parts: Tensor) -> Tensor:
+        return run(given | dict(zip(tensors, parts, strict=True)))
 
-    with suppress(
-        MatrixError, OptionError
-    ):  # the whole batch raises it again, with its own shape and positions
-        return map_batch(
-            of_chunk, batch, *batched.values(), item_bytes=torch.float64.itemsize * (2 * n) ** 2
-        )[0]
-    return run(given)
+    n = 2 * next(iter(tensors.values())).shape[-1]
+    return in_chunks(of_chunk, *tensors.values(), item_bytes=n * n * torch.float64.itemsize)
 
 
 def hermitian(

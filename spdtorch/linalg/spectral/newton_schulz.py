@@ -15,6 +15,7 @@ from spdtorch.linalg.routes import Bounds
 from spdtorch.linalg.validation import EPS
 
 COPIES = 48  # of the input, held at once by the longest polynomial
+_SERIES_FROM = 2e-3  # for eigenvalues further below 1, another root takes fewer products than a longer series
 
 
 def _tolerance(low: float, n: int, eps: float) -> float:
@@ -98,18 +99,6 @@ def _polynomial(x: Tensor, blocks: Tensor) -> Tensor:
     return newer
 
 
-@cache
-def _root_count(low: float, n: int, eps: float) -> int:
-    """How many square roots, before the series, make the log cheapest. The first also tests the bounds."""
-    costs, spent = [], 0
-    for _ in range(4):
-        gains, proven = _schedule(low, n, eps)
-        spent += 3 * len(gains)
-        costs.append(spent + 2 * math.sqrt(math.log(2 / eps) / (2 * math.sqrt(proven))))
-        low = math.sqrt(proven)
-    return 1 + costs.index(min(costs))
-
-
 def _norm(x: Tensor) -> Tensor:
     """A bound ``(B, 1, 1)`` on the largest eigenvalue's size, at most sqrt(n) times too large."""
     rows = x.abs().sum(-1, keepdim=True).amax(-2, keepdim=True).clamp_min(torch.finfo(x.dtype).tiny)
@@ -142,7 +131,7 @@ def _positive(x: Tensor, name: str, ratio: float | None) -> tuple[Tensor, Tensor
     spectrum = torch.cat([scale / _norm(inverse).square(), scale], 1)[..., 0]
     if name != "log":
         return root * scale.sqrt() if name == "sqrt" else inverse * scale.rsqrt(), valid, spectrum
-    count = _root_count(low, n, eps)
+    count = 1 + int(math.log(low) / math.log(_SERIES_FROM))  # of square roots, before the series
     for _ in range(count - 1):
         low = math.sqrt(_schedule(low, n, eps)[1])
         root, _, converged = _roots(root, low)
