@@ -65,12 +65,13 @@ def score(pipeline: Any, x: np.ndarray, y: np.ndarray) -> float:
 
 
 def run(steps: list[Any], x: np.ndarray, y: np.ndarray, subjects: np.ndarray) -> tuple[float, float]:
-    """Return the mean score of the subjects, and the seconds that all folds took."""
-    pipeline, folds = make_pipeline(*steps), LeaveOneGroupOut().split(x, groups=subjects)
-    score(pipeline.fit(x[:: len(x) // 97 + 1], y[:: len(x) // 97 + 1]), x[:97], y[:97])  # loads the kernels
-    start = time.perf_counter()
-    scores = [score(pipeline.fit(x[train], y[train]), x[test], y[test]) for train, test in folds]
-    return float(np.mean(scores)), time.perf_counter() - start
+    """Return the mean score of the subjects, and the median seconds that a fold took to fit and score."""
+    pipeline, scores, seconds = make_pipeline(*steps), [], []
+    for train, test in LeaveOneGroupOut().split(x, groups=subjects):
+        start = time.perf_counter()
+        scores.append(score(pipeline.fit(x[train], y[train]), x[test], y[test]))
+        seconds.append(time.perf_counter() - start)
+    return float(np.mean(scores)), float(np.median(seconds))
 
 
 def main() -> None:
@@ -79,17 +80,14 @@ def main() -> None:
     parser.add_argument("matrices", type=Path)
     parser.add_argument("--only", default="", help="run the pipelines whose names contain this")
     options = parser.parse_args()
-    print("| Pipeline | spdtorch | pyRiemann | Seconds | pyRiemann's |\n|---|---|---|---|---|")
+    print("| Pipeline | spdtorch | pyRiemann | Times as fast |\n|---|---|---|---|")
     for key, pipelines in ("epochs", ON_EPOCHS), ("matrices", ON_MATRICES):
         with np.load(getattr(options, key)) as data:
-            x, y, subjects = (
-                data[key].astype(float),
-                np.unique(data["label"], return_inverse=True)[1],
-                data["subject"],
-            )
+            x, subjects = data[key].astype(float), data["subject"]
+            y = np.unique(data["label"], return_inverse=True)[1]
         for name in filter(lambda name: options.only in name, pipelines):
             (ours, our_time), (theirs, their_time) = (run(steps, x, y, subjects) for steps in pipelines[name])
-            print(f"| {name} | {ours:.1%} | {theirs:.1%} | {our_time:.2f} | {their_time:.2f} |", flush=True)
+            print(f"| {name} | {ours:.1%} | {theirs:.1%} | {their_time / our_time:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

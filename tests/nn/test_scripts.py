@@ -20,7 +20,8 @@ def run(tmp_path, monkeypatch, capsys):
         signals = np.random.default_rng(0).normal(size=(48, 60, size)) * (1 + 3 * np.eye(size)[label, None])
         matrices = (signals.mT @ signals).astype(np.float32)
         matrices[test & spoil] = np.nan
-        np.savez(tmp_path / "data.npz", matrices=matrices, label=label, test=test, subject=index // 16)
+        arrays = {"matrices": matrices, "epochs": signals.mT, "label": label, "test": test}
+        np.savez(tmp_path / "data.npz", subject=index // 16, **arrays)
         monkeypatch.setattr(sys, "argv", [script, str(tmp_path / "data.npz"), *arguments])
         runpy.run_path(str(SCRIPTS / script), run_name="__main__")
         return capsys.readouterr().out
@@ -36,6 +37,11 @@ def test_the_fpha_script_validates_without_the_test_split(run):
 def test_the_training_benchmark_finds_both_networks_equal(tmp_path):
     training.main(["--quick", "--out", str(tmp_path)])
     assert (tmp_path / "training.md").read_text().count("| 22, 12 |") == 4
+
+
+def test_the_estimators_script_scores_both_libraries(run, tmp_path):
+    printed = run("estimators.py", str(tmp_path / "data.npz"), "--only", "FgMDM", size=4)
+    assert "| FgMDM | 100.0% | 100.0% |" in printed
 
 
 def test_the_ssvep_script_finds_the_same_labels_as_pyriemann(run):
