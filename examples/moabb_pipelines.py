@@ -25,9 +25,9 @@ class TikhonovCSP(TransformerMixin, BaseEstimator):
         self.components, self.ridge = components, ridge
 
     def fit(self, x: Any, y: np.ndarray) -> Self:
-        means = np.array([x[y == label].mean(0) for label in np.unique(y)])
+        means: Any = np.array([x[y == label].mean(0) for label in np.unique(y)])
         _, vectors = spdtorch.eigh(means, means[::-1] + self.ridge * np.eye(x.shape[1]))
-        self.filters_ = np.hstack(vectors[..., -(self.components // 2) :]).T
+        self.filters_ = np.vstack([own[:, -(self.components // 2) :].T for own in vectors])
         return self
 
     def transform(self, x: Any) -> np.ndarray:
@@ -39,7 +39,7 @@ def with_delays(x: np.ndarray, order: int = 3, lag: int = 2) -> np.ndarray:
 
 
 def bands_as_channels(x: np.ndarray) -> np.ndarray:
-    return np.hstack(np.moveaxis(x, 3, 0))
+    return np.moveaxis(x, 3, 1).reshape(len(x), -1, x.shape[2])
 
 
 def csp_of_band(band: int) -> Any:

@@ -35,7 +35,8 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
             x = X.detach() if X.dtype == torch.float32 else X.detach().double()
         else:
             array = check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
-            x = torch.from_numpy(np.require(array, requirements="CW"))
+            can_share = array.flags.carray and min(array.strides) >= 0
+            x = torch.from_numpy(array if can_share else array.copy())
     except ValueError as error:
         cause = str(error).partition("\n")[0]  # the other lines print the array
         raise DataError(f"expected one real matrix or vector for each sample: {cause}") from None

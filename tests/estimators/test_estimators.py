@@ -188,6 +188,7 @@ def test_a_pipeline_runs_from_signals_to_labels():
 @pytest.mark.parametrize("estimator", [Covariances(), TangentSpace(), Recentre(), KMeans(random_state=0)])
 def test_tensors_give_tensors_and_reversed_arrays_work(estimator, device):
     expected = estimator.fit(MATRICES[::-1]).transform(MATRICES)
+    np.testing.assert_allclose(estimator.transform(MATRICES[:1][::-1]), expected[:1], atol=1e-10)
     result = estimator.transform(torch.tensor(MATRICES, dtype=torch.float32, device=device))
     assert (result.dtype, result.device.type) == (torch.float32, device.type)
     np.testing.assert_allclose(result.cpu(), expected, rtol=1e-2, atol=1e-2)
