@@ -117,6 +117,9 @@ def _main_job(device: torch.device, count: int, frames: int) -> dict[str, str]:
 def _tests(device: torch.device, seconds: float, log: Path) -> str:
     """Run the device tests for so long at most, and return the lines of their report that name failures."""
     command = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--device", str(device), "--device-only"]
+    # What only a real card can show goes first, in case the time runs out.
+    first = [f"tests/linalg/test_{name}.py" for name in ("triton", "no_waits", "gpu_path", "solver_calls")]
+    command += ["--keep-duplicates", *first, "tests"]
     with log.open("w") as output, suppress(subprocess.TimeoutExpired):
         subprocess.run(command, stdout=output, stderr=output, timeout=seconds, cwd=Path(__file__).parents[1])
     lines = log.read_text(errors="replace").splitlines()
