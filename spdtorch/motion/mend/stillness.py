@@ -13,8 +13,7 @@ _MOMENT = 0.12  # seconds: long enough to average a sensor's noise away
 _LONGER = 4  # over moments this many times as long, a slow movement shows through much more noise
 # A still body moves less than this share of the clip's most, and less than this many spreads (about 1 cm).
 _SHARE, _SWAY = 0.1, 0.023
-# The movement begins where the pace is this many times that of the noise, or of the still end itself.
-_ABOVE = 3
+_ABOVE = 3  # a movement's pace is this many times that of the noise
 # A still end lasts this many seconds or more, and this share of the rest. A shorter pause belongs to the movement.
 _LEAST_SECONDS, _LEAST_SHARE = 0.25, 0.25
 
@@ -91,7 +90,8 @@ def _still_start(frames: np.ndarray, rate: float, moment: int, sway: float) -> i
     if moves[first] or not moves.any():
         return 0
     start = int(moves.argmax())
-    # The share of the greatest pace keeps rounding from counting as movement.
-    stirs = paces[:start] > _ABOVE * np.quantile(paces[first:start], 0.75) + 1e-12 * paces.max()
+    # It begins at the first outlier among the still end's own paces, by Tukey's outer fence. Rounding is none.
+    low, high = np.quantile(paces[first:start], [0.25, 0.75])
+    stirs = paces[:start] > high + 3 * (high - low) + 1e-12 * paces.max()
     start = (int(stirs.argmax()) if stirs.any() else start) - 1  # the last frame at rest is kept
     return start if start >= max(_LEAST_SECONDS * rate, first, _LEAST_SHARE * (len(frames) - start)) else 0
