@@ -5,7 +5,6 @@ python scripts/accuracy.py FOLDER --only default robustness    # print some tabl
 """
 
 import argparse
-import copy
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -13,14 +12,17 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from string import Template
+from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 from sklearn.metrics import balanced_accuracy_score
 
 from spdtorch.evaluation import Evaluation, Holdout, evaluate
-from spdtorch.io import Dataset, Recording, open_dataset
-from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Tangent, find_model
+from spdtorch.io import Clip, Dataset, Recording, open_dataset
+from spdtorch.models import Model, Multiview, NearestNeighbours, Prototype, Recogniser, Tangent, find_model
 from spdtorch.motion import Cleaning, Prepared, prepare
+from spdtorch.motion.body.anatomy import mirror_partners
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.annotations import targets
 from spdtorch.recognition.store import Store
@@ -50,16 +52,14 @@ MODELS: dict[str, tuple[Descriptor, Model]] = {
 EMOTIONS = ["anger", "fear", "joy", "neutral", "sadness"]
 ACTIONS = "MSR-Action3D"
 # The unit of length of each set that is spoiled. The walks were rescaled, to about a person's size in metres.
-MILLIMETRES = {"walks": 1000, "ebmdb4": 10, "EBMDB-5": 1}
+MILLIMETRES = {"walks": 1000, "EBMDB-5": 1}
 WRIST, SHOULDERS = ("RightWrist", "RightHand"), ("LeftShoulder", "RightShoulder", "LeftArm", "RightArm")
 Table = list[list[str]]
 Fault = Callable[[Recording, np.random.Generator], Recording]
 
 
-def jitter(size: float) -> Fault:
-    return lambda take, rng: replace(
-        take, positions=take.positions + rng.normal(0, size, take.positions.shape)
-    )
+def jitter(take: Recording, rng: np.random.Generator) -> Recording:
+    return replace(take, positions=rng.normal(take.positions, 5))
 
 
 def glitch(take: Recording, rng: np.random.Generator, swap: bool) -> Recording:
@@ -74,19 +74,36 @@ def glitch(take: Recording, rng: np.random.Generator, swap: bool) -> Recording:
     return replace(take, positions=positions)
 
 
-def at_30_hz(take: Recording, _: np.random.Generator) -> Recording:
-    step = round(take.rate / 30)
-    return replace(take, positions=take.positions[::step], rate=take.rate / step)
+def at_100_hz(take: Recording, _: np.random.Generator) -> Recording:
+    index = np.arange(int(len(take.positions) * 100 / take.rate)) * take.rate / 100
+    return replace(take, positions=take.positions[index.astype(int)], rate=100)
+
+
+def mirrored(take: Recording, _: np.random.Generator) -> Recording:
+    return replace(take, positions=take.positions[:, list(mirror_partners(take.markers))] * (-1, 1, 1))
+
+
+def turned(take: Recording, rng: np.random.Generator) -> Recording:
+    return replace(take, positions=take.positions @ Rotation.random(random_state=rng).as_matrix() * 1.5)
+
+
+def waiting(take: Recording, rng: np.random.Generator) -> Recording:
+    before, after = (
+        rng.normal(pose, 1, (round(rng.uniform(0, 10) * take.rate), *pose.shape))
+        for pose in take.positions[[0, -1]]
+    )
+    return replace(take, positions=np.concatenate([before, take.positions, after]))
 
 
 # Each spoils a take whose lengths are in millimetres.
 FAULTS: dict[str, Fault] = {
     "none": lambda take, _: take,
-    "2 mm of jitter": jitter(2),
-    "5 mm of jitter": jitter(5),
-    "rounded to millimetres": lambda take, _: replace(take, positions=take.positions.round()),
-    "30 Hz in place of 120": at_30_hz,
-    "a wrist 1 m off for one frame": partial(glitch, swap=False),
+    "mirrored": mirrored,
+    "lab turned and rescaled": turned,
+    "still ends": waiting,
+    "repeated to 100 Hz": at_100_hz,
+    "5 mm of jitter": jitter,
+    "a wrist 1 m off, once": partial(glitch, swap=False),
     "shoulders swapped for 0.1 s": partial(glitch, swap=True),
 }
 
@@ -105,10 +122,29 @@ def with_interval(run: Evaluation) -> str:
     return f"{100 * results['balanced_accuracy']:.1f} ({100 * low:.0f}-{100 * high:.0f})"
 
 
-def shuffled(prepared: Prepared) -> Prepared:
-    other, labels = copy.copy(prepared), np.random.default_rng(0).permutation(targets(prepared)[0])
-    other.clips = tuple(replace(c, label=str(label)) for c, label in zip(prepared.clips, labels, strict=True))
+def relabelled(prepared: Prepared, clips: Iterable[Clip]) -> Prepared:
+    other = prepared.subset(range(len(prepared)))
+    other.clips = tuple(clips)
     return other
+
+
+def shuffled(prepared: Prepared) -> Prepared:
+    labels = np.random.default_rng(0).permutation(targets(prepared)[0]).tolist()
+    return relabelled(
+        prepared, (replace(c, label=label) for c, label in zip(prepared.clips, labels, strict=True))
+    )
+
+
+def in_first_half(prepared: Prepared) -> np.ndarray:
+    """Flag the clips of every other subject."""
+    _, subjects = targets(prepared)
+    return np.isin(subjects, np.unique(subjects)[::2])
+
+
+def declined(known: Prepared, *others: Prepared | Dataset) -> list[float]:
+    """Return the percentage of each of ``others`` that a model of the ``known`` clips declines."""
+    recogniser = Recogniser.fit(known, DEFAULT, Multiview())
+    return [100 * float(np.mean(np.array(recogniser.predict(takes).reasons) != "")) for takes in others]
 
 
 class Tables:
@@ -124,28 +160,46 @@ class Tables:
         }
         self._sets = {name: prepare(data) for name, data in self._data.items()}
 
-    def _run(self, name: str, descriptor: Descriptor, model: Model) -> Evaluation:
-        return evaluate(self._sets[name], descriptor, model, protocol_of(name))
+    def _run(self, name: str, descriptor: Descriptor, model: Model, **options: Any) -> Evaluation:
+        return evaluate(self._sets[name], descriptor, model, protocol_of(name), **options)
 
     def scores(self) -> Table:
-        table = [["model", *self._sets, "MSR, ten splits", "EBMDB-5, shuffled labels"]]
-        for title, (descriptor, model) in progress(MODELS.items(), "models"):
-            cells = [with_interval(self._run(name, descriptor, model)) for name in self._sets]
-            store = Store(actions := self._sets[ACTIONS], descriptor)
-            splits = [evaluate(actions, descriptor, model, training_on(s), store=store) for s in TEN_SPLITS]
-            mean = np.mean([run.accuracy for run in splits])
-            null = evaluate(shuffled(self._sets["EBMDB-5"]), descriptor, model).balanced_accuracy
-            table.append([title, *cells, f"{100 * mean:.1f}", f"{100 * null:.1f}"])
-        return table
+        header = ["model", *self._sets, "MSR, ten splits", "EBMDB-5, shuffled"]
+        return [header, *map(self._scores_of, progress(MODELS, "models"))]
+
+    def _scores_of(self, title: str) -> list[str]:
+        descriptor, model = MODELS[title]
+        cells = [with_interval(self._run(name, descriptor, model)) for name in self._sets]
+        store = Store(actions := self._sets[ACTIONS], descriptor)
+        splits = [evaluate(actions, descriptor, model, training_on(s), store=store) for s in TEN_SPLITS]
+        mean = np.mean([run.accuracy for run in splits])
+        null = evaluate(shuffled(self._sets["EBMDB-5"]), descriptor, model).balanced_accuracy
+        return [title, *cells, f"{100 * mean:.1f}", f"{100 * null:.1f}"]
 
     def default(self) -> Table:
-        runs = [self._run(name, DEFAULT, Multiview()) for name in self._sets]
+        runs = [self._run(name, DEFAULT, Multiview(), calibrate=True) for name in self._sets]
         return [
             ["", *self._sets],
-            ["percent correct", *(f"{100 * run.balanced_accuracy:.1f}" for run in runs)],
-            ["expected calibration error", *(f"{run.calibration_error:.3f}" for run in runs)],
-            ["percent that `predict` would decline", *(f"{100 * run.declined_share:.1f}" for run in runs)],
+            ["calibration error", *(f"{run.calibration_error:.3f}" for run in runs)],
+            ["percent declined", *(f"{100 * run.declined_share:.1f}" for run in runs)],
         ]
+
+    def unknown(self) -> Table:
+        actions, rng = self._sets[ACTIONS], np.random.default_rng(0)
+        (labels, _), half, draws = targets(actions), in_first_half(actions), []
+        for trained in (half, ~half) * 2:
+            taught = np.isin(labels, rng.permutation(np.unique(labels))[:10])
+            parts = trained & taught, ~trained & taught, ~trained & ~taught
+            draws.append(declined(*(actions.subset(np.flatnonzero(part)) for part in parts)))
+        rows = {("ten of MSR's actions", "the other ten"): np.mean(draws, 0).tolist()}
+        for name, other in [("walks", ACTIONS), (ACTIONS, "walks"), ("EBMDB-5", ACTIONS)]:
+            common = prepare(self._data[name], COMMON)
+            halves = (
+                common.subset(np.flatnonzero(in_first_half(common) == first)) for first in (True, False)
+            )
+            rows[name, other] = declined(*halves, self._data[other])
+        header = ["trained on", "then given", "known takes declined", "unknown takes declined"]
+        return [header, *([*names, *(f"{share:.0f}%" for share in shares)] for names, shares in rows.items())]
 
     def robustness(self) -> Table:
         columns = [self._under_faults(name) for name in MILLIMETRES]
@@ -160,9 +214,6 @@ class Tables:
         ]
         takes = [replace(take, positions=take.positions * unit) for take in map(data.load, range(len(data)))]
         for fault in FAULTS.values():
-            if fault is at_30_hz and round(takes[0].rate) != 120:
-                yield ""
-                continue
             spoiled = [replace(t, positions=t.positions / unit) for t in (fault(take, rng) for take in takes)]
             prepared = prepare(Dataset.from_recordings(spoiled), layout=run.prepared.layout)
             rows, predicted = Store(prepared).rows(Multiview()), np.empty_like(labels)
@@ -172,37 +223,44 @@ class Tables:
             yield f"{100 * score:.1f} ({changed:.0%})"
 
     def recentred(self) -> Table:
-        common = {name: prepare(data, COMMON) for name, data in self._data.items()}
-        rows = {
-            "`multiview`, re-centred": (self._sets, Multiview(), True),
-            "`prototype`, re-centred": (self._sets, Prototype(), True),
-            "`multiview`, common skeleton": (common, Multiview(), False),
-            "`multiview`, common skeleton, re-centred": (common, Multiview(), True),
-        }
-        table = [["model", *self._sets]]
-        for title, (sets, model, recentre) in rows.items():
-            runs = (
-                evaluate(sets[name], DEFAULT, model, protocol_of(name), recentre=recentre) for name in sets
-            )
-            table.append([title, *map(with_interval, runs)])
-        return table
+        header = [
+            "",
+            "plain",
+            "re-centred",
+            "common skeleton",
+            "both",
+            "one label: plain",
+            "one label: re-centred",
+        ]
+        return [header, *map(self._recentred_on, ["walks", "ebmdb4", "EBMDB-5", ACTIONS])]
+
+    def _recentred_on(self, name: str) -> list[str]:
+        whole, common = self._sets[name], prepare(self._data[name], COMMON)
+        half = in_first_half(whole)
+        # Each test subject becomes several people, who each show one label.
+        people = (
+            c.subject if trained else f"{c.subject} {c.label}"
+            for c, trained in zip(whole.clips, half, strict=True)
+        )
+        apart = relabelled(whole, (replace(c, subject=s) for c, s in zip(whole.clips, people, strict=True)))
+        trained = Holdout(np.unique(targets(whole)[1][half]).tolist())
+        jobs = [(whole, protocol_of(name)), (common, protocol_of(name)), (apart, trained)]
+        runs = (
+            evaluate(clips, DEFAULT, Multiview(), protocol, recentre=recentre)
+            for clips, protocol in jobs
+            for recentre in (False, True)
+        )
+        return [name, *(f"{100 * run.balanced_accuracy:.1f}" for run in runs)]
 
     def baseline(self) -> Table:
-        table = [
-            [
-                "`multiview`, without the neutral class",
-                "alone",
-                "`baseline=neutral`",
-                "and the common skeleton",
-            ]
-        ]
+        table = [["", "without the neutral class", "`baseline=neutral`"]]
         for name in ("walks", "EBMDB-5"):
             whole = self._sets[name]
             others = whole.subset(i for i, clip in enumerate(whole.clips) if clip.label != "neutral")
-            runs = [evaluate(others, DEFAULT, Multiview())] + [
-                evaluate(prepared, DEFAULT, Multiview(), baseline="neutral")
-                for prepared in (whole, prepare(self._data[name], COMMON))
-            ]
+            runs = (
+                evaluate(others, DEFAULT, Multiview()),
+                self._run(name, DEFAULT, Multiview(), baseline="neutral"),
+            )
             table.append([name, *map(with_interval, runs)])
         return table
 

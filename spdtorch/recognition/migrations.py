@@ -38,7 +38,7 @@ def _from_3(about: About) -> None:
     about["cleaning"] |= {"legacy": True, "trim": False, "seconds": None}
     if not (about["cleaning"]["torso"] or about["cleaning"]["skeleton"]):
         about["cleaning"]["torso"] = legacy_torso(Layout.from_json(about["layout"]))
-    about["events"], arguments = None, about["arguments"]
+    about["events"], about["sides"], arguments = None, [], about["arguments"]
     # A user's subclass of the default model has these too, under another name.
     if about["model"] == "multiview" or "path_clock" in arguments:
         about["edition"] = {name: arguments.pop(name) for name in ("unit_phases", "whole_clip", "blend_gaps")}

@@ -74,6 +74,7 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
         "centring": asdict(saved.centring),
         "events": asdict(saved.events) if saved.events else None,
         "synthetic": saved.synthetic,
+        "sides": saved.sides,
         "arrays": {name: values.shape for name, values in arrays.items()},
     }
     if isinstance(model, ViewOptions):
@@ -199,9 +200,11 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
         raise DataError("its events are not those of its labels")
     if arrays or plain_arrays:
         raise DataError(f"these arrays do not belong: {listed([*arrays, *plain_arrays])}")
-    about_data = layout, cleaning, bool(about["synthetic"])
+    if not isinstance(sides := about["sides"], list) or not all(isinstance(pair, str) for pair in sides):
+        raise DataError("its sides are not a list of names")
+    made_by = model, descriptor, layout, cleaning, bool(about["synthetic"])
     return Saved(
-        model, descriptor, *about_data, novelty, centring, baselines, events, familiarity, fallback, reliance
+        *made_by, novelty, centring, baselines, events, familiarity, fallback, reliance, tuple(sides)
     )
 
 

@@ -28,7 +28,7 @@ class Saved:
     """A fitted model, and how recordings become its rows. Older models lack some of the rest.
 
     ``novelty`` declines takes that are no usable movement, ``familiarity`` unknown movements, and ``reliance``
-    takes that lack too much.
+    takes that lack too much. ``sides`` names the labels that differ as left and right do.
     """
 
     model: Model
@@ -43,3 +43,4 @@ class Saved:
     familiarity: Familiarity | None = None
     fallback: Fallback | None = None
     reliance: Reliance | None = None
+    sides: tuple[str, ...] = ()

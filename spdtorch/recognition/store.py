@@ -1,6 +1,7 @@
 """A data set's descriptors, computed once: for all folds, all models and, through the cache, all runs."""
 
 from collections.abc import Callable, Sequence
+from threading import Lock
 from typing import Any, Protocol
 
 import numpy as np
@@ -101,22 +102,30 @@ class Store:
         """Return one row a clip. When ``training``, first check that the model has the memory for them.
 
         ``watch(index, frames)`` is called, from any thread, for the clips that are loaded on the way, so that a
-        caller need not load them again. Those are not the first clip, nor any whose row is already known.
+        caller need not load them again. Those are the clips whose rows are not already known.
         """
         if training:
             self.require(model)
         elif state := getattr(model, "state_", None):
             self._leave_room(_STATE_COPIES * sum(value.nbytes for value in state.values()))
-        recipe, count = self._recipe(model), len(self.clips.clips)
-        if recipe not in self._last:
+        if (recipe := self._recipe(model)) not in self._last:
             self._last.clear()
-            first = self._first_row(model)
-            rows = Rows.empty(count, first.shape[1], self.dtype, self.device, self._spare)
+            index, allocating, table = np.arange(len(self.clips.clips)), Lock(), list[Rows]()
+
+            def keep(batch: np.ndarray, values: Tensor) -> None:
+                with allocating:  # the first batch shows the width
+                    if not table:
+                        table.append(
+                            Rows.empty(len(index), values.shape[1], self.dtype, self.device, self._spare)
+                        )
+                table[0][batch].write(values)
+
+            if has_first := recipe in self._first:
+                keep(index[:1], self._first[recipe])
+            self._produce(model, index[1:] if has_first else index, keep, watch)
+            self._last[recipe] = rows = table[0]
             rows.takes = number_takes(self.clips.clips)
             rows.mirror = model.describer(self.descriptor).mirror(self.clips.layout)
-            rows[:1].write(first)
-            self._produce(model, np.arange(1, count), lambda batch, values: rows[batch].write(values), watch)
-            self._last[recipe] = rows
         return self._last[recipe]
 
     def extract(self, model: Consumer, index: np.ndarray | None = None) -> None:

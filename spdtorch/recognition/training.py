@@ -19,6 +19,7 @@ from spdtorch.recognition.annotations import targets_of
 from spdtorch.recognition.balance import Balance
 from spdtorch.recognition.centres import views_of
 from spdtorch.recognition.familiarity import Familiarity, Sample
+from spdtorch.recognition.multiview import Multiview
 from spdtorch.recognition.novelty import Novelty
 from spdtorch.recognition.people import Centring, People, less_centres
 from spdtorch.recognition.reliance import Reliance
@@ -57,7 +58,7 @@ def train(
             own = less_centres(own, clips.clips, lambda subject: people.centre(rows, views, subject))
         return fitted.predict_rows(own)
 
-    reliance = None
+    reliance, everything = None, [Fold.of_all(len(centred))]
     if isinstance(fitted, Ridge) and fitted.held_out_ is not None and len(prepared.layout.markers) > 2:
         reliance = Reliance.fit(people.scored, targets, fitted.held_out_, score)
     return Saved(
@@ -72,6 +73,7 @@ def train(
         familiarity=familiarity,
         fallback=fallback,
         reliance=reliance,
+        sides=tuple(fitted.sides(centred, targets, everything)[0] if isinstance(fitted, Multiview) else ()),
     )
 
 

@@ -259,3 +259,14 @@ def test_a_turn_that_is_hidden_in_a_gap_adds_no_effort(shift):
     vectors = Views().fit_transform([Recording(clip, walk.layout.markers, 120) for clip in (whole, gapped)])
     efforts = vectors[:, Views().columns(vectors.shape[1])["effort about the torso"]]
     assert np.linalg.norm(efforts[0] - efforts[1]) < 0.5  # another emotion is about 4 away
+
+
+def test_a_short_clips_logs_by_the_smaller_matrix_are_the_same_and_so_is_their_gradient():
+    frames = torch.randn(3, 5, 18, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    frames[1, 3:], frames[2] = 0, 0  # padding, and a clip that does not move
+    results = []
+    for views in (Views(), Views(ridge=1e-300)):
+        given = frames.clone().requires_grad_()
+        logs = views._log_covariance(given, 2)
+        results.append([logs, *torch.autograd.grad(logs.sin().sum(), given)])
+    torch.testing.assert_close(*results, atol=1e-9, rtol=0)

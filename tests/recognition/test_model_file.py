@@ -2,6 +2,10 @@
 
 import json
 import tracemalloc
+from contextlib import suppress
+from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +15,7 @@ from hypothesis import strategies as st
 
 from spdtorch.models import Multiview, Recogniser
 from spdtorch.motion.descriptor import Descriptor
-from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.errors import DataError, OptionError
 
 FROZEN = sorted(
     set((Path(__file__).parent / "frozen").glob("*_v1.npz")) - {Path(__file__).parent / "frozen/clips_v1.npz"}
@@ -105,3 +109,30 @@ def test_a_cut_or_mutated_file_is_refused_or_unchanged(fresh, data):
     expected = Recogniser.load(original)
     assert (loaded.layout, loaded.model.calibrate()) == (expected.layout, expected.model.calibrate())
     assert all(loaded.model.state_[name].equal(values) for name, values in expected.model.state_.items())
+
+
+def numbers_in(settings, place=()):
+    """Yield the place of each number, or of each null that may stand for one."""
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield from numbers_in(value, (*place, name))
+        elif value is None or type(value) in (int, float):
+            yield *place, name
+
+
+@pytest.mark.parametrize("huge", [1e300, 10**400, 1e-300], ids=["1e300", "10**400", "1e-300"])
+def test_an_extreme_number_gives_finite_scores_or_one_error(fresh, as_dataset, tmp_path, huge):
+    arrays, path, take = dict(np.load(fresh)), tmp_path / "model.npz", as_dataset().load(0)
+    about = json.loads(arrays["recogniser"].item())
+    about["layout"] = json.loads(about["layout"])
+    for *parents, name in numbers_in(about):
+        changed = deepcopy(about)
+        reduce(getitem, parents, changed)[name] = huge
+        if isinstance(changed["layout"], dict):
+            changed["layout"] = json.dumps(changed["layout"])
+        np.savez(path, **arrays | {"recogniser": json.dumps(changed)})
+        with suppress(DataError, OptionError):
+            assert np.isfinite(Recogniser.load(path).predict(take).scores).all(), name
+    for name, values in arrays.items():
+        if values.dtype.kind == "f" and huge == 1e300:
+            refused(path, arrays | {name: np.full(values.shape, huge)}, "out of range")

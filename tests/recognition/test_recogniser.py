@@ -9,9 +9,9 @@ from pyriemann.geometry.distance import pairwise_distance
 from pyriemann.geometry.mean import gmean
 
 from spdtorch.estimators import base
-from spdtorch.evaluation import evaluate
-from spdtorch.io import Recording, write_c3d
-from spdtorch.models import Prototype, Recogniser, export
+from spdtorch.evaluation import Holdout, evaluate
+from spdtorch.io import Dataset, Recording, write_c3d
+from spdtorch.models import Multiview, Prototype, Recogniser, export
 from spdtorch.motion import Cleaning, prepare
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.annotations import targets
@@ -85,6 +85,45 @@ def test_ratings_are_not_taken_for_classes(as_dataset):
         with pytest.raises(DataError, match="continuous ratings"):
             targets(prepare(as_dataset(labels=list(map(str, ratings)))))
     assert len(set(targets(prepare(as_dataset(labels=[str(i % 20) for i in range(60)])))[0])) == 20
+
+
+@pytest.mark.parametrize("recentre", [False, True])
+def test_ratings_of_several_raters_are_fitted_saved_and_predicted(as_dataset, walks, recentre, tmp_path):
+    data, (_, labels, subjects) = as_dataset(), walks
+    arousal = np.array(
+        [{"anger": 4, "joy": 3, "fear": 2, "neutral": 1, "sadness": 0}[name] for name in labels]
+    )
+    takes, raters = [data.load(i) for i in range(60)], [[value - 1, value + 1] for value in arousal.tolist()]
+    rated, new = Dataset.from_recordings(takes, subjects, ratings={"arousal": raters}), subjects == "s04"
+    known = prepare(rated.subset(np.flatnonzero(~new)))
+    Recogniser.fit(known, Descriptor(), Multiview(), recentre=recentre).save(tmp_path / "model.npz")
+    prediction = Recogniser.load(tmp_path / "model.npz").predict(rated.subset(np.flatnonzero(new)))
+    run = evaluate(
+        prepare(rated), Descriptor(), Multiview(), Holdout(["s01", "s02", "s03"]), recentre=recentre
+    )
+    np.testing.assert_allclose(prediction.scores, run.scores, atol=1e-8)
+    assert np.corrcoef(prediction.scores[:, 0], arousal[new])[0, 1] > 0.7
+    header, rows = prediction.table()
+    assert header[:5] == ["clip", "predicted_arousal", "low_arousal", "high_arousal", "reason"]
+    assert all(low < value < high for _, value, low, high, reason, *_ in rows if not reason)
+
+
+def test_raters_who_disagree_give_softer_scores(as_dataset, walks):
+    votes = [[name, name, "neutral"] for name in walks[1]]
+    hard, soft = (
+        Recogniser.fit(data, Descriptor(), Multiview()).predict(data)
+        for data in (prepare(as_dataset()), prepare(as_dataset(labels=votes)))
+    )
+    neutral, others = hard.labels.index("neutral"), walks[1] != "neutral"
+    assert (soft.scores - hard.scores)[others, neutral].mean() == pytest.approx(1 / 3, abs=0.08)
+
+
+def test_data_seconds_reaches_into_a_still_end_where_the_movement_is_shorter(as_dataset, walks):
+    late = np.pad(walks[0][0][:45], [(60, 0), (0, 0), (0, 0)], "edge")
+    cut = prepare(as_dataset([late], None, None), Cleaning(seconds=2))
+    np.testing.assert_allclose(cut.frames(0), late[-60:])
+    with pytest.raises(DataError, match=r"lasts 3\.5 s"):
+        prepare(as_dataset([late], None, None), Cleaning(seconds=4))
 
 
 def test_a_label_of_one_subject_alone_is_named_beside_the_score(as_dataset, walks, prepared):

@@ -218,10 +218,12 @@ class Views(Descriptor, ViewOptions):
         frames, features = centred.shape[-2:]
         if 2 * frames > features or self.ridge or not self.floor:
             return logm(self.add_floor(gram(centred.mT), floor_gain))
-        # With few frames, a far smaller matrix will do: log(I + X^T X) = X^T g(X X^T) X, where g(u) = log(1 + u) / u.
+        # With few frames a far smaller matrix will do: log(I + X^T X) = X^T g(I + X X^T) X, g(w) = log(w) / (w - 1).
         floor = floor_gain * self.floor
         x = centred / floor
-        logs = torch_matmul(x.mT, torch_matmul(funm(gram(x), _log1p_ratio), x))
+        small = gram(x)
+        small.diagonal(0, -2, -1).add_(1)
+        logs = torch_matmul(x.mT, torch_matmul(funm(small, _log_slope), x))
         logs.diagonal(0, -2, -1).add_(2 * np.log(floor))
         return logs
 
@@ -256,11 +258,12 @@ class Views(Descriptor, ViewOptions):
         return max(self.floor / 15, 1e-6)
 
 
-def _log1p_ratio(u: Tensor) -> Tensor:
-    """Return ``log(1 + u) / u``, by its series near zero."""
-    small = u < 1e-5
-    large = u.where(~small, 1)
-    return torch.where(small, 1 - u / 2 + u**2 / 3, large.log1p() / large)
+def _log_slope(w: Tensor) -> Tensor:
+    """Return ``log(w) / (w - 1)``, by its series near 1."""
+    excess = (w - 1).clamp_min(-0.5)  # only rounding takes an eigenvalue below 1
+    is_near = excess.abs() < 1e-5
+    far = excess.where(~is_near, 1)
+    return torch.where(is_near, 1 - excess / 2 + excess**2 / 3, far.log1p() / far)
 
 
 def _mostly_limbs(items: np.ndarray, in_torso: np.ndarray, most: int) -> np.ndarray:
