@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import asdict, replace
@@ -142,7 +143,9 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
             with archive.array(name) as (file, header):
                 return header.read(file).copy()
 
-        about = json.loads(read("recogniser").item())
+        if re.search(r"\d{100}", text := read("recogniser").item()):
+            raise _damaged("a setting is out of range")
+        about = json.loads(text)
         names = {member.filename.removesuffix(".npy") for member in members} - {"recogniser"}
         if not isinstance(about, dict) or not isinstance(about.get("format"), int) or about["format"] < 1:
             raise not_a_model

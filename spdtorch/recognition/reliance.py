@@ -69,7 +69,7 @@ class Reliance:
             / errors(self.covariance, np.delete(everyone, marker))[marker]
             for marker in missing
         ]
-        return bool(np.linalg.norm(shifts) <= 1)
+        return bool(sum(shifts) <= 1)
 
     def check(self, markers: int) -> None:
         shapes = self.covariance.shape, self.shifts.shape

@@ -1,8 +1,7 @@
 """What may differ between people, takes and labs without changing the default model's answer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -25,7 +24,8 @@ FEW = settings(max_examples=3)
 RANDOM = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 
 
-class Case(NamedTuple):
+@dataclass(repr=False)
+class Case:
     """A model of half of the people, some takes of the others, and its prediction for those."""
 
     recogniser: Recogniser
@@ -145,10 +145,9 @@ def test_a_missing_marker_is_estimated_and_changes_few_labels_or_else_is_decline
     assert streamed(case.recogniser, takes[0], 60)[1].estimated == [[marker]]
 
 
-def test_a_take_without_its_arms_is_declined_unless_forced(case):
-    parts = "elb", "wr", "fin", "hand", "fore", "fra", "frm", "upa"
-    arms = [name for name in case.recogniser.layout.markers if any(part in name.lower() for part in parts)]
-    take = without(case.takes[0], *arms)
+def test_a_take_without_the_markers_that_matter_most_is_declined_unless_forced(case):
+    markers = np.array(case.recogniser.layout.markers)[np.argsort(-case.recogniser.reliance.shifts)]
+    take = without(case.takes[0], *markers[: int(0.4 * len(markers))])
     assert case.recogniser.predict(take).reasons == [novelty.MISSING]
     assert all(case.recogniser.predict(take, force=True).predicted)
 
@@ -163,7 +162,7 @@ def test_a_clip_that_is_cut_from_a_take_has_the_takes_repairs(real_data):
         for frame in range(round(30 * repair.start), round(30 * repair.end))
     }
     in_clips = {
-        (clip.path, repair.marker, frame + round(30 * clip.start))
+        (clip.path, repair.marker, frame + round(30 * (clip.start or 0)))
         for i, clip in enumerate(clips.clips)
         for repair in clips.repairs(i)
         for frame in range(round(30 * repair.start), round(30 * repair.end))
@@ -234,8 +233,8 @@ def test_a_movement_of_another_kind_is_declined_by_predict_evaluate_and_the_stre
 
     def waving(clip):
         wave = clip[:1].repeat(len(clip), 0)
-        wave[:, 6, 2] += 700 + 200 * np.sin(np.arange(len(clip)) / 3)
-        return wave + (clip - clip[0]) / 10
+        wave[:, 6] += 150 * np.sin(np.arange(len(clip)) / 2)[:, None]
+        return wave
 
     data = as_dataset([waving(c) if i >= 52 and subjects[i] == "s04" else c for i, c in enumerate(clips)])
     new = subjects == "s04"

@@ -209,6 +209,19 @@ def test_models_of_format_3_still_predict_the_same_and_can_be_saved_again(name, 
     assert loaded.predict([frozen], reference=reference).reasons == ["hardly moves"]
 
 
+@pytest.mark.parametrize("name", ["multiview", "multiview_recentred", "multiview_ratings"])
+def test_models_of_format_4_still_predict_the_same(name):
+    """The takes are those of format 3, and then the first of them without its last marker."""
+    recogniser, stored = Recogniser.load(FROZEN / f"{name}_v4.npz"), np.load(FROZEN / "clips_v3.npz")
+    markers = tuple(stored["markers"].tolist())
+    takes = [Recording(positions, markers, 60.0) for positions in stored["positions"].astype(float)]
+    takes.append(Recording(takes[0].positions[:, :-1], markers[:-1], 60.0))
+    prediction = recogniser.predict(takes, reference=takes[:-1] if recogniser.centring else None)
+    expected = json.loads((FROZEN / "predictions_v4.json").read_text())[name]
+    np.testing.assert_allclose(prediction.scores, expected["scores"], atol=1e-8)
+    assert prediction.reasons == expected["reasons"]
+
+
 @pytest.mark.parametrize("metric", ["logeuclid", "kullback_sym"])
 def test_exports_agree_with_pyriemann(as_dataset, walks, tmp_path, metric):
     data = as_dataset().subset(range(10))

@@ -4,6 +4,8 @@ Someone who is nearly still throughout is saying something by it, so stillness i
 movement. A pace is the markers' mean squared distance between the mean poses of two moments that follow each other.
 """
 
+import math
+
 import numpy as np
 
 from spdtorch.motion.mend import gaps
@@ -14,8 +16,8 @@ _LONGER = 4  # over moments this many times as long, a slow movement shows throu
 # A still body moves less than this share of the clip's most, and less than this many spreads (about 1 cm).
 _SHARE, _SWAY = 0.1, 0.023
 _ABOVE = 3  # a movement's pace is this many times that of the noise
-# A still end lasts this many seconds or more, and this share of the rest. A shorter pause belongs to the movement.
-_LEAST_SECONDS, _LEAST_SHARE = 0.25, 0.25
+# A still end lasts this many seconds or more, and this share of the clip. A shorter pause belongs to the movement.
+_LEAST_SECONDS, _LEAST_SHARE = 0.25, 0.2
 
 
 def moving_span(
@@ -89,9 +91,16 @@ def _still_start(frames: np.ndarray, rate: float, moment: int, sway: float) -> i
         moves |= _paces(frames, _LONGER * moment) > _LONGER**2 * limit + _ABOVE * noise / _LONGER
     if moves[first] or not moves.any():
         return 0
-    start = int(moves.argmax())
-    # It begins at the first outlier among the still end's own paces, by Tukey's outer fence. Rounding is none.
-    low, high = np.quantile(paces[first:start], [0.25, 0.75])
-    stirs = paces[:start] > high + 3 * (high - low) + 1e-12 * paces.max()
-    start = (int(stirs.argmax()) if stirs.any() else start) - 1  # the last frame at rest is kept
-    return start if start >= max(_LEAST_SECONDS * rate, first, _LEAST_SHARE * (len(frames) - start)) else 0
+    return _last_at_rest(paces, first, int(moves.argmax()), rate)
+
+
+def _last_at_rest(paces: np.ndarray, first: int, moving: int, rate: float) -> int:
+    """Return the frame after which the paces outgrow those from ``first`` up to ``moving``; 0 if that is too soon."""
+    low, high = np.quantile(paces[first:moving], [0.25, 0.75])
+    rounding = 1e-12 * paces.max()
+    least = math.ceil(max(_LEAST_SECONDS * rate, first, _LEAST_SHARE * len(paces)))
+    if moving <= least or (paces[: least + 1] > _ABOVE * high + rounding).any():
+        return 0
+    # Tukey's outer fence shows a gentle start above noise, whose paces are much alike.
+    stirs = paces[least + 1 : moving] > min(_ABOVE * high, high + 3 * (high - low)) + rounding
+    return least + int(np.append(stirs, True).argmax())
