@@ -145,9 +145,12 @@ def test_a_missing_marker_is_estimated_and_changes_few_labels_or_else_is_decline
     assert streamed(case.recogniser, takes[0], 60)[1].estimated == [[marker]]
 
 
-def test_a_take_without_the_markers_that_matter_most_is_declined_unless_forced(case):
-    markers = np.array(case.recogniser.layout.markers)[np.argsort(-case.recogniser.reliance.shifts)]
-    take = without(case.takes[0], *markers[: int(0.4 * len(markers))])
+def test_a_take_without_the_part_of_the_body_that_matters_most_is_declined_unless_forced(case):
+    covariance, marker = case.recogniser.reliance.covariance, case.recogniser.reliance.shifts.argmax()
+    nearest = np.array(case.recogniser.layout.markers)[
+        np.argsort(covariance.diagonal() - 2 * covariance[marker])
+    ]
+    take = without(case.takes[0], *nearest[: int(0.4 * len(nearest))])
     assert case.recogniser.predict(take).reasons == [novelty.MISSING]
     assert all(case.recogniser.predict(take, force=True).predicted)
 
