@@ -4,16 +4,12 @@ NumPy parses integers four times as fast as floats. So plain decimals are read w
 divided by a power of ten. Both are exact, so the quotient is the very float that parsing would give.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 _CHUNK = 2**18  # characters at a time, which stay in the cache
-_POWERS = np.array(
-    [float(10**places) for places in range(23)]
-)  # the powers of ten that a float holds exactly
-_TOO_PRECISE = re.compile(r"\.\d{16}")
+_POWERS = np.array([float(10**places) for places in range(23)])  # those that a float holds exactly
 _GAP = 2**62  # stands in for nan, among integers that are below 2**53
 
 
@@ -28,9 +24,8 @@ def parse_rows(
     step, tables = max(1, _CHUNK // (len(rows[0]) + 1)), []
     mostly_wanted = columns is None or 2 * len(columns) > len(rows[0].split(separator))
     for chunk in (rows[start : start + step] for start in range(0, len(rows), step)):
-        table = (
-            _plain_decimals(chunk, separator) if mostly_wanted and not _TOO_PRECISE.search(chunk[0]) else None
-        )
+        promising = mostly_wanted and _plain_decimals(chunk[:1], separator) is not None
+        table = _plain_decimals(chunk, separator) if promising else None
         if table is None or (columns and max(columns) >= table.shape[1]):
             tables.append(np.loadtxt(chunk, delimiter=separator, usecols=columns, comments=None, ndmin=2))
         else:
@@ -41,15 +36,14 @@ def parse_rows(
 def _plain_decimals(rows: Sequence[str], separator: str | None) -> np.ndarray | None:
     """Return the whole table, if each cell is nan or has only a minus, a point and digits that a float can hold."""
     text = "\n".join([*rows, ""]).encode(errors="replace")
-    text = text.replace(b"nan", b"%d" % _GAP) if b"n" in text else text
+    if b"n" in text:  # the search for one letter is much the quicker
+        text = text.replace(b"nan", b"%d" % _GAP)
     between = f"{separator or ' '} \t\n".encode()
     digits = text.translate(None, b".")
     if digits.translate(None, b"0123456789-" + between) or digits.isspace():
         return None
     try:
-        integers = np.loadtxt(
-            digits.decode().split("\n")[:-1], np.int64, delimiter=separator, comments=None, ndmin=2
-        )
+        integers = np.loadtxt(digits.decode().splitlines(), np.int64, delimiter=separator, ndmin=2)
     except ValueError:
         return None
     characters = np.frombuffer(text.translate(bytes.maketrans(between, b" " * len(between))), np.uint8)

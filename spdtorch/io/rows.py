@@ -64,7 +64,8 @@ class Columns:
         check_size(int(self.promised), len(self.markers))
         if not self.markers:
             raise DataError(NO_MARKERS)
-        positions, frames, times = self.values(block := self.block(lines))
+        block = self.block(lines)
+        positions, frames, times = self.values(block)
         if times is None and self.others:
             frames, times = _found_clock(block, self.others, frames)
         return in_time(Recording(positions, self.markers, self.rate, self.units), frames, times, self.ticks)
@@ -72,8 +73,8 @@ class Columns:
     def block(self, lines: Sequence[str]) -> Block:
         """Return a file's rows, after refusing any whose cells are shifted or cut short."""
         block = Block(lines, self.first_row, self.separator, self.width)
-        triples = zip(*[iter(self.coordinates)] * 3, strict=True)
-        inside = {column for x, _, z in triples if z == x + 2 for column in (x + 1, z)}
+        ends = zip(self.coordinates[::3], self.coordinates[2::3], strict=True)
+        inside = {column for x, z in ends if z == x + 2 for column in (x + 1, z)}
         block.check_lengths(inside, self.open_ended)
         block.check_last_number(self.coordinates)
         check_length(self.promised, len(block.rows))

@@ -3,17 +3,16 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from spdtorch.io.recording import unit_symbol
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
 
 MAX_COLUMNS = 2**16
-_PADDING = ' \t;,|"\0\x1a'
+PADDING = ' \t;,|"\0\x1a'
 
 
 def decoded(content: bytes, errors: str = "backslashreplace") -> str:
@@ -49,21 +48,30 @@ def cells(line: str, separator: str | None) -> list[str]:
 
 def is_blank(line: str) -> bool:
     """Say whether a line holds nothing but separators."""
-    return not line.strip(_PADDING)
+    return not line.strip(PADDING)
 
 
 def filled(lines: Sequence[str], start: int) -> list[int]:
     """Return the indices, from ``start`` on, of the lines that are not blank."""
-    return [index for index in range(start, len(lines)) if lines[index].strip(_PADDING)]
+    return [index for index in range(start, len(lines)) if lines[index].strip(PADDING)]
+
+
+def as_number(cell: str) -> float:
+    """Return the number in a cell, or NaN if it holds none.
+
+    >>> as_number("-1,5"), as_number("1_000"), as_number("high")
+    (-1.5, nan, nan)
+    """
+    try:
+        return math.nan if "_" in cell else float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
 
 
 def number(text: str, what: str) -> float:
     """Return a header's value, which must be finite and not negative."""
-    try:
-        if 0 <= (value := float(text.replace(",", "."))) < np.inf:
-            return value
-    except ValueError:
-        pass
+    if 0 <= (value := as_number(text)) < math.inf:
+        return value
     raise DataError(f"its header gives {text[:40]!r} as {what}: correct it, or export the file again")
 
 

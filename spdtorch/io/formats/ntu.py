@@ -1,7 +1,7 @@
 """The ``.skeleton`` files of NTU RGB+D: for each frame, the 25 Kinect joints of each body in view."""
 
 import re
-from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from spdtorch.io import text
 from spdtorch.io.block import Block
 from spdtorch.io.conventions import KINECT
-from spdtorch.io.recording import Recording, check_length, check_size, mark_gaps
+from spdtorch.io.recording import Recording, check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
 
 NAME = "an NTU RGB+D skeleton"
@@ -20,6 +20,7 @@ _BODY_VALUES = 10  # the first is the tracker's number for the body
 _JOINT_VALUES = 12  # x, y and z in metres; pixels in two images; a quaternion; and the tracking state
 _MAX_PEOPLE = 16  # the Kinect follows six at once
 _PARENTS = (-1, 0, 20, 2, 20, 4, 5, 6, 20, 8, 9, 10, 0, 12, 13, 14, 0, 16, 17, 18, 1, 7, 6, 11, 10)
+_CUT_SHORT = "it is cut short: copy it again"
 
 
 def recognises(head: bytes) -> bool:
@@ -45,62 +46,45 @@ def read(path: Path) -> Recording:
     return Recording(positions.reshape(frames, -1, 3), markers, _RATE, "m", parents)
 
 
-def _bodies(lines: list[str]) -> tuple[int, list[tuple[int, str]]]:
+def _bodies(lines: list[str]) -> tuple[int, list[tuple[int, int]]]:
     """Return the frame count, and each body's frame and number. Blank every line but those of joints."""
-    filled = text.filled(lines, 0)
-    at = 0
+    unread = iter(text.filled(lines, 0))
 
-    def take(values: int) -> str:
-        nonlocal at
-        if at >= len(filled):
-            raise DataError("it is cut short: copy it again")
-        cells, lines[filled[at]] = lines[filled[at]].split(), ""
-        if len(cells) != values or not (cells[0].isascii() and cells[0].isdecimal() and len(cells[0]) <= 20):
-            raise DataError(
-                f"line {filled[at] + 1} is not a count or a body, so it is damaged: copy it again"
-            )
-        at += 1
-        return cells[0]
+    def first_of(values: int) -> int:
+        """Take the next line, which must hold that many values."""
+        if (index := next(unread, None)) is None:
+            raise DataError(_CUT_SHORT)
+        cells, lines[index] = lines[index].split(), ""
+        if len(cells) != values or not re.fullmatch("[0-9]{1,20}", cells[0]):
+            raise DataError(f"line {index + 1} is not a count or a body, so it is damaged: copy it again")
+        return int(cells[0])
 
-    frames, bodies = int(take(1)), []
+    frames, bodies = first_of(1), []
     check_size(frames, len(KINECT))
     for frame in range(frames):
-        if at == len(filled):
-            check_length(frames, frame)
-        for _ in range(int(take(1))):
-            bodies.append((frame, take(_BODY_VALUES)))
-            if (joints := int(take(1))) != len(KINECT):
-                raise DataError(
-                    f"a body in frame {frame + 1} has {joints} joints, not {len(KINECT)}: copy it again"
-                )
-            at += len(KINECT)
-    if at != len(filled):
-        cause = (
-            "it is cut short"
-            if at > len(filled)
-            else f"it goes on after its {frames} frames, so it is damaged"
-        )
-        raise DataError(f"{cause}: copy it again")
+        for _ in range(first_of(1)):
+            bodies.append((frame, first_of(_BODY_VALUES)))
+            if (joints := first_of(1)) != len(KINECT):
+                raise DataError(f"a body in frame {frame + 1} has {joints} joints, not 25: copy it again")
+            if len(list(islice(unread, joints))) < joints:
+                raise DataError(_CUT_SHORT)
+    if next(unread, None) is not None:
+        raise DataError(f"it goes on after its {frames} frames, so it is damaged: copy it again")
     return frames, bodies
 
 
-def _slots(bodies: list[tuple[int, str]]) -> list[int]:
+def _slots(bodies: list[tuple[int, int]]) -> list[int]:
     """Return each body's person. A person who is lost and found again gets a new number from the tracker.
 
     So a new number continues someone who has gone for good, if there is anyone.
     """
-    seen: dict[str, list[int]] = defaultdict(list)
+    if len(set(bodies)) < len(bodies):
+        raise DataError("a frame has one body twice, so it is damaged: copy it again")
+    last_frame = {number: frame for frame, number in bodies}
+    taken_until, slot_of = [-1] * _MAX_PEOPLE, {}
     for frame, number in bodies:
-        if seen[number][-1:] == [frame]:
-            raise DataError(f"frame {frame + 1} has body {number} twice, so it is damaged: copy it again")
-        seen[number].append(frame)
-    last_frames: list[int] = []
-    slot_of = {}
-    for number, frames in seen.items():
-        slot_of[number] = slot = next(
-            (i for i, last in enumerate(last_frames) if last < frames[0]), len(last_frames)
-        )
-        last_frames[slot : slot + 1] = frames[-1:]
-        if slot == _MAX_PEOPLE:
-            raise DataError(f"it has more than {_MAX_PEOPLE} people at once, so it is damaged: copy it again")
+        if number not in slot_of:
+            if not (free := [slot for slot, last in enumerate(taken_until) if last < frame]):
+                raise DataError(f"it has over {_MAX_PEOPLE} people at once, so it is damaged: copy it again")
+            slot_of[number], taken_until[free[0]] = free[0], last_frame[number]
     return [slot_of[number] for _, number in bodies]
