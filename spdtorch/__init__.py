@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     )
     from spdtorch.runtime.memory import memory_budget as memory_budget
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "geometry.distances": "distance pairwise_distance",

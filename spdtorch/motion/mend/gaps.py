@@ -40,6 +40,11 @@ def flags_of(gaps: np.ndarray, length: int, columns: int) -> np.ndarray:
     return flags.T
 
 
+def totals(gaps: np.ndarray, columns: int = 0) -> np.ndarray:
+    """Return how many frames each column's runs take, for at least so many ``columns``."""
+    return np.bincount(gaps[:, 0], gaps[:, 2] - gaps[:, 1], columns)
+
+
 def merged(gaps: np.ndarray) -> np.ndarray:
     """Return runs in order, with those of one column that touch or overlap joined.
 

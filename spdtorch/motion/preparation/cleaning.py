@@ -16,11 +16,9 @@ _JOINTS = {joint: Names(f"the markers whose middle is the {joint}; null finds th
 def _names(value: object) -> tuple[str, ...]:
     if value is None:
         return ()
-    return (
-        tuple(map(str, value))
-        if isinstance(value, Iterable) and not isinstance(value, str)
-        else (str(value),)
-    )
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(str, value))
+    return (str(value),)
 
 
 def _grouped(option: str, value: object, groups: tuple[str, ...]) -> dict[str, tuple[str, ...]]:

@@ -10,6 +10,7 @@ from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.rigs import Mapped, map_joints
 from spdtorch.motion.body.skeleton import JOINTS, TORSO, UPPER_BODY, UPPER_TORSO, Rig, with_parents
 from spdtorch.motion.body.torso import described_first
+from spdtorch.motion.mend import gaps
 from spdtorch.motion.preparation.bodies import misnamed
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.person import Person, matches
@@ -44,8 +45,8 @@ class CommonSkeleton:
 
     def _hidden(self, survey: Survey, share: float) -> tuple[int, ...]:
         """Return the markers whose long gaps take more than a share of the clip."""
-        columns, starts, stops = long_gaps(survey, self._cleaning.max_gap).T
-        return tuple(np.flatnonzero(np.bincount(columns, stops - starts) > share * survey.length).tolist())
+        lost = gaps.totals(long_gaps(survey, self._cleaning.max_gap))
+        return tuple(np.flatnonzero(lost > share * survey.length).tolist())
 
     def _joints_in_view(self, survey: Survey) -> set[str]:
         mapped = self.mapped(survey)

@@ -26,7 +26,7 @@ from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.progress import progress
 
 _BYTES_PER_WORKER = 2**23  # decoding less than this takes less time than starting a worker
-_BINARY_SPEED = 8  # how many times faster C3D and NumPy files decode than text, byte for byte
+_SPEEDS = {".c3d": 8, ".npy": 8, ".npz": 8}  # how many times faster these decode than text, byte for byte
 # The code that each kind of cache entry depends on.
 _RECORDING_CODE = ("spdtorch.io", __name__, "spdtorch.motion.preparation.survey", "numpy")
 _SURVEY_CODE = (*_RECORDING_CODE, "spdtorch.motion", "scipy")
@@ -108,15 +108,8 @@ class Decoder:
         return [results[index] for index in range(len(clips))]
 
     def _key(self, index: int) -> str:
-        code = code_version(*_RECORDING_CODE)
-        return key(
-            "recording",
-            code,
-            self._sources[index],
-            self._cleaning.rate,
-            self._cleaning.names,
-            self._cleaning.legacy,
-        )
+        options = self._cleaning.rate, self._cleaning.names, self._cleaning.legacy
+        return key("recording", code_version(*_RECORDING_CODE), self._sources[index], *options)
 
     def _survey_here(self, index: int) -> Survey:
         outline = self.dataset.outline(index)
@@ -131,10 +124,7 @@ class Decoder:
     ) -> dict[int, Survey | str]:
         sizes = {path: _size(path) for path in files}
         if workers is None:
-            binary = sum(
-                size for path, size in sizes.items() if path.suffix.lower() in (".c3d", ".npy", ".npz")
-            )
-            work_bytes = sum(sizes.values()) - binary + binary // _BINARY_SPEED
+            work_bytes = sum(size // _SPEEDS.get(path.suffix.lower(), 1) for path, size in sizes.items())
             workers = min(core_count(), work_bytes // _BYTES_PER_WORKER)
         workers = min(workers, len(files))
 
@@ -215,12 +205,8 @@ def _survey_file(
                     if cache:
                         cache.put(recording_key, _to_arrays(recording))
                 # Beside a cut, a fast movement can look like a glitch. The frames beyond show that it is none.
-                within = None
-                if (
-                    surveyor.repairs_takes
-                    and (clip.start, clip.end) != (None, None)
-                    and (uncut := whole(clip.person))
-                ):
+                within, is_cut = None, (clip.start, clip.end) != (None, None)
+                if surveyor.repairs_takes and is_cut and (uncut := whole(clip.person)):
                     within = uncut, clip.span(decoded()).start
                 survey = replace(surveyor.recording(recording, within), digest=digest(recording))
             results[index] = arrays = survey.to_arrays()

@@ -133,11 +133,8 @@ def _is_person(keys: set[str], cleaning: Cleaning, plain: bool = False) -> bool:
 def asked_people(recording: Recording, cleaning: Cleaning) -> list[str]:
     """Return the prefixes of the people in a recording whom ``data.person`` names."""
     seen = np.flatnonzero(~np.isnan(recording.positions[..., 0]).all(axis=0)).tolist()
-    return [
-        prefix
-        for prefix in _people(_by_prefix({c: recording.markers[c] for c in seen}, cleaning), cleaning)
-        if prefix
-    ]
+    groups = _by_prefix({column: recording.markers[column] for column in seen}, cleaning)
+    return [prefix for prefix in _people(groups, cleaning) if prefix]
 
 
 def _people(groups: dict[str, dict[int, str]], cleaning: Cleaning) -> list[str]:
@@ -160,10 +157,8 @@ def _choose_person(groups: dict[str, dict[int, str]], cleaning: Cleaning) -> str
             f"it holds {len(people)} people, {listed(people)}: choose one with data.person=NAME, or list several "
             "to make a clip of each"
         )
-    return (
-        people[0]
-        if people
-        else max(sorted(groups), key=lambda p: len(set(map(marker_key, groups[p].values()))))
+    return max(
+        people or sorted(groups), key=lambda prefix: len(set(map(marker_key, groups[prefix].values())))
     )
 
 

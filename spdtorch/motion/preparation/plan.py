@@ -140,8 +140,7 @@ def plan_clip(index: int, survey: Survey, indices: list[int], max_gap: float, wh
 
     plan = with_repairs(gaps.NO_GAPS)
     if whole and plan.length < max(2, MIN_COMPLETE * frames_in_view(survey, long_gaps(survey, max_gap))):
-        markers, starts, stops = hidden[~gaps.fillable(hidden, survey.length, longest)].T
-        lost = np.bincount(markers, stops - starts)
+        lost = gaps.totals(hidden[~gaps.fillable(hidden, survey.length, longest)])
         worst = [plan.markers[c] for c in np.argsort(-lost, kind="stable") if lost[c] >= lost.max() / 2]
         raise DataError(
             f"only {plan.length} of its {survey.length} frames have every marker, for long gaps in "

@@ -97,11 +97,8 @@ class Planner:
 
     def _choose_layout(self, need_torso: bool) -> Layout:
         # A clip with no torso of its own is refused first, so that no marker is dropped for its sake.
-        if (
-            need_torso
-            and not self._common
-            and any(survey.person.layout.torso for survey in self._surveys.values())
-        ):
+        some_have_torsos = any(survey.person.layout.torso for survey in self._surveys.values())
+        if need_torso and some_have_torsos and not self._common:
             for index, survey in list(self._surveys.items()):
                 if not survey.person.layout.torso:
                     self._refuse(index, no_torso(survey.person.layout.markers, self._cleaning))

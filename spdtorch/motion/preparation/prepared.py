@@ -17,7 +17,7 @@ from spdtorch.motion.preparation.decoding import Decoder
 from spdtorch.motion.preparation.leaks import check_subjects, find_copies
 from spdtorch.motion.preparation.plan import Plan, Repair
 from spdtorch.motion.preparation.planner import Planner
-from spdtorch.runtime.cache import Cache
+from spdtorch.runtime.cache import Cache, key
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.wording import listed
 
@@ -179,10 +179,7 @@ class Prepared:
     def key(self, index: int) -> str:
         """Return a digest that changes whenever the clip's frames or layout may."""
         plan = self._plans[index]
-        estimate = None if plan.estimate is None else plan.estimate.tolist()
-        return hashlib.sha256(
-            ascii((self._decoder.key(plan.source), self._settings, estimate)).encode()
-        ).hexdigest()
+        return key(self._decoder.key(plan.source), self._settings, plan.estimate)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -48,8 +48,7 @@ class _Group:
     def __post_init__(self) -> None:
         self.in_view = frames_in_view(self.survey, self.unfilled)
         self.keys = list(self.survey.person.index)
-        self.columns, starts, stops = self.unfilled.T
-        lost = np.bincount(self.columns, stops - starts, len(self.keys))
+        lost = gaps.totals(self.unfilled, len(self.keys))
         self.seen = dict(zip(self.keys, (self.survey.length - lost).tolist(), strict=True))
 
     def lacks(self, keys: set[str], share: float) -> set[str]:
@@ -60,7 +59,7 @@ class _Group:
         """Return the next markers to drop for ``share`` of the frames to be complete: none if they already are."""
         if absent := self.lacks(kept, share):
             return absent
-        kept_gaps = self.unfilled[np.array([self.keys[column] in kept for column in self.columns], bool)]
+        kept_gaps = self.unfilled[np.array([self.keys[c] in kept for c in self.unfilled[:, 0]], bool)]
         complete = sum(stop - start for start, stop in gaps.stretches(kept_gaps, self.survey.length))
         if not kept or complete >= share * self.in_view:
             return set()

@@ -8,6 +8,7 @@ import numpy as np
 from spdtorch.io.names import marker_key
 from spdtorch.motion.body.layout import Layout
 from spdtorch.motion.body.skeleton import Rig, with_parents
+from spdtorch.motion.mend import gaps
 from spdtorch.motion.mend.estimates import estimating
 from spdtorch.motion.preparation.cleaning import Cleaning
 from spdtorch.motion.preparation.common import CommonSkeleton
@@ -62,8 +63,7 @@ class Sources:
     def _hidden(self, survey: Survey) -> frozenset[int]:
         if self._layout.covariance is None or not len(unfilled := long_gaps(survey, self._max_gap)):
             return frozenset()
-        columns, starts, stops = unfilled.T
-        seen = survey.length - np.bincount(columns, stops - starts)
+        seen = survey.length - gaps.totals(unfilled)
         return frozenset(np.flatnonzero(seen < GOOD_COMPLETE * frames_in_view(survey, unfilled)).tolist())
 
     def _estimating(self, lacks: list[bool]) -> Source:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache
 
 import numpy as np
@@ -26,18 +26,7 @@ from spdtorch.runtime.wording import listed
 _SETTLING = 0.1  # seconds after a calibration pose in which the body often still falls into place
 _FOLLOWING = 8  # frame-to-frame movements that the first one is compared with, to detect a jump
 _SWAY = 0.1  # how far someone who stands still moves, in torso radii: about 2 cm
-_FACTS = (
-    "rate",
-    "units",
-    "first",
-    "length",
-    "calibrated",
-    "digest",
-    "still",
-    "props",
-    "clock_start",
-    "moving",
-)
+_ARRAYS = ("gaps", "pose", "glitches")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -60,13 +49,10 @@ class Survey:
     moving: Sequence[int] | None = None  # the start and stop of the frames between its still ends
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        assert self.pose is not None
-        person = json.dumps(
-            [self.person.layout.to_json(), self.person.columns, self.person.notes, self.person.unmatched]
-        )
-        facts = json.dumps({name: getattr(self, name) for name in _FACTS})
-        texts = {"person": np.array(person.encode()), "facts": np.array(facts.encode())}
-        return {**texts, "gaps": self.gaps, "pose": self.pose, "glitches": self.glitches}
+        facts = {each.name: getattr(self, each.name) for each in fields(self)}
+        arrays, own = {name: facts.pop(name) for name in _ARRAYS}, facts.pop("person")
+        texts = {"person": [own.layout.to_json(), own.columns, own.notes, own.unmatched], "facts": facts}
+        return arrays | {name: np.array(json.dumps(value).encode()) for name, value in texts.items()}
 
 
 class Surveyor:
@@ -95,9 +81,8 @@ class Surveyor:
             self._people[text] = Person(
                 Layout.from_json(layout), tuple(map(tuple, columns)), tuple(notes), tuple(unmatched)
             )
-        facts = json.loads(arrays["facts"].item())
-        found_gaps, pose, glitches = (arrays[name].copy() for name in ("gaps", "pose", "glitches"))
-        return Survey(self._people[text], gaps=found_gaps, pose=pose, glitches=glitches, **facts)
+        facts = json.loads(arrays["facts"].item()) | {name: arrays[name].copy() for name in _ARRAYS}
+        return Survey(self._people[text], **facts)
 
     def described(self, recording: Recording) -> Recording:
         """Fill in, from the options, the rate if the recording states none, and the names if it has none."""
