@@ -15,7 +15,7 @@ def prepared(path, **options):
     ("name", "shoulders"),
     [
         ("xsens_names.c3d", "pLeftAcromion pRightAcromion"),
-        ("names_vrm.bvh", "J_Bip_L_UpperArm J_Bip_R_UpperArm"),
+        ("names_vrm.bvh", "L_UpperArm R_UpperArm"),  # J_Bip_ is taken for a person's prefix
         ("names_mixnocolon.bvh", "mixamorigLeftArm mixamorigRightArm"),
         ("openni_mae.bvh", "LEFT_SHOULDER# RIGHT_SHOULDER#"),
     ],
