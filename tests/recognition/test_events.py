@@ -92,8 +92,9 @@ def test_a_take_that_lacks_a_marker_says_so(detector):
 
 def test_a_model_of_clips_finds_segments_and_declines_the_whole_take(of_clips):
     take, true = session(10)
-    hits = match(events_of(of_clips, take), [Event(*event) for event in true])
-    assert len(hits) >= 2 and (hits >= 0).all()
+    segments = events_of(of_clips, take, force=True)
+    for start, end, label in true:
+        assert [one.label for one in segments if one.start < (start + end) / 2 < one.end] == [label]
     assert of_clips.predict(take).reasons == ["far longer than the training clips"]
 
 

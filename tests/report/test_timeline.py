@@ -22,7 +22,7 @@ def takes(tmp_path_factory):
 def timeline_of(take):
     """All events but the first are found, and there is a false alarm in its place."""
     first, *others = take.events
-    events = [Event(first.start, first.end, STRANGE, 0.5)]
+    events = [Event(first.start + 0.1, first.end, STRANGE, 0.5)]
     events += [Event(event.start, event.end, event.label, 0.9) for event in others]
     starts, labels = np.arange(0, take.events[-1].end, 0.25), ["kick", "wave", STRANGE]
     shares = [
@@ -53,7 +53,7 @@ def test_it_shows_the_events_and_the_body_at_a_chosen_moment(tab, page, takes, s
     assert tab.run(FLAWS % screen[0]) == []
     first, *others = takes.clips[0].events
     hits = [[event.label, "0.90", "hit"] for event in others]
-    assert tab.run(ROWS) == [[STRANGE, "0.50", "false alarm"], [first.label, "", "missed"], *hits]
+    assert tab.run(ROWS) == [[first.label, "", "missed"], [STRANGE, "0.50", "false alarm"], *hits]
 
     wave = next(event for event in others if event.label == "wave")
     middle = (wave.start + wave.end) / 2
@@ -65,7 +65,7 @@ def test_it_shows_the_events_and_the_body_at_a_chosen_moment(tab, page, takes, s
     x, y, width = tab.run(
         "lanes.scrollIntoView(); { const b = lanes.getBoundingClientRect(); [b.x, b.y, b.width] }"
     )
-    tab.click_at(round(x + width * middle / tab.run("shownSeconds()")), round(y + 20))
+    tab.click_at(round(x + width * middle / tab.run("shownSeconds()")), round(y + 60))
     tab.wait(f"Math.abs(parseFloat(byId('time').value) - {middle}) < 0.1")
     tops = dict(zip(takes.layout.markers, (box[1] for box in tab.run("seen")[-len(MARKERS) :]), strict=True))
     assert min(tops, key=tops.get) == "RWRA"  # the hand is up
@@ -74,7 +74,7 @@ def test_it_shows_the_events_and_the_body_at_a_chosen_moment(tab, page, takes, s
 def test_an_event_in_the_list_plays_and_the_keys_step_between_events(tab, page, takes):
     tab.open(page, 1280, 800)
     tab.run("byId('take').selectedIndex = 1; byId('take').dispatchEvent(new Event('input'))")
-    starts = [event.start for event in takes.clips[1].events]
+    starts = [event.start for event in timeline_of(takes.clips[1]).events]
     for start in starts[:2]:
         tab.press(".")
         assert tab.run("time") == pytest.approx(start, abs=0.01)

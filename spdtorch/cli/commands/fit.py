@@ -9,6 +9,7 @@ from spdtorch.evaluation.grid import format_options
 from spdtorch.models import Model, Recogniser
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.timelines.training import fit_events
+from spdtorch.runtime.wording import listed
 
 
 def run(job: Job) -> None:
@@ -19,6 +20,8 @@ def run(job: Job) -> None:
         recogniser, summary = fit(job, descriptor, model, device)
         recogniser.save(path)
     print(f"{model.name} was trained on {summary}.")
+    if recogniser.sides:
+        print(f"{listed(recogniser.sides)}: these are sides, so a mirrored movement may get another answer.")
     if recogniser.centring:
         baseline = recogniser.centring.baseline
         needs = f"a take labelled {baseline}" if baseline else "several takes"

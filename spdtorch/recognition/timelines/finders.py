@@ -14,8 +14,8 @@ from spdtorch.recognition.timelines.events import overlaps
 
 # Two events may share this much of the shorter one's window.
 _SHARED = 0.15
-# A window waits for rivals for this share of the longest window. The rest is left for moving its end.
-_PATIENCE = 0.75
+# In shares of the longest window: how long a window waits for rivals, and how far its end may be moved back.
+_PATIENCE, _RETREAT = 0.6, 0.1
 # Windows that have this intersection over union with an event's own vote on its start and end.
 _VOTING_OVERLAP = 0.3
 # A segment shorter than this share of a window is a flicker between two others.
@@ -31,8 +31,11 @@ class Found(NamedTuple):
 
 
 class Finder(Protocol):
-    def add(self, spans: np.ndarray, prediction: Prediction) -> np.ndarray:
-        """Take more windows. Return the probability of each label but the background in each."""
+    spare: float
+    """By how many frames the delay of an event falls short of the longest window."""
+
+    def add(self, spans: np.ndarray, prediction: Prediction) -> None:
+        """Take more windows."""
 
     def settle(self, now: float) -> list[Found]:
         """Return the new events that are certain, given that all windows due by ``now`` have been added."""
@@ -44,22 +47,21 @@ class Peaks:
     def __init__(self, detector: Detector, rate: float) -> None:
         self._detector, self._rate, self._labels = detector, rate, list(detector.ranges)
         self._longest = detector.lengths[-1] * rate
+        self.spare = (1 - _PATIENCE - _RETREAT) * self._longest
         self._spans, self._leads = np.empty((0, 3), int), np.empty((0, len(self._labels)))
         self._won = np.empty(0, bool)  # for the windows that have been judged, which come first
         self._temperature, self._end = np.inf, -np.inf
 
-    def add(self, spans: np.ndarray, prediction: Prediction) -> np.ndarray:
+    def add(self, spans: np.ndarray, prediction: Prediction) -> None:
         scores, ranked = prediction.scores, np.sort(prediction.scores, 1)
         leads = scores - np.where(scores == ranked[:, -1:], ranked[:, -2:-1], ranked[:, -1:])
         leads = leads[:, [prediction.labels.index(label) for label in self._labels]]
         shortest, longest = np.array(list(self._detector.ranges.values())).T
         seconds = (spans[:, 1:2] - spans[:, :1]) / self._rate
-        leads[
-            (seconds < shortest) | (seconds > longest) | np.array(prediction.reasons, bool)[:, None]
-        ] = -np.inf
+        declined = np.array(prediction.reasons, bool)[:, None]
+        leads[(seconds < shortest) | (seconds > longest) | declined] = -np.inf
         self._spans, self._leads = np.vstack([self._spans, spans]), np.vstack([self._leads, leads])
         self._temperature = prediction.temperature or np.inf
-        return self._detector.probability(leads)
 
     def settle(self, now: float) -> list[Found]:
         first, _, due = np.ascontiguousarray(self._spans.T)
@@ -102,7 +104,7 @@ class Peaks:
         votes = (overlaps(span[None], self._spans[near])[0] > _VOTING_OVERLAP) & np.isfinite(leads)
         odds = np.exp((leads[votes] - lead).clip(max=0) / self._temperature)
         first, stop = odds @ self._spans[near[votes], :2] / odds.sum()
-        first, stop = max(first, self._end), max(stop, span[1] - (1 - _PATIENCE) * self._longest)
+        first, stop = max(first, self._end), max(stop, span[1] - _RETREAT * self._longest)
         if stop - first < (span[1] - span[0]) * _VOTING_OVERLAP:
             return None  # it lies within the last event
         self._end = stop
@@ -115,22 +117,22 @@ class Segments:
     A window counts most for its middle. One that was declined counts for the background, which ends a segment.
     """
 
+    spare = 0.0
+
     def __init__(self, labels: list[str], size: int) -> None:
         self._labels, self._size = [*labels, BACKGROUND], size
         self._first = 0  # the first frame that is still open to votes
         self._votes = np.empty((0, len(self._labels)))
-        self._run = Found(
-            0, 0, BACKGROUND, 0
-        )  # the segment so far, with the sum of its frames' probabilities
+        # The segment so far, with the sum of its frames' probabilities.
+        self._run = Found(0, 0, BACKGROUND, 0)
         self._found: list[Found] = []
 
-    def add(self, spans: np.ndarray, prediction: Prediction) -> np.ndarray:
+    def add(self, spans: np.ndarray, prediction: Prediction) -> None:
         votes = np.column_stack([prediction.shares, np.array(prediction.reasons, bool)])
         for (first, stop, _), vote in zip(spans.tolist(), votes, strict=True):
             self._close(first)
             self._votes = np.pad(self._votes, [(0, max(0, stop - first - len(self._votes))), (0, 0)])
             self._votes[: stop - first] += np.hanning(stop - first + 2)[1:-1, None] * vote
-        return votes[:, :-1]
 
     def settle(self, now: float) -> list[Found]:
         self._close(int(min(now - self._size + 1, self._first + len(self._votes) + 1)))
@@ -145,9 +147,8 @@ class Segments:
         edges = np.flatnonzero(np.diff(closed.argmax(1), prepend=-1))
         for start, votes in zip(edges.tolist(), np.split(closed, edges)[1:], strict=True):
             label = votes[0].argmax()
-            self._extend(
-                self._labels[label], self._first + start, len(votes), (votes[:, label] / votes.sum(1)).sum()
-            )
+            shares = votes[:, label] / votes.sum(1)
+            self._extend(self._labels[label], self._first + start, len(votes), shares.sum())
         if self._first + len(closed) < until:  # no window covers the rest
             self._extend(BACKGROUND, until, 0, 0)
         self._first = until

@@ -102,9 +102,9 @@ class Search:
     def timeline(self, spans: np.ndarray, prediction: Prediction, rate: float) -> Timeline:
         """Return the timeline of one take, from all its windows."""
         finder = self.finder(rate)
-        probabilities = finder.add(spans, prediction)
+        finder.add(spans, prediction)
         events = in_seconds(finder.settle(np.inf), rate)
-        about_windows = spans[:, :2] / rate, probabilities, prediction.reasons
+        about_windows = spans[:, :2] / rate, shares_of(prediction, self.labels), prediction.reasons
         return Timeline(
             prediction.clips[0], self.labels, events, *about_windows, estimated=prediction.estimated[0]
         )
@@ -112,6 +112,10 @@ class Search:
     def timelines(self, takes: Prepared, label: Label) -> list[Timeline]:
         spans, prediction = scan(takes, self.grid, label)
         return list(map(self.timeline, spans, by_take(spans, prediction), takes.rates.tolist()))
+
+
+def shares_of(prediction: Prediction, labels: list[str]) -> np.ndarray:
+    return prediction.shares[:, [prediction.labels.index(label) for label in labels]]
 
 
 def in_seconds(found: Iterable[Found], rate: float) -> list[Event]:

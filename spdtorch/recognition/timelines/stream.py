@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 _Cut = tuple[float, np.ndarray, list[Frames]]
 
 _CLIP = Clip("live")
-# Seconds between searches for events. Labelling a few windows at once costs little more than labelling one.
+# Seconds between searches for events, besides what the finder can spare. A few windows cost little more than one.
 _SEARCH_EVERY = 0.2
 _CUTS_AT_ONCE = 32  # when one push completes many
 
@@ -175,4 +175,4 @@ def event_stream(take: LiveTake, search: Search, label: Label) -> Stream[list[Ev
                 finder = search.finder(take.rate)
         return in_seconds(found, take.rate)
 
-    return Stream(take, search.grid, answer, _SEARCH_EVERY)
+    return Stream(take, search.grid, answer, _SEARCH_EVERY + finder.spare / take.rate)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import logit
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
@@ -33,7 +32,7 @@ from spdtorch.recognition.store import Store
 from spdtorch.recognition.timelines.events import Timeline, match
 from spdtorch.recognition.timelines.examples import QUARTERS, Examples
 from spdtorch.recognition.timelines.finders import Peaks
-from spdtorch.recognition.timelines.scanning import Search, in_batches, in_seconds, joined
+from spdtorch.recognition.timelines.scanning import Search, in_batches, in_seconds, joined, shares_of
 from spdtorch.recognition.timelines.windows import Windows, cut_takes
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.progress import progress
@@ -64,10 +63,10 @@ class _Trial(NamedTuple):
 
 
 class _Findings(NamedTuple):
-    """What a trial model made of the quarters that it searched. Each row starts with a quarter and a lead.
+    """What a trial model made of the quarters that it searched. Each row starts with its quarter.
 
-    A row of ``candidates``, for each event that it might report, ends with whether that is right. One of
-    ``background``, for each such window, ends with its take, first frame and stop.
+    A row of ``candidates``, for each event that it might report, has its lead and whether it is right. One of
+    ``background``, for each such window, has its best label's probability, and its take, first frame and stop.
     """
 
     candidates: np.ndarray
@@ -234,13 +233,14 @@ def _findings(examples: Examples, recogniser: Recogniser, searched: _Searched) -
     for take, (spans, prediction) in searched.items():
         rate = examples.takes.rates[take]
         peaks = Peaks(recogniser.events, rate)
-        leads = logit(peaks.add(spans, prediction).max(1))
+        peaks.add(spans, prediction)
         found = peaks.settle(np.inf)
         hits = match(in_seconds(found, rate), examples.events[take]) >= 0
         quarters = examples.quarters(take, np.array([one[:2] for one in found]).reshape(-1, 2))
         candidates = np.column_stack([quarters, [one.lead for one in found], hits])
+        best = shares_of(prediction, list(recogniser.events.ranges)).max(1)
         windows = np.column_stack(
-            [examples.quarters(take, spans), leads, np.full(len(spans), take), spans[:, :2]]
+            [examples.quarters(take, spans), best, np.full(len(spans), take), spans[:, :2]]
         )
         parts.append(_Findings(candidates, windows[examples.is_background(take, spans)]))
     return _Findings.joined(parts)
