@@ -23,6 +23,7 @@ from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.descriptor.parts import Parts
 from spdtorch.recognition.detector import BACKGROUND, Detector
+from spdtorch.recognition.multiview import Multiview
 from spdtorch.recognition.novelty import Novelty
 from spdtorch.recognition.prediction import Prediction
 from spdtorch.recognition.profiles import Profiler
@@ -182,8 +183,15 @@ class _Trainer:
                 self.examples.detector(trial.train),
             )
             recogniser = Recogniser(model, self.descriptor, *about_data, novelty, events=detector)
+            if trial.search.any():
+                return recogniser
             # One that searches nothing here is to be kept, and was trained on all these windows.
-            return recogniser if trial.search.any() else self._with_reliance(recogniser, windows, targets)
+            sides = (
+                model.sides(rows, targets, [Fold.of_all(len(rows))])[0]
+                if isinstance(model, Multiview)
+                else []
+            )
+            return replace(self._with_reliance(recogniser, windows, targets), sides=tuple(sides))
 
         for first in progress(range(0, len(trials), _MODELS_AT_ONCE), "fits"):
             group = range(first, min(first + _MODELS_AT_ONCE, len(trials)))
