@@ -63,7 +63,7 @@ def test_it_shows_the_events_and_the_body_at_a_chosen_moment(tab, page, takes, s
 
     tab.run(WATCH)
     x, y, width = tab.run(
-        "lanes.scrollIntoView(); { const b = lanes.getBoundingClientRect(); [b.x, b.y, b.width] }"
+        "lanes.scrollIntoView(false); { const b = lanes.getBoundingClientRect(); [b.x, b.y, b.width] }"
     )
     tab.click_at(round(x + width * middle / tab.run("shownSeconds()")), round(y + 60))
     tab.wait(f"Math.abs(parseFloat(byId('time').value) - {middle}) < 0.1")
