@@ -155,7 +155,7 @@ def test_a_reused_buffer_and_a_second_take():
 
 def test_mistakes_are_named():
     with pytest.raises(DataError, match="RANK"):
-        trained().stream(MARKERS[:-1], RATE, 2)
+        trained().stream(MARKERS[:6], RATE, 2)
     with pytest.raises(OptionError, match="rate"):
         trained().stream(MARKERS, float("nan"), 2)
     with pytest.raises(OptionError, match="under 3 frames"):
