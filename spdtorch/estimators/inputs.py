@@ -16,7 +16,8 @@ from spdtorch.runtime.wording import listed
 
 # More distinct numbers than this may be ratings, if some are fractions or each has under this many clips.
 _MOST_RATINGS, _LEAST_CLIPS = 12, 3
-_FLOATS = (np.float64, np.float32)
+# Shapes and finiteness are checked later, for arrays and tensors alike.
+_ANY_SHAPE = {"ensure_2d": False, "allow_nd": True, "ensure_min_samples": 0, "ensure_all_finite": False}
 
 
 def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[int] = (3,)) -> Tensor:
@@ -34,15 +35,15 @@ def as_batch(estimator: BaseEstimator, X: Any, fitting: bool, ranks: Sequence[in
                 raise DataError("Complex data not supported")
             x = X.detach() if X.dtype == torch.float32 else X.detach().double()
         else:
-            array = check_array(X, dtype=_FLOATS, allow_nd=True, ensure_all_finite=False)
-            can_share = array.flags.carray and min(array.strides) >= 0
+            array = check_array(X, dtype=(np.float64, np.float32), **_ANY_SHAPE)
+            can_share = array.flags.carray and all(stride >= 0 for stride in array.strides)
             x = torch.from_numpy(array if can_share else array.copy())
     except ValueError as error:
         cause = str(error).partition("\n")[0]  # the other lines print the array
         raise DataError(f"expected one real matrix or vector for each sample: {cause}") from None
     if x.ndim not in ranks or not x.numel():
         kinds = "one SPD matrix or one vector" if 2 in ranks else "one matrix"
-        raise DataError(f"expected {kinds} for each sample, not shape {tuple(x.shape)}")
+        raise DataError(f"expected {kinds} for each sample, not shape {tuple(x.shape)}. Reshape your data")
     try:
         validate_data(estimator, X if hasattr(X, "columns") else x, reset=fitting, skip_check_array=True)
     except ValueError as error:
@@ -69,7 +70,7 @@ def as_names(values: ArrayLike | Tensor, what: str) -> np.ndarray:
     return names
 
 
-def as_targets(count: int, y: ArrayLike | Tensor | None, subjects: ArrayLike | Tensor | None) -> Targets:
+def as_targets(count: int, y: ArrayLike | Tensor | None, subjects: ArrayLike | None = None) -> Targets:
     """Return the labels and subjects of ``count`` samples. A column is taken with scikit-learn's warning."""
     if y is None:
         raise DataError("a classifier requires y to be passed, but the target y is None")
