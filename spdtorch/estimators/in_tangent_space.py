@@ -1,19 +1,21 @@
-"""Scikit-learn's linear models, put to work in the tangent space at the training mean."""
+"""Linear models in the tangent space at the training mean."""
 
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin, TransformerMixin, clone
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import RidgeCV
 from sklearn.utils import Tags
 from torch import Tensor
 
-from spdtorch.estimators.inputs import as_batch, like
-from spdtorch.estimators.matrix_estimator import Supervised, as_classes, made_definite
+from spdtorch.estimators.inputs import as_batch, as_targets, like
+from spdtorch.estimators.matrix_estimator import Supervised, made_definite
 from spdtorch.estimators.tangent_space import TangentSpace
-from spdtorch.linalg import gram
+from spdtorch.linalg import covariance, gram
+from spdtorch.linalg.internal import factorise, is_singular, with_ridge
+from spdtorch.runtime.devices import upload
 
 
 class _InTangentSpace(Supervised):
@@ -29,6 +31,15 @@ class _InTangentSpace(Supervised):
     def _coordinates(self, X: Any) -> Tensor:
         x = made_definite(self, as_batch(self, X, fitting=False), fitting=False)
         return self.tangent_space_.transform(x)
+
+
+def _shrunk_scatter(vectors: Tensor) -> Tensor:
+    """Return the scatter about the mean, shrunk by Ledoit and Wolf's rule towards its own diagonal."""
+    if len(vectors) == 1:
+        return vectors.new_zeros(vectors.shape[1], vectors.shape[1])
+    scales = vectors.std(0, correction=0)
+    scales = scales.where(scales > 0, 1)
+    return covariance(vectors / scales, shrinkage="ledoit_wolf") * ((len(vectors) - 1) * scales.outer(scales))
 
 
 class GeodesicFilter(TransformerMixin, _InTangentSpace):
@@ -53,11 +64,13 @@ class GeodesicFilter(TransformerMixin, _InTangentSpace):
 
     def _fit_directions(self, X: Any, y: ArrayLike) -> Tensor:
         vectors = self._fit_coordinates(X)
-        targets = as_classes(len(vectors), y)
-        analysis = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")
-        analysis.fit(vectors.double().numpy(force=True), targets.classes)
-        # The vectors average zero, so the classes' discriminants span one direction fewer than there are classes.
-        self.directions_ = np.linalg.svd(analysis.coef_, full_matrices=False)[2][: len(targets.names) - 1]
+        targets = as_targets(len(vectors), y).require_variety()
+        classes = [vectors[upload(np.flatnonzero(own), vectors.device)].double() for own in targets.values.T]
+        within = sum(map(_shrunk_scatter, classes[1:]), _shrunk_scatter(classes[0]))
+        means = torch.stack([own.mean(0) for own in classes])
+        factor = factorise(with_ridge(within, is_singular(within)))
+        discriminants = torch.cholesky_solve((means[1:] - means[0]).mT, factor)
+        self.directions_ = torch.linalg.qr(discriminants).Q.mT.numpy(force=True)
         return vectors
 
     def _filter(self, vectors: Tensor) -> Tensor:

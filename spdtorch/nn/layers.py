@@ -57,8 +57,8 @@ class BiMap(ManifoldModule):
         if self.out_size <= self.size:
             return project(x, weight)
         level = x.diagonal(0, -2, -1).mean(-1)[..., None, None]
-        used = project(identity(x), weight.mT)
-        return project(x, weight.mT) + level * (identity(used) - used)
+        embedded = project(x.addcmul(level, identity(x), value=-1), weight.mT)
+        return embedded.addcmul(level, identity(embedded))
 
 
 class ReEig(Module):
