@@ -1,7 +1,6 @@
 """What every model shares. A model sees each clip as one vector, computed once for all folds."""
 
 from copy import copy
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,27 +9,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from spdtorch.estimators.calibration import (
-    Temperature,
-    fit_margins,
-    fit_temperature,
-    held_out_scores,
-    probabilities,
-)
+from spdtorch.estimators import calibration
+from spdtorch.estimators.calibration import Temperature
 from spdtorch.estimators.charts import embed
 from spdtorch.estimators.fold import Fold
-from spdtorch.estimators.inputs import as_batch, as_targets, as_weights
+from spdtorch.estimators.inputs import as_batch, as_targets
 from spdtorch.estimators.learner import Learner, State, Tested, Trained
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Ratings, Targets
-from spdtorch.runtime.devices import ceiling, upload
+from spdtorch.runtime.devices import ceiling
 from spdtorch.runtime.errors import DataError, OptionError, ResourceError
-from spdtorch.runtime.memory import chosen_budget
 from spdtorch.runtime.options import check_options
-from spdtorch.runtime.wording import listed
-
-# There is always room for this many bytes, and reading the limit would take longer than so small a fit.
-_ALWAYS_FITS = 2**20
 
 __all__ = ["MODELS", "Model", "State", "Tested", "Trained", "Work"]
 
@@ -98,21 +87,11 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
             raise OptionError(
                 f"{type(self).__name__} predicts labels, not ratings: use model=multiview or model=tangent"
             )
-        if isinstance(targets, Ratings):
-            if len(alike := targets.names[np.ptp(targets.values, axis=0) == 0]):
-                raise DataError(
-                    f"every clip has the same {listed(alike.tolist())}, so there is nothing to predict"
-                )
-        elif len(targets.names) < 2:
-            raise DataError(
-                f"training needs two labels or more, but the clips are of one class: {targets.names.tolist()}"
-            )
+        targets.require_variety()
 
     def require(self, count: int, width: int, device: torch.device) -> None:
         """Refuse a job that does not fit, before any work is spent on it."""
         need = self.memory(count, width) * torch.float64.itemsize
-        if need <= min(chosen_budget() or _ALWAYS_FITS, _ALWAYS_FITS):
-            return
         if need > (limit := ceiling(device)):
             raise ResourceError(
                 f"the {self.name} model needs {need / 2**30:.3g} GiB for {count:,} clips, but the memory "
@@ -132,18 +111,17 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
         self._temperature, self.margins_ = Temperature(None), None  # lets go of an earlier fit's rows
         self.state_, held_out = self.train(rows, targets)
         self.held_out_ = None if held_out is None else held_out.numpy(force=True)
-        # The copy keeps today's arguments for any refits, whatever `set_params` does meanwhile.
-        refits = copy(self), rows, targets, [Fold.of_all(len(rows))]
+        model = copy(self)  # keeps today's arguments for any refits, whatever `set_params` does meanwhile
 
-        def scores() -> torch.Tensor:
-            return next(held_out_scores(*refits)) if held_out is None else held_out
+        def refitted() -> torch.Tensor:
+            return next(calibration.held_out_scores(model, rows, targets, [Fold.of_all(len(rows))]))
 
         if isinstance(targets, Ratings):
-            self.margins_ = fit_margins(scores(), targets)
+            self.margins_ = calibration.fit_margins(refitted() if held_out is None else held_out, targets)
         elif held_out is None:
-            self._temperature = Temperature(lambda: fit_temperature(scores(), targets))
+            self._temperature = Temperature(lambda: calibration.fit_temperature(refitted(), targets))
         else:
-            self._temperature = Temperature(fit_temperature(held_out, targets))
+            self._temperature = Temperature(calibration.fit_temperature(held_out, targets))
         self.classes_, self.width_ = targets.names, rows.width
         return self
 
@@ -189,18 +167,9 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
 
     def fit(self, X: Any, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Fit to the clips ``X`` and labels ``y``. With ``groups``, inner choices keep subjects apart."""
-        return self.fit_weighted(X, y, groups, None)
-
-    def fit_weighted(self, X: Any, y: ArrayLike, groups: ArrayLike | None, weights: ArrayLike | None) -> Self:
-        """The ``fit`` of a model whose ``train`` reads ``targets.weights``. A weight of 0 masks its clip."""
         x = as_batch(self, X, fitting=True, ranks=(2, 3))
-        targets = as_targets(len(x), y, groups)
-        if weights is not None:
-            weights = as_weights(len(x), weights)
-            kept = np.flatnonzero(weights)
-            x, targets = x[upload(kept, x.device)], replace(targets, weights=weights)[kept]
         # The caller may overwrite its own vectors before the model is calibrated on them.
-        return self.fit_targets(self._rows(x.clone() if x.ndim == 2 else x), targets)
+        return self.fit_rows(self._rows(x.clone() if x.ndim == 2 else x), y, groups)
 
     def class_scores(self, X: Any) -> np.ndarray:
         """Return ``(clips, classes)`` scores in the order of ``classes_``. They are not probabilities."""
@@ -215,7 +184,7 @@ class Model(ClassifierMixin, BaseEstimator, Learner):
             )
         if (temperature := self.calibrate()) is None:
             raise DataError("the model was saved before models had probabilities: fit it again")
-        return probabilities(scores, temperature)
+        return calibration.probabilities(scores, temperature)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Like ``class_scores``, but with two classes return their difference, as scikit-learn expects."""

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -33,11 +32,7 @@ class Tested(NamedTuple):
 
 
 class Learner(ABC):
-    """Write ``score_rows`` and ``train``. To share work between folds, write ``cross_validate`` too.
-
-    The other methods are those two for a model that needs only class and subject numbers, of which ``learn`` is
-    the simplest. The package calls only ``train`` and ``cross_validate``, which then call the one that you wrote.
-    """
+    """Write ``score_rows``, and ``learn`` or ``train``. To share work between folds, write ``cross_validate`` too."""
 
     predicts_ratings: ClassVar[bool] = False
     """Whether ``train`` takes ``Ratings`` too. Its scores are then the predicted ratings."""
@@ -46,8 +41,12 @@ class Learner(ABC):
     def score_rows(self, state: State, rows: Rows) -> Tensor:
         """Return ``(len(rows), labels)`` scores; the highest wins."""
 
+    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
+        """Return the state. Classes and subjects are numbered from 0, with none empty."""
+        raise NotImplementedError(f"{type(self).__name__} must write learn or train")
+
     def train(self, rows: Rows, targets: Targets) -> Trained:
-        """Fit to all the rows."""
+        """Like ``learn``, for a model that needs more of the targets or gives held-out scores."""
         return Trained(self.learn(rows, targets.classes, targets.subjects))
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
@@ -60,51 +59,18 @@ class Learner(ABC):
         """Return the model that, on ``count`` clips, stands in for this one on ``whole``. Calibration fits it."""
         return self
 
-    def learn(self, rows: Rows, classes: np.ndarray, subjects: np.ndarray) -> State:
-        """Return the state. Classes and subjects are numbered from 0, with none empty."""
-        raise NotImplementedError(f"{type(self).__name__} must write learn or train")
-
-    def learn_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray
-    ) -> tuple[State, Tensor | None]:
-        return Trained(self.learn(rows, classes, subjects))
-
-    def cross_scores(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[Tensor]:
-        return (
-            scores for scores, _ in Learner.cross_validate(self, rows, Targets.of(classes, subjects), folds)
-        )
-
-    def cross_scores_with_held_out(
-        self, rows: Rows, classes: np.ndarray, subjects: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        return Learner.cross_validate(self, rows, Targets.of(classes, subjects), folds)
-
     def __init_subclass__(cls, **options: Any) -> None:
-        """Connect what the class itself writes, so that nothing that it inherits can bypass it."""
+        """Keep what a class inherits from bypassing what it writes itself."""
         super().__init_subclass__(**options)
-        own, methods = vars(cls), dict[str, Callable[..., Any]]()
-        if train := own.get("train"):  # a subclass of this one may still call `super().learn`
-            methods["learn"] = lambda self, rows, *numbers: train(self, rows, Targets.of(*numbers)).state
-        elif learn := own.get("learn_with_held_out"):
-            methods["train"] = _on_targets(learn, Trained._make)
-        elif "learn" in own:
-            methods["train"] = Learner.train
-        if cross := own.get("cross_scores_with_held_out"):
-            methods["cross_validate"] = _on_targets(cross, partial(map, Tested._make))
-        elif cross := own.get("cross_scores"):
-            methods["cross_validate"] = _on_targets(cross, partial(map, Tested))
-        elif methods or "score_rows" in own:
-            methods["cross_validate"] = Learner.cross_validate
-        if own.keys() & {"learn", "learn_with_held_out", "cross_scores", "cross_scores_with_held_out"}:
-            cls.predicts_ratings = False
-        for name in methods.keys() - own.keys():
-            setattr(cls, name, methods[name])
+        written = set(vars(cls))
+        if "train" not in written and "learn" in written:
+            cls.train, cls.predicts_ratings = Learner.train, False  # type: ignore[method-assign]
+        if "learn" not in written and "train" in written:
+            cls.learn = _learn_by(cls.train)  # type: ignore[method-assign]
+        if "cross_validate" not in written and written & {"learn", "train", "score_rows"}:
+            cls.cross_validate = Learner.cross_validate  # type: ignore[method-assign]
 
 
-def _on_targets(method: Callable[..., Any], wrap: Callable[[Any], Any]) -> Callable[..., Any]:
-    """Make a method that takes ``classes, subjects`` take ``targets``, and ``wrap`` its result."""
-    return lambda self, rows, targets, *folds: wrap(
-        method(self, rows, targets.classes, targets.subjects, *folds)
-    )
+def _learn_by(train: Callable[..., Trained]) -> Callable[..., State]:
+    """Return the ``learn`` of a class that writes ``train``, for its subclasses to call by ``super()``."""
+    return lambda self, rows, classes, subjects: train(self, rows, Targets.of(classes, subjects)).state

@@ -1,12 +1,9 @@
 """What the scikit-learn estimators on plain matrices share. Arrays give arrays, and tensors give tensors."""
 
-from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from torch import Tensor
 
-from spdtorch.estimators.inputs import as_targets
-from spdtorch.estimators.targets import Targets
 from spdtorch.linalg.internal import as_matrices, is_singular, require_semidefinite, with_ridge
 from spdtorch.runtime.errors import DataError
 
@@ -27,16 +24,6 @@ class Supervised(MatrixEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
-
-
-def as_classes(count: int, y: ArrayLike, least: int = 2) -> Targets:
-    """Return the labels of ``count`` samples, which must be of at ``least`` so many classes."""
-    targets = as_targets(count, y, None)
-    if len(targets.names) < least:
-        raise DataError(
-            f"fitting needs two labels or more, but the samples are of one class: {targets.names.tolist()}"
-        )
-    return targets
 
 
 def made_definite(estimator: MatrixEstimator, x: Tensor, fitting: bool) -> Tensor:

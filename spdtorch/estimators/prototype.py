@@ -1,6 +1,7 @@
 """Daoudi et al.'s classifier: the nearest of the classes' Karcher means."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 from spdtorch.estimators.base import State, Tested, Trained, Work
 from spdtorch.estimators.charts import flat_metric
 from spdtorch.estimators.fold import Fold
-from spdtorch.estimators.inputs import as_batch, like
+from spdtorch.estimators.inputs import as_batch, as_targets, as_weights, like
 from spdtorch.estimators.metric_model import MetricModel
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets, number
@@ -63,12 +64,17 @@ class Prototype(TransformerMixin, MetricModel):
         self, X: Any, y: ArrayLike, groups: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """As for any model. ``sample_weight`` weighs each clip in its class's mean, and 0 leaves it out."""
-        return self.fit_weighted(X, y, groups, sample_weight)
+        if sample_weight is None:
+            return super().fit(X, y, groups)
+        x = as_batch(self, X, fitting=True, ranks=(2, 3))
+        weights = as_weights(len(x), sample_weight)
+        targets, kept = replace(as_targets(len(x), y, groups), weights=weights), np.flatnonzero(weights)
+        return self.fit_targets(self._rows(x[upload(kept, x.device)]), targets[kept])
 
     def transform(self, X: Any) -> Any:
         """Return the ``(clips, classes)`` distances to the class means."""
         x = as_batch(self, X, fitting=False, ranks=(2, 3))
-        return like(X, -x.new_tensor(self.class_scores(X)))
+        return like(X, -x.new_tensor(self.predict_rows(self._rows(x))))
 
     def train(self, rows: Rows, targets: Targets) -> Trained:
         classes, weights = targets.classes, targets.weights

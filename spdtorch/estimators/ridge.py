@@ -2,8 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +17,7 @@ from spdtorch.estimators.solvers import blend, solve_dual, solve_on_landmarks
 from spdtorch.estimators.targets import Targets
 from spdtorch.estimators.task import Guests, Task
 from spdtorch.estimators.teams import Team, by_fold, form_teams
+from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram
 from spdtorch.runtime.devices import upload
 
@@ -104,7 +103,9 @@ class Ridge(Model):
                 # One pass over the rows gives both the primal weights and the weighted mean.
                 spread = torch.zeros_like(task.targets).index_copy_(0, landmarks, duals / variance)
                 mix = torch.cat([spread, task.weights[:, None]], 1)
-                sums = reduce(add, (mix[part].T @ block.double() for part, block in own.blocks()))
+                sums = mix.new_zeros(mix.shape[1], own.width)
+                for part, block in own.blocks():
+                    sums.addmm_(mix[part].T, block.double())
                 primal, centre = sums[:-1], sums[-1]
                 state[f"weights{i}"] = primal
                 state["bias"] -= primal @ centre
@@ -189,7 +190,4 @@ class Ridge(Model):
 def _squares(block: Tensor, landmarks: Tensor) -> Tensor:
     if len(block) <= _FEW_ROWS:
         return torch.cdist(block, landmarks, compute_mode="donot_use_mm_for_euclid_dist").square_()
-    # A Gaussian needs accuracy only beside the variance, so close pairs need no second look, which would stall a GPU.
-    centre = landmarks.mean(0)
-    u, v = block - centre, landmarks - centre
-    return (u.square().sum(1, keepdim=True) + v.square().sum(1) - 2 * gram(u, v)).clamp_min_(0)
+    return euclidean_distances(block, landmarks, squared=True, check=False)  # a check would stall a GPU

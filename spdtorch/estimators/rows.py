@@ -178,11 +178,6 @@ class Rows:
 
     def sums(self, groups: np.ndarray, count: int) -> Tensor:
         """Return the ``(count, width)`` sums of the rows in each of ``count`` groups, in one pass."""
-        if isinstance(self._store, Tensor):  # the rows are added where they lie, without a copy
-            sizes, order = np.bincount(groups, minlength=count), groups.argsort(kind="stable")
-            index, starts = (upload(x, self.device) for x in (self._index[order], sizes.cumsum() - sizes))
-            table = self._store[:, self._columns.start : self._columns.stop]
-            return torch.nn.functional.embedding_bag(index, table, starts, mode="sum")
         sums = torch.zeros(count, self.width, dtype=self.dtype, device=self.device)
         for part, block in self.blocks():
             add_by_group(sums, upload(groups[part], self.device, torch.int64), block)

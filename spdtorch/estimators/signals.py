@@ -94,20 +94,16 @@ class Cospectra(_Stateless):
         self.shrinkage, self.imaginary = shrinkage, imaginary
 
     def fit(self, X: Any, y: object = None) -> Self:
-        band = self._band()
-        self.frequencies_ = np.arange(band.start, band.stop) * (self.fs or 1) / self.window
+        self.frequencies_ = self._band()[1]
         return super().fit(X)
 
-    def _band(self) -> slice:
-        """Check the options, and return which of a window's frequencies are kept."""
-        Count("a length").check("window", self.window)
-        if self.window < 3 or not 0 <= self.overlap < 1 or not 0 <= self.shrinkage <= 1:
-            raise OptionError(
-                "window must be 3 or more, overlap from 0 to below 1, and shrinkage from 0 to 1"
-            )
-        if self.fs is not None:
-            Number("a rate").check("fs", self.fs)
-        elif self.fmin is not None or self.fmax is not None:
+    def _band(self) -> tuple[slice, np.ndarray]:
+        """Check the options, and return which of a window's frequencies are kept, and their values."""
+        Count("a length", least=3).check("window", self.window)
+        Number("a share", zero=True, most=1).check("overlap", self.overlap)
+        Number("a share", zero=True, most=1).check("shrinkage", self.shrinkage)
+        Number("a rate", (None,)).check("fs", self.fs)
+        if self.fs is None and (self.fmin is not None or self.fmax is not None):
             raise OptionError("fmin and fmax need the sampling rate: pass fs")
         frequencies = np.arange(self.window // 2 + 1) * (self.fs or 1) / self.window
         highest = np.inf if self.fmax is None else self.fmax
@@ -117,10 +113,10 @@ class Cospectra(_Stateless):
                 f"none of the frequencies, {frequencies[1]:g} apart up to {frequencies[-1]:g}, is from "
                 f"{self.fmin} to {self.fmax}: widen the band, or lengthen the window"
             )
-        return slice(kept[0], kept[-1] + 1)
+        return slice(kept[0], kept[-1] + 1), frequencies[kept]
 
     def transform(self, X: Any) -> Any:
-        band, x = self._band(), as_signals(self, X, fitting=False)
+        band, x = self._band()[0], as_signals(self, X, fitting=False)
         if x.shape[-1] < self.window:
             raise DataError(f"the signals have {x.shape[-1]} times, and a window {self.window}: shorten it")
         windows = x.unfold(-1, self.window, max(1, int((1 - self.overlap) * self.window)))
@@ -130,11 +126,11 @@ class Cospectra(_Stateless):
     def _spectra(self, windows: Tensor, band: slice) -> Tensor:
         taper = torch.hann_window(self.window, periodic=False, dtype=windows.dtype, device=windows.device)
         # Each frequency but 0 and the Nyquist stands for its negative too.
-        sides = 2 - (2 * torch.arange(self.window // 2 + 1, device=taper.device) % self.window == 0).to(taper)
-        scale = sides[band, None, None] / (windows.shape[2] * taper.square().sum())
+        bins = torch.arange(band.start, band.stop, device=taper.device)[:, None, None]
+        sides = torch.where((bins > 0) & (bins < self.window / 2), 2, 1)
+        scale = sides / (windows.shape[2] * taper.square().sum())
         amplitudes = torch.fft.rfft(windows * taper)[..., band].permute(0, 3, 1, 2).contiguous()
-        spectra = scale * gram(
-            amplitudes.conj() if self.imaginary else torch.view_as_real(amplitudes).flatten(3)
-        )
+        terms = amplitudes.conj() if self.imaginary else torch.view_as_real(amplitudes).flatten(3)
+        spectra = scale * gram(terms)
         level = spectra.diagonal(0, 2, 3).mean(2)[..., None, None]
         return spectra.lerp(level * identity(spectra), self.shrinkage) if self.shrinkage else spectra

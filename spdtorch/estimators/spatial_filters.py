@@ -9,20 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
-from spdtorch.estimators.inputs import as_batch, like
+from spdtorch.estimators.inputs import as_batch, as_targets, like
 from spdtorch.estimators.joint_diagonal import joint_diagonaliser
-from spdtorch.estimators.matrix_estimator import Supervised, as_classes, made_definite
+from spdtorch.estimators.matrix_estimator import Supervised, made_definite
 from spdtorch.estimators.signals import as_signals
 from spdtorch.geometry import mean
 from spdtorch.linalg import congruence, covariance, eigh, gram
-from spdtorch.linalg.internal import (
-    RESOLUTION,
-    inverse,
-    is_singular,
-    require_semidefinite,
-    torch_matmul,
-    with_ridge,
-)
+from spdtorch.linalg.internal import RESOLUTION, is_singular, require_semidefinite, torch_matmul, with_ridge
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import Count
 
@@ -40,6 +33,11 @@ def _whitener(total: Tensor) -> Tensor:
     return (vectors[:, varies] * values[varies].rsqrt()).mT * scales
 
 
+def _principal(x: Tensor, count: int | None) -> Tensor:
+    """Return each matrix's ``count`` leading eigenvectors, as rows."""
+    return eigh(x)[1].mT.flip(1)[:, :count]
+
+
 class Xdawn(TransformerMixin, Supervised):
     """Filter ``(samples, channels, times)`` epochs so that each class's mean response stands out (Rivet et al. 2009).
 
@@ -54,13 +52,20 @@ class Xdawn(TransformerMixin, Supervised):
         self.components, self.classes = components, classes
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
-        x = as_signals(self, X, fitting=True).double()
-        self._fit_filters(self._responses(x, y), _whitener(covariance(x.mT.flatten(0, 1))))
+        self._fit_filters(as_signals(self, X, fitting=True).double(), y)
         return self
+
+    def _fit_filters(self, x: Tensor, y: ArrayLike) -> None:
+        Count("a count").check("components", self.components)
+        responses, whitener = self._responses(x, y), _whitener(covariance(x.mT.flatten(0, 1)))
+        directions = _principal(congruence(covariance(responses.mT), whitener), self.components)
+        filters = torch.nn.functional.normalize(torch_matmul(directions, whitener), dim=2, eps=0)
+        self.filters_ = filters.flatten(0, 1).numpy(force=True)
+        self.evokeds_ = torch_matmul(filters, responses).flatten(0, 1).numpy(force=True)
 
     def _responses(self, x: Tensor, y: ArrayLike) -> Tensor:
         """Return the wanted classes' mean epochs."""
-        targets = as_classes(len(x), y, least=1)
+        targets = as_targets(len(x), y)
         names = targets.names.tolist()
         self.classes_ = targets.names if self.classes is None else np.asarray(self.classes)
         if self.classes_.ndim != 1 or not self.classes_.size or set(self.classes_.tolist()) - set(names):
@@ -68,13 +73,6 @@ class Xdawn(TransformerMixin, Supervised):
         members = targets.values.T[[names.index(name) for name in self.classes_.tolist()]]
         shares = x.new_tensor(members / members.sum(1, keepdims=True))
         return torch_matmul(shares, x.flatten(1)).unflatten(1, x.shape[1:])
-
-    def _fit_filters(self, responses: Tensor, whitener: Tensor) -> None:
-        Count("a count").check("components", self.components)
-        directions = eigh(congruence(covariance(responses.mT), whitener))[1].mT.flip(1)[:, : self.components]
-        filters = torch.nn.functional.normalize(torch_matmul(directions, whitener), dim=2, eps=0)
-        self.filters_ = filters.flatten(0, 1).numpy(force=True)
-        self.evokeds_ = torch_matmul(filters, responses).flatten(0, 1).numpy(force=True)
 
     def transform(self, X: Any) -> Any:
         x = as_signals(self, X, fitting=False)
@@ -111,30 +109,30 @@ class XdawnCovariances(Xdawn):
         return self
 
     def fit_transform(self, X: Any, y: ArrayLike) -> Any:
-        if self.components is None or self.svd:
-            x = as_signals(self, X, fitting=True).double()
-            responses = self._responses(x, y)
-            if self.components is not None:
-                Count("a count").check("components", self.components)
-                principal = eigh(gram(responses))[1].mT.flip(1)[:, : self.components]
-                responses = torch_matmul(principal, responses)
-            self.filters_, self.evokeds_ = np.eye(x.shape[1]), responses.flatten(0, 1).numpy(force=True)
-        else:
-            super().fit(X, y)
-        return self._covariances(X, fitting=True)
+        x = as_signals(self, X, fitting=True).double()
+        self._fit_filters(x, y)
+        return like(X, self._covariances(x, fitting=True))
 
     def transform(self, X: Any) -> Any:
-        return self._covariances(X, fitting=False)
+        return like(X, self._covariances(as_signals(self, X, fitting=False).double(), fitting=False))
 
-    def _covariances(self, X: Any, fitting: bool) -> Any:
-        x = as_signals(self, X, fitting=False).double()
+    def _fit_filters(self, x: Tensor, y: ArrayLike) -> None:
+        if self.components is not None and not self.svd:
+            return super()._fit_filters(x, y)
+        Count("a count", (None,)).check("components", self.components)
+        responses = self._responses(x, y)
+        if self.components is not None:
+            responses = torch_matmul(_principal(gram(responses), self.components), responses)
+        self.filters_, self.evokeds_ = np.eye(x.shape[1]), responses.flatten(0, 1).numpy(force=True)
+
+    def _covariances(self, x: Tensor, fitting: bool) -> Tensor:
         if x.shape[2] != self.evokeds_.shape[1]:
             raise DataError(
                 f"the epochs have {x.shape[2]} times, but those in fitting had {self.evokeds_.shape[1]}"
             )
         evokeds, filtered = x.new_tensor(self.evokeds_), torch_matmul(x.new_tensor(self.filters_), x)
         stacked = torch.cat([evokeds.mT.expand(len(x), -1, -1), filtered.mT], 2)
-        return like(X, made_definite(self, covariance(stacked, shrinkage=self.shrinkage), fitting))
+        return made_definite(self, covariance(stacked, shrinkage=self.shrinkage), fitting)
 
 
 class CSP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervised):
@@ -160,7 +158,7 @@ class CSP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervised):
     def fit(self, X: Any, y: ArrayLike) -> Self:
         Count("a count").check("components", self.components)
         x = as_batch(self, X, fitting=True)
-        classes = as_classes(len(x), y).classes
+        classes = as_targets(len(x), y).require_variety().classes
         total = require_semidefinite(x).double().mean(0)
         if self.metric != "euclid":
             x = made_definite(self, x, fitting=True)
@@ -172,7 +170,7 @@ class CSP(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervised):
         else:
             filters, merits = _of_several_classes(whitened, total.new_tensor(np.bincount(classes) / len(x)))
         filters = torch_matmul(filters[merits.argsort(descending=True)], whitener)
-        patterns = torch_matmul(inverse(congruence(total, filters), False), torch_matmul(filters, total))
+        patterns = torch.linalg.solve(congruence(total, filters), torch_matmul(filters, total))
         self.filters_ = filters[: self.components].numpy(force=True)
         self.patterns_ = patterns[: self.components].numpy(force=True)
         self._n_features_out = len(self.filters_)

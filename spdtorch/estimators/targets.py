@@ -7,6 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from spdtorch.runtime.errors import DataError
+from spdtorch.runtime.wording import listed
+
 
 def number(values: ArrayLike) -> np.ndarray:
     """Number the distinct values from 0, in sorted order."""
@@ -26,7 +29,7 @@ class Targets:
     classes: np.ndarray
     subjects: np.ndarray
     weights: np.ndarray | None = None
-    """How much each clip counts, above 0; with None they count alike."""
+    """How much each clip counts in ``Prototype``'s means, above 0; with None they count alike."""
     soft: np.ndarray | None = None
     """``(clips, names)``: the share of a clip's raters who chose each label. With None, each has its class alone."""
 
@@ -64,6 +67,12 @@ class Targets:
         """Say whether a model can be trained on the clips at ``index``."""
         return len(self.columns(index)) > 1
 
+    def require_variety(self) -> Self:
+        """Return the targets, unless there is nothing in them to learn."""
+        if len(names := self.names.tolist()) < 2:
+            raise DataError(f"training needs two labels or more, but the samples are of one class: {names}")
+        return self
+
     @property
     def values(self) -> np.ndarray:
         """The ``(clips, names)`` scores of a perfect model."""
@@ -87,7 +96,7 @@ class Targets:
         """Return every clip's weight, on the scale at which those at ``index`` are ``balanced_weights``."""
         # A subject's clips of a class are correlated, so their total weight grows as the root of their number.
         cells = number(self.subjects * len(self.names) + self.classes)
-        weights = np.bincount(cells)[cells] ** -0.5 * (1 if self.weights is None else self.weights)
+        weights = np.bincount(cells)[cells] ** -0.5
         totals = np.bincount(self.classes[index], weights[index])
         return weights / (len(totals) * totals[self.classes])
 
@@ -111,6 +120,11 @@ class Ratings(Targets):
 
     def can_teach(self, index: np.ndarray | slice) -> bool:
         return len(self.classes[index]) > 1
+
+    def require_variety(self) -> Self:
+        if alike := self.names[np.ptp(self.values, axis=0) == 0].tolist():
+            raise DataError(f"every clip has the same {listed(alike)}, so there is nothing to predict")
+        return self
 
     @property
     def truth(self) -> np.ndarray:

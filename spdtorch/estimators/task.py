@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from spdtorch.estimators.fold import inner_groups
 from spdtorch.estimators.targets import Ratings, Targets
@@ -51,13 +52,9 @@ class Guests(NamedTuple):
 
 def padded(groups: np.ndarray, device: torch.device) -> list[Tensor]:
     """Return the clips of each group as rows of a few tables, padded with -1, to be solved in batches."""
-    sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
-    starts, tables = sizes.cumsum() - sizes, []
+    sizes = np.bincount(groups)
+    members = torch.from_numpy(np.argsort(groups, kind="stable")).split(sizes.tolist())
     # Groups share a table if they are of like size, so padding at most triples a group.
     bands = (np.log(sizes.max() / sizes) / np.log(3)).astype(int)
-    for band in np.unique(bands):
-        own = bands == band
-        places = np.arange(sizes[own].max())
-        clips = order.take(starts[own, None] + places, mode="clip")
-        tables.append(upload(np.where(places < sizes[own, None], clips, -1), device))
-    return tables
+    alike = ([members[group] for group in np.flatnonzero(bands == band)] for band in np.unique(bands))
+    return [upload(pad_sequence(own, batch_first=True, padding_value=-1).numpy(), device) for own in alike]

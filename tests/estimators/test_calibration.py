@@ -102,9 +102,9 @@ def test_a_few_refits_serve_any_number_of_subjects_and_keep_them_apart():
     folds, refits = LeaveOneSubjectOut().split(classes.astype(str), subjects.astype(str)), []
 
     class Numbering(Direction):
-        def cross_scores(self, rows, classes, subjects, inner):
+        def cross_validate(self, rows, targets, inner):
             refits.extend(inner)
-            return (torch.full((len(fold.test), 3), float(i)) for i, fold in enumerate(inner))
+            return ((torch.full((len(fold.test), 3), float(i)), None) for i, fold in enumerate(inner))
 
     held_out = list(
         held_out_scores(Numbering(), Rows.of(torch.from_numpy(x)), Targets.of(classes, subjects), folds)
@@ -130,20 +130,6 @@ def test_a_subclass_that_changes_learn_is_not_bypassed_by_an_inherited_shortcut(
         Contrary().cross_validate(Rows.of(torch.tensor(x)), Targets.of(classes, subjects), folds)
     )
     assert not (scores.argmax(1).numpy() == classes[folds[0].test]).any()
-
-
-@pytest.mark.parametrize("method", ["cross_scores", "learn_with_held_out", "cross_scores_with_held_out"])
-def test_the_optional_methods_on_class_numbers_are_called_and_can_call_their_defaults(method):
-    def counted(self, *arguments):
-        calls.append(method)
-        return getattr(super(type(self), self), method)(*arguments)
-
-    (x, classes, subjects), calls = people(4, 6), []
-    folds = LeaveOneSubjectOut().split(classes, subjects)
-    job = Rows.of(torch.tensor(x)), None, Targets.of(classes, subjects), folds
-    found = list(cross_judge(type("Own", (Direction,), {method: counted})(), *job))
-    torch.testing.assert_close(found, list(cross_judge(Direction(), *job)))
-    assert calls
 
 
 def test_refits_wait_for_the_first_probabilities_and_no_pickle_holds_the_clips(monkeypatch):
@@ -186,7 +172,7 @@ def test_an_error_in_a_refit_is_raised_and_explained():
 
 def test_a_weight_of_zero_masks_a_clip_whatever_it_holds():
     x, classes, subjects = people(4, 6)
-    expected = Tangent().fit(x[1:], classes[1:], subjects[1:]).class_scores(x[1:])
+    expected = Prototype().fit(x[1:], classes[1:], subjects[1:]).predict_proba(x[1:])
     x[0], classes[0] = np.nan, 9
-    masked = Tangent().fit_weighted(x, classes, subjects, 5.0 * (np.arange(24) > 0))
-    np.testing.assert_allclose(masked.class_scores(x[1:]), expected, atol=1e-9)
+    masked = Prototype().fit(x, classes, subjects, 5.0 * (np.arange(24) > 0))
+    np.testing.assert_allclose(masked.predict_proba(x[1:]), expected, atol=1e-9)
