@@ -66,21 +66,6 @@ def test_the_factor_s_quick_test_passes_ill_conditioned_matrices_but_no_singular
     assert valid[smallest > 8 * torch.finfo(dtype).eps + 8 * n * n * 2.0**-52].all()
 
 
-@pytest.mark.parametrize("n", [2, 3, 8])
-def test_jacobi_finds_the_small_singular_values_whatever_else_is_in_the_batch(n):
-    values = torch.logspace(0, -9, n, dtype=torch.float64)
-    left, right = torch.linalg.qr(random(2, 11, n, n)).Q
-    factor = left * values @ right
-    factor[3, :, 0], factor[4, 0, 0] = 0, torch.nan
-    w, v = CPU.gram_eigen(factor)
-    assert w[4].isnan().all()
-    assert w[3].min() < 1e-28
-    assert (w[5:].sort(descending=True).values.sqrt() - values).abs().max() < 1e-14
-    assert (v[:4] @ v[:4].mT - torch.eye(n)).abs().max() < 1e-14
-    assert relative(CPU.compose(w, v)[:4], (factor @ factor.mT)[:4].numpy()) < 1e-14
-    assert torch.equal(CPU.gram_eigen(factor[10:]).values, w[10:])
-
-
 @pytest.mark.parametrize(("count", "n"), [(700, 2), (30, 9), (3, 50)])
 @pytest.mark.parametrize("fault", [np.nan, np.inf, 1e3])
 def test_one_bad_entry_anywhere_fails_the_quick_check(count, n, fault, dtype):
@@ -120,7 +105,7 @@ def test_no_result_shares_memory_with_an_input():
     assert all(result.data_ptr() != x.data_ptr() for result in results)
 
 
-@pytest.mark.parametrize("n", [*ORDERS[:-2], 24, 25, 32])
+@pytest.mark.parametrize("n", ORDERS)
 def test_the_eigensolver_beside_an_invalid_matrix(n, dtype):
     x = random(37, n, n, dtype=dtype) * torch.logspace(-15, 15, 37, dtype=dtype)[:, None, None]
     x, tolerance = x + x.mT, 10 * n * torch.finfo(dtype).eps

@@ -28,7 +28,7 @@ def by_eigh(x, function):
 @pytest.fixture
 def blocked(monkeypatch):
     """Small matrices take the route of the largest."""
-    for name in ("KERNEL", "ALL_CORES", "BLOCKED", "TRIDIAGONAL_POWER"):
+    for name in ("KERNEL", "BLOCKED", "TRIDIAGONAL_POWER"):
         monkeypatch.setattr(thresholds, f"{name}_ORDER", 16)
     monkeypatch.setattr(thresholds, "REFLECTOR_BLOCK", 16)
 
@@ -81,9 +81,9 @@ def test_large_factors_beside_invalid_matrices(factoriser, dtype):
     assert factor[1].isnan().all()
 
 
-@pytest.mark.parametrize(("count", "order"), [(3, thresholds.KERNEL_ORDER), (1, thresholds.ALL_CORES_ORDER)])
-def test_just_past_a_threshold(count, order):
-    x = tensor(rotated([np.geomspace(1e5, 1, order + 1)] * count, count))
+@pytest.mark.parametrize("count", [1, 3])
+def test_just_past_the_cache(count):
+    x = tensor(rotated([np.geomspace(1e5, 1, thresholds.KERNEL_ORDER + 1)] * count, count))
     assert relative(spdtorch.logm(x), by_eigh(x, np.log)) < 1e-11
 
 

@@ -13,25 +13,22 @@ LEAST_CHUNK = 16  # the CPU's eigensolver needs this many matrices to fill its S
 SERIAL_ENTRIES = 2**20  # on inputs this small torch's own threads gain little, and get in the kernels' way
 THREAD_WORK = 2**21  # for less `batching.work`, waking a thread of the pool costs more than it saves
 KERNEL_THREAD_COST = 2**23  # nor for a smaller share of a kernel's cost: this is about 0.1 ms
-EIGEN_PRODUCTS, JACOBI_PRODUCTS = 10, 30  # the eigensolver and Jacobi's SVD cost as much as so many products
+EIGEN_PRODUCTS = 20  # the eigensolver costs as much as so many products
 TILED_PRODUCT = 2**25  # multiplications; a smaller product is done before the pool's threads wake
 LEAST_TILE, TILE = 32, 384  # a table's tile: large enough to repay its calls, and small enough for the cache
 
 # Which of the CPU's kernels
 
 KERNEL_ORDER = 512  # a larger matrix does not fit the cache, and LAPACK's blocked algorithms win
-LANE_ORDER = 16  # below this order, a row of a matrix fills too little of the SIMD registers
-LANE_EIGEN_ORDER = 32  # up to here, the eigensolver is quicker with one matrix in each SIMD lane
-LANE_FACTOR_ORDER = 40  # up to here, so is Cholesky's: a group of factors stays near the first-level cache
+BLOCKED_ORDER = 1200  # above it they win even in a batch that could give each thread a matrix of its own
+LANE_ORDER = 40  # up to here, one matrix in each SIMD lane wins: a group stays near the first-level cache
+LANE_DETERMINANT_ORDER = 16  # for determinants of sums only below here, since their entries are gathered
 TRIDIAGONAL_ORDER = 25  # from here, a function of a matrix is quicker without its eigenvectors
 TRIDIAGONAL_POWER_ORDER = 200  # for `powm` from here, where it repays the rules that each new exponent needs
-ALL_CORES_ORDER = 700  # above it, a function of one matrix is quicker on all cores, through BLAS
-BLOCKED_ORDER = 1200  # above it, so is a batch that has a matrix for each thread
 REFLECTOR_BLOCK = 96  # so many at once keep BLAS near its peak, and add few operations
 UNPACKED_ORDER = 64  # up to here, packing the factors does not pay for one product
 UNPACKED_CHAIN_ORDER = 128  # nor for several, whose intermediate results then stay in the cache
 PRODUCT_ROWS = 512  # a taller product is left to BLAS, which blocks it for the cache
-SVD_AS_QUICK_ORDER = 8  # up to here, Jacobi's SVD is as quick as the eigensolver, which is less accurate
 SHORT_VECTOR, FEW_DIFFERENCES = 100, 2**20  # up to either, distances by differences beat a matrix product
 
 # Functions and their derivatives

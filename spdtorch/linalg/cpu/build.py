@@ -56,7 +56,6 @@ _ARGUMENTS: dict[Callable[..., Any], tuple[str, ...]] = {
     factor_kernels.small_log_determinants: _SUMS,
     factor_kernels.small_cholesky: _CHOLESKY,
     factor_kernels.small_inverse: (_STACK, _STACK),
-    factor_kernels.small_gram_eigen: (_STACK, _ROWS, _STACK),
     small_product_kernels.small_multiply: _PRODUCT,
     small_product_kernels.small_congruence: (_STRIDED, _STRIDED, _STACK),
     small_product_kernels.small_differential: (_STACK, _STACK, _STACK, _STACK),

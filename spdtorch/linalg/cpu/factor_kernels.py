@@ -10,8 +10,6 @@ from spdtorch.linalg.cpu.simd import Pointer, address, at, load, load_pair, stor
 from spdtorch.linalg.cpu.transposing import into_lanes, out_of_lanes
 from spdtorch.linalg.cpu.workspace import Array, aligned, fill, keep_alive
 
-_SWEEPS = 30  # Jacobi's method converges quadratically, and needs about a third of these
-
 
 @simd.inlined
 def _minus_products(total: Any, m: Pointer, first: int, second: int, count: int) -> Any:
@@ -129,68 +127,3 @@ def small_log_determinants(a: Array, rows: Array, b: Array, columns: Array, resu
             results[start + lane, 0] = math.log(first[lane]) + n * math.log(m[lane])
             results[start + lane, 1] = errors[lane]
     keep_alive(memory)
-
-
-@simd.inlined
-def _orthogonalise(p: Pointer, q: Pointer, n: int, tolerance: float) -> Any:
-    """Rotate two vectors to be orthogonal. Return the size of the rotation, zero where none was needed."""
-    lanes = width(p)
-    pp = qq = pq = simd.zeros_like(load(p, 0, 0))
-    for k in range(n):
-        a, b = load(p, k * lanes, 0), load(q, k * lanes, 0)
-        pp, qq, pq = pp + a * a, qq + b * b, pq + a * b
-    half_gap = (qq - pp) * 0.5
-    tangent = pq / (half_gap + simd.copysign(simd.sqrt(half_gap * half_gap + pq * pq), half_gap))
-    tangent = where(pq * pq > pp * qq * tolerance**2, tangent, 0)
-    cosine = 1 / simd.sqrt(1 + tangent * tangent)
-    for k in range(n):
-        a, b = load(p, k * lanes, 0), load(q, k * lanes, 0)
-        store(p, k * lanes, 0, (a - tangent * b) * cosine)
-        store(q, k * lanes, 0, (b + tangent * a) * cosine)
-    return abs(tangent)
-
-
-def small_gram_eigen(factor: Array, w: Array, v: Array) -> bool:
-    """Decompose ``factor @ factor.T`` by one-sided Jacobi rotations of the factor's columns (Hestenes 1958).
-
-    That is an SVD without its right vectors. An eigenvalue is NaN if it is lost in rounding, or out of range,
-    and the kernel then returns False.
-    """
-    n, lanes, complete = factor.shape[1], width(address(factor)), True
-    memory = np.zeros((n * n + n + 3) * lanes, factor.dtype)
-    m = aligned(memory)
-    squares, floors = at(m, n * n * lanes), at(m, (n * n + n) * lanes)
-    eps, safe = simd.epsilon(m), np.finfo(factor.dtype).max ** 0.2  # fourth powers stay in range
-    for start in range(0, len(factor), lanes):
-        group = min(lanes, len(factor) - start)
-        for lane in range(lanes):
-            for i in range(n):
-                for j in range(n):
-                    m[(j * n + i) * lanes + lane] = factor[start + lane, i, j] if lane < group else 0
-        zero = simd.zeros_like(load(m, 0, 0))
-        turned = zero
-        for _ in range(_SWEEPS):
-            turned = zero
-            for total in range(1, 2 * n - 2):  # pairs with one sum are independent, so their steps overlap
-                for i in range(max(0, total - n + 1), (total + 1) // 2):
-                    first, second = at(m, i * n * lanes), at(m, (total - i) * n * lanes)
-                    turned += _orthogonalise(first, second, n, eps * n**0.5)
-            if simd.first_lanes(simd.sum_lanes(where(turned > 0, turned, 0)))[0] == 0:
-                break
-        largest = zero
-        for j in range(n):
-            square = -_minus_products(zero, m, j * n, j * n, n)
-            store(squares, j * lanes, 0, square)
-            largest, length = where(square > largest, square, largest), simd.sqrt(square)
-            for k in range(j * n, (j + 1) * n):
-                store(m, k * lanes, 0, load(m, k * lanes, 0) / length)
-        usable = (turned == 0) & (largest < safe**2) & (largest > safe**-1)
-        store(floors, 0, 0, where(usable, largest * (16 * n * eps) ** 2, np.inf))
-        out_of_lanes(m, lanes, n * n, group, at(address(v), start * n * n))
-        for lane in range(group):
-            for j in range(n):
-                square_j = squares[j * lanes + lane]
-                w[start + lane, j] = square_j if square_j > floors[lane] else np.nan
-                complete &= square_j > floors[lane]
-    keep_alive(memory)
-    return complete

@@ -104,7 +104,7 @@ def _tridiagonal_route(x: Tensor) -> Callable[..., bool] | None:
     count, n, _ = x.shape
     if n < thresholds.TRIDIAGONAL_ORDER:
         return None
-    if n > (thresholds.ALL_CORES_ORDER if count < thread_count() else thresholds.BLOCKED_ORDER):
+    if n > (thresholds.KERNEL_ORDER if count < thread_count() else thresholds.BLOCKED_ORDER):
         steps = [kernel.compiled for name in blocked.Steps._fields if (kernel := get_kernel(name, x.dtype))]
         complete = len(steps) == len(blocked.Steps._fields)
         return partial(blocked.tridiagonal_function, blocked.Steps(*steps)) if complete else None
@@ -164,12 +164,11 @@ class LargeBackend(Backend):
 class NumbaBackend(LargeBackend):
     """Kernels for matrices that fit the cache. No result depends on how many threads share its batch."""
 
-    svd_order = thresholds.SVD_AS_QUICK_ORDER
     least_chunk = thresholds.LEAST_CHUNK
 
     def decompose(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
         count, n, _ = x.shape
-        kernel = get_kernel("small_decompose" if n <= thresholds.LANE_EIGEN_ORDER else "decompose", x.dtype)
+        kernel = get_kernel("small_decompose" if n <= thresholds.LANE_ORDER else "decompose", x.dtype)
         if not kernel:
             return super().decompose(x, check, vectors)
         w, (v, out) = x.new_empty(count, n), _empty(x, count, n if vectors else 0, n)
@@ -222,7 +221,7 @@ class NumbaBackend(LargeBackend):
 
     def cholesky(self, x: Tensor, dtype: torch.dtype, check: bool) -> Factorisation:
         n = x.shape[-1]
-        kernel = get_kernel("small_cholesky" if n <= thresholds.LANE_FACTOR_ORDER else "cholesky", dtype)
+        kernel = get_kernel("small_cholesky" if n <= thresholds.LANE_ORDER else "cholesky", dtype)
         if not kernel:
             return super().cholesky(x, dtype, check)
         precise = x.to(dtype)
@@ -237,24 +236,12 @@ class NumbaBackend(LargeBackend):
 
     def invert_lower(self, factor: Tensor) -> Tensor:
         n = factor.shape[-1]
-        kernel = get_kernel("small_inverse" if n <= thresholds.LANE_FACTOR_ORDER else "inverse", factor.dtype)
+        kernel = get_kernel("small_inverse" if n <= thresholds.LANE_ORDER else "inverse", factor.dtype)
         if not kernel:
             return super().invert_lower(factor)
         inverse, out = _empty(factor, *factor.shape)
         _run(kernel, _product_cost(n, n, n), factor=_stack(_array(factor)), result=out)
         return inverse
-
-    def gram_eigen(self, factor: Tensor) -> Eigen:
-        count, n, _ = factor.shape
-        suits = n <= self.svd_order and factor.dtype is torch.float64  # it takes fourth powers
-        if not (suits and (kernel := get_kernel("small_gram_eigen", factor.dtype))):
-            return super().gram_eigen(factor)
-        w, (v, out) = factor.new_empty(count, n), _empty(factor, count, n, n)
-        cost = thresholds.JACOBI_PRODUCTS * _product_cost(n, n, n)
-        if not _run(kernel, cost, factor=_array(factor), w=_view(w), v=out):
-            skipped = w.sum(-1).isnan()  # the kernel gives up on singular factors
-            w[skipped], v[skipped] = super().gram_eigen(factor[skipped])
-        return Eigen(w, v)
 
     def fused_covariance(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
         if not (kernel := get_kernel("covariance", dtype)):
@@ -271,7 +258,7 @@ class NumbaBackend(LargeBackend):
 
     def fused_log_determinants(self, a: Tensor) -> Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None:
         n = a.shape[-1]
-        name = "small_log_determinants" if n < thresholds.LANE_ORDER else "log_determinants"
+        name = "small_log_determinants" if n < thresholds.LANE_DETERMINANT_ORDER else "log_determinants"
         if not (kernel := get_kernel(name, a.dtype)):
             return None
 
