@@ -3,20 +3,21 @@
 import math
 import re
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from functools import cache
 from itertools import repeat
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from spdtorch.io import text
-from spdtorch.io.decimals import parse_rows
+from spdtorch.io.decimals import numbers_in
 from spdtorch.io.recording import check_size
 from spdtorch.runtime.errors import DataError
 
-# How C runtimes on Windows, spreadsheets, R and Python print a value that is not a number.
-_GAP = re.compile(r"|[+-]?(1[.,]#[A-Z]+\d*|nan(\(\w+\))?)|#?N/A|NULL|NA|None", re.IGNORECASE)
 # Short rows are padded, which a small file must not turn into gigabytes.
 _FEW_CELLS, _CELLS_PER_CHARACTER = 2**23, 32
+_LONGEST_CELL = 255  # bytes, of a number or a name
+_CHUNK = 2**15  # cells at a time, which stay in the cache
 _COMPARED = 50  # the rows above by which a last number is judged
 _FIRST_ROWS = 8
 
@@ -38,9 +39,11 @@ class Block:
             raise DataError(f"its rows hold almost none of its header's {width} columns: export it again")
         if separator and any('"' in row for row in self.rows):
             self._unquote(separator)
-        # Between spaces, the cells are counted as they are parsed.
+        # Between spaces, the cells are counted as they are read.
         separators = map(str.count, self.rows, repeat(self._separator)) if self._separator else ()
         self._counts = np.fromiter(separators, int) + 1
+        step = 1 + _CHUNK // width
+        self._chunks = [slice(first, first + step) for first in range(0, len(self.rows), step)]
 
     def _line(self, row: int | np.intp) -> str:
         return f"line {text.filled(self._lines, self._start)[row] + 1}"
@@ -121,82 +124,63 @@ class Block:
                 "is right, end the line"
             )
 
-    def first_cell(self, column: int) -> str:
-        """Return a column's cell in the first row, if there is one."""
-        return "".join(self.rows[0].split(self._separator)[column : column + 1]) if self.rows else ""
-
-    def starts(self) -> list[np.ndarray]:
-        """Return the first few values of each column, with NaN for all but numbers."""
+    def first_rows(self) -> dict[int, tuple[str, ...]]:
+        """Return the first few cells of each column that those rows all have."""
         split = (row.split(self._separator) for row in self.rows[:_FIRST_ROWS])
-        return [np.fromiter(map(text.as_number, cells), float) for cells in zip(*split, strict=False)]
+        return dict(enumerate(zip(*split, strict=False)))
 
-    def texts(self, column: int) -> list[str]:
-        """Return a column's cells as they are written."""
-        return [row.split(self._separator, column + 1)[column] for row in self._padded()]
+    def texts(self, column: int) -> list[bytes]:
+        """Return a column's cells as they are written, in UTF-8."""
+        return [cell for rows in self._chunks for cell in self._cells(rows, [column]).tolist()]
 
-    def numbers(self, columns: Sequence[int]) -> np.ndarray:
-        """Return some columns, with NaN for blanks. The others may hold anything."""
-        if not self.rows:
-            return np.empty((0, len(columns)))
-        with suppress(ValueError):
-            return self._parse(self.rows, columns)
-        rows, separator = self._padded(), self._separator
-        if separator:
-            rows = _without_blanks(rows, separator)
-        # In a file with decimal points, a comma may be a thousands separator, so it is refused.
-        if separator != "," and any("," in row for row in rows) and not _has_points(rows, columns, separator):
-            rows = [row.replace(",", ".") for row in rows]
-        with suppress(ValueError):
-            return self._parse(rows, columns)
-        return np.array([self._cell_by_cell(index, row, columns) for index, row in enumerate(rows)])
-
-    def _padded(self) -> list[str]:
-        missing = np.maximum(self._width - self._counts, 0)
-        if not self._separator or not missing.any():
-            return self.rows
-        return [row + self._separator * more for row, more in zip(self.rows, missing.tolist(), strict=True)]
-
-    def _parse(self, rows: list[str], columns: Sequence[int]) -> np.ndarray:
-        """Return the columns at NumPy's speed, or raise ``ValueError``."""
-        spaced = self._separator is None
-        whole = spaced and columns == range(
-            self._width
-        )  # then NumPy compares the rows' lengths with the first
-        if spaced and any(len(row.split()) != self._width for row in (rows[:1] if whole else rows)):
-            raise ValueError("a row is not as wide as the header")
-        table = parse_rows(rows, self._separator, None if whole else columns)
-        return table.reshape(len(rows), len(columns))  # which fails if NumPy skipped a row as empty
-
-    def _cell_by_cell(self, index: int, row: str, columns: Sequence[int]) -> np.ndarray:
-        """Return a row's values, in any spelling of a gap or a minus, or name its fault."""
-        cells = row.split(self._separator)
-        if self._separator is None and len(cells) != self._width:
-            raise DataError(
-                f"{self._line(index)} holds {len(cells)} values, not {self._width}: it is damaged or cut short, "
-                "or has a cell that is blank or holds a space, which spaces cannot separate"
-            )
-        wanted = [cells[column].strip().strip("\0") for column in columns]
-        values = [math.nan if "," in cell else text.as_number(cell) for cell in wanted]
-        for cell, value in zip(wanted, values, strict=True):
-            if math.isnan(value) and not _GAP.fullmatch(cell):
+    def numbers(self, *groups: Sequence[int]) -> list[np.ndarray]:
+        """Return a table for each group of columns, with NaN for blanks. Other columns may hold anything."""
+        columns = [column for group in groups for column in group]
+        tables = [np.empty((len(self.rows), len(group))) for group in groups]
+        # Beside decimal points, a comma may be a thousands separator, so it is refused.
+        has_points = cache(lambda: any(b"." in self._cells(rows, columns).tobytes() for rows in self._chunks))
+        for rows in self._chunks:
+            cells = self._cells(rows, columns)
+            if b"," in cells.tobytes() and not has_points():
+                cells = np.frombuffer(cells.tobytes().replace(b",", b"."), cells.dtype)
+            values, faults = numbers_in(cells)
+            if len(faults):
+                line, cell = self._line(rows.start + faults[0] // len(columns)), cells[faults[0]].decode()
                 raise DataError(
-                    f"{self._line(index)} holds {cell[:40]!r} where a number belongs: correct it, or export it again"
+                    f"{line} holds {cell[:40]!r} where a number belongs: correct it, or export it again"
                 )
-        return np.array(values)
+            parts = np.hsplit(values.reshape(-1, len(columns)), np.cumsum(list(map(len, groups))))
+            for table, part in zip(tables, parts, strict=False):
+                table[rows] = part
+        return tables
 
+    def _cells(self, rows: slice, columns: Sequence[int]) -> np.ndarray:
+        """Return some cells as an array of bytes, row after row. Past the end of a row, they are empty."""
+        content = "\n".join(["", *self.rows[rows], "\0" * _LONGEST_CELL]).encode()
+        characters = np.frombuffer(content if self._separator else content.replace(b"\t", b" "), np.uint8)
+        edges = np.flatnonzero((characters == ord("\n")) | (characters == ord(self._separator or " ")))
+        starts, lengths = edges[:-1] + 1, np.diff(edges) - 1
+        firsts = np.flatnonzero(characters[edges] == ord("\n"))  # each row's first cell
+        if not self._separator:  # a run of spaces is one separator
+            filled = np.flatnonzero(lengths)
+            starts, lengths, firsts = starts[filled], lengths[filled], filled.searchsorted(firsts)
+            self._check_spaced(rows.start, np.diff(firsts))
+        wanted = firsts[:-1, None] + np.asarray(columns)
+        lengths = lengths.take(wanted, mode="clip") * (wanted < firsts[1:, None])
+        if (size := lengths.max(initial=1)) > _LONGEST_CELL:
+            raise DataError(f"it has a cell of {size} bytes where a number or name belongs: export it again")
+        cells = sliding_window_view(characters, size).view(f"S{size}")[
+            starts.take(wanted.ravel(), mode="clip"), 0
+        ]
+        masks = np.tri(size + 1, size, -1, np.uint8)  # row n keeps n bytes
+        return (cells.view(np.uint8) * masks.take(lengths, axis=0).ravel()).view(cells.dtype)
 
-def _without_blanks(rows: list[str], separator: str) -> list[str]:
-    """Return the rows with "nan" in each cell that is empty, or is R's NA or Qualisys's NULL."""
-    gap, between = f"{separator}nan{separator}", f"{separator}\n{separator}"
-    joined = separator + between.join(rows) + separator
-    for blank in (separator + word + separator for word in ("", "NA", "NULL")):
-        joined = joined.replace(blank, gap).replace(blank, gap)  # twice, since neighbours share a separator
-    return joined[1:-1].split(between)
-
-
-def _has_points(rows: list[str], columns: Sequence[int], separator: str | None) -> bool:
-    wanted, dotted = set(columns), (row.split(separator) for row in rows if "." in row)
-    return any("." in cell and column in wanted for row in dotted for column, cell in enumerate(row))
+    def _check_spaced(self, first: int, counts: np.ndarray) -> None:
+        if (odd := np.flatnonzero(counts != self._width)).size:
+            raise DataError(
+                f"{self._line(first + odd[0])} holds {counts[odd[0]]} values, not {self._width}: it is damaged or cut "
+                "short, or has a cell that is blank or holds a space, which spaces cannot separate"
+            )
 
 
 def _decimals(cell: str) -> int:

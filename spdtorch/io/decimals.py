@@ -1,62 +1,54 @@
-"""Parsing rows of numbers, which is most of the work of reading a text file.
+"""Reading cells as numbers, which is most of the work of reading a text file."""
 
-NumPy parses integers four times as fast as floats. So plain decimals are read without their points, and then
-divided by a power of ten. Both are exact, so the quotient is the very float that parsing would give.
-"""
-
-from collections.abc import Sequence
+import re
+from contextlib import suppress
 
 import numpy as np
 
-_CHUNK = 2**18  # characters at a time, which stay in the cache
-_POWERS = np.array([float(10**places) for places in range(23)])  # those that a float holds exactly
-_GAP = 2**62  # stands in for nan, among integers that are below 2**53
+from spdtorch.io.text import as_number
+
+# How C runtimes on Windows, spreadsheets, R and Python print a value that is not a number.
+_GAP = re.compile(r"|[+-]?(1\.#[A-Z]+\d*|nan(\(\w+\))?)|#?N/A|NULL|NA|None", re.IGNORECASE)
+_DIGITS = 15  # that a float always holds exactly
+_POWERS = np.array([float(10**places) for places in range(_DIGITS)])
 
 
-def parse_rows(
-    rows: Sequence[str], separator: str | None, columns: Sequence[int] | None = None
-) -> np.ndarray:
-    """Return what ``np.loadtxt`` would: the ``columns`` of some rows, or all. Raise ``ValueError`` if it would.
+def numbers_in(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the numbers in an array of bytes, with NaN at gaps, and the indices of cells that are neither.
 
-    >>> parse_rows(["1,-0.25,nan", "2,1e3,7."], ",", [1, 2]).tolist()
-    [[-0.25, nan], [1000.0, 7.0]]
+    >>> numbers_in(np.array([b"-0.25", b"1e3", b"NA", b"high"]))
+    (array([-2.5e-01,  1.0e+03,      nan,      nan]), array([3]))
     """
-    step, tables = max(1, _CHUNK // (len(rows[0]) + 1)), []
-    mostly_wanted = columns is None or 2 * len(columns) > len(rows[0].split(separator))
-    for chunk in (rows[start : start + step] for start in range(0, len(rows), step)):
-        promising = mostly_wanted and _plain_decimals(chunk[:1], separator) is not None
-        table = _plain_decimals(chunk, separator) if promising else None
-        if table is None or (columns and max(columns) >= table.shape[1]):
-            tables.append(np.loadtxt(chunk, delimiter=separator, usecols=columns, comments=None, ndmin=2))
-        else:
-            tables.append(table if columns is None else table[:, columns])
-    return np.concatenate(tables)
+    values, plain = _plain_decimals(cells)
+    rest = np.flatnonzero(~plain)
+    with suppress(ValueError):
+        if b"_" not in cells[rest].tobytes():  # Python would read 1_0 as 10
+            values[rest] = cells[rest].astype(float)
+            return values, rest[:0]
+    distinct, which = np.unique(cells[rest], return_inverse=True)
+    words = [cell.decode().strip().strip("\0") for cell in distinct.tolist()]
+    values[rest] = np.array([np.nan if "," in word else as_number(word) for word in words])[which]
+    is_gap = np.array([bool(_GAP.fullmatch(word)) for word in words])[which]
+    return values, rest[np.isnan(values[rest]) & ~is_gap]
 
 
-def _plain_decimals(rows: Sequence[str], separator: str | None) -> np.ndarray | None:
-    """Return the whole table, if each cell is nan or has only a minus, a point and digits that a float can hold."""
-    text = "\n".join([*rows, ""]).encode(errors="replace")
-    if b"n" in text:  # the search for one letter is much the quicker
-        text = text.replace(b"nan", b"%d" % _GAP)
-    between = f"{separator or ' '} \t\n".encode()
-    digits = text.translate(None, b".")
-    if digits.translate(None, b"0123456789-" + between) or digits.isspace():
-        return None
-    try:
-        integers = np.loadtxt(digits.decode().splitlines(), np.int64, delimiter=separator, ndmin=2)
-    except ValueError:
-        return None
-    characters = np.frombuffer(text.translate(bytes.maketrans(between, b" " * len(between))), np.uint8)
-    is_space, is_point = characters == ord(" "), characters == ord(".")
-    is_end = is_space & ~np.append(True, is_space[:-1])
-    # Among the points and the ends of cells, a cell's point is the mark just before its end.
-    marks = np.flatnonzero(is_point | is_end)
-    points = is_point[marks]
-    ends = np.flatnonzero(~points)
-    places = np.where(points[ends - 1], marks[ends] - marks[ends - 1] - 1, 0)
-    misplaced = (points[1:] & points[:-1]).any() or (is_point[:-1] & (characters[1:] == ord("-"))).any()
-    gaps = integers == _GAP
-    exact = ((integers > -(2**53)) & (integers < 2**53)) | gaps
-    if misplaced or len(places) != integers.size or places.max() >= len(_POWERS) or not exact.all():
-        return None
-    return np.where(gaps, np.nan, integers / _POWERS[places].reshape(integers.shape))
+def _plain_decimals(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values of the cells that are empty or hold only a minus, digits and a point, and which those are.
+
+    All cells are read together, a character at a time, which is several times as fast as NumPy's own parser. The
+    digits and the power of ten are both exact, so their quotient is the very float that parsing would give.
+    """
+    characters = cells.view(np.uint8).reshape(len(cells), -1)[:, :_DIGITS].T.copy()
+    whole, (digits, points, decimals) = np.zeros(len(cells)), np.zeros((3, len(cells)), np.uint8)
+    for character in characters:
+        digit = character - ord("0")
+        is_digit = (digit < 10).view(np.uint8)
+        whole *= 1 + 9 * is_digit
+        whole += digit * is_digit
+        digits += is_digit
+        points += character == ord(".")
+        decimals += is_digit & points
+    negative, lengths = characters[0] == ord("-"), np.strings.str_len(cells)
+    values = whole / _POWERS.take(decimals) * (1 - 2.0 * negative)
+    values[lengths == 0] = np.nan
+    return values, (lengths == 0) | ((digits > 0) & (points <= 1) & (negative + digits + points == lengths))

@@ -28,7 +28,7 @@ def hide_unseen(positions: np.ndarray, visibility: np.ndarray) -> None:
 def mark_zeros(positions: np.ndarray, markers: Sequence[str]) -> None:
     """Set to NaN, in place, each (0, 0, 0) except a root's: positions are often centred on the root."""
     roots = np.array([bool(_ROOT.fullmatch(name)) for name in markers], bool)
-    anything_seen = (np.abs(positions) > 0).any(axis=(1, 2))
+    anything_seen = (positions > 0).any(axis=(1, 2)) | (positions < 0).any(axis=(1, 2))
     mark_gaps(positions, ~(roots & anything_seen[:, None]))
 
 

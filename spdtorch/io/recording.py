@@ -115,7 +115,8 @@ def check_length(promised: float, found: int) -> None:
 
 def mark_gaps(positions: np.ndarray, zeros: bool | np.ndarray = True) -> np.ndarray:
     """Set to NaN, in place, each sample that is not finite, or is (0, 0, 0) where ``zeros`` is set."""
-    ordinary = (positions > -_NINES) & (positions < _NINES)
+    ordinary = positions > -_NINES
+    ordinary &= positions < _NINES
     if zeros is not False:
         ordinary &= positions != 0
     if ordinary.all():

@@ -12,6 +12,7 @@ from spdtorch.io import estimates
 from spdtorch.io.block import Block
 from spdtorch.io.clock import clock_times, counts_frames, in_time, ticks_per_second, time_title
 from spdtorch.io.recording import NO_FRAMES, NO_MARKERS, Recording, check_length, check_size, mark_gaps
+from spdtorch.io.text import as_number
 from spdtorch.runtime.errors import DataError
 
 _MOST_CLOCKS = 4  # each takes a pass over the rows
@@ -73,23 +74,24 @@ class Columns:
     def block(self, lines: Sequence[str]) -> Block:
         """Return a file's rows, after refusing any whose cells are shifted or cut short."""
         block = Block(lines, self.first_row, self.separator, self.width)
+        check_length(self.promised, len(block.rows))
+        if not block.rows:
+            raise DataError(NO_FRAMES)
         ends = zip(self.coordinates[::3], self.coordinates[2::3], strict=True)
         inside = {column for x, z in ends if z == x + 2 for column in (x + 1, z)}
         block.check_lengths(inside, self.open_ended)
         block.check_last_number(self.coordinates)
-        check_length(self.promised, len(block.rows))
-        if not block.rows:
-            raise DataError(NO_FRAMES)
         return block
 
     def values(self, block: Block, zeros: bool = True) -> Rows:
         """Return a block's values. Without ``zeros``, the caller is to mark the gaps that those stand for."""
         check_size(len(block.rows), len(self.markers))
-        of_day = [self.time] if self.time is not None and ":" in block.first_cell(self.time) else []
-        clock = [column for column in (self.frame, self.time) if column is not None and column not in of_day]
-        table = block.numbers([*clock, *self.visibility.values(), *self.coordinates])
-        seen, coordinates = np.split(table[:, len(clock) :], [len(self.visibility)], axis=1)
-        positions = coordinates.copy().reshape(len(table), len(self.markers), 3)
+        frame, time = ([] if column is None else [column] for column in (self.frame, self.time))
+        of_day = self.time is not None and ":" in "".join(block.first_rows().get(self.time, ()))
+        coordinates, seen, frames, times = block.numbers(
+            self.coordinates, list(self.visibility.values()), frame, [] if of_day else time
+        )
+        positions = coordinates.reshape(len(coordinates), len(self.markers), 3)
         empty = np.isnan(positions).all(axis=0)
         if partial := np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)).tolist():
             raise DataError(
@@ -103,9 +105,9 @@ class Columns:
             visibility = np.full(positions.shape[:2], np.nan)
             visibility[:, list(self.visibility)] = seen
             estimates.hide_unseen(positions, visibility)
-        found = {column: table[:, place] for place, column in enumerate(clock)}
-        found |= {column: clock_times(block.texts(column)) for column in of_day}
-        return Rows(positions, *(None if c is None else found[c] for c in (self.frame, self.time)))
+        if of_day:
+            times = clock_times([cell.decode() for cell in block.texts(*time)])
+        return Rows(positions, frames.ravel() if frame else None, times.ravel() if time else None)
 
 
 def _found_clock(
@@ -115,11 +117,11 @@ def _found_clock(
 
     A column that rises all through gives the times if its title speaks of time, or else may count the frames.
     """
-    starts = {column: start for column, start in enumerate(block.starts()) if column in titles}
+    starts = {c: np.array([*map(as_number, cells)]) for c, cells in block.first_rows().items() if c in titles}
     timed = [c for c, start in starts.items() if "time" in titles[c].lower() and _rises(start)]
     counted = [column for column, start in starts.items() if counts_frames(start)]
     for column in (timed + counted)[:_MOST_CLOCKS]:
-        values = block.numbers([column])[:, 0]
+        values = block.numbers([column])[0].ravel()
         if column in timed and _rises(values):
             _, ticks = time_title("time" + titles[column].lower().rpartition("time")[2])
             with suppress(DataError):  # it gives no likely rate

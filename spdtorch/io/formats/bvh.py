@@ -43,7 +43,7 @@ def read(path: Path) -> Recording:
         raise DataError("MOTION is not followed by 'Frames:' and 'Frame Time:': export it again")
     promised, step = text.number(header[1], "the frame count"), text.number(header[2], "the frame time")
     check_size(int(promised), len(joints))
-    values = Block(lines, start, None, width).numbers(range(width))
+    (values,) = Block(lines, start, None, width).numbers(range(width))
     check_length(promised, len(values))
     check_size(len(values), len(joints))
     with np.errstate(all="ignore"):

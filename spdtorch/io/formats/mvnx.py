@@ -7,14 +7,13 @@ parser sees all but the frames, which have one flat form and are searched for th
 import re
 from contextlib import suppress
 from pathlib import Path
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from xml.etree import ElementTree
 
 import numpy as np
 
 from spdtorch.io import text
+from spdtorch.io.block import Block
 from spdtorch.io.clock import in_time
-from spdtorch.io.decimals import parse_rows
 from spdtorch.io.recording import Recording, check_size, mark_gaps
 from spdtorch.runtime.errors import DataError
 
@@ -42,7 +41,7 @@ def read(path: Path) -> Recording:
         if not (opening := _FRAMES.search(head)):
             raise DataError(f"it has no frames, or is cut short: {_AGAIN}")
         head, rest = head[: opening.end()], head[opening.end() :]
-        rate, segments, parents = _subject(_parsed(head, whole=False))
+        rate, segments, parents = _subject(_parsed(head + b"</frames></subject></mvnx>"))
         while True:
             frames, end, rest = (rest + file.read(_PIECE)).rpartition(_END)
             more_clocks, rows = _frames(frames + end)
@@ -51,7 +50,7 @@ def read(path: Path) -> Recording:
             blocks.append(_positions(rows, len(segments)))
             if not end:
                 break
-    if len(_parsed(head + rest).findall("mvnx/subject")) > 1:
+    if len(_parsed(head + rest).findall("{*}subject")) > 1:
         raise DataError(f"it has a second subject: {_AGAIN}, one person a file")
     recording = Recording(mark_gaps(np.concatenate(blocks), zeros=False), segments, rate, "m", parents)
     indices, times = (_counts([clock[side] for clock in clocks]) for side in (0, 1))
@@ -62,37 +61,25 @@ def _counts(texts: list[bytes]) -> np.ndarray | None:
     return np.array(texts, float) if all(map(bytes.isdigit, texts)) else None
 
 
-def _parsed(content: bytes, whole: bool = True) -> Element:
-    """Return the tree of a document, or of its start. ElementTree's own parser would expand entities."""
-
-    def refuse(*_: object) -> None:
+def _parsed(content: bytes) -> ElementTree.Element:
+    if re.search("<!(ENTITY|ATTLIST)", document := text.decoded(content)):
         raise DataError(f"it declares XML entities or defaults, which are never expanded: {_AGAIN}")
-
-    tree, parser = TreeBuilder(), expat.ParserCreate()
-    document = tree.start("document", {})
-    parser.StartElementHandler, parser.EndElementHandler = tree.start, tree.end
-    parser.CharacterDataHandler = tree.data
-    parser.EntityDeclHandler = parser.AttlistDeclHandler = refuse
     try:
-        parser.Parse(content, whole)
-    except DataError:
-        raise
-    except (expat.ExpatError, LookupError, ValueError) as error:  # the last two: an unknown encoding
-        cause = str(error).partition(": line")[0][:60]
-        raise DataError(f"it is damaged or cut short ({cause}): {_AGAIN}") from None
-    return document
+        return ElementTree.fromstring(document)
+    except ElementTree.ParseError as error:
+        raise DataError(f"it is damaged or cut short ({str(error).partition(':')[0]}): {_AGAIN}") from None
 
 
-def _subject(document: Element) -> tuple[float, tuple[str, ...], tuple[int, ...] | None]:
+def _subject(mvnx: ElementTree.Element) -> tuple[float, tuple[str, ...], tuple[int, ...] | None]:
     """Return the frame rate, the segments, and each one's parent."""
-    subject = document.find("mvnx/subject[segments]")
-    segments = tuple(each.get("label", "") for each in document.iterfind("mvnx/subject/segments/segment"))
+    subject = mvnx.find("{*}subject")
+    segments = tuple(each.get("label", "") for each in mvnx.iterfind("{*}subject/{*}segments/{*}segment"))
     check_size(0, len(segments))
     if subject is None or not segments or not all(segments):
         raise DataError(f"it does not name its segments: {_AGAIN}")
     place, parent = {name: index for index, name in enumerate(segments)}, {}
-    for joint in subject.iterfind("joints/joint"):  # which connects two points, named as in Pelvis/jL5S1
-        above, below = (joint.findtext(f"connector{end}", "").strip().partition("/")[0] for end in (1, 2))
+    for joint in subject.iterfind("{*}joints/{*}joint"):  # which connects two points, as in Pelvis/jL5S1
+        above, below = (joint.findtext("{*}connector" + end, "").strip().partition("/")[0] for end in "12")
         parent[below] = place.get(above, -1)
     parents = tuple(parent.get(name, -1) for name in segments) if parent else None
     return text.number(subject.get("frameRate", ""), "frameRate"), segments, parents
@@ -123,5 +110,6 @@ def _positions(rows: list[bytes], segments: int) -> np.ndarray:
     if not all(lines):
         raise DataError(f"a frame has no positions: {_AGAIN}, with Position ticked")
     with suppress(ValueError):
-        return (parse_rows(lines, None) if lines else np.empty(0)).reshape(len(lines), segments, 3)
+        (table,) = Block(lines, 0, None, 3 * segments).numbers(range(3 * segments))
+        return table.reshape(len(rows), segments, 3)
     raise DataError(f"a frame's position is not three numbers for each of its {segments} segments: {_AGAIN}")

@@ -32,9 +32,8 @@ def read(path: Path) -> Recording:
     frames, bodies = _bodies(lines)
     if not bodies:
         raise DataError("no body is tracked in any of its frames: leave it out")
-    values = Block(lines, 0, None, _JOINT_VALUES).numbers([0, 1, 2, _JOINT_VALUES - 1])
-    joints = mark_gaps(values[:, :3].copy())
-    joints[values[:, -1] == 0] = np.nan  # not tracked; a joint of state 1 is inferred, and kept
+    joints, states = Block(lines, 0, None, _JOINT_VALUES).numbers([0, 1, 2], [_JOINT_VALUES - 1])
+    mark_gaps(joints)[states[:, 0] == 0] = np.nan  # not tracked; a joint of state 1 is inferred, and kept
     slots = _slots(bodies)
     people = max(slots) + 1
     check_size(frames, people * len(KINECT))

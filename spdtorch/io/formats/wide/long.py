@@ -52,7 +52,7 @@ def read(header: Header, lines: Sequence[str]) -> Recording:
     positions, frames, times = columns.values(block, zeros=False)
     names = block.texts(header.names)
     if (column := header.column(_PEOPLE)) is not None and len(set(people := block.texts(column))) > 1:
-        names = [f"{person.strip()}:{name.strip()}" for person, name in zip(people, names, strict=True)]
+        names = [person.strip() + b":" + name.strip() for person, name in zip(people, names, strict=True)]
     markers, marker = _numbered(names)
     stamps = times if frames is None else frames
     assert stamps is not None
@@ -78,11 +78,11 @@ def read(header: Header, lines: Sequence[str]) -> Recording:
     return in_time(rows, frames, times, columns.ticks).only(physical(markers))
 
 
-def _numbered(cells: list[str]) -> tuple[tuple[str, ...], np.ndarray]:
+def _numbered(cells: list[bytes]) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the distinct names, in the order of their first rows, and each row's index among them."""
     distinct = dict.fromkeys(cells)
     check_size(0, len(distinct))
-    names = {cell: re.sub(r"(?<=\d)\.0$", "", cell.replace("\0", "").strip()) for cell in distinct}
+    names = {cell: re.sub(r"(?<=\d)\.0$", "", cell.decode().replace("\0", "").strip()) for cell in distinct}
     # Spellings that would match as markers are one marker.
     keys = {cell: (folded(name.rpartition(":")[0]), marker_key(name)) for cell, name in names.items()}
     spelling = {key: names[cell] for cell, key in reversed(keys.items())}
