@@ -145,10 +145,6 @@ class Job:
         return Cache(folder, max(1, int(runtime["cache_gb"] * 2**30)))
 
     @property
-    def threads(self) -> int:
-        return self.config["runtime"]["threads"] or self.slot.cores or core_count()
-
-    @property
     def workers(self) -> int | None:
         """With no limit on the job's cores, None starts only as many processes as pay for their start-up."""
         return self.config["runtime"]["workers"] or self.config["runtime"]["threads"] or self.slot.cores
@@ -197,9 +193,8 @@ class Job:
         runtime = self.config["runtime"]
         device = resolve_device(runtime["device"], card=self.slot.gpu)
         # Asked first, because torch sets its threads up at first use, which would undo the limit.
-        physical_cores = torch.get_num_threads()
-        is_chosen = runtime["threads"] or self.slot.cores
-        threads = self.threads if is_chosen else min(physical_cores, self.threads)
+        usual_threads = min(torch.get_num_threads(), core_count())
+        threads = runtime["threads"] or self.slot.cores or usual_threads
         size = runtime["memory_gb"]
         memory = memory_budget(size * 2**30) if size else follow_machine(self.slot.jobs)
         try:

@@ -1,9 +1,10 @@
 """Scoring the events that are found in whole takes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import mode
 from typing import Any
@@ -24,25 +25,36 @@ from spdtorch.recognition.timelines.training import train_and_search
 from spdtorch.runtime.cache import key
 
 _TALLIES = ("true", "found", "hits", "minutes", "onset_seconds")
-# Each measure's numerator and denominator, as weights of the tallies; its title, its format and its greatest value.
+# Each measure's title, its format and its greatest value.
 _MEASURES = {
-    "f1": ((0, 0, 2, 0, 0), (1, 1, 0, 0, 0), "event F1", "{:.3f}", 1),
-    "precision": ((0, 0, 1, 0, 0), (0, 1, 0, 0, 0), "precision", "{:.3f}", 1),
-    "recall": ((0, 0, 1, 0, 0), (1, 0, 0, 0, 0), "recall", "{:.3f}", 1),
-    "false_alarms_per_minute": ((0, 1, -1, 0, 0), (0, 0, 0, 1, 0), "false alarms a minute", "{:.2f}", np.inf),
-    "onset_error": ((0, 0, 0, 0, 1), (0, 0, 1, 0, 0), "mean onset error", "{:.2f} s", np.inf),
+    "f1": ("event F1", "{:.3f}", 1),
+    "precision": ("precision", "{:.3f}", 1),
+    "recall": ("recall", "{:.3f}", 1),
+    "false_alarms_per_minute": ("false alarms a minute", "{:.2f}", np.inf),
+    "onset_error": ("mean onset error", "{:.2f} s", np.inf),
 }
 
 
+def _tally(**counts: float) -> np.ndarray:
+    return np.array([counts.get(name, 0) for name in _TALLIES], float)
+
+
 def _measure(name: str, tallies: np.ndarray) -> np.ndarray:
-    """Return a measure of ``(..., 5)`` tallies, which is NaN if there is nothing to measure."""
-    above, below, *_ = _MEASURES[name]
-    with np.errstate(invalid="ignore"):
-        return (tallies @ above) / (tallies @ below)
+    """Return a measure of each row of tallies, which is NaN if there is nothing to measure."""
+    true, found, hits, minutes, onset_seconds = tallies.T
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return {
+            "f1": 2 * hits / (true + found),
+            "precision": hits / found,
+            "recall": hits / true,
+            "false_alarms_per_minute": (found - hits) / minutes,
+            "onset_error": onset_seconds / hits,
+        }[name]
 
 
-def _plain(value: np.ndarray | float) -> float | None:
-    return None if np.isnan(value) else float(value)
+def _value(name: str, tally: np.ndarray) -> float | None:
+    value = float(_measure(name, tally))
+    return None if np.isnan(value) else value
 
 
 @dataclass(frozen=True)
@@ -54,46 +66,39 @@ class EventScores:
     @cached_property
     def _tallies(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The sums for each subject, and for each label."""
-        subjects: dict[str, np.ndarray] = {}
-        labels: dict[str, np.ndarray] = {}
+        subjects, labels = defaultdict[str, np.ndarray](_tally), defaultdict[str, np.ndarray](_tally)
         for timeline in self.timelines:
             true, found = timeline.true, timeline.events
             spelling = {folded(label): label for label in timeline.labels}
-            rows = [(spelling.get(folded(event.label), event.label), (1, 0, 0, 0, 0)) for event in true]
+            rows = [(spelling.get(folded(event.label), event.label), _tally(true=1)) for event in true]
             for event, hit in zip(found, match(found, true), strict=True):
                 onset = abs(event.start - true[hit].start) if hit >= 0 else 0
-                rows.append((event.label, (0, 1, hit >= 0, 0, onset)))
-            own = subjects.setdefault(timeline.take.subject, np.zeros(len(_TALLIES)))
-            own[_TALLIES.index("minutes")] += timeline.duration / 60
+                rows.append((event.label, _tally(found=1, hits=hit >= 0, onset_seconds=onset)))
+            subjects[timeline.take.subject] += _tally(minutes=timeline.duration / 60)
             for label, row in rows:
-                own += row
-                labels[label] = labels.get(label, 0) + np.array(row, float)
+                subjects[timeline.take.subject] += row
+                labels[label] += row
         return dict(sorted(subjects.items())), dict(sorted(labels.items()))
 
     def measure(self, name: str) -> tuple[float | None, tuple[float, float] | None]:
         """Return a measure, such as ``f1``, with its 95% interval over subjects. Either is None if undefined."""
-        by_subject = np.array(list(self._tallies[0].values()))
-        spread = interval(by_subject, lambda tallies: _measure(name, tallies), (0, _MEASURES[name][-1]))
-        return _plain(_measure(name, by_subject.sum(0))), None if np.isnan(spread or np.nan).any() else spread
+        by_subject, (_, _, most) = np.array(list(self._tallies[0].values())), _MEASURES[name]
+        spread = interval(by_subject, partial(_measure, name), (0, most))
+        return _value(name, by_subject.sum(0)), spread if spread and not np.isnan(spread).any() else None
 
     @property
     def f1(self) -> float:
         return self.measure("f1")[0] or 0.0
 
-    @property
-    def headlines(self) -> list[tuple[str, str, str]]:
-        """Each measure's title, value and interval, as text."""
-        lines = []
-        for name, (*_, title, form, _) in _MEASURES.items():
+    def headlines(self) -> Iterator[tuple[str, str, str]]:
+        """Yield each measure's title, value and interval, as text."""
+        for name, (title, form, _) in _MEASURES.items():
             value, spread = self.measure(name)
-            lines.append(
-                (
-                    title,
-                    "-" if value is None else form.format(value),
-                    " to ".join(map(form.format, spread or ())),
-                )
+            yield (
+                title,
+                "-" if value is None else form.format(value),
+                " to ".join(map(form.format, spread or ())),
             )
-        return lines
 
     @property
     def by_label(self) -> list[list[str]]:
@@ -106,7 +111,7 @@ class EventScores:
     def __str__(self) -> str:
         lines = [
             f"{title:<23}{value}" + (f" (95% interval over subjects: {spread})" if spread else "")
-            for title, value, spread in self.headlines
+            for title, value, spread in self.headlines()
         ]
         return "\n".join([format_table(self.by_label), "", *lines])
 
@@ -115,22 +120,17 @@ class EventScores:
         for name in _MEASURES:
             results[name], results[f"{name}_interval"] = self.measure(name)
         subjects, labels = self._tallies
-        return results | {
-            "labels": list(labels),
-            "per_class": {
-                label: {name: _plain(_measure(name, own)) for name in ("precision", "recall", "f1")}
-                | {"events": int(own[0])}
-                for label, own in labels.items()
-            },
-            "subjects": [
-                {
-                    "name": name,
-                    "f1": _plain(_measure("f1", own)),
-                    **dict(zip(_TALLIES, own.tolist(), strict=True)),
-                }
-                for name, own in subjects.items()
-            ],
+        results["labels"] = list(labels)
+        results["per_class"] = {
+            label: {name: _value(name, own) for name in ("precision", "recall", "f1")}
+            | {"events": int(own[0])}
+            for label, own in labels.items()
         }
+        results["subjects"] = [
+            {"name": name, "f1": _value("f1", own)} | dict(zip(_TALLIES, own.tolist(), strict=True))
+            for name, own in subjects.items()
+        ]
+        return results
 
 
 @dataclass(frozen=True)
@@ -150,9 +150,8 @@ class EventEvaluation(EventScores):
     def __str__(self) -> str:
         minutes = sum(timeline.duration for timeline in self.timelines) / 60
         about = f"{len(self.timelines):,} whole takes of {len(self._tallies[0]):,} subjects, {minutes:,.1f} minutes"
-        return "\n".join(
-            [f"{self.model.name}, {self.protocol.title}: {about}", "", super().__str__(), *self.caveats]
-        )
+        heading = f"{self.model.name}, {self.protocol.title}: {about}"
+        return "\n".join([heading, "", super().__str__(), *self.caveats])
 
     def write(self, folder: str | os.PathLike[str], extra: Mapping[str, Any] | None = None) -> None:
         """Write ``predictions.csv`` and then ``results.json``, with the ``extra`` fields, in ``folder``."""
@@ -164,9 +163,8 @@ class EventEvaluation(EventScores):
         write_table(Path(folder, "predictions.csv"), [*header, "subject", "hit"], rows)
         record = provenance(self.takes, self.descriptor, self.model, self.protocol)
         record["fingerprint"] = key(record["fingerprint"], [timeline.true for timeline in self.timelines])
-        write_results(
-            folder, {"events": True, **self.results(), "caveats": self.caveats, **record, **(extra or {})}
-        )
+        scores = {"events": True, **self.results(), "caveats": self.caveats}
+        write_results(folder, {**scores, **record, **(extra or {})})
 
 
 def evaluate_events(

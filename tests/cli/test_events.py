@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from spdtorch.cli.main import main
+from spdtorch.models import Stream
 from tests.sessions import RATE, session, table, write_sessions
 
 
@@ -125,6 +126,28 @@ def test_a_live_event_comes_at_once_and_the_stream_ends_cleanly(lab, monkeypatch
             process.stdout.close()
             print(*lines[enough : enough + 250], sep="\n", file=process.stdin, flush=True)
         assert (process.wait(), process.stderr.read()) == (status, message)
+
+
+def test_the_stream_says_which_hidden_marker_it_waits_for(spdtorch, lab, monkeypatch):
+    take, _ = session(10)
+    take.positions[:, take.markers.index("RANK")] = float("nan")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(table(take)).encode())))
+    waiting, failure = spdtorch("stream", lab / "events.npz").err.splitlines()
+    assert "waiting" in waiting and "RANK" in waiting and "gave no window" in failure
+
+
+def test_ctrl_c_in_the_midst_of_labelling_loses_no_event(spdtorch, stream, lab, monkeypatch):
+    take, true = session(10)
+    lines = table(take)[: round(true[-1][1] * RATE) + 8]
+    expected, _ = stream(lines, lab / "events.npz")
+    push = Stream.push
+    monkeypatch.setattr(Stream, "push", lambda *given: signal.raise_signal(signal.SIGINT) or push(*given))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join([*lines, ""]).encode())))
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs inherit it ignored
+    outcome = spdtorch("stream", lab / "events.npz")
+    signal.signal(signal.SIGINT, usual)
+    assert outcome.status == 130 and len(expected) == len(true)
+    assert list(map(json.loads, outcome.out.splitlines())) == expected
 
 
 def test_ratings_over_time_but_no_events(spdtorch, stream, lab):

@@ -59,7 +59,7 @@ from spdtorch.cli.config.overrides import protect, quote
         ("predict m.npz a data.lowpass=5", "predict has no option data.lowpass"),
         ("predict m.npz", "spdtorch predict MODEL PATH"),
         ("predict m.npz data.path=null", "data.path must be a path, not null"),
-        ("predict m.npz a recentre=3", "must be true, false or null, not 3"),
+        ("predict m.npz a events=3", "must be true, false or null, not 3"),
         ("evaluate recentre=null", "must be true or false, not null"),
         ("study score key=null responses=a", "key must be a path, not null"),
         ("inspect model=knn", "inspect has no option model"),
@@ -83,7 +83,7 @@ def test_every_command_has_help(spdtorch, name):
 
 def test_help_gives_each_command_its_own_meaning_of_an_option(spdtorch):
     training, predicting = spdtorch("evaluate", "--help").out, spdtorch("predict", "--help").out
-    for words in ("trained with this setting", "trained with this baseline", "as in training"):
+    for words in ("if the model was trained for it", "as in training"):
         assert words in predicting and words not in training
 
 

@@ -43,11 +43,11 @@ def test_a_recentred_model_needs_subjects_and_says_which_takes_it_used(spdtorch,
     assert spdtorch("fit", takes, "model=knn", "recentre=true", "tune.model.k=[1,3]", "out=m.npz").status == 0
     shutil.copytree(takes, "new", ignore=shutil.ignore_patterns("labels.csv"))
     assert "no subject is given" in spdtorch("predict", "m.npz", "new").err
-    outcome = spdtorch("predict", "m.npz", "new", "data.pattern={subject}_*", "recentre=true")
+    outcome = spdtorch("predict", "m.npz", "new", "data.pattern={subject}_*")
     assert "Subject 04 was re-centred on 04_" in outcome.out
     for row in csv.DictReader(outcome.folder.read_text("utf-8-sig").splitlines()):
         assert row["compared_with"].split(", ") == sorted(p.name for p in takes.glob(f"{row['clip'][:2]}_*"))
-    assert "trained with recentre=true" in spdtorch("predict", "m.npz", takes, "baseline=1").err
+    assert "predict has no option baseline" in spdtorch("predict", "m.npz", takes, "baseline=1").err
 
 
 def test_a_baseline_is_not_scored_and_may_be_a_file_of_its_own(spdtorch, takes):

@@ -1,11 +1,12 @@
 """``spdtorch evaluate``"""
 
 from spdtorch import report
-from spdtorch.cli.events import evaluate_takes
 from spdtorch.cli.job import Job
 from spdtorch.cli.methods import chosen, make_model, make_protocol, needs_torso
 from spdtorch.evaluation import Evaluation, Protocol, evaluate, format_comparison, train_and_test
+from spdtorch.evaluation.events import evaluate_events
 from spdtorch.io import Dataset
+from spdtorch.models import Model
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.recognition.store import Store
 from spdtorch.runtime.errors import OptionError
@@ -15,19 +16,27 @@ _LISTED = "accuracy", "balanced_accuracy", "r", "mae"
 
 
 def run(job: Job) -> float:
-    config = job.config
-    descriptor = Descriptor(**config["descriptor"])
-    models = {name: make_model(options) for name, options in chosen(config, "model").items()}
+    descriptor = Descriptor(**job.config["descriptor"])
+    models = {name: make_model(options) for name, options in chosen(job.config, "model").items()}
     dataset, protocols = _data_and_protocols(job)
-    if config["events"]:
-        return evaluate_takes(job, dataset, list(models.values()), list(protocols.values()))
+    evaluate_all = _evaluate_takes if job.config["events"] else _evaluate_clips
+    score = evaluate_all(job, dataset, descriptor, models, protocols)
+    job.announce(job.folder)
+    return score
+
+
+def _evaluate_clips(
+    job: Job,
+    dataset: Dataset,
+    descriptor: Descriptor,
+    models: dict[str, Model],
+    protocols: dict[str, Protocol],
+) -> float:
+    config, table = job.config, {}
+    settings = {name: config[name] for name in ("seed", "recentre", "baseline", "tune", "permutations", "by")}
     with job.compute() as device:
         prepared = job.prepare(dataset, need_torso=needs_torso(config))
         store = Store(prepared, descriptor, device, job.cache)
-        settings = {
-            name: config[name] for name in ("seed", "recentre", "baseline", "tune", "permutations", "by")
-        }
-        table = {}
         for name, model in models.items():
             if not config["tune"]:
                 job.share_descriptors(store, model)
@@ -41,8 +50,28 @@ def run(job: Job) -> float:
             data = {k: v for k, v in config["data"].items() if k != "synthetic" or not config["data"]["path"]}
             shown = config | {"data": data}
             report.write_report(main, job.folder, shown, config["report_motion"], config["report_effort"])
-    job.announce(job.folder)
     return main.score
+
+
+def _evaluate_takes(
+    job: Job,
+    dataset: Dataset,
+    descriptor: Descriptor,
+    models: dict[str, Model],
+    protocols: dict[str, Protocol],
+) -> float:
+    if len(models) > 1 or len(protocols) > 1:
+        raise OptionError("events=true scores one model under one protocol: add model= and protocol=")
+    config, (model,), (protocol,) = job.config, models.values(), protocols.values()
+    with job.compute() as device:
+        takes = job.prepare(dataset.uncut(), need_torso=needs_torso(config))
+        result = evaluate_events(takes, descriptor, model, protocol, device=device, seed=config["seed"])
+    print(result)
+    result.write(job.folder, {"config": config, "overrides": job.overrides})
+    if config["report"]:
+        page = job.folder / "report.html"
+        report.write_timelines(takes, result.timelines, page, config["report_motion"], result.caveats)
+    return result.f1
 
 
 def _data_and_protocols(job: Job) -> tuple[Dataset, dict[str, Protocol]]:

@@ -21,7 +21,6 @@ from spdtorch.recognition.people import Centring
 from spdtorch.recognition.timelines.events import Timeline, event_table, write_elan_tables
 from spdtorch.recognition.timelines.scanning import window_timelines
 from spdtorch.recognition.timelines.windows import whole_takes
-from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.wording import listed
 
 _MOST_SHOWN = 200
@@ -31,7 +30,6 @@ _SYNTHETIC = "The model was trained on synthetic data: its labels say nothing of
 def run(job: Job) -> None:
     config, written = job.config, [job.output("predictions.csv")]
     recogniser = load_model(job)
-    _check_centring(recogniser.centring, config["recentre"], config["baseline"])
     events = seeks_events(job, recogniser)
     if recogniser.model.margins_ is not None:
         config["data"]["target"] = _rated(job, recogniser)
@@ -75,18 +73,6 @@ def _rated(job: Job, recogniser: Recogniser) -> list[str]:
     titles = {folded(title) for clip in job.dataset.clips for title in clip.columns}
     del job.dataset
     return [name for name in recogniser.model.classes_.tolist() if folded(name) in titles]
-
-
-def _check_centring(saved: Centring, recentre: bool | None, baseline: str | None) -> None:
-    """Refuse a setting that the model was not trained with."""
-    other_recentring = recentre is not None and recentre != saved.recentre
-    other_baseline = baseline is not None and folded(baseline) != folded(saved.baseline or "")
-    if other_recentring or other_baseline:
-        used = f"baseline={saved.baseline}" if saved.baseline else f"recentre={str(saved.recentre).lower()}"
-        raise OptionError(
-            f"the model was trained with {used}, and predicts in the same way: leave out recentre and "
-            "baseline here, or give them to `spdtorch fit`"
-        )
 
 
 def _print_references(prediction: Prediction, centring: Centring) -> None:

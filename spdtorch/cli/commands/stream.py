@@ -2,8 +2,10 @@
 
 import json
 import math
+import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from typing import Any, cast
 
@@ -27,16 +29,11 @@ def run(job: Job) -> None:
     recogniser = load_model(job)
     with job.compute() as device:
         reference = prepare_references(job, recogniser)
-        feed = Feed(
-            cast(BufferedIOBase, sys.stdin.buffer), _report, config["data"]["rate"], recogniser.cleaning.rate
-        )
+        source = cast(BufferedIOBase, sys.stdin.buffer)
+        feed = Feed(source, _report, config["data"]["rate"], recogniser.cleaning.rate)
         markers, window, hop = feed.columns.markers, config["window"], config["hop"]
-        settings = {
-            "units": feed.columns.units,
-            "force": config["force"],
-            "reference": reference,
-            "device": device,
-        }
+        settings = {"units": feed.columns.units, "force": config["force"]}
+        settings |= {"reference": reference, "device": device}
         stream: Stream[Any]
         if seeks_events(job, recogniser):
             stream = recogniser.stream_events(markers, feed.rate, window, hop, **settings)
@@ -49,22 +46,33 @@ def run(job: Job) -> None:
 
 
 def _follow(feed: Feed, stream: Stream[Any]) -> None:
-    batches = iter(feed)
-    while True:
-        try:
-            positions, times = next(batches)
-        except StopIteration:
-            return _write(stream.flush())
-        except KeyboardInterrupt:
-            with suppress(DataError):  # nobody was seen
-                _write(stream.flush())  # the last event would otherwise be lost
-            raise
-        ignored = stream.clock.ignored
-        _write(stream.push(positions, times))
-        if count := stream.clock.ignored - ignored:
-            _report(
-                f"{count} row(s) up to the time {times[-1]:.3f} were skipped: their times are out of order"
-            )
+    try:
+        for positions, times in feed:
+            ignored, fault = stream.clock.ignored, stream.fault
+            with _uninterrupted():
+                _write(stream.push(positions, times))
+            if stream.fault and not fault:
+                _report(f"waiting for a usable window: {stream.fault}")
+            if count := stream.clock.ignored - ignored:
+                _report(f"{count} row(s) up to the time {times[-1]:.3f} were skipped as out of order")
+    except KeyboardInterrupt:
+        with suppress(DataError):  # nobody was seen
+            _write(stream.flush())
+        raise
+    _write(stream.flush())
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off until the block ends: a stream that was stopped halfway could not give its last events."""
+    caught: list[int] = []
+    usual = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if caught:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _report(text: str) -> None:

@@ -96,8 +96,6 @@ class Labelling:
 class Predict(Labelling):
     report: Annotated[bool, Flag("write timeline.html, for windows or events")] = True
     report_motion: ReportMotion = True
-    recentre: Annotated[bool | None, Flag("checks that the model was trained with this setting")] = None
-    baseline: Annotated[str | None, Text("checks that the model was trained with this baseline")] = None
     out: Out = None
     overwrite: Overwrite = False
 

@@ -18,6 +18,7 @@ from spdtorch.motion.preparation.sources import Source, Sources
 from spdtorch.motion.preparation.survey import Survey, Surveyor
 from spdtorch.runtime.errors import DataError
 from spdtorch.runtime.options import Number
+from spdtorch.runtime.wording import listed
 
 # The low-pass filter forgets its start, to nine digits, in this many periods of its cut-off.
 _SETTLING_PERIODS = 5
@@ -132,7 +133,9 @@ class LiveTake:
         source = self._source(survey)
         plan = plan_clip(0, survey, source.indices, self.cleaning.max_gap, whole=False).using(source)
         # Only markers that the stream does not name are estimated. One that is hidden for now is waited for.
-        if not plan.stretches or source.missing != self.missing:
+        if hidden := [self.layout.markers[index] for index in source.missing if index not in self.missing]:
+            raise DataError(f"no frame shows {listed(hidden)}")
+        if not plan.stretches:
             raise DataError("no two frames in a row have every marker that is needed")
         pose = plan.pose()
         assert pose is not None and survey.pose is not None

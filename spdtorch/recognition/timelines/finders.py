@@ -1,10 +1,11 @@
 """From the scores of a take's windows to its events.
 
-A finder is given the windows in the order in which they fall due, and decides on each event a fixed time after
-it. So it finds the same events whether it gets the take whole or a frame at a time. Times here are frame numbers.
+A finder is given the windows by ``add``, in the order in which they fall due. ``settle(now)`` returns the new events
+that are certain once all those due by then have come. It decides on each a fixed time after its end: the longest
+window, less ``spare``. So it finds the same events in a whole take as a frame at a time. Times are frame numbers.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,17 +29,6 @@ class Found(NamedTuple):
     label: str
     probability: float
     lead: float = np.nan
-
-
-class Finder(Protocol):
-    spare: float
-    """By how many frames the delay of an event falls short of the longest window."""
-
-    def add(self, spans: np.ndarray, prediction: Prediction) -> None:
-        """Take more windows."""
-
-    def settle(self, now: float) -> list[Found]:
-        """Return the new events that are certain, given that all windows due by ``now`` have been added."""
 
 
 class Peaks:

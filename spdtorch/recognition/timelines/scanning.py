@@ -10,7 +10,7 @@ from spdtorch.motion import Layout, Prepared
 from spdtorch.recognition.model_file import Saved
 from spdtorch.recognition.prediction import Prediction
 from spdtorch.recognition.timelines.events import Event, Timeline
-from spdtorch.recognition.timelines.finders import Finder, Found, Peaks, Segments
+from spdtorch.recognition.timelines.finders import Found, Peaks, Segments
 from spdtorch.recognition.timelines.windows import Frames, Grid, Windows, cut_takes, spans_of
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.progress import progress
@@ -94,7 +94,7 @@ class Search:
         if hop is None:
             self.grid = Grid.fine([window])
 
-    def finder(self, rate: float) -> Finder:
+    def finder(self, rate: float) -> Peaks | Segments:
         if self._detector:
             return Peaks(self._detector, rate)
         return Segments(self.labels, round(self.grid.lengths[0] * rate))

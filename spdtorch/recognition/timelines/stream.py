@@ -30,7 +30,8 @@ class Stream(Generic[Result]):
     """Labels a take as its frames are pushed. ``Recogniser.stream`` and ``Recogniser.stream_events`` make one.
 
     Each window is cleaned from a fixed stretch of frames around it, so how they were pushed does not matter.
-    Markers that the model needs and the stream lacks are ``estimated``.
+    Markers that the model needs and the stream lacks are ``estimated``. While it waits for a first usable window,
+    ``fault`` says why.
 
     >>> from spdtorch.models import Prototype, Recogniser
     >>> from spdtorch.motion import prepare
@@ -58,7 +59,7 @@ class Stream(Generic[Result]):
         self._first = self._count = 0
         self._until = self._longest  # the next cut takes the windows that end by this frame
         self._begun: tuple[Start, Cutter] | None = None
-        self._fault = ""  # why the take has not begun yet
+        self.fault = ""
         self.clock = FrameClock(self._take.rate)
 
     def push(self, frames: ArrayLike, times: ArrayLike | None = None) -> Result:
@@ -72,7 +73,7 @@ class Stream(Generic[Result]):
         """End the take, and return the rest. The next push begins a new take."""
         try:
             if self._count and not (self._begun or self._begin()):
-                raise DataError(f"the stream's {self._count:,} frames gave no window: {self._fault}")
+                raise DataError(f"the stream's {self._count:,} frames gave no window: {self.fault}")
             return self._answer(iter([self._cut(is_end=True)] if self._count else []))
         finally:
             self._reset()
@@ -121,10 +122,11 @@ class Stream(Generic[Result]):
         try:
             start = self._take.start(self._frames())
         except DataError as error:
-            self._fault = str(error)
+            self.fault = str(error)
             self._forget(self._count - self._take.ahead - 1)
             self._until = self._first + self._longest
             return False
+        self.fault = ""
         self._forget(self._first + start.plan.survey.first)
         origin = self._first + start.plan.stretches[0][0]
         self._begun, self._until = (start, Cutter(self._sizes, self._steps, origin)), origin + self._longest
