@@ -89,6 +89,12 @@ def test_any_window_and_hop(window, hop):
     assert_same(streamed(trained(), take, 50, window, hop), trained().predict(take, window, hop))
 
 
+def test_a_jump_in_a_windows_last_frame_is_no_glitch():
+    take = replace(spoilt(), positions=spoilt().positions[::2].copy(), rate=30)
+    take.positions[59:, 7] += 500
+    assert_same(streamed(trained(), take, 1), trained().predict(take, 2, 0.5))
+
+
 def test_other_units_order_and_prefix():
     take = spoilt("gaps")
     other = Recording(take.positions[:, ::-1] / 1000, [f"Ann:{name}" for name in MARKERS[::-1]], RATE)

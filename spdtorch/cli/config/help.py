@@ -38,11 +38,8 @@ def command_help(composer: Composer, composed: DictConfig) -> str:
     if command.name == "evaluate":
         flags.insert(0, ("-m, --multirun", "sweep over the values of each option=a,b,c"))
     lines = [f"usage: spdtorch {command.name} {command.usage} [option=value ...]", "", command.summary]
-    for title, rows in (
-        ("Groups, each with options of its own", groups),
-        ("Options", options),
-        ("Flags", flags),
-    ):
+    sections = {"Groups, each with options of its own": groups, "Options": options, "Flags": flags}
+    for title, rows in sections.items():
         if rows:
             lines += ["", f"{title}:", *(f"  {left:<32} {right}" for left, right in rows)]
     return "\n".join(lines)

@@ -141,6 +141,7 @@ def check_config(command: str, config: Mapping[str, Any], given: list[str]) -> N
     tuned = _check_tuning(config, models, given)
     frames = tuned.get("descriptor.frame", [flat.get("descriptor.frame")])
     sharded = flat.get("shards") or flat.get("executor") != "auto"
+    has_windows = flat.get("window") or flat.get("events")
     learns_events = "descriptor" in config and flat.get("events")
     if learns_events and (tuned or flat["recentre"] or flat["baseline"]):
         raise OptionError(
@@ -150,21 +151,16 @@ def check_config(command: str, config: Mapping[str, Any], given: list[str]) -> N
     # How an option's name starts, when it has no effect, and why.
     without_effect: list[tuple[str | tuple[str, ...], object, str]] = [
         ("data.synthetic", flat.get("data.path"), "data.path names real data"),
-        ("data.pattern", not flat.get("data.path"), "there is no data.path"),
+        (("data.pattern", "data.columns", "data.target"), not flat.get("data.path"), "there is no data.path"),
         ("data.more", flat.get("data.pattern"), "data.pattern is for one folder"),
         ("descriptor.axes", set(frames) == {"lab"}, "descriptor.frame is lab"),
         (("descriptor.floor", "descriptor.ridge"), only_kapur, "Kapur's features are not a matrix"),
         ("models.", "model" in config, "model= takes the place of the experiment's models"),
         ("protocols.", "protocol" in config, "protocol= takes the place of the experiment's protocols"),
         ("runtime.cache_gb", not flat.get("runtime.cache"), "runtime.cache is null"),
-        (("data.columns", "data.target"), not flat.get("data.path"), "there is no data.path"),
         ("report_", not flat.get("report"), "report is false"),
         ("baseline", flat.get("recentre"), "recentre=true compares each clip with all of a subject's"),
-        (
-            "hop",
-            command == "predict" and not (flat.get("window") or flat.get("events")),
-            "there is no window",
-        ),
+        ("hop", command == "predict" and not has_windows, "there is no window"),
         (_CLIPS_ONLY, learns_events, "events=true scores whole takes"),
         ("slurm.", not sharded or flat.get("executor") == "local", "executor is not slurm"),
         ("export_", not flat.get("export"), "there is no export=FILE"),

@@ -30,14 +30,8 @@ from spdtorch.runtime.cores import core_count
 from spdtorch.runtime.errors import OptionError, ResourceError, SpdtorchError
 
 _HYDRA_MINUTES = 60
-_WRITES = (
-    PLAN,
-    UNFINISHED,
-    "multirun.yaml",
-    "comparison.*",
-    ".submitit",
-    *("[0-9]" * n for n in range(1, 6)),
-)
+_JOB_FOLDERS = ["[0-9]" * digits for digits in range(1, 6)]
+_WRITES = (PLAN, UNFINISHED, "multirun.yaml", "comparison.*", ".submitit", *_JOB_FOLDERS)
 
 
 @dataclass(frozen=True)
@@ -114,12 +108,8 @@ def sweep(composer: Composer, master: DictConfig, overrides: list[str]) -> None:
             set_aside(folder, _WRITES)
         progress = Progress(folder.absolute(), recipe)
         stack.enter_context(progress.hold())
-        record_plan(
-            folder,
-            [plain([line for line in job if not key_of(line).startswith("hydra")]) for job in jobs]
-            if is_grid
-            else [],
-        )
+        planned = [plain([line for line in job if not key_of(line).startswith("hydra")]) for job in jobs]
+        record_plan(folder, planned if is_grid else [])
         slots = _slots(master, configs, len(jobs) if is_grid else core_count(), Path(locks))
         common = folder.absolute() / ".common"
         # When the sweep is stopped, joblib kills its workers before they can remove their temporary files.
@@ -198,6 +188,5 @@ def _slots(master: DictConfig, configs: list[dict[str, Any]], jobs: int, locks: 
         jobs = min(jobs, most if most > 0 else max(1, cores + 1 + most))
     elif launcher != "submitit_local":
         return None
-    return Slots.of_this_machine(
-        locks, jobs, on_cpu=all(config["runtime"]["device"] == "cpu" for config in configs)
-    )
+    on_cpu = all(config["runtime"]["device"] == "cpu" for config in configs)
+    return Slots.of_this_machine(locks, jobs, on_cpu)

@@ -94,7 +94,8 @@ class LiveTake:
         self._blank = self._name(self._given)
         settling = _SETTLING_PERIODS / cleaning.lowpass if cleaning.lowpass else 0
         self.past = round(rate * min(cleaning.max_gap + max(3 * LONGEST, settling), _LONGEST_PAST))
-        self.ahead = int(LONGEST * rate)
+        # Rounded as the longest glitch is. With a frame less, a jump at a window's end would pass for one.
+        self.ahead = max(1, round(LONGEST * rate))
         outline = Outline(self._blank.markers, self.rate, self._blank.units, 2)
         # Names that mean a computed point in a marker set, such as Root, may be the joints of a skeleton.
         missing, faults = {}, []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, islice, pairwise
+from itertools import groupby, islice
 
 import numpy as np
 
@@ -51,21 +51,20 @@ def scan(takes: Prepared, grid: Grid, label: Label) -> tuple[list[np.ndarray], P
     return spans, joined(list(labelled(windows, takes.layout, label)))
 
 
-def by_take(spans: Sequence[np.ndarray], prediction: Prediction) -> Iterator[Prediction]:
-    """Split the prediction for the windows of several takes."""
-    return (prediction.rows(np.arange(*edges)) for edges in pairwise(np.cumsum([0, *map(len, spans)])))
+def _by_take(prediction: Prediction) -> Iterator[Prediction]:
+    for _, rows in groupby(range(len(prediction)), lambda row: id(prediction.clips[row])):
+        yield prediction.rows(np.fromiter(rows, int))
+
+
+def _timeline(windows: Prediction, labels: list[str], events: list[Event], sought: bool) -> Timeline:
+    assert windows.times is not None
+    about = windows.times, shares_of(windows, labels), windows.reasons
+    return Timeline(windows.clips[0], labels, events, *about, sought, windows.estimated[0])
 
 
 def window_timelines(prediction: Prediction) -> list[Timeline]:
     """Return each take's part of a prediction for windows, as a timeline without events."""
-    assert prediction.times is not None
-    timelines, start = [], 0
-    probabilities = prediction.shares
-    for _, clips in groupby(prediction.clips, id):
-        own = slice(start, start := start + len(list(clips)))
-        about = prediction.times[own], probabilities[own], prediction.reasons[own]
-        timelines.append(Timeline(prediction.clips[own.start], prediction.labels, [], *about, sought=False))
-    return timelines
+    return [_timeline(own, own.labels, [], sought=False) for own in _by_take(prediction)]
 
 
 def usual_window(saved: Saved) -> float:
@@ -82,17 +81,16 @@ class Search:
         self._detector = detector = saved.events
         if saved.model.margins_ is not None:
             raise OptionError("a model of ratings finds no events: give a window, for the ratings over time")
-        if detector and (window is not None or hop is not None):
+        if detector and (window, hop) != (None, None):
             raise OptionError(
                 "a model of events has its own windows: drop window and hop, or add events=false"
             )
         if detector:
             self.labels, self.grid = list(detector.ranges), Grid.fine(detector.lengths)
-            return
-        window = usual_window(saved) if window is None else window
-        self.labels, self.grid = saved.model.classes_.tolist(), Grid.of(window, hop)
-        if hop is None:
-            self.grid = Grid.fine([window])
+        else:
+            window = usual_window(saved) if window is None else window
+            given = Grid.of(window, hop)
+            self.labels, self.grid = saved.model.classes_.tolist(), given if hop else Grid.fine([window])
 
     def finder(self, rate: float) -> Peaks | Segments:
         if self._detector:
@@ -103,15 +101,11 @@ class Search:
         """Return the timeline of one take, from all its windows."""
         finder = self.finder(rate)
         finder.add(spans, prediction)
-        events = in_seconds(finder.settle(np.inf), rate)
-        about_windows = spans[:, :2] / rate, shares_of(prediction, self.labels), prediction.reasons
-        return Timeline(
-            prediction.clips[0], self.labels, events, *about_windows, estimated=prediction.estimated[0]
-        )
+        return _timeline(prediction, self.labels, in_seconds(finder.settle(np.inf), rate), sought=True)
 
     def timelines(self, takes: Prepared, label: Label) -> list[Timeline]:
         spans, prediction = scan(takes, self.grid, label)
-        return list(map(self.timeline, spans, by_take(spans, prediction), takes.rates.tolist()))
+        return list(map(self.timeline, spans, _by_take(prediction), takes.rates.tolist()))
 
 
 def shares_of(prediction: Prediction, labels: list[str]) -> np.ndarray:

@@ -101,11 +101,9 @@ class Stream(Generic[Result]):
             part, positions = positions[:wanted], positions[wanted:]
             self._held.append(part.copy())  # the caller may reuse its buffer
             self._count += len(part)
-            if (
-                len(part) == wanted
-                and (self._begun or self._begin())
-                and self._count == self._until + self._take.ahead
-            ):
+            if len(part) == wanted and not self._begun:
+                self._begin()
+            if self._begun and self._count == self._until + self._take.ahead:
                 yield self._cut()
 
     def _frames(self) -> np.ndarray:
@@ -150,7 +148,6 @@ class Stream(Generic[Result]):
 
 def window_stream(take: LiveTake, grid: Grid, label: Label, nothing: Prediction) -> Stream[Prediction]:
     """Return a stream that answers with the prediction for the new windows, which is ``nothing`` for none."""
-
     nothing = replace(nothing, times=np.empty((0, 2)))
 
     def answer(cuts: Iterator[_Cut]) -> Prediction:

@@ -112,9 +112,8 @@ def train_and_search(
         shared[train.tobytes()] = _Trial(train, search | earlier.search if earlier else search)
 
     trainer = _Trainer(examples, descriptor, model, device)
-    first_round = trainer.run(
-        list(shared.values()), [examples.sample_background(trial.train) for trial in shared.values()]
-    )
+    samples = [examples.sample_background(trial.train) for trial in shared.values()]
+    first_round = trainer.run(list(shared.values()), samples)
     found = {key: _findings(examples, *result) for key, result in zip(shared, first_round, strict=True)}
 
     def findings(trials: list[_Trial]) -> _Findings:
@@ -178,20 +177,15 @@ class _Trainer:
             model = clone(self.model).fit_targets(rows[own], targets[own])
             model.calibrate()
             novelty = Novelty.fit(profiler.profiles(), targets.subjects, own)
-            about_data, detector = (
-                (takes.layout, takes.cleaning, takes.synthetic),
-                self.examples.detector(trial.train),
-            )
-            recogniser = Recogniser(model, self.descriptor, *about_data, novelty, events=detector)
+            kept = takes.layout, takes.cleaning, takes.synthetic, novelty
+            recogniser = Recogniser(model, self.descriptor, *kept, events=self.examples.detector(trial.train))
             if trial.search.any():
                 return recogniser
-            # One that searches nothing here is to be kept, and was trained on all these windows.
-            sides = (
-                model.sides(rows, targets, [Fold.of_all(len(rows))])[0]
-                if isinstance(model, Multiview)
-                else []
-            )
-            return replace(self._with_reliance(recogniser, windows, targets), sides=tuple(sides))
+            # One that searches nothing here is to be saved, and was trained on all these windows.
+            if isinstance(model, Multiview):
+                (sides,) = model.sides(rows, targets, [Fold.of_all(len(rows))])
+                recogniser = replace(recogniser, sides=tuple(sides))
+            return self._with_reliance(recogniser, windows, targets)
 
         for first in progress(range(0, len(trials), _MODELS_AT_ONCE), "fits"):
             group = range(first, min(first + _MODELS_AT_ONCE, len(trials)))
@@ -270,6 +264,5 @@ def _calibrated(recogniser: Recogniser, leads: np.ndarray, hits: np.ndarray, tru
     ranked = hits[np.argsort(-leads)]
     best_f1 = (2 * ranked.cumsum() / (np.arange(len(ranked)) + 1 + true_count)).max()
     # Reporting an event raises the expected F1 exactly if its probability is above half the best F1.
-    return replace(
-        plain, slope=slope, intercept=float(fit.intercept_[0]), threshold=float(min(best_f1, 1) / 2)
-    )
+    threshold = float(min(best_f1, 1) / 2)
+    return replace(plain, slope=slope, intercept=float(fit.intercept_[0]), threshold=threshold)
