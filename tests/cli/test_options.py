@@ -50,7 +50,7 @@ from spdtorch.cli.config.overrides import protect, quote
         ("evaluate descriptor.frame=lab descriptor.axes=pca", "no effect"),
         ("evaluate experiment=daoudi2017 model=knn models.nearest.k=2", "no effect"),
         ("extract slurm.partition=gpu", "no effect"),
-        ("predict m.npz a window=1e308", "1e+12 at most, not 1e+308"),
+        ("predict m.npz a window=1e308", "1e+12 at most or null, not 1e+308"),
         ("stream m.npz hop=1e308", "1e+12 at most"),
         ("evaluate descriptor.floor=1e300", "descriptor.floor must be a number"),
         ("evaluate events=true permutations=9", "no effect"),
