@@ -8,7 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, OutlierM
 from sklearn.utils import check_random_state
 from torch import Tensor
 
-from spdtorch.estimators.inputs import as_batch, like
+from spdtorch.estimators.inputs import as_array, as_batch, like
 from spdtorch.estimators.matrix_estimator import MatrixEstimator
 from spdtorch.estimators.outliers import Spread
 from spdtorch.geometry import distance, mean, pairwise_distance
@@ -53,8 +53,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ma
         if self.init is None:
             starts = [self._seeds(x, random) for _ in range(self.n_init)]
         else:
-            given = self.init.numpy(force=True) if isinstance(self.init, Tensor) else self.init
-            starts = [x.new_tensor(np.array(given))]
+            starts = [x.new_tensor(as_array(self.init).copy())]
             if starts[0].shape != (self.n_clusters, *x.shape[1:]):
                 raise OptionError(f"init must be {self.n_clusters} matrices of the samples' size, or None")
         runs = (self._lloyd(x, centres) for centres in starts)

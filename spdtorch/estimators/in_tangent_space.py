@@ -1,5 +1,6 @@
 """Linear models in the tangent space at the training mean."""
 
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -65,9 +66,10 @@ class GeodesicFilter(TransformerMixin, _InTangentSpace):
     def _fit_directions(self, X: Any, y: ArrayLike) -> Tensor:
         vectors = self._fit_coordinates(X)
         targets = as_targets(len(vectors), y).require_variety()
-        classes = [vectors[upload(np.flatnonzero(own), vectors.device)].double() for own in targets.values.T]
-        within = sum(map(_shrunk_scatter, classes[1:]), _shrunk_scatter(classes[0]))
+        members = (upload(np.flatnonzero(own), vectors.device) for own in targets.values.T)
+        classes = [vectors[own].double() for own in members]
         means = torch.stack([own.mean(0) for own in classes])
+        within = reduce(torch.add, map(_shrunk_scatter, classes))
         factor = factorise(with_ridge(within, is_singular(within)))
         discriminants = torch.cholesky_solve((means[1:] - means[0]).mT, factor)
         self.directions_ = torch.linalg.qr(discriminants).Q.mT.numpy(force=True)

@@ -57,9 +57,14 @@ def like(given: Any, result: Tensor) -> Any:
     return result if isinstance(first, Tensor) else result.numpy(force=True)
 
 
+def as_array(values: ArrayLike | Tensor) -> np.ndarray:
+    """Like ``np.asarray``, also for a tensor that is on a GPU or has a gradient."""
+    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+
+
 def as_names(values: ArrayLike | Tensor, what: str) -> np.ndarray:
     """Return labels or subjects as an array, of which none is missing."""
-    names = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
+    names = as_array(values)
     # NumPy turns a NaN in a list of text into the text "nan".
     given = np.asarray(values, object) if isinstance(values, list | tuple) else names
     if given.dtype.kind in "fO" and any(
@@ -86,8 +91,7 @@ def as_targets(count: int, y: ArrayLike | Tensor | None, subjects: ArrayLike | N
 
 def as_weights(count: int, sample_weight: ArrayLike | Tensor) -> np.ndarray:
     """Return the weights of ``count`` samples, given one each or one for all."""
-    given = sample_weight.numpy(force=True) if isinstance(sample_weight, Tensor) else sample_weight
-    weights = np.asarray(given, float)
+    weights = as_array(sample_weight).astype(float)
     if weights.shape not in ((), (count,)):
         raise DataError(f"sample_weight.shape == {weights.shape}, expected {(count,)}: give each sample one")
     if not np.isfinite(weights).all() or (weights < 0).any() or not weights.any():

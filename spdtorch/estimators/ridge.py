@@ -13,9 +13,9 @@ from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.kernels import BLOCK, Kernels, Tables, View, similarity
 from spdtorch.estimators.landmarks import choose_landmarks, landmark_count
 from spdtorch.estimators.rows import Rows
-from spdtorch.estimators.solvers import blend, solve_dual, solve_on_landmarks
+from spdtorch.estimators.solvers import Solution, blend, solve_dual, solve_on_landmarks
 from spdtorch.estimators.targets import Targets
-from spdtorch.estimators.task import Guests, Task
+from spdtorch.estimators.task import Task
 from spdtorch.estimators.teams import Team, by_fold, form_teams
 from spdtorch.geometry import euclidean_distances
 from spdtorch.linalg import gram
@@ -42,16 +42,6 @@ class Split(NamedTuple):
         """The clips that all are compared with: the landmarks and, in an exact fit, any guests."""
         _, train, test = self.team.fold
         return np.r_[train, test] if self.is_exact and len(self.team.members) > 1 else train[self.landmarks]
-
-
-class Fit(NamedTuple):
-    """The blended fit of one split. ``duals`` is ``(kernels, landmarks, classes)``."""
-
-    task: Task
-    kernels: Kernels
-    duals: Tensor
-    held_out: Tensor
-    guests: Tensor
 
 
 class Ridge(Model):
@@ -91,8 +81,9 @@ class Ridge(Model):
         return max(need, (tables + kernels + 3) * count * landmark_count(count, most))
 
     def train(self, rows: Rows, targets: Targets) -> Trained:
-        (split,) = self._splits(form_teams([Fold.of_all(len(rows))], targets), targets)
-        task, kernels, duals, held_out, _ = self._fit(self._tables(rows, [split]), split, rows, targets)
+        split = self._split(Team.of_all(len(rows)), targets)
+        task = Task(split.team, targets, rows.takes, rows.device)
+        kernels, (duals, held_out, _) = self._fit(self._tables(rows, [split]), split, task)
         by_view = torch.tensordot(kernels.gains, duals, 1)
         landmarks = upload(split.landmarks, rows.device)
         used = by_view.flatten(1).any(1).tolist()
@@ -129,26 +120,20 @@ class Ridge(Model):
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
         def results() -> Iterator[Tested]:
-            for splits in self._sharing(self._splits(teams, targets)):
+            for splits in self._sharing(self._split(team, targets) for team in teams):
                 tables = self._tables(rows, splits)
                 for split in splits:
-                    yield self._test(tables, split, rows, targets)
+                    task = Task(split.team, targets, rows.takes, rows.device)
+                    _, held_out, scores = self._fit(tables, split, task)[1]
+                    yield Tested(scores, held_out)
                 del tables
 
         teams = form_teams(folds, targets)
         return by_fold(teams, results(), folds)
 
-    def _test(self, tables: Tables, split: Split, rows: Rows, targets: Targets) -> Tested:
-        task, kernels, duals, held_out, guests = self._fit(tables, split, rows, targets)
-        if len(split.team.members) > 1:
-            return Tested(guests, held_out)
-        centred = kernels.values[:, len(held_out) :] - (kernels.gains.T @ kernels.means)[:, None]
-        return Tested((centred @ duals).sum(0) + task.mean, held_out)
-
-    def _splits(self, teams: Sequence[Team], targets: Targets) -> Iterator[Split]:
-        for team in teams:
-            classes, subjects = targets.classes[team.fold.train], targets.subjects[team.fold.train]
-            yield Split(team, choose_landmarks(classes, subjects, self.most_landmarks))
+    def _split(self, team: Team, targets: Targets) -> Split:
+        classes, subjects = targets.classes[team.fold.train], targets.subjects[team.fold.train]
+        return Split(team, choose_landmarks(classes, subjects, self.most_landmarks))
 
     def _sharing(self, splits: Iterator[Split]) -> Iterator[list[Split]]:
         """Yield runs of splits that are all exact or all not, and whose landmarks fit in one table."""
@@ -171,20 +156,18 @@ class Ridge(Model):
         columns = np.unique(np.concatenate([split.columns for split in splits]))
         return Tables(rows, self.views(rows.width), clips, columns, splits[0].is_exact)
 
-    def _fit(self, tables: Tables, split: Split, rows: Rows, targets: Targets) -> Fit:
+    def _fit(self, tables: Tables, split: Split, task: Task) -> tuple[Kernels, Solution]:
+        """Return the kernels and the blended fit, whose coefficients are ``(kernels, landmarks, classes)``."""
         (_, train, test), columns = split.team.fold, split.columns
-        task = Task(targets[train], rows.takes[train], rows.device)
-        guests = Guests.of(split.team, targets, task)
-        places = upload(split.landmarks, rows.device)
+        places = upload(split.landmarks, task.weights.device)
         shares = task.weights.new_zeros(len(columns))
         shares[: len(places)] = task.weights[places] / task.weights[places].sum()
         kernels = tables.kernels(np.r_[train, test], columns, task.weights, shares)
-        fitted = kernels.values if guests else kernels.values[:, : len(train)]
         if split.is_exact:
-            solution = solve_dual(fitted, task, self.tried(len(train)), guests)
+            solution = solve_dual(kernels.values, task, self.tried(len(train)))
         else:
-            solution = solve_on_landmarks(fitted, places, task, self.tried(len(train)), guests)
-        return Fit(task, kernels, *blend(solution, task))
+            solution = solve_on_landmarks(kernels.values, places, task, self.tried(len(train)))
+        return kernels, blend(solution, task)
 
 
 def _squares(block: Tensor, landmarks: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Lock
@@ -31,10 +32,7 @@ class _File:
         if count * self.stride > shutil.disk_usage(tempfile.gettempdir()).free:
             raise self._full(f"they need {count * self.stride / 2**30:.1f} GiB")
         self.file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-
-    def __del__(self) -> None:
-        if hasattr(self, "file"):
-            self.file.close()
+        weakref.finalize(self, self.file.close)
 
     @staticmethod
     def _full(cause: object) -> ResourceError:

@@ -28,12 +28,12 @@ class Solution(NamedTuple):
     """A clip scores its centred kernel values, or features, times ``coefficients``.
 
     ``held_out`` has each training clip's scores in a fit, intercept included, without its group, and
-    ``guests`` has those of any further clips.
+    ``tested`` has those of any further clips.
     """
 
     coefficients: Tensor
     held_out: Tensor
-    guests: Tensor
+    tested: Tensor
 
 
 def _check(failures: Tensor, penalties: Sequence[float]) -> None:
@@ -45,13 +45,15 @@ def _stack(solutions: Sequence[Solution], axis: int) -> Solution:
     return Solution(*(torch.stack(parts, axis) for parts in zip(*solutions, strict=True)))
 
 
-def solve_dual(
-    kernels: Tensor, task: Task, penalties: Sequence[float], guests: Guests | None = None
-) -> Solution:
-    """Fit ``(kernels, clips, clips)`` exactly, with any guests as the last clips. They are overwritten."""
+def solve_dual(kernels: Tensor, task: Task, penalties: Sequence[float]) -> Solution:
+    """Fit ``(kernels, clips, columns)`` exactly, and overwrite them.
+
+    Test clips come last. The columns are the training clips, and then any guests.
+    """
     weights, count, groups = task.weights, len(task.weights), padded(task.groups, kernels.device)
     means = kernels[..., :count] @ weights  # centring the kernel matrix fits the intercept
-    kernels.sub_(means[:, None]).sub_((means - (means[:, :count] @ weights)[:, None])[..., None])
+    overall = means[:, :count] @ weights
+    kernels.sub_(means[:, None, : kernels.shape[2]]).sub_((means - overall[:, None])[..., None])
     own, across, among = kernels[:, :count, :count], kernels[:, count:, :count], kernels[:, count:, count:]
     diagonal = own.diagonal(0, 1, 2).clone()
     solutions = []
@@ -64,8 +66,8 @@ def solve_dual(
         del factor
         duals = inverse @ task.targets
         scores = across @ duals
-        if guests:
-            scores = _with_other_guests(scores, (among - across @ inverse @ across.mT) / ridge, guests)
+        if task.guests:
+            scores = _with_other_guests(scores, (among - across @ inverse @ across.mT) / ridge, task.guests)
         inverse -= weights.outer(weights / ridge)  # so that the intercept too is refitted without each group
         solutions.append(Solution(duals, task.targets - _left_out_residuals(inverse, duals, groups), scores))
     return _stack(solutions, 1)
@@ -97,16 +99,11 @@ def _left_out_residuals(inverse: Tensor, duals: Tensor, groups: Sequence[Tensor]
 
 
 def solve_primal(
-    features: Tensor,
-    prior: Tensor,
-    task: Task,
-    groups: Sequence[Tensor],
-    penalties: Sequence[float],
-    guests: Guests | None = None,
+    features: Tensor, prior: Tensor, task: Task, groups: Sequence[Tensor], penalties: Sequence[float]
 ) -> Solution:
     """Fit centred ``(clips, n)`` features, penalising the coefficients' square in the ``(n, n)`` prior.
 
-    Any guests are the last clips. The result has no axis of kernels, and the features are overwritten.
+    Test clips come last. The result has no axis of kernels, and the features are overwritten.
     """
     root = task.weights.sqrt()[:, None]
     x, y, others = features[: len(root)].mul_(root), task.targets * root, features[len(root) :]
@@ -130,13 +127,13 @@ def solve_primal(
     coefficients = fit(scatter, products)
     _check(torch.stack(failures), penalties)
     scores = others @ coefficients
-    if guests:
-        scores = _with_other_guests(scores, others @ fit(scatter, others.T), guests)
+    if task.guests:
+        scores = _with_other_guests(scores, others @ fit(scatter, others.T), task.guests)
     return Solution(coefficients, held_out / root, scores)
 
 
 def solve_on_landmarks(
-    kernels: Tensor, landmarks: Tensor, task: Task, penalties: Sequence[float], guests: Guests | None = None
+    kernels: Tensor, landmarks: Tensor, task: Task, penalties: Sequence[float]
 ) -> Solution:
     """Fit ``(kernels, clips, landmarks)`` by Nyström's method: all clips count, but only landmarks get a dual.
 
@@ -150,19 +147,20 @@ def solve_on_landmarks(
         prior -= prior.mean(0)
         prior.diagonal().add_(_LANDMARK_RIDGE)
         kernel -= task.weights @ kernel[: len(task.weights)]
-        duals, *scores = solve_primal(kernel, prior, task, groups, penalties, guests)
+        duals, *scores = solve_primal(kernel, prior, task, groups, penalties)
         solutions.append(Solution(duals - duals.mean(1, keepdim=True), *scores))
     return _stack(solutions, 0)
 
 
 def blend(solution: Solution, task: Task) -> Solution:
     """Return each kernel's coefficients in the blend, and the blend's scores."""
-    coefficients, held_out, guests = solution
+    coefficients, held_out, tested = solution
     if task.groups.max() == 0:  # without the only group, nothing is left to fit on
-        shares, held_out = held_out.new_tensor(1 / held_out.shape[:2].numel()), held_out.fill_(torch.nan)
+        shares = held_out.new_tensor(1 / held_out.shape[:2].numel())
+        held_out.fill_(torch.nan)
     else:
         shares = _shares(held_out, task)[:, :, None]
-    scores = ((shares * each).sum((0, 1)) + task.mean for each in (held_out, guests))
+    scores = ((shares * each).sum((0, 1)) + task.mean for each in (held_out, tested))
     return Solution((shares * coefficients).sum(1), *scores)
 
 

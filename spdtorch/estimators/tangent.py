@@ -14,7 +14,7 @@ from spdtorch.estimators.ridge import Ridge
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.solvers import Solution, blend, solve_primal
 from spdtorch.estimators.targets import Targets
-from spdtorch.estimators.task import Guests, Task
+from spdtorch.estimators.task import Task
 from spdtorch.estimators.teams import Team, by_fold, form_teams
 
 # From this many clips per feature, the primal problem is cheaper to solve than the dual (kernel) one.
@@ -43,8 +43,7 @@ class Tangent(Ridge, TangentOptions):
     def train(self, rows: Rows, targets: Targets) -> Trained:
         if len(rows) < _TALL * rows.width:
             return super().train(rows, targets)
-        (team,) = form_teams([Fold.of_all(len(rows))], targets)
-        return self._primal(rows, targets, team)[0]
+        return self._primal(rows, targets, Team.of_all(len(rows)))[0]
 
     def cross_validate(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[Tested]:
         if len(rows) < _TALL * rows.width:
@@ -56,15 +55,14 @@ class Tangent(Ridge, TangentOptions):
     def _primal(self, rows: Rows, targets: Targets, team: Team) -> tuple[Trained, Tensor]:
         """Return the fit to a team's training clips, and the scores of its test clips."""
         _, train, test = team.fold
-        task = Task(targets[train], rows.takes[train], rows.device)
+        task = Task(team, targets, rows.takes, rows.device)
         x = rows[np.r_[train, test]].tensor().double()
         # Measured from one row, a column that never varies is centred to exactly zero.
         centre = x[0] + task.weights @ (x[: len(train)] - x[0])
         x = x - centre
         variance = task.weights @ torch.linalg.vector_norm(x[: len(train)], dim=1).square()
         prior = torch.diag(variance.where(variance > 0, 1).expand(rows.width))
-        guests = Guests.of(team, targets, task)
-        solution = solve_primal(x, prior, task, task.merged(len(train)), self.tried(len(train)), guests)
+        solution = solve_primal(x, prior, task, task.merged(len(train)), self.tried(len(train)))
         coefficients, held_out, scores = blend(Solution(*(part[None] for part in solution)), task)
         weights = coefficients[0].T.contiguous()
         return Trained({"bias": task.mean - weights @ centre, "weights0": weights}, held_out), scores

@@ -1,4 +1,4 @@
-"""The training clips of one fit: their weights, targets and inner groups."""
+"""What one ridge fit is given: its training clips' weights, targets and inner groups, and any guests."""
 
 from typing import NamedTuple
 
@@ -13,25 +13,6 @@ from spdtorch.estimators.teams import Team
 from spdtorch.runtime.devices import upload
 
 
-class Task:
-    """``weights`` sum to 1, ``targets`` are centred on their ``mean``, and ``groups`` are left out in turn."""
-
-    def __init__(self, targets: Targets, takes: np.ndarray, device: torch.device) -> None:
-        weights, values = targets.balanced_weights, targets.values
-        mean = weights @ values
-        self.weights, self.mean, self.targets = (upload(x, device) for x in (weights, mean, values - mean))
-        # Labels compete, and so share one blend. Each rating has its own, and owes nothing to the others.
-        columns = range(len(targets.names))
-        self.blends = [slice(i, i + 1) for i in columns] if isinstance(targets, Ratings) else [slice(None)]
-        self.groups = inner_groups(targets.classes, targets.subjects, takes)
-
-    def merged(self, most: int) -> tuple[Tensor, ...]:
-        """Return the clips of each of at most ``most`` sets of whole groups."""
-        sets = self.groups % most
-        order = upload(np.argsort(sets, kind="stable"), self.weights.device)
-        return order.split(np.bincount(sets).tolist())
-
-
 class Guests(NamedTuple):
     """The test clips of a team. Each group of them is scored by the fit with all the other groups added to it."""
 
@@ -39,15 +20,30 @@ class Guests(NamedTuple):
     targets: Tensor
     groups: list[Tensor]
 
-    @classmethod
-    def of(cls, team: Team, targets: Targets, task: Task) -> "Guests | None":
-        """Return them on the scale of the team's ``task``; None for a team of one, which has no one to add."""
-        if len(team.members) == 1:
-            return None
-        (_, train, test), device = team.fold, task.weights.device
-        weights = upload(targets.weights_balanced_on(train)[test], device)
-        values = upload(targets.values[test], device)
-        return cls(weights, values - task.mean, padded(team.groups, device))
+
+class Task:
+    """``weights`` sum to 1, ``targets`` are centred on their ``mean``, and ``groups`` are left out in turn."""
+
+    def __init__(self, team: Team, everyone: Targets, takes: np.ndarray, device: torch.device) -> None:
+        _, train, test = team.fold
+        targets = everyone[train]
+        weights, values = targets.balanced_weights, targets.values
+        mean = weights @ values
+        self.weights, self.mean, self.targets = (upload(x, device) for x in (weights, mean, values - mean))
+        # Labels compete, and so share one blend. Each rating has its own, and owes nothing to the others.
+        columns = range(len(targets.names))
+        self.blends = [slice(i, i + 1) for i in columns] if isinstance(targets, Ratings) else [slice(None)]
+        self.groups = inner_groups(targets.classes, targets.subjects, takes[train])
+        self.guests = None
+        if len(team.members) > 1:
+            weights, values = everyone.weights_balanced_on(train)[test], everyone.values[test] - mean
+            self.guests = Guests(upload(weights, device), upload(values, device), padded(team.groups, device))
+
+    def merged(self, most: int) -> tuple[Tensor, ...]:
+        """Return the clips of each of at most ``most`` sets of whole groups."""
+        sets = self.groups % most
+        order = upload(np.argsort(sets, kind="stable"), self.weights.device)
+        return order.split(np.bincount(sets).tolist())
 
 
 def padded(groups: np.ndarray, device: torch.device) -> list[Tensor]:

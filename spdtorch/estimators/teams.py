@@ -29,6 +29,11 @@ class Team(NamedTuple):
     members: list[int]
     groups: np.ndarray
 
+    @classmethod
+    def of_all(cls, count: int) -> "Team":
+        """Return the team that trains on all of ``count`` clips, and tests none."""
+        return cls(Fold.of_all(count), [0], np.arange(0))
+
 
 def form_teams(folds: Sequence[Fold], targets: Targets) -> list[Team]:
     """Deal many folds that each leave out their own subjects into teams. Any other fold is a team of one."""

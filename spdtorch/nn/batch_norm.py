@@ -79,12 +79,12 @@ def _normalise(
     x, chart, count = widened(x), chart_for(metric), len(state[0])
     running = Statistics(state[0].to(torch.float64, copy=True), *(values.clone() for values in state[1:]))
     if check and index is not None:
-        advice = "count in domains= those that appear only after training"
-        index = index * require(
-            (index >= 0) & (index < count), f"a domain must be 0 to {count - 1}: {advice}"
+        problem = (
+            f"a domain must be 0 to {count - 1}: count in domains= those that appear only after training"
         )
+        index = index * require((index >= 0) & (index < count), problem)  # or a compiler would drop the check
     domains, log_bias = Domains(index, count), symmetrise(log_bias).to(x.dtype)
-    if not (training or index is None or surely(running.batches[index] > 0, check)):
+    if not training and index is not None and not surely(running.batches[index] > 0, check):
         running = with_pooled(running, chart)
     if metric != "euclid":
         x, domains, running = _made_definite(x, domains, running, training, check)

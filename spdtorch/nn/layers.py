@@ -40,8 +40,8 @@ class BiMap(ManifoldModule):
         require_counts(size=size, out_size=out_size, bands=1 if bands is None else bands)
         super().__init__()
         self.size, self.out_size, self.bands = size, out_size, bands
-        shape = *([bands] if bands else []), max(size, out_size), min(size, out_size)
-        self.weight = Parameter(torch.empty(shape, device=device, dtype=dtype))
+        tall = max(size, out_size), min(size, out_size)
+        self.weight = Parameter(torch.empty((bands, *tall) if bands else tall, device=device, dtype=dtype))
         self.reset_parameters()
 
     @torch.no_grad()

@@ -129,7 +129,7 @@ class Observation:
         self.domains, self.sizes = domains, domains.total(torch.ones_like(x[:, 0, 0]))
         present, self.several, self.first = self.sizes > 0, self.sizes > 1, running.batches == 0
         # A plain average at first, so that the starting values, which are in no one's units, leave no trace.
-        self.rate = (1 / (running.batches + 1).to(x.dtype)).clamp_min(momentum) * present
+        self.rate = (1 / (running.batches + 1).to(x.dtype)).clamp_min(momentum).where(present, 0)
 
         divisor = self.sizes.clamp_min(1)[:, None, None]
         means = (domains.total(x.double()) / divisor).where(present[:, None, None], running.mean)
@@ -147,7 +147,7 @@ class Observation:
         """Return each domain's variance, given the batch's coordinates, and add it to the running statistics."""
         squares, before = self.domains.total(_squared_norms(v)), self.running.variance.to(v.dtype)
         unbiased = squares.detach() / (self.sizes - 1).clamp_min(1)
-        after = before.lerp(unbiased, self.rate * (self.several | ~self.first))
+        after = before.lerp(unbiased, self.rate.where(self.several | ~self.first, 0))
         self.running = self.running._replace(variance=after.where(after.isfinite(), before))
         return (squares / self.sizes.clamp_min(1)).where(self.several, after)
 

@@ -91,9 +91,12 @@ def test_what_learns_nothing_needs_no_fit(estimator):
     np.testing.assert_array_equal(estimator.transform(SIGNALS), clone(estimator).fit_transform(SIGNALS))
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_the_geodesic_filter_and_prototypes_are_pyriemanns_fgmdm(classes):
-    x, y = MATRICES[classes > LABELS], LABELS[classes > LABELS]
+@pytest.mark.filterwarnings("ignore:Only one sample")  # from pyRiemann's
+@pytest.mark.parametrize(
+    "kept", [LABELS < 2, LABELS < 3, [0, 1, 2, 3, 4, 6, 7, 9]], ids=["two", "three", "few, and one alone"]
+)
+def test_the_geodesic_filter_and_prototypes_are_pyriemanns_fgmdm(kept):
+    x, y = MATRICES[kept], LABELS[kept]
     ours = make_pipeline(GeodesicFilter(), Prototype("riemann")).fit(x, y)
     np.testing.assert_allclose(ours.transform(x), classification.FgMDM().fit(x, y).transform(x), atol=1e-4)
 

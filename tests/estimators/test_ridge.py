@@ -11,6 +11,7 @@ from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.solvers import solve_dual, solve_on_landmarks, solve_primal
 from spdtorch.estimators.targets import Targets
 from spdtorch.estimators.task import Task
+from spdtorch.estimators.teams import Team
 from spdtorch.evaluation import KFold, LeaveOneSubjectOut, WithinSubject
 from spdtorch.models import Multiview, Tangent
 from spdtorch.motion.descriptor import Views
@@ -20,7 +21,7 @@ WIDTH = Views().feature_markers(2).shape[1]
 
 def task_of(classes, subjects, takes=None):
     takes = np.arange(len(classes)) if takes is None else takes
-    return Task(Targets.of(classes, subjects), takes, torch.device("cpu"))
+    return Task(Team.of_all(len(classes)), Targets.of(classes, subjects), takes, torch.device("cpu"))
 
 
 def people(count, subjects=6):
