@@ -46,7 +46,7 @@ class BiMap(ManifoldModule):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        for weight in self.weight if self.bands else [self.weight]:
+        for weight in self.stored("weight") if self.bands else [self.stored("weight")]:
             torch.nn.init.orthogonal_(weight)
 
     def extra_repr(self) -> str:

@@ -57,8 +57,8 @@ class LearnedMetric(ManifoldModule):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        self.projection.zero_().fill_diagonal_(1)
-        self.weight.zero_().fill_diagonal_(1)
+        for name in self.manifolds:
+            self.stored(name).zero_().fill_diagonal_(1)
 
     def extra_repr(self) -> str:
         return f"{self.size}, {self.rank}"

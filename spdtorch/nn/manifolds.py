@@ -63,13 +63,18 @@ class ManifoldModule(Module):
 
     manifolds: ClassVar[dict[str, geoopt.Manifold]]
 
+    def stored(self, name: str) -> Tensor:
+        """Return a parameter without projecting it, which may fail on memory that was never written."""
+        # A copy that DataParallel makes holds its weights as plain attributes.
+        found: Any = self._parameters[name] if name in self._parameters else getattr(self, name)
+        return found
+
     def on_manifold(self, name: str) -> Tensor:
         """Return a parameter's projection onto its manifold, which also becomes its value.
 
         Gradients pass through the projection, so they never reward a step off the manifold.
         """
-        # A copy that DataParallel makes holds its weights as plain attributes.
-        stored: Any = self._parameters[name] if name in self._parameters else getattr(self, name)
+        stored = self.stored(name)
         given = stored if stored.dtype in EPS else stored.float()  # half precision has no QR
         point = self.manifolds[name].projx(given)
         given, projected = given.detach(), point.detach()
@@ -97,6 +102,8 @@ class ManifoldModule(Module):
             kept = Parameter.__new__(geoopt.ManifoldParameter, param.detach(), param.requires_grad)
             kept.manifold, kept.grad = self.manifolds[name], param.grad
             param = kept
+        if name in self._parameters:
+            self._parameters[name] = None  # or torch would read, and so project, the one that is replaced
         super().register_parameter(name, param)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -178,6 +178,14 @@ def test_a_copy_answers_the_same_and_trains_on_the_manifolds(how):
     assert net(x).equal(expected) and not other(x).equal(expected)
 
 
+def test_memory_that_was_never_written_is_not_decomposed(monkeypatch):
+    state = network().state_dict()
+    monkeypatch.setattr(SPD, "projx", lambda *_: pytest.fail("an eigensolver may fail on such memory"))
+    network().to_empty(device="cpu")[2].reset_parameters()
+    for assign in True, False:
+        network().to_empty(device="cpu").load_state_dict(state, assign=assign)
+
+
 def test_the_spd_manifold_is_the_affine_invariant_one():
     a, b, v = spdtorch.covariance(torch.randn(3, 9, 4, generator=torch.Generator().manual_seed(0)).double())
     torch.testing.assert_close(SPD().transp(a, b, v), tangentspace.transport(v, a, b, "riemann"))
