@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from spdtorch.io.names import letters
 from spdtorch.io.recording import Recording, check_size
 from spdtorch.runtime.errors import DataError
 
 _TICKS = {
-    "s|secs?|seconds": 1.0, "ms|msecs?|millis|milliseconds": 1e3, "[uµμ]s|[uµμ]secs?|micros|microseconds": 1e6,
+    "s|secs?|seconds": 1.0, "ms|msecs?|millis|milliseconds": 1e3, "[uμ]s|[uμ]secs?|micros|microseconds": 1e6,
     "ns|nsecs?|nanos|nanoseconds": 1e9,
 }  # fmt: skip
 _TIME_WORD = "t|times?|timestamps?|elapsed|elapsedtime"
@@ -28,7 +29,7 @@ def time_title(title: str) -> tuple[bool, float | None]:
     >>> time_title("Time (ms)"), time_title("Timestamp"), time_title("Tibia")
     ((True, 1000.0), (True, None), (False, None))
     """
-    match = _TIME.fullmatch(re.sub(r"[\W_]", "", title.lower()))
+    match = _TIME.fullmatch(letters(title))
     ticks = next((ticks for unit, ticks in _TICKS.items() if match and re.fullmatch(unit, match[1])), None)
     return bool(match), ticks
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from spdtorch.io.names import folded
+from spdtorch.io.text import as_number
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.wording import listed
 
@@ -72,11 +73,8 @@ def given_labels(cells: Sequence[str]) -> list[str]:
 
 def rating(cell: str, name: str) -> float:
     """Return the number in a cell of the column ``name``."""
-    try:
-        if "_" not in cell and math.isfinite(value := float(cell.replace(",", ".").replace("\u2212", "-"))):
-            return value
-    except ValueError:
-        pass
+    if math.isfinite(value := as_number(cell)):
+        return value
     raise DataError(f"has {cell[:40]!r} as its {name}: data.target needs a number, or a blank")
 
 

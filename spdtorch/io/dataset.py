@@ -61,15 +61,11 @@ class Clip:
     def cut(self, recording: Recording) -> Recording:
         """Return this clip's person and stretch of the whole take."""
         recording = self.own(recording)
-        if self.start is None and self.end is None:
-            return recording
         return replace(recording, positions=recording.positions[self.span(recording)])
 
     def own(self, recording: Recording) -> Recording:
         """Return the take without the markers of other people."""
-        if not self.person:
-            return recording
-        own = [index for index, name in enumerate(recording.markers) if has_prefix(name, self.person)]
+        own = [i for i, name in enumerate(recording.markers) if self.person and has_prefix(name, self.person)]
         return recording.only(own) if own else recording
 
     def span(self, recording: Recording) -> slice:

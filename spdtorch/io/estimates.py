@@ -29,7 +29,7 @@ def mark_zeros(positions: np.ndarray, markers: Sequence[str]) -> None:
     """Set to NaN, in place, each (0, 0, 0) except a root's: positions are often centred on the root."""
     roots = np.array([bool(_ROOT.fullmatch(name)) for name in markers], bool)
     anything_seen = (positions > 0).any(axis=(1, 2)) | (positions < 0).any(axis=(1, 2))
-    mark_gaps(positions, ~(roots & anything_seen[:, None]))
+    mark_gaps(positions, ~np.outer(anything_seen, roots))
 
 
 def check_not_flat(positions: np.ndarray) -> None:

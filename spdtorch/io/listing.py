@@ -120,6 +120,10 @@ def _open_folder(folder: Path, pattern: str | None, wanted: Wanted) -> Dataset:
         )
     else:
         return _takes([Clip(name, path=path) for name, path in files.items()])
+    return _noting(dataset, left, why)
+
+
+def _noting(dataset: Dataset, left: list[str], why: str) -> Dataset:
     if left:
         dataset.notes += (f"Left out {len(left)} file(s) {why}: {listed(left)}.",)
     return dataset
@@ -178,11 +182,7 @@ def _takes(clips: list[Clip]) -> Dataset:
     """Count each take once, though it was saved in several formats."""
     kept = set(originals([clip.path for clip in clips if clip.path]))
     dataset = Dataset(clip for clip in clips if clip.path in kept)
-    if exports := [clip.name for clip in clips if clip.path not in kept]:
-        dataset.notes = (
-            f"Left out {len(exports)} file(s) beside a C3D of the same name: {listed(exports)}.",
-        )
-    return dataset
+    return _noting(dataset, [c.name for c in clips if c.path not in kept], "beside a C3D of the same name")
 
 
 def _compile(pattern: str, labelled: bool, lazy: str) -> re.Pattern[str]:

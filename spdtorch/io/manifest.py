@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from spdtorch.io.columns import Wanted, given, given_labels, given_subjects, rating
 from spdtorch.io.dataset import STRETCH, Clip, Dataset, shared_columns
-from spdtorch.io.names import folded, has_prefix, one_spelling
+from spdtorch.io.names import folded, has_prefix, letters, one_spelling
 from spdtorch.io.reading import blamed_on, decode, extensions, originals
 from spdtorch.io.stretches import EDGES, Stretches
 from spdtorch.io.tables import Table, open_table
@@ -113,8 +113,7 @@ def _open(path: Path, wanted: Wanted) -> tuple[Table, dict[str, int], dict[str, 
 
 
 def _role_of(header: str, spellings: dict[str, str]) -> str | None:
-    letters = re.sub(r"[\W_]", "", header)
-    return next((role for role, names in spellings.items() if re.fullmatch(names, letters)), None)
+    return next((role for role, names in spellings.items() if re.fullmatch(names, letters(header))), None)
 
 
 def _check(cells: dict[str, str], numbers: dict[str, str], needed: list[str]) -> None:
@@ -233,10 +232,6 @@ class _Finder:
                 else:
                     return path
             path = found
-        return _real(path)
-
-
-def _real(path: Path) -> Path:
-    """Follow links, so that two names for one file count as one, unless that loses the extension."""
-    real = Path(os.path.realpath(path))
-    return real if real.suffix.lower() == path.suffix.lower() else path
+        # Links are followed, so that two names for one file count as one, unless that loses the extension.
+        real = Path(os.path.realpath(path))
+        return real if real.suffix.lower() == path.suffix.lower() else path

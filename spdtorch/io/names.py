@@ -14,6 +14,11 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def letters(title: str) -> str:
+    """Return only the letters and digits of a column's title, folded."""
+    return re.sub(r"[\W_]+", "", folded(title))
+
+
 @lru_cache(maxsize=2**14)
 def marker_key(name: str) -> str:
     """Return the normalised name by which markers are matched.
@@ -60,9 +65,8 @@ def lookalikes(names: Sequence[str]) -> list[list[str]]:
     groups = defaultdict(list)
     for name in sorted(set(names)):
         plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", folded(name)))
-        plain = "".join(
-            " " if unicodedata.category(c)[0] in "PZC" else c for c in re.sub(r"[.,]0+$", "", plain)
-        )
+        plain = re.sub(r"[.,]0+$", "", plain)  # a spreadsheet's 1.0
+        plain = "".join(" " if unicodedata.category(c)[0] in "PZC" else c for c in plain)
         # A separator matters only between two numbers.
         groups[re.sub(r"(?<!\d)0+(?=\d)|(?<!\d) +| +(?![\d ])", "", plain)].append(name)
     return [group for group in groups.values() if len(group) > 1]

@@ -133,7 +133,8 @@ class _Listing:
         self._archive, self._count, self._raw = archive, count, raw
         self._ranks = {name: 1 for name in _PARTS if name in archive}  # these may hold one value for all
         self._ranks |= {name: rank for name, rank in archive.per_clip(count).items() if name not in _OWN}
-        titles = {name.removeprefix(_COLUMN): name for name in sorted(self._ranks, key=_is_column)}
+        columns_last = sorted(self._ranks, key=lambda name: name.startswith(_COLUMN))
+        titles = {name.removeprefix(_COLUMN): name for name in columns_last}
         # An array by rater also goes by its plain title, in place of its own mean or commonest value.
         rated = {
             title.removesuffix(_BY_RATER): name for title, name in titles.items() if self._ranks[name] == 2
@@ -144,8 +145,9 @@ class _Listing:
         if unknown := sorted(wanted.columns.keys() - _PARTS):
             raise OptionError(f"a packed file has no {listed(unknown)}: leave that out of data.columns")
         count = self._count
-        names = self._archive.texts("clip", count) if "clip" in self._archive else []
-        names = names or [f"{path.name}#{i}" for i in range(count)]
+        names = self._single("clip" if "clip" in self._archive else None) or [
+            f"{path.name}#{i}" for i in range(count)
+        ]
         subjects = self._single(self._array_for("subject", wanted)) or [""] * count
         subjects = one_spelling(given_subjects(subjects) if self._raw else subjects)
         # Without an array of takes, the names still show which clips were cut from one.
@@ -193,10 +195,6 @@ class _Listing:
             cells = list(map(given, cells))
         raters = len(cells) // self._count
         return [cells[i * raters : (i + 1) * raters] for i in range(self._count)]
-
-
-def _is_column(name: str) -> bool:
-    return name.startswith(_COLUMN)
 
 
 def _lengths(archive: Archive, size: int) -> list[int]:

@@ -17,12 +17,8 @@ _MODEL_OUTPUT = (
 )
 _NEVER = re.compile(f"{_UNLABELLED}|{_MODEL_OUTPUT}", re.IGNORECASE)
 # Plug-in Gait gives each segment an origin and three axis points.
-_SEGMENTS = (
-    "PEL",
-    "HED",
-    "TRX",
-    *(s + b for s in "LR" for b in ("FE", "TI", "FO", "TO", "CL", "HU", "RA", "HN")),
-)
+_LIMBS = ("FE", "TI", "FO", "TO", "CL", "HU", "RA", "HN")
+_SEGMENTS = ("PEL", "HED", "TRX", *(side + limb for side in "LR" for limb in _LIMBS))
 _JOINT_CENTRE = re.compile(r"[LR][HKASEW]JC")
 # pyCGM2's helper points. Alone, some of these names are real markers.
 _CGM = re.compile(r"mid[A-Z]\w*|SACR|OT|HC|[LR](VWM|MWP|CVM|HO)")
@@ -79,9 +75,8 @@ def without_computed(recording: Recording) -> Recording:
     if recording.parents or all(map(str.isdecimal, markers)):  # data.names counts on every numbered point
         return recording
     axes = _segment_axes(recording.positions, markers)
-    measured = recording.only(
-        [i for i, name in enumerate(markers) if i not in axes and not is_computed(name)]
-    )
+    kept = [i for i, name in enumerate(markers) if i not in axes and not is_computed(name)]
+    measured = recording.only(kept)
     # Where no marker is ever seen, the segments are all that the file has of the body.
     return recording if axes and np.isnan(measured.positions).all() else measured
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 
 from spdtorch.io.columns import given
-from spdtorch.io.names import folded
+from spdtorch.io.names import letters
 from spdtorch.io.tables import Table
+from spdtorch.io.text import as_number
 from spdtorch.runtime.errors import DataError
 
 EDGES = {
@@ -25,6 +26,7 @@ _HINTS = {
     r"|offset|last ?(frame|sample)|to|until|out ?(point|time|frame)|(time|frame) ?out",
     "duration": r"duration\w*|dur|length|(n|num) ?frames",
 }
+_CALENDAR = re.compile(r"\b(date|day|year|age)\b")
 _NUMERIC = re.compile(r"-?\d+(:\d+)*([.,;]\d+)? ?[a-z]{0,6}")
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):(?=[0-5]\d))?(\d*[.,]?\d*(?:e[+-]?\d+)?) ?(?:s|sec)?", re.IGNORECASE)
 
@@ -60,15 +62,12 @@ class Stretches:
 
     def _find(self, edge: str) -> None:
         """Take the column with the edge's plain name, else one in seconds, else one in minutes and seconds."""
-        letters = [re.sub(r"[\W_]", "", folded(title)) for title in self._table.titles]
+        titles = {i: letters(title) for i, title in enumerate(self._table.titles) if i not in self._chosen}
         named = f"{_WHAT}({EDGES[edge]})"
         for pattern in (edge, named + _SECONDS, named + _CLOCK):
-            places = [i for i, name in enumerate(letters) if re.fullmatch(pattern, name) and self._cells(i)]
-            places = [i for i in places if i not in self._chosen]
-            # Words such as "from" and "length" also head columns of text.
-            places = [
-                i for i in places if pattern == edge or any(re.search(r"[\d\0]", c) for c in self._cells(i))
-            ]
+            places = [i for i, title in titles.items() if re.fullmatch(pattern, title) and self._cells(i)]
+            if pattern != edge:  # words such as "from" and "length" also head columns of text
+                places = [i for i in places if re.search(r"[\d\0]", "".join(self._cells(i)))]
             if len(places) > 1:
                 both = " and ".join(repr(self._table.titles[place]) for place in places[:2])
                 raise DataError(f"it has two columns that give the {edge}, {both}: rename one")
@@ -79,15 +78,11 @@ class Stretches:
                 return
 
     def _refuse_hint(self, edge: str) -> None:
+        taken = {*self.places.values(), *self._chosen}
         for place, title in enumerate(self._table.titles):
             words = re.sub(r"[\W_\d]+", " ", re.sub("(?<=[a-z])(?=[A-Z])", " ", title[:200])).lower()
-            if place in {*self.places.values(), *self._chosen} or re.search(
-                r"\b(date|day|year|age)\b", words
-            ):
-                continue
-            if re.search(rf"\b({_HINTS[edge]})\b", words) and any(
-                map(_NUMERIC.fullmatch, self._cells(place))
-            ):
+            hints = re.search(rf"\b({_HINTS[edge]})\b", words) and not _CALENDAR.search(words)
+            if hints and place not in taken and any(map(_NUMERIC.fullmatch, self._cells(place))):
                 raise DataError(
                     f"its column {title!r} seems to cut clips, by frame number, another unit or an unclear rule: "
                     "give columns start and end, in seconds, or rename it if it cuts nothing"
@@ -105,14 +100,11 @@ class Stretches:
     def _seconds(self, cell: str, edge: str) -> float | None:
         if not given(cell):
             return None
-        try:
-            # Under mm:ss, 1.30 could be 90 seconds.
-            if (match := _TIME.fullmatch(cell)) and (match[2] or edge not in self._on_clock or cell == "0"):
-                hours, minutes, seconds = (float(part.replace(",", ".")) for part in match.groups("0"))
-                if (total := 3600 * hours + 60 * minutes + seconds) < math.inf:
-                    return total
-        except ValueError:
-            pass
+        # Under mm:ss, 1.30 could be 90 seconds.
+        if (match := _TIME.fullmatch(cell)) and (match[2] or edge not in self._on_clock or cell == "0"):
+            hours, minutes, seconds = map(as_number, match.groups("0"))
+            if math.isfinite(total := 3600 * hours + 60 * minutes + seconds):
+                return total
         raise DataError(
             f"has {cell[:40]!r} under {self._title(edge)!r}: give seconds or m:ss from the take's first frame"
         )

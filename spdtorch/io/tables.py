@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from spdtorch.io import workbooks
@@ -151,7 +151,7 @@ def write_table(
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        for row in (header, *rows):
+        for row in chain([header], rows):
             writer.writerow(
                 f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row
             )

@@ -334,6 +334,7 @@ def test_mvnx_gives_the_segments_of_its_normal_frames(make, save, positions):
         ("<mvnx ", '<!DOCTYPE mvnx [<!ENTITY a "aaaa">]><mvnx ', "entities"),
         ("position>", "velocity>", "no positions"),
         ("nan nan nan", "nan nan", "three numbers for each of its 4 segments"),
+        ("nan nan nan", "nan nan 8\0", "three numbers for each of its 4 segments"),
         ('index="5" type="normal"', 'index="5" type="nornal"', "no known type"),
         ('</frame>\n<frame time="50"', '</frane>\n<frame time="50"', "damaged"),
         ('frameRate="100"', "", "frameRate"),

@@ -38,12 +38,8 @@ def read(path: Path) -> Recording:
         raise DataError("its header lacks the rows of types, names and axes: export it with its header")
     kinds, names, quantities = rows[first], rows[first + 1], rows[last - 1]
     axes = [axis.upper() for axis in rows[last]]
-    coordinates = [
-        column
-        for column, (_, _, quantity, _) in enumerate(zip(kinds, names, quantities, axes, strict=False))
-        if quantity.lower() == "position"
-    ]
-    points = coordinates[::3]
+    described = min(map(len, (kinds, names, axes)))
+    points = [column for column, kind in enumerate(quantities[:described]) if kind.lower() == "position"][::3]
     for column in points:
         if axes[column : column + 3] != ["X", "Y", "Z"]:
             raise DataError(f"its marker {names[column][:40]} lacks its X, Y or Z: export it again")

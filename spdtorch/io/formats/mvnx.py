@@ -27,6 +27,7 @@ _FRAMES = re.compile(rb"<frames[\s>][^<]*")
 _TAG = re.compile(rb"<(?:(frame[\s>][^<>]*)|position>([^<]*)|(/frame>)|!--.*?(?:-->|\Z))", re.DOTALL)
 _ATTRIBUTE = re.compile(rb"""\s(type|index|time)\s*=\s*["']([\w-]{0,15})["']""")
 _POSES = (b"identity", b"tpose", b"tpose-isb", b"npose")  # frames that show the calibration
+_ONE_LINE = bytes.maketrans(b"\r\n\0", b"  ?")  # in XML, a null is damage and not padding
 _AGAIN = "export it again from MVN"
 
 
@@ -106,7 +107,7 @@ def _frames(piece: bytes) -> tuple[list[tuple[bytes, bytes]], list[bytes]]:
 
 
 def _positions(rows: list[bytes], segments: int) -> np.ndarray:
-    lines = [row.decode("ascii", "replace").replace("\n", " ").replace("\r", " ").strip() for row in rows]
+    lines = [row.translate(_ONE_LINE).decode("ascii", "replace").strip() for row in rows]
     if not all(lines):
         raise DataError(f"a frame has no positions: {_AGAIN}, with Position ticked")
     with suppress(ValueError):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from spdtorch.io import text
-from spdtorch.io.recording import Recording, check_size
+from spdtorch.io.recording import Recording
 from spdtorch.io.rows import Columns, xyz
 from spdtorch.runtime.errors import DataError
 
@@ -33,16 +33,13 @@ def read(path: Path) -> Recording:
         kind = header.get("DATA_INCLUDED", ["no"])[0]
         cause = "only rigid bodies" if "BODY_NAMES" in header else "no MARKER_NAMES"
         raise DataError(f"it is a Qualisys export of {kind} data, with {cause}: export the 3D markers")
-    names = header["MARKER_NAMES"]
-    while names and not names[-1]:
-        names.pop()
+    names = header["MARKER_NAMES"][: text.titled(header["MARKER_NAMES"])]
     promised, count = (
         text.number(header.get(key, [""])[0], key) for key in ("NO_OF_FRAMES", "NO_OF_MARKERS")
     )
     frequency = header.get("FREQUENCY", [""])[0]
     # Under an external clock, only the time column has the rate.
     rate = math.nan if frequency.upper().startswith("EXT") else text.number(frequency, "FREQUENCY")
-    check_size(int(promised), len(names))
     if count != len(names) or not names:
         raise DataError(f"its header counts {count:g} markers and names {len(names)}: export it again")
     first, step = _columns(lines[start:], separator, len(names), header)

@@ -82,11 +82,12 @@ def _numbered(cells: list[bytes]) -> tuple[tuple[str, ...], np.ndarray]:
     """Return the distinct names, in the order of their first rows, and each row's index among them."""
     distinct = dict.fromkeys(cells)
     check_size(0, len(distinct))
-    names = {cell: re.sub(r"(?<=\d)\.0$", "", cell.decode().replace("\0", "").strip()) for cell in distinct}
     # Spellings that would match as markers are one marker.
-    keys = {cell: (folded(name.rpartition(":")[0]), marker_key(name)) for cell, name in names.items()}
-    spelling = {key: names[cell] for cell, key in reversed(keys.items())}
-    places = {key: place for place, key in enumerate(dict.fromkeys(keys.values()))}
-    place_of = {cell: places[key] for cell, key in keys.items()}
-    markers = tuple(spelling[key] for key in places)
-    return markers, np.fromiter(map(place_of.__getitem__, cells), int, len(cells))
+    markers: dict[tuple[str, str], tuple[int, str]] = {}
+    place_of = {}
+    for cell in distinct:
+        name = re.sub(r"(?<=\d)\.0$", "", cell.decode().replace("\0", "").strip())
+        key = folded(name.rpartition(":")[0]), marker_key(name)
+        place_of[cell], _ = markers.setdefault(key, (len(markers), name))
+    names = tuple(name for _, name in markers.values())
+    return names, np.fromiter(map(place_of.__getitem__, cells), int, len(cells))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from spdtorch.io import text
 from spdtorch.io.clock import time_title
+from spdtorch.io.names import letters
 from spdtorch.io.physical_markers import physical
 from spdtorch.io.recording import METRES, check_size, unit_symbol
 from spdtorch.io.rows import Columns
@@ -60,7 +61,7 @@ class Header:
 
     def __init__(self, line: str, row: int) -> None:
         self.row, self.first_row, self.separator = row, row + 1, text.separator_of(line)
-        cells = text.cells(line, self.separator)
+        cells = text.cells(line, self.separator)  # which refuses too many
         cells = cells if self.separator else _spaced_cells(line)
         self._cells = cells = [cell[:_MAX_NAME] for cell in cells]
         known = {cell.lower() for cell in cells}
@@ -82,7 +83,7 @@ class Header:
     def find_clock(self, cells: Sequence[str]) -> None:
         """Take the first titles of a frame number and of a time, unless those are already known."""
         for column, cell in enumerate(cells):
-            if self.frame is None and _FRAME.fullmatch(_letters(cell)):
+            if self.frame is None and _FRAME.fullmatch(letters(cell)):
                 self.frame = column
             elif self.time is None and (found := time_title(cell))[0]:
                 self.time, self.ticks = column, found[1]
@@ -98,10 +99,9 @@ class Header:
 
     def column(self, patterns: Sequence[str]) -> int | None:
         """Return the column whose letters and digits fit the first pattern that any does."""
-        words = list(map(_letters, self._cells))
-        return next(
-            (i for pattern in patterns for i, word in enumerate(words) if re.fullmatch(pattern, word)), None
-        )
+        words = list(map(letters, self._cells))
+        fitting = (i for pattern in patterns for i, word in enumerate(words) if re.fullmatch(pattern, word))
+        return next(fitting, None)
 
     def find_markers(self) -> bool:
         """Find the markers in titles such as ``Hips_x``, and say whether there are enough for a header."""
@@ -122,10 +122,9 @@ class Header:
         for name in (names[index] for index in physical(names)):
             roles = found[name]
             copies = min(len(roles.get(axis, ())) or 1 for axis in "xyz")
-            for axis in (axis for axis in "xyz" if len(roles.get(axis, ())) > copies):
-                self._fault = (
-                    f"it has {len(roles[axis])} columns for the {axis} of {name}: give each marker one"
-                )
+            for axis in "xyz":
+                if (count := len(roles.get(axis, ()))) > copies:
+                    self._fault = f"it has {count} columns for the {axis} of {name}: give each marker one"
             # A name that is repeated whole is several markers, as in other formats.
             for copy in range(copies):
                 columns = {role: at[copy] for role, at in roles.items() if copy < len(at)}
@@ -144,10 +143,8 @@ class Header:
     def columns(self) -> Columns:
         """Return what the header means, after checking that each marker has its three coordinates."""
         markers = [self.markers[index] for index in physical([marker.name for marker in self.markers])]
-        other_unit = {
-            i for i, unit in enumerate(self.units) if unit and _OTHER_UNIT.fullmatch(unit_symbol(unit))
-        }
-        markers = [marker for marker in markers if marker.columns.get("x") not in other_unit]
+        others = {i for i, unit in enumerate(self.units) if unit and _OTHER_UNIT.fullmatch(unit_symbol(unit))}
+        markers = [marker for marker in markers if marker.columns.get("x") not in others]
         check_size(0, len(markers))
         if not markers:
             raise DataError(
@@ -179,10 +176,6 @@ class Header:
             estimated=True,
             open_ended=self.open_ended,
         )
-
-
-def _letters(cell: str) -> str:
-    return re.sub(r"[\W_]+", "", cell.lower())
 
 
 def _spaced_cells(line: str) -> list[str]:
