@@ -6,14 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.arguments import accept_points, one_dtype
+from spdtorch.geometry.arguments import accept_points, accept_sets
 from spdtorch.geometry.flat import FlatMetric
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.internal import (
     all_pairs,
-    as_matrices,
-    broadcasts,
     cast,
     flat_pairs,
     hermitian,
@@ -23,7 +21,6 @@ from spdtorch.linalg.internal import (
     root,
     thresholds,
 )
-from spdtorch.runtime.errors import OptionError
 
 
 def _finish(metric: Metric, squared: Tensor, keep_square: bool) -> Tensor:
@@ -108,17 +105,11 @@ def pairwise_distance(
     tensor([[0., 2.],
             [2., 0.]])
     """
-    sets = [as_matrices(x)[0] for x in ([a] if b is None else [a, b])]
+    geometry = get_metric(metric)
+    sets = accept_sets(geometry, check, a, b)
     a, b = sets[0], sets[-1]
-    if min(a.ndim, b.ndim) < 3 or a.shape[-1] != b.shape[-1] or not broadcasts(a.shape[:-3], b.shape[:-3]):
-        shapes = " and ".join(str(tuple(x.shape)) for x in sets)
-        raise OptionError(
-            f"expected sets (N, n, n) and (M, n, n), or batches of them that broadcast, not {shapes}"
-        )
-    geometry, batched = get_metric(metric), max(a.ndim, b.ndim) > 3
-    sets = one_dtype(geometry, check, sets)
     large = a.shape[-3] * b.shape[-3] >= thresholds.PAIRS_WORTH_A_PRODUCT and a.numel() > 0 and b.numel() > 0
-    if isinstance(geometry, FlatMetric) and (large or not batched):
+    if isinstance(geometry, FlatMetric) and (large or a.ndim == b.ndim == 3):
         return _flat_tables(geometry, sets, squared, check)
     left, *right = (_terms(geometry, x, check) for x in sets)
     other = right[0] if right else None if geometry.is_symmetric else left

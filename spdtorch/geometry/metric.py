@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram, pack
-from spdtorch.linalg.internal import Operand, Weights, cholesky, root, squared_norm, symmetrise, tied_to
+from spdtorch.linalg.internal import Operand, Weights, cholesky, root, squared_norm, symmetrise
 from spdtorch.runtime.errors import OptionError
 
 Terms = SimpleNamespace  # named tensors that are computed once for a matrix, such as its Cholesky factor
@@ -55,11 +55,6 @@ class Metric(ABC):
 
     def to_matrix(self, point: Tensor) -> Tensor:
         return gram(point)
-
-    def widen(self, x: Tensor, check: bool) -> Tensor:
-        """Return float32 matrices in float64, once they have been judged at their own precision."""
-        wide = symmetrise(x).double()
-        return tied_to(wide, self.to_point(x.detach(), check)) if check else wide
 
     # Distances
 

@@ -1,18 +1,16 @@
 """Statistics in a tangent space: a kernel between matrices, and random matrices around a centre."""
 
-from itertools import combinations
 from numbers import Integral
 
 import torch
 from torch import Tensor
 
-from spdtorch.geometry.arguments import one_dtype
+from spdtorch.geometry.arguments import accept_sets
 from spdtorch.geometry.metric import Metric
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg import gram
 from spdtorch.linalg.internal import (
     as_matrices,
-    broadcasts,
     cast,
     hermitian,
     identity,
@@ -48,14 +46,8 @@ def kernel(
             [0., 1., 2.],
             [0., 2., 4.]])
     """
-    geometry, sets = _with_inner_product(metric), [as_matrices(x)[0] for x in ([a] if b is None else [a, b])]
-    (base,) = as_matrices(identity(sets[0]) if base is None else base)
-    shapes = [(*x.shape[:-3], *x.shape[-2:]) for x in sets] + [base.shape]
-    agree = all(one[-1] == other[-1] and broadcasts(one, other) for one, other in combinations(shapes, 2))
-    if min(x.ndim for x in sets) < 3 or not agree:
-        given = " and ".join(str(tuple(x.shape)) for x in (*sets, base))
-        raise OptionError(f"expected sets (..., N, n, n) and a base (..., n, n) that broadcast, not {given}")
-    *sets, base = one_dtype(geometry, check, [*sets, base])
+    geometry = _with_inner_product(metric)
+    *sets, base = accept_sets(geometry, check, a, b, identity(as_matrices(a)[0]) if base is None else base)
     base = base if base.ndim == 2 else base.unsqueeze(-3)
     return cast(gram(*(geometry.orthonormal_log(x, base, check) for x in sets)), base.dtype)
 

@@ -73,11 +73,9 @@ def _squares_leave_range(rows: Tensor) -> bool:
 
 
 def _whole_or_tiled(tile: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor, alone: bool) -> Tensor:
-    return (
-        tile(slice(0, len(u)), slice(0, len(v)))
-        if tracked(u, v)
-        else map_tiles(tile, u, None if alone else v)
-    )
+    if tracked(u, v):
+        return tile(slice(0, len(u)), slice(0, len(v)))
+    return map_tiles(tile, u, None if alone else v)
 
 
 def _without_reading(a: TermsOfSet, b: TermsOfSet | None, squared: bool) -> Tensor:

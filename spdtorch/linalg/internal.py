@@ -47,7 +47,6 @@ from spdtorch.linalg.products import (
     sandwich,
     squared_norm,
     symmetric_part,
-    symmetric_product,
     symmetrise,
     torch_matmul,
     weigh_lower,
@@ -65,7 +64,6 @@ from spdtorch.linalg.semidefinite import (
 )
 from spdtorch.linalg.validation import (
     EPS,
-    SKEW,
     after,
     as_floats,
     as_matrices,

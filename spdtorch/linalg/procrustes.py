@@ -60,11 +60,8 @@ def _polar_rotation(m: Tensor, needed: Tensor) -> Tensor:
 
 def _suits_newton(factor: Tensor, other: Tensor, check: bool) -> bool:
     """Whether two factors are known to be triangular, and their product so ill-conditioned that it pays."""
-    if (
-        other.shape[-1] <= backend_for(other).svd_order
-        or opaque(factor, other)
-        or not (check or other.is_cpu)
-    ):
+    may_read = (check or other.is_cpu) and not opaque(factor, other)
+    if not may_read or other.shape[-1] <= backend_for(other).svd_order:
         return False
     pivots = diagonal(factor).detach() * diagonal(other).detach()
     spread = pivots.amax(-1) > thresholds.NEWTON_POLAR_SPAN * pivots.amin(-1)
@@ -83,12 +80,8 @@ def procrustes_gap(a: SimpleNamespace, other: Tensor, check: bool) -> Tensor:
     factor, singular = a.factor, getattr(a, "singular", None)
     product = matmul(factor.mT, other)
     if singular is None and _suits_newton(factor, other, check):
-        return (
-            matmul(
-                other, _polar_by_newton(product.mT, matmul(invert_lower(other), a.inverse_factor.mT), check)
-            )
-            - factor
-        )
+        inverse_transposed = matmul(invert_lower(other), a.inverse_factor.mT)
+        return matmul(other, _polar_by_newton(product.mT, inverse_transposed, check)) - factor
     if singular is None:
         return matmul(a.inverse_factor.mT, of_factor("sqrt", product, check)) - factor
     aligned = matmul(other, _polar_rotation(product.mT, singular))

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.autograd import lyapunov
-from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.factors import sorted_cholesky, unsorted
 from spdtorch.linalg.functions import sqrtm
 from spdtorch.linalg.implicit import tied_to, with_derivatives
@@ -22,11 +21,11 @@ from spdtorch.linalg.products import (
     matmul,
     sandwich,
     squared_norm,
-    symmetric_part,
     try_factorise,
 )
+from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.spectral.dispatch import spectral
-from spdtorch.linalg.validation import EPS, clear_pivots, precision, validated
+from spdtorch.linalg.validation import EPS, SKEW, precision, validated
 from spdtorch.runtime.threads import no_fork
 
 
@@ -105,21 +104,19 @@ def as_square(factor: Tensor) -> Tensor:
 
 def distance_factor(x: Tensor, check: bool) -> Tensor:
     """Return any factor of each matrix, by the quickest way. If all are singular, it may be narrow."""
-    if tracked(x) or not x.is_cpu:
-        return semidefinite_terms(x, check, invert=False).factor
-    if is_large := x.shape[-1] > thresholds.KERNEL_ORDER:
-        x = symmetric_part(x, check)  # only once: a pass across its rows costs as much as factorising
-        factor, failed = torch.linalg.cholesky_ex(x.double())
-        clear = (failed == 0) & clear_pivots(x, factor)
-    else:
+    if x.is_cpu and not tracked(x):
         factor, clear = _clear_factor(x)
-    if clear.all():
-        return factor
-    symmetric, some = x if is_large else symmetric_part(x, check), clear.any()
-    narrow = _pivoted_factors(symmetric[~clear] if some else symmetric.reshape(-1, *x.shape[-2:]))
-    if narrow is None:
-        return semidefinite_terms(x, check, invert=False).factor
-    return factor.index_put_((~clear,), as_square(narrow)) if some else narrow.reshape(*x.shape[:-1], -1)
+        if clear.all():
+            return factor
+        doubtful = x[~clear] if clear.any() else x.reshape(-1, *x.shape[-2:])
+        symmetric, valid = backend_for(x).symmetric_part(doubtful, SKEW[x.dtype])
+        if check and not valid.all():
+            validated(x, x)
+        if (narrow := _pivoted_factors(symmetric)) is not None:
+            if clear.any():
+                return factor.index_put_((~clear,), as_square(narrow))
+            return narrow.reshape(*x.shape[:-1], -1)
+    return semidefinite_terms(x, check, invert=False).factor
 
 
 def factor_terms(factor: Tensor) -> SimpleNamespace:
