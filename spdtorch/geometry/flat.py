@@ -7,7 +7,7 @@ from torch import Tensor
 
 from spdtorch.geometry.metric import Average, Descent, Metric, Terms
 from spdtorch.linalg import pack, unpack
-from spdtorch.linalg.internal import Operand, Weights, frobenius, per_matrix, squared_norm
+from spdtorch.linalg.internal import Operand, frobenius, per_matrix, squared_norm
 
 
 class FlatMetric(Metric):
@@ -28,6 +28,10 @@ class FlatMetric(Metric):
     @abstractmethod
     def lift(self, step: Tensor, point: Tensor) -> Tensor:
         """The inverse of `push`: the differential of `to_matrix` at ``point``, applied to ``step``."""
+
+    def checked_lift(self, step: Tensor, point: Tensor, check: bool) -> Tensor:
+        """`lift`, as `checked_matrix` is `to_matrix`."""
+        return self.lift(step, point)
 
     def to_symmetric(self, point: Tensor) -> Tensor:
         """Return a matrix whose upper triangle is that of a symmetric matrix with the point's norm."""
@@ -54,35 +58,32 @@ class FlatMetric(Metric):
         return frobenius(gap, gap)
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
-        return self.to_matrix(average(self.to_point(x, check)))
+        return self.checked_matrix(average(self.to_point(x, check)), check)
 
-    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
-        return weights.sum(points)
-
-    def descent(self, centre: Terms, point: Tensor) -> Descent:
+    def descent(self, centre: Terms, point: Tensor, check: bool) -> Descent:
         gap = point - centre.point
         return Descent(gap, squared_norm(gap))
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         start, end = self.to_point(a, check), self.to_point(b, check)
-        return self.to_matrix(start.lerp(end, per_matrix(t, start, end)))
+        return self.checked_matrix(start.lerp(end, per_matrix(t, start, end)), check)
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         origin = self.to_point(base, check)
-        return self.lift(self.to_point(x, check) - origin, origin)
+        return self.checked_lift(self.to_point(x, check) - origin, origin, check)
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        return self.to_matrix(self.to_point(base, check) + self.push(v, base, False))
+        return self.checked_matrix(self.to_point(base, check) + self.push(v, base, check), check)
 
     def transport(self, v: Tensor, a: Tensor, b: Tensor, check: bool) -> Tensor:
-        return self.lift(self.push(v, a, check), self.to_point(b, check))
+        return self.checked_lift(self.push(v, a, check), self.to_point(b, check), check)
 
     def inner(self, u: Tensor, v: Tensor, base: Tensor, check: bool) -> Tensor:
         pushed = self.push(u, base, check)
-        return frobenius(pushed, pushed if v is u else self.push(v, base, False))
+        return frobenius(pushed, pushed if v is u else self.push(v, base, check))
 
     def to_tangent(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         return self.embed(x, check) - self.embed(base, check)
 
     def from_tangent(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
-        return self.to_matrix(self.from_symmetric(v) + self.to_point(base, check))
+        return self.checked_matrix(self.from_symmetric(v) + self.to_point(base, check), check)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram, pack
-from spdtorch.linalg.internal import Operand, Weights, cholesky, root, squared_norm, symmetrise
+from spdtorch.linalg.internal import Operand, Weights, cholesky, invert_lower, root, squared_norm, symmetrise
 from spdtorch.runtime.errors import OptionError
 
 Terms = SimpleNamespace  # named tensors that are computed once for a matrix, such as its Cholesky factor
@@ -56,11 +56,16 @@ class Metric(ABC):
     def to_matrix(self, point: Tensor) -> Tensor:
         return gram(point)
 
+    def checked_matrix(self, point: Tensor, check: bool) -> Tensor:
+        """`to_matrix`, for a metric that keeps more digits where ``check`` lets it wait for a GPU."""
+        return self.to_matrix(point)
+
     # Distances
 
-    @abstractmethod
     def precompute(self, x: Tensor, check: bool) -> Terms:
         """Return what all distances from ``x`` share. The formulas read each term by its name."""
+        factor = cholesky(x, check)
+        return Terms(factor=factor, inverse_factor=invert_lower(factor))
 
     @abstractmethod
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
@@ -72,28 +77,25 @@ class Metric(ABC):
         """Return the mean of matrices, where it has a closed form in the ``average`` of terms, one a matrix."""
         self.undefined("closed mean")
 
-    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
+    def initial_centre(self, points: Tensor, weights: Weights, check: bool) -> Tensor:
         """Return the closed mean from which a fixed number of steps set out."""
-        self.undefined("iterative mean")
+        return weights.sum(points)
 
     def first_guess(self, points: Tensor, weights: Weights) -> Tensor:
         """Return where the solver starts. It is not differentiated, and should cost less than a pass."""
-        return self.initial_centre(points, weights)
+        return weights.sum(points)
 
-    def precompute_centre(self, point: Tensor) -> Terms:
+    def precompute_centre(self, point: Tensor, check: bool) -> Terms:
         """Return the matrices, derived from a centre, that `descent` needs for every point."""
         return Terms(point=point)
 
-    def descent(self, centre: Terms, point: Tensor) -> Descent:
-        """Return the direction in which the centre comes closer to ``point`` fastest.
-
-        Beside the terms of `precompute_centre`, the centre has ``check``: whether a GPU may be waited for.
-        """
+    def descent(self, centre: Terms, point: Tensor, check: bool) -> Descent:
+        """Return the direction in which the centre comes closer to ``point`` fastest."""
         self.undefined("iterative mean")
 
-    def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
+    def descent_with_curvature(self, centre: Terms, point: Tensor, check: bool) -> tuple[Tensor, ...]:
         """Return `descent`'s two results, and whatever else `hessian` needs. It has no derivative."""
-        return self.descent(centre, point)
+        return self.descent(centre, point, check)
 
     def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
         """Return the map from a step of the centre to the fall of each ``direction``, to first order."""

@@ -4,6 +4,7 @@ The slopes at small eigenvalues are large, and would magnify the rounding of tha
 of the factor in the basis of the eigenvectors, where each row is rounded at its own scale.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -27,7 +28,7 @@ from spdtorch.linalg.products import (
     sandwich,
     symmetrise,
 )
-from spdtorch.linalg.routes import Call
+from spdtorch.linalg.routes import Call, backend_for
 
 
 def _in_eigenbasis(call: Call, factor: Tensor, p: Tensor | None) -> Tensor:
@@ -74,6 +75,14 @@ def of_factor(name: str, factor: Tensor, check: bool, p: float | Tensor | None =
         return gram_evaluation(name, factor, False, call.check, exponent)[0]
     run = _in_eigenbasis if opaque(factor) else _OfFactor.apply
     return run(call, factor, exponent)
+
+
+def scaling_in_eigenbasis(v: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return the map ``h -> v^T (scales * (v h v^T)) v`` of ordinary symmetric matrices, for an iteration."""
+    if v.is_cpu:
+        return lambda h: backend_for(v).differential(h, v, scales)
+    # An iteration needs no exact symmetry, which would cost a GPU two more launches.
+    return lambda h: matmul(matmul(v.mT, matmul(matmul(v, h), v.mT).mul_(scales)), v)
 
 
 def sorted_cholesky(x: Tensor, order: Tensor) -> Tensor:

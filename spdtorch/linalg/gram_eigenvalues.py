@@ -24,7 +24,6 @@ from spdtorch.linalg.validation import EPS
 
 _LARGEST_ERROR = 1e8  # of an eigenvalue that is kept, relative and in units of eps
 _TIED = 1e-8  # eigenvalues this close would leave a difference quotient too few digits
-_FOR_JACOBI = 1e22  # a condition up to which one-sided Jacobi is as accurate as anything
 
 
 def relative_factor(a: Operand, b: Operand) -> Tensor:
@@ -35,42 +34,29 @@ def relative_factor(a: Operand, b: Operand) -> Tensor:
     return tied_to(sorted_ratio(b.matrix, a.matrix).lower, lower.detach())
 
 
-def _errors(w: Tensor) -> Tensor:
-    return (w.amax(-1, keepdim=True) / w).abs_()
-
-
-def gram_eigenvalues(factor: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the eigenvalues for ordinary factors ``(B, n, m)``, and their relative errors in units of eps."""
-    backend = backend_for(factor.mT)
-    rows, columns = factor.shape[-2:]
-    if rows == columns and rows <= backend.svd_order:  # its error is relative to the largest singular value
-        w = backend.gram_eigen(factor).values
-        return w, 4 * _errors(w).sqrt_()
-    product = gram(factor.squeeze(0)).view(-1, rows, rows)  # of a lone table, only half is computed
-    w = backend.decompose(product, False, False).values
-    return w, _errors(w)
+def gram_eigenvalues(factor: Tensor) -> Tensor:
+    """Return the eigenvalues for ordinary factors ``(B, n, m)``, each to within eps of the largest."""
+    n = factor.shape[-2]
+    product = gram(factor.squeeze(0)).view(-1, n, n)  # of a lone table, only half is computed
+    return backend_for(factor.mT).decompose(product, False, False).values
 
 
 def _from_both_ends(lower: Tensor) -> tuple[Tensor, Tensor]:
-    """`gram_eigenvalues`, with the small ones from the inverse, of which they are the large ones."""
-    w, reciprocals = (gram_eigenvalues(factor)[0].sort().values for factor in (lower, invert_lower(lower)))
-    errors, other_errors = _errors(w), _errors(reciprocals).flip(-1)
+    """Return the eigenvalues, the small ones from the inverse, and their relative errors in units of eps."""
+    w, reciprocals = (gram_eigenvalues(factor).sort().values for factor in (lower, invert_lower(lower)))
+    errors, other_errors = (w[:, -1:] / w).abs(), (reciprocals[:, -1:] / reciprocals).abs().flip(-1)
     return w.where(errors < other_errors, 1 / reciprocals.flip(-1)), errors.minimum(other_errors)
 
 
-def accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
+def _accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
     """Decompose ``lower @ lower.mT`` for ordinary triangular factors ``(B, n, n)``, whatever their condition."""
     if not (check or lower.is_cpu):
         return gram_eigen(lower, check)
-    backend = backend_for(lower)
-    if lower.shape[-1] <= backend.svd_order:
-        (w, v), limit = backend.gram_eigen(lower), _FOR_JACOBI
-    else:
-        (w, v), limit = backend.decompose(gram(lower), False, vectors), _LARGEST_ERROR
+    w, v = backend_for(lower).decompose(gram(lower), False, vectors)
     low, high = w.aminmax() if w.numel() else (1, 0)  # the whole batch's extremes usually settle it
-    if low * limit > high:
+    if low * _LARGEST_ERROR > high:
         return Eigen(w, v)
-    doubtful = ~(w.amin(-1) * limit > w.amax(-1))
+    doubtful = ~(w.amin(-1) * _LARGEST_ERROR > w.amax(-1))
     if not vectors and doubtful.any():  # two decompositions without vectors are much the quicker cure
         w[doubtful], errors = _from_both_ends(lower[doubtful])
         doubtful = doubtful.masked_scatter(doubtful, ~(errors.amax(-1) < _LARGEST_ERROR))
@@ -103,11 +89,10 @@ class _Trace(Function):
 
     @staticmethod
     def forward(ctx: Any, name: str, factor: Tensor, check: bool) -> Tensor:
-        w, v = (
-            accurate_eigen(factor, check, True)
-            if name == "log"
-            else gram_evaluation(name, factor, True, check)[1:]
-        )
+        if name == "log":
+            w, v = _accurate_eigen(factor, check, vectors=True)
+        else:
+            _, w, v = gram_evaluation(name, factor, True, check)
         ctx.name = name
         ctx.save_for_backward(factor, w, v)
         return (w.log().square() if name == "log" else w.sqrt()).sum(-1)
@@ -129,7 +114,7 @@ class _Trace(Function):
 def squared_log_norm(lower: Tensor, check: bool) -> Tensor:
     """Return ``|log(lower @ lower.mT)|_F^2`` for lower triangular factors ``(B, n, n)``."""
     if not tracked(lower):
-        return accurate_eigen(lower, check, vectors=False).values.log().square().sum(-1)
+        return _accurate_eigen(lower, check, vectors=False).values.log().square().sum(-1)
     return _by_matrix_function("log", lower) if opaque(lower) else _Trace.apply("log", lower, check)
 
 
@@ -162,5 +147,5 @@ def extreme_logs(lower: Tensor, check: bool) -> tuple[Tensor, Tensor]:
     if tracked(lower):
         return extreme_eigenvalues(of_factor("log", lower, check))
     n, shape = lower.shape[-1], (*lower.shape[:-2], 1, 1)
-    w = accurate_eigen(lower.reshape(-1, n, n), check, vectors=False).values
+    w = _accurate_eigen(lower.reshape(-1, n, n), check, vectors=False).values
     return w.amin(-1).log().view(shape), w.amax(-1).log().view(shape)

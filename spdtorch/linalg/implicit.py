@@ -10,6 +10,8 @@ from torch.autograd import Function
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.interop.tracing import opaque, tracked
 
+_TINY = 1e-300  # added to a squared residual, so that a residual of zero can be divided by it
+
 
 def conjugate_gradients(
     product: Callable[[Tensor], Tensor],
@@ -17,28 +19,33 @@ def conjugate_gradients(
     goal: Callable[[Tensor], Tensor],
     most: int,
     wait: bool,
+    floor: float = 0.0,
 ) -> tuple[Tensor, bool]:
     """Solve ``product(x) = target`` for each matrix of a batch, and say whether all were seen to be solved.
 
     The map is symmetric and positive definite, and is applied at ``most`` so many times. ``goal`` gives the squared
-    residuals that suffice, from the first ones. A GPU is asked whether they are reached only if it may ``wait``.
+    residuals that suffice, from the first ones, and a residual of ``floor`` always does. A GPU is asked whether they
+    are reached only if it may ``wait``.
     """
-    residual = direction = target.reshape(-1, 1, target.shape[-2] * target.shape[-1])
-    solution = residual * 0  # which stays NaN for a target that is not finite
-    size, previous, zero = residual.bmm(residual.mT), None, target.new_zeros(())
-    enough = goal(size)
-    active = size > enough
+    residual = target.reshape(-1, 1, target.shape[-2] * target.shape[-1])
+    solution = direction = residual * 0  # which stays NaN for a target that is not finite
+    tiny, infinity = (target.new_full((), value) for value in (_TINY, torch.inf))
     for done in range(most):
+        size = tiny.baddbmm(residual, residual.mT)
+        if done == 0:
+            enough = goal(size).clamp_min_(floor**2 + 2 * _TINY)
+        active = size > enough
         may_look = target.is_cpu or (wait and done > 0 and done % thresholds.PRODUCTS_A_WAIT == 0)
         if may_look and not active.any():
             return solution.view(target.shape), True
-        if previous is not None:
-            direction = residual.addcmul((size / previous).nan_to_num_(0), direction)
+        # This is the textbook's direction over the squared residual, which takes fewer operations.
+        direction = direction.addcdiv(residual, size)
         image = product(direction.view(target.shape)).reshape(direction.shape)
-        amount = (size / direction.bmm(image.mT)).where(active, zero)
-        solution, residual = solution.addcmul_(amount, direction), residual.addcmul(amount, image, value=-1)
-        size, previous = residual.bmm(residual.mT), size
-        active = size > enough
+        curvature = direction.bmm(image.mT).where(active, infinity)
+        solution, residual = (
+            solution.addcdiv(direction, curvature),
+            residual.addcdiv(image, curvature, value=-1),
+        )
     return solution.view(target.shape), False
 
 

@@ -6,18 +6,13 @@ own route, so a caller never has to ask how a tensor is being watched or where i
 
 # ruff: noqa: F401
 
-from spdtorch.linalg.autograd import (
-    differential,
-    divided_differences,
-    gram_evaluation,
-    scale_in_eigenbasis,
-)
+from spdtorch.linalg.autograd import differential, gram_evaluation
 from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import map_matrices
 from spdtorch.linalg.conditioning import RESOLUTION, is_singular, require_semidefinite, with_ridge
 from spdtorch.linalg.coordinates import packed_to_complex, packed_to_real
 from spdtorch.linalg.euclidean import euclidean_distances, flat_pairs
-from spdtorch.linalg.factors import invert_symmetric, of_factor, ratio, sorted_ratio
+from spdtorch.linalg.factors import invert_symmetric, of_factor, ratio, scaling_in_eigenbasis, sorted_ratio
 from spdtorch.linalg.functions import per_matrix
 from spdtorch.linalg.gram_eigenvalues import (
     extreme_eigenvalues,
@@ -30,7 +25,7 @@ from spdtorch.linalg.interop.hermitian import hermitian
 from spdtorch.linalg.interop.state import refresh, store
 from spdtorch.linalg.interop.torch_private import TorchBatchNorm, jit_script_for_import
 from spdtorch.linalg.interop.tracing import operator, public, surely
-from spdtorch.linalg.pairs import Estimate, Operand, all_pairs, first_accurate, in_chunks, matched_pairs, root
+from spdtorch.linalg.pairs import Estimate, Operand, all_pairs, in_chunks, matched_pairs, quick_or_exact, root
 from spdtorch.linalg.procrustes import procrustes_gap, squared_procrustes_distance
 from spdtorch.linalg.products import (
     cholesky,
@@ -64,7 +59,6 @@ from spdtorch.linalg.semidefinite import (
 )
 from spdtorch.linalg.validation import (
     EPS,
-    after,
     as_floats,
     as_matrices,
     broadcasts,

@@ -1,7 +1,7 @@
 """A formula over many pairs of matrices, a chunk of pairs at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -73,6 +73,10 @@ class Estimate(NamedTuple):
     squared: Tensor
     error: Tensor
 
+    def is_accurate(self, dtype: torch.dtype) -> Tensor:
+        """Which pairs are within the `TOLERANCE` for matrices of this precision."""
+        return self.squared > self.error * (EPS[self.squared.dtype] / TOLERANCE[dtype])
+
 
 TermsOfSet = dict[str, Tensor]
 Formula = Callable[[Operand, Operand], Tensor]
@@ -86,24 +90,22 @@ def root(squared: Tensor) -> Tensor:
     return squared.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
 
 
-def first_accurate(
-    estimates: Sequence[Callable[[Operand, Operand], Estimate]], exact: Formula, a: Operand, b: Operand
+def quick_or_exact(
+    quick: Callable[[Operand, Operand], Estimate], exact: Formula, a: Operand, b: Operand
 ) -> Tensor:
-    """Give each pair the first of the ``estimates`` whose error is within `TOLERANCE`, or else the ``exact`` one."""
+    """Give each pair its ``quick`` estimate if that is known to be accurate, or else the ``exact`` one."""
     matrices = a.terms["matrix"]
-    if not estimates or opaque(matrices) or not (a.check or matrices.is_cpu):
+    if opaque(matrices) or not (a.check or matrices.is_cpu):
         return exact(a, b)
-    squared, error = estimates[0](a, b)
-    accurate = squared > error * (EPS[squared.dtype] / TOLERANCE[matrices.dtype])
-    if accurate.all():
-        return squared
-    rest = ~accurate
-    return squared.masked_scatter(rest, first_accurate(estimates[1:], exact, a.select(rest), b.select(rest)))
+    estimate = quick(a, b)
+    rest = ~estimate.is_accurate(matrices.dtype)
+    if not rest.any():
+        return estimate.squared
+    return estimate.squared.masked_scatter(rest, exact(a.select(rest), b.select(rest)))
 
 
-def zero_where_equal(squared: Tensor, a: Operand, b: Operand) -> Tensor:
+def _zero_where_equal(squared: Tensor, a: Operand, b: Operand) -> Tensor:
     """Remove the distance that rounding leaves between equal matrices, and keep the derivatives."""
-
     if opaque(squared) or not squared.is_cpu:
         return squared - squared.detach() * (a.matrix == b.matrix).all((-2, -1))
     first, second = (side.gather(side.terms["matrix"].detach()[:, -1, 0]) for side in (a, b))
@@ -119,13 +121,13 @@ def over_pairs(formula: Formula, a: Operand, b: Operand) -> Tensor:
 
     def some(chunk: slice, *_: Tensor) -> Tensor:
         pairs = a.select(chunk), b.select(chunk)
-        return zero_where_equal(formula(*pairs), *pairs)
+        return _zero_where_equal(formula(*pairs), *pairs)
 
     terms, count = (*a.terms.values(), *b.terms.values()), a.count
     matrix_bytes = 8 * math.prod(a.terms["matrix"].shape[1:])
     free_size = isinstance(count, torch.SymInt)  # as torch.export leaves it; any test of it would fix it
     if free_size or count < 2 or is_small(count * matrix_bytes, _RECORDED_COPIES):
-        return zero_where_equal(formula(a, b), a, b)
+        return _zero_where_equal(formula(a, b), a, b)
     if tracked(*terms):
         pieces = chunks(count, _RECORDED_COPIES * matrix_bytes)
         if len(pieces) > 1 and not opaque(*terms):
@@ -179,13 +181,8 @@ def in_chunks(function: Callable[..., Tensor], *matrices: Tensor, item_bytes: in
         remaining = iter(parts)
         return [function(*(next(remaining) if x.ndim > 2 else x for x in matrices))]
 
-    batch, cost = (
-        batches[0].shape[:-2],
-        batches[0].nbytes,
-    )  # the cheapest function takes a unit of work a byte
-    with suppress(
-        MatrixError, OptionError
-    ):  # the whole batch raises it again, with its own shape and positions
+    batch, cost = batches[0].shape[:-2], batches[0].nbytes  # at least a unit of work a byte
+    with suppress(MatrixError, OptionError):  # the whole batch raises it again, with its own positions
         return map_batch(some, batch, *batches, item_bytes=item_bytes, cost=cost)[0]
     return function(*matrices)
 

@@ -10,7 +10,7 @@ from spdtorch.linalg.backends.batching import map_lapack
 from spdtorch.linalg.factors import of_factor
 from spdtorch.linalg.gram_eigenvalues import gram_eigenvalues, nuclear_norm
 from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, surely
-from spdtorch.linalg.pairs import Estimate, Operand, first_accurate
+from spdtorch.linalg.pairs import Estimate, Operand, quick_or_exact
 from spdtorch.linalg.products import diagonal, factorise, gram, identity, invert_lower, matmul, squared_norm
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.semidefinite import as_square, semidefinite_terms
@@ -60,8 +60,7 @@ def _polar_rotation(m: Tensor, needed: Tensor) -> Tensor:
 
 def _suits_newton(factor: Tensor, other: Tensor, check: bool) -> bool:
     """Whether two factors are known to be triangular, and their product so ill-conditioned that it pays."""
-    may_read = (check or other.is_cpu) and not opaque(factor, other)
-    if not may_read or other.shape[-1] <= backend_for(other).svd_order:
+    if opaque(factor, other) or not (check or other.is_cpu):
         return False
     pivots = diagonal(factor).detach() * diagonal(other).detach()
     spread = pivots.amax(-1) > thresholds.NEWTON_POLAR_SPAN * pivots.amin(-1)
@@ -91,22 +90,16 @@ def procrustes_gap(a: SimpleNamespace, other: Tensor, check: bool) -> Tensor:
     return aligned - factor
 
 
-def _product(a: Operand, b: Operand) -> Tensor:
-    """Return ``A^T B`` or its transpose, whichever is wide. The factors of singular matrices may be narrow."""
-    first, second = sorted((a.factor, b.factor), key=lambda factor: factor.shape[-1])
-    return matmul(first.mT, second)
-
-
-def _by_eigenvalues(a: Operand, b: Operand) -> Estimate:
-    eigenvalues, errors = gram_eigenvalues(_product(a, b))
-    roots, traces = eigenvalues.sqrt(), a.trace + b.trace
-    return Estimate(traces - 2 * roots.sum(-1), (roots * errors).amax(-1) + 2 * traces)
-
-
 def _by_singular_values(a: Operand, b: Operand) -> Estimate:
-    (values,) = map_lapack(lambda part: [torch.linalg.svdvals(part)], _product(a, b).nan_to_num_(0, 0, 0))
-    traces = a.trace + b.trace
-    return Estimate(traces - 2 * values.sum(-1), 10 * traces)
+    """Take them as the roots of eigenvalues, which is much quicker than an SVD, where those keep enough digits."""
+    narrow, wide = sorted((a.factor, b.factor), key=lambda factor: factor.shape[-1])
+    product, traces = matmul(narrow.mT, wide), a.trace + b.trace
+    values = gram_eigenvalues(product).sqrt_()
+    estimate = Estimate(traces - 2 * values.sum(-1), values.amax(-1).square() / values.amin(-1) + 2 * traces)
+    if product.is_cpu and (redo := ~estimate.is_accurate(a.terms["matrix"].dtype)).any():
+        (values,) = map_lapack(lambda part: [torch.linalg.svdvals(part)], product[redo].nan_to_num_(0, 0, 0))
+        estimate.squared[redo], estimate.error[redo] = traces[redo] - 2 * values.sum(-1), 10 * traces[redo]
+    return estimate
 
 
 def _by_gap(a: Operand, b: Operand) -> Tensor:
@@ -116,12 +109,10 @@ def _by_gap(a: Operand, b: Operand) -> Tensor:
 
 def squared_procrustes_distance(a: Operand, b: Operand) -> Tensor:
     """Return the least ``|B Q - A|_F^2``: the traces, less twice the sum of the singular values of ``A^T B``."""
-    factor = a.terms["factor"]
-    if differentiated(factor, b.terms["factor"]):
-        # The terms of this formula cancel for near pairs, but its derivatives are the accurate ones.
-        traces = a.trace + b.trace
-        squared = traces - 2 * nuclear_norm(matmul(as_square(a.factor).mT, as_square(b.factor)), a.check)
-        value = first_accurate([lambda *_: Estimate(squared.detach(), 10 * traces.detach())], _by_gap, a, b)
-        return value + (squared - squared.detach())
-    estimates = [_by_eigenvalues, _by_singular_values] if factor.is_cpu else [_by_eigenvalues]
-    return first_accurate(estimates, _by_gap, a, b)
+    if not differentiated(a.terms["factor"], b.terms["factor"]):
+        return quick_or_exact(_by_singular_values, _by_gap, a, b)
+    # The terms of this formula cancel for near pairs, but its derivatives are the accurate ones.
+    traces = a.trace + b.trace
+    squared = traces - 2 * nuclear_norm(matmul(as_square(a.factor).mT, as_square(b.factor)), a.check)
+    value = quick_or_exact(lambda *_: Estimate(squared.detach(), 10 * traces.detach()), _by_gap, a, b)
+    return value + (squared - squared.detach())

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spdtorch.linalg.autograd import lyapunov
+from spdtorch.linalg.autograd import gram_evaluation, lyapunov
 from spdtorch.linalg.factors import sorted_cholesky, unsorted
 from spdtorch.linalg.functions import sqrtm
 from spdtorch.linalg.implicit import tied_to, with_derivatives
@@ -24,8 +24,7 @@ from spdtorch.linalg.products import (
     try_factorise,
 )
 from spdtorch.linalg.routes import backend_for
-from spdtorch.linalg.spectral.dispatch import spectral
-from spdtorch.linalg.validation import EPS, SKEW, precision, validated
+from spdtorch.linalg.validation import EPS, SKEW, precision
 from spdtorch.runtime.threads import no_fork
 
 
@@ -62,15 +61,32 @@ def definite_terms(x: Tensor, check: bool) -> SimpleNamespace:
     return terms
 
 
-def semidefinite_terms(x: Tensor, check: bool, invert: bool = True) -> SimpleNamespace:
-    """Return a float64 ``factor`` of each matrix, and its ``inverse_factor`` unless it is marked ``singular``."""
+def _where_definite(x: Tensor, check: bool, invert: bool) -> SimpleNamespace:
+    """`_definite`, with the identity in place of any matrix that it marks as ``singular``."""
     lower, clear = _clear_factor(x.detach())
     if surely(clear, check):
         return _definite(x, lower, check, invert)
-    x, eye, clear = validated(x, x) if check else x, identity(x), clear[..., None, None]
-    terms = _definite(x.where(clear, eye), None, check, invert)
-    terms.factor = terms.factor.where(clear, sqrtm(eye.where(clear, x).double(), check=check))
-    terms.singular = ~clear
+    terms = _definite(x.where(clear[..., None, None], identity(x)), None, check, invert)
+    terms.singular = ~clear[..., None, None]
+    return terms
+
+
+def semidefinite_terms(x: Tensor, check: bool, invert: bool = True) -> SimpleNamespace:
+    """Return a float64 ``factor`` of each matrix, and its ``inverse_factor`` unless it is marked ``singular``."""
+    terms = _where_definite(x, check, invert)
+    if hasattr(terms, "singular"):
+        roots = sqrtm(x.where(terms.singular, identity(x)).double(), check=check)
+        terms.factor = roots.where(terms.singular, terms.factor)
+    return terms
+
+
+def factor_terms(factor: Tensor, check: bool) -> SimpleNamespace:
+    """`semidefinite_terms` for ``factor @ factor.mT``, with the ``rotation`` from its own factor to this one."""
+    terms = _where_definite(gram(factor), check, invert=True)
+    terms.rotation = matmul(terms.inverse_factor, factor)
+    if hasattr(terms, "singular"):
+        terms.factor = factor.where(terms.singular, terms.factor)
+        terms.rotation = identity(factor).where(terms.singular, terms.rotation)
     return terms
 
 
@@ -110,28 +126,11 @@ def distance_factor(x: Tensor, check: bool) -> Tensor:
             return factor
         doubtful = x[~clear] if clear.any() else x.reshape(-1, *x.shape[-2:])
         symmetric, valid = backend_for(x).symmetric_part(doubtful, SKEW[x.dtype])
-        if check and not valid.all():
-            validated(x, x)
-        if (narrow := _pivoted_factors(symmetric)) is not None:
+        if valid.all() and (narrow := _pivoted_factors(symmetric)) is not None:
             if clear.any():
                 return factor.index_put_((~clear,), as_square(narrow))
             return narrow.reshape(*x.shape[:-1], -1)
     return semidefinite_terms(x, check, invert=False).factor
-
-
-def factor_terms(factor: Tensor) -> SimpleNamespace:
-    """`semidefinite_terms` for ``factor @ factor.mT``, with the ``rotation`` from its own factor to this one."""
-    x = gram(factor)
-    lower, clear = _clear_factor(x.detach())
-    if surely(clear):
-        terms = _definite(x, lower, False, invert=True)
-        terms.rotation = matmul(terms.inverse_factor, factor)
-        return terms
-    eye, clear = identity(x), clear[..., None, None]
-    terms = _definite(x.where(clear, eye), None, False, invert=True)
-    terms.rotation = matmul(terms.inverse_factor, factor).where(clear, eye)
-    terms.factor, terms.singular = terms.factor.where(clear, factor), ~clear
-    return terms
 
 
 def solve_lyapunov(x: Tensor, v: Tensor, check: bool) -> Tensor:
@@ -153,7 +152,7 @@ def transported(x: Tensor, v: Tensor, check: bool) -> Tensor:
 
     factor, v = cholesky(x, check), v.double()
     # In the eigenbasis the equation is a division and the factor is diagonal, which saves half of the products.
-    _, w, vectors = spectral(gram(factor.detach()), None, factor.detach(), "sqrt", "auto", check, None, True)
+    _, w, vectors = gram_evaluation("sqrt", factor.detach(), True, check)
     roots = w.sqrt()[..., None, :]
     moved = sandwich(vectors, v.detach()) * (roots / (w[..., None] + w[..., None, :]))
     diagonal(moved).add_(roots[..., 0, :])

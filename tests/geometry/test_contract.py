@@ -87,7 +87,10 @@ def test_equal_matrices_are_zero_apart_with_zero_gradient(metric, backend, dtype
     a.requires_grad_()
     total = distance(a, a.detach(), metric).sum() + pairwise_distance(a[[0, 0]], metric=metric).sum()
     assert total == 0
-    assert torch.autograd.grad(total, a)[0].abs().max() == 0
+    rounding = (
+        1e-20 if get_metric(metric).is_divergence else 0
+    )  # a divergence is smooth there, with no corner
+    assert torch.autograd.grad(total, a)[0].abs().max() <= rounding
 
 
 @every_metric

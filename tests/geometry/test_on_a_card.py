@@ -78,7 +78,7 @@ def test_a_mean_with_its_gradient_takes_few_launches_and_waits(card, counting):
     x = tensor(spd(22, 64), card).requires_grad_()
     with counting() as counts:
         spdtorch.mean(x, "riemann").sum().backward()
-    assert counts.launches <= 500
+    assert counts.launches <= 400
     assert counts.syncs <= 15
 
 

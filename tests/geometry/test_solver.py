@@ -1,7 +1,5 @@
 """The search for means and medians: its parts against textbook formulas, and the sets that strain it."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -90,15 +88,12 @@ def test_the_hessian_is_the_curvature_of_the_loss_along_a_geodesic(name):
     metric, step = get_metric(name), tensor(symmetric(5, 1))
     point, items = torch.linalg.cholesky(tensor(spd(5, 4, 1e3))).split([1, 3])
 
-    def centre(point):
-        return SimpleNamespace(**vars(metric.precompute_centre(point)), check=True)
-
-    ahead, behind = (
-        metric.descent(centre(metric.retract(point, h * step)), items).squared for h in (1e-3, -1e-3)
+    centres = (metric.precompute_centre(metric.retract(point, h * step), True) for h in (1e-3, 0, -1e-3))
+    ahead, (direction, here, *curvature), behind = (
+        metric.descent_with_curvature(c, items, True) for c in centres
     )
-    direction, here, *curvature = metric.descent_with_curvature(centre(point), items)
     bend = (step * metric.hessian(direction, *curvature)(step)).sum((1, 2))
-    assert relative(bend, (ahead - 2 * here + behind) / 2e-6) < 1e-5
+    assert relative(bend, (ahead[1] - 2 * here + behind[1]) / 2e-6) < 1e-5
 
 
 @pytest.mark.parametrize("metric", ["logdet", "riemann", "thompson", "wasserstein"])

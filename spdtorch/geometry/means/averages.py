@@ -166,7 +166,7 @@ def _average(
             point = centre(geometry, points, shares, start, is_median, tol, max_iter, check)
         else:
             point = take_steps(geometry, points, shares, start, is_median, steps, check)
-        result = geometry.to_matrix(point)
+        result = geometry.checked_matrix(point, check)
     result = cast(result, x.dtype)
     if init is not None and empty is not None:  # exactly, or a running mean would drift
         kept = _like_centres(symmetrise(init), x, axis, None if labels is None else count)

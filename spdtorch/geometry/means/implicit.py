@@ -14,7 +14,7 @@ from torch.autograd import Function
 
 from spdtorch.geometry.means.power import by_name
 from spdtorch.geometry.means.solver import solve
-from spdtorch.geometry.means.states import descents, descents_with_curvature, mean_hessian
+from spdtorch.geometry.means.states import descents, mean_hessian
 from spdtorch.geometry.metric import Metric
 from spdtorch.linalg.internal import Weights, conjugate_gradients, operator, with_derivatives
 from spdtorch.runtime.errors import ConvergenceError, OptionError
@@ -83,7 +83,7 @@ def _inverse_hessian(
     with torch.inference_mode(False), torch.enable_grad():  # an operator may be called with autograd off
         point, items, descent = point.detach(), items.detach(), descent.detach()
         if geometry.defines("hessian") and not is_median:
-            directions, _, *curvature = descents_with_curvature(geometry, point, items, weights, True)
+            directions, _, *curvature = descents(geometry, point, items, weights, True, curvature=True)
             hessian = mean_hessian(geometry, weights, directions, curvature)
             # The centre is only as accurate as `tol`, and so is its gradient.
             target, accuracy = geometry.project(point, descent), max(tol, _ACCURACY)
@@ -113,11 +113,9 @@ class _NewtonStep(Function):
 
     @staticmethod
     def forward(descent: Tensor, transposed: bool | None, *problem: Any) -> Tensor:
-        return (
-            torch.zeros_like(descent)
-            if transposed is None
-            else _inverse_hessian(descent, transposed, *problem)
-        )
+        if transposed is None:
+            return torch.zeros_like(descent)
+        return _inverse_hessian(descent, transposed, *problem)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from spdtorch.geometry.metric import Average, Descent, Metric, Terms
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.geometry.metrics.logeuclid import LogEuclid
-from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size
+from spdtorch.geometry.metrics.riemann import AffineInvariant
 from spdtorch.linalg import powm
 from spdtorch.linalg.internal import Operand, cholesky, diagonal, identity, matmul, of_factor, squared_norm
 from spdtorch.runtime.errors import OptionError
@@ -28,7 +28,7 @@ class _PowerEuclid(LogEuclid):
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         powers = of_factor("power", cholesky(x, check), check, self.power)
-        return powm(average(powers), 1 / self.power, check=False)
+        return powm(average(powers), 1 / self.power, check=check)
 
 
 @dataclass
@@ -44,16 +44,13 @@ class _PowerRiemann(AffineInvariant):
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         self.undefined("distance")
 
-    def descent(self, centre: Terms, point: Tensor) -> Descent:
+    def descent(self, centre: Terms, point: Tensor, check: bool) -> Descent:
         """For the whitened matrix ``g``, the loss is ``2 tr(g^p - I - p log g) / p^2``."""
         lower = matmul(centre.inverse_factor, point)
-        direction = (of_factor("power", lower, centre.check, self.power) - identity(lower)) / self.power
+        direction = (of_factor("power", lower, check, self.power) - identity(lower)) / self.power
         if abs(self.power) < _LEAST_FOR_LOSS:
             return Descent(direction, squared_norm(direction))
         return Descent(direction, 2 / self.power * (diagonal(direction) - 2 * diagonal(lower).log()).sum(-1))
-
-    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
-        return karcher_step_size(loss, n)
 
 
 def power_mean(metric: Metric, power: float) -> Metric:

@@ -3,14 +3,12 @@
 All centres advance together, on the items' device. The host reads only a few flags, once a pass.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
 from spdtorch.geometry.means.moves import LBFGS, Anderson
-from spdtorch.geometry.means.states import Problem, State, landing_state, mean_state, weiszfeld_state
+from spdtorch.geometry.means.states import Problem, State, mean_state, median_state
 from spdtorch.geometry.metric import Metric
 from spdtorch.linalg.internal import Weights, conjugate_gradients
 from spdtorch.runtime.errors import ConvergenceError
@@ -19,7 +17,7 @@ _PATIENCE = 40  # passes without progress, after which only rounding error remai
 _MOST_PRODUCTS = 12  # with the Hessian, in one Newton step
 _REACH = 4  # the longest move after a miss, in the metric's length scale: a flat loss invites huge ones
 _MOST_MISSES = 4  # in a row, after which a centre forgets its earlier moves
-_CRAWL = 0.8  # a median whose residual falls by less than this factor is probably close to an item
+_SURE_FALL = 0.8  # of the residual in a Newton step, which for a convex loss is proof of progress
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -35,34 +33,36 @@ def _either(which: Tensor, chosen: Tensor, other: Tensor | float) -> Tensor:
 class _Search:
     """Centres on their way from ``point``. One whose move misses tries a quarter of that move next."""
 
-    def __init__(self, problem: Problem, evaluate: Callable[[Problem, Tensor], State], point: Tensor) -> None:
-        self.problem, self.metric, self.evaluate = problem, problem.metric, evaluate
-        self.point, self.state, self.passes = point, evaluate(problem, point), 1
+    def __init__(self, problem: Problem, is_median: bool, point: Tensor, tol: float) -> None:
+        self.problem, self.metric, self.is_median, self.tol = problem, problem.metric, is_median, tol
+        self.evaluate = median_state if is_median else mean_state
+        self.point, self.state, self.passes = point, self.evaluate(problem, point), 1
+        self.active = self.state.residual > tol
         self.memory = None if self.state.hessian else self._new_memory()
         self.misses: Tensor | None = None  # of each centre, in a row; None if none missed in the last pass
         self.last_move = self.state.step
 
     def _new_memory(self) -> LBFGS | Anderson:
-        step, loss, size = self.state.step, self.state.loss, torch.ones_like(self.state.loss)
-        if self.evaluate is mean_state:
-            size = self.metric.initial_step_size(loss, step.shape[-1])
+        step, loss = self.state.step, self.state.loss
+        size = (
+            torch.ones_like(loss) if self.is_median else self.metric.initial_step_size(loss, step.shape[-1])
+        )
         return (LBFGS if self.metric.is_smooth else Anderson)(_rows(step), size.reshape(-1, 1, 1))
 
-    def run(self, tol: float, max_passes: int) -> bool:
+    def run(self, max_passes: int) -> bool:
         """Advance until every residual is within ``tol``, or NaN. Return whether that was reached."""
-        best = self.state._replace(hessian=None)
-        going, crawling = self._read(best.residual > tol, best.residual.isnan())
-        while going and self.passes < max_passes and not (crawling and self.evaluate is weiszfeld_state):
-            going, crawling = self._advance(tol)
+        best_loss, best_residual, going = self.state.loss, self.state.residual, bool(self.active.any())
+        while going and self.passes < max_passes:
+            going = self._advance()
             if self.passes % _PATIENCE == 0:
                 loss, residual = self.state.loss, self.state.residual
-                lower = residual < best.residual
+                lower = residual < best_residual
                 if self.metric.is_smooth:
-                    lower |= loss < best.loss * (1 - 1e-9)
-                if not (lower & (residual > tol)).any():
+                    lower |= loss < best_loss * (1 - 1e-9)
+                if not (lower & self.active).any():
                     break
-                best = best._replace(loss=loss, residual=residual.minimum(best.residual))
-        return not going and not (crawling and self.evaluate is weiszfeld_state)
+                best_loss, best_residual = loss, residual.minimum(best_residual)
+        return not going
 
     def result(self) -> Tensor:
         """Return the centres, with NaN where unchecked input was invalid."""
@@ -70,25 +70,21 @@ class _Search:
         if self.memory is None:
             return self.point.masked_fill(self.state.residual.isnan()[..., None, None], torch.nan)
         # One last step costs no pass.
-        if self.evaluate is mean_state:
+        if not self.is_median:
             step = (_rows(step) * self.memory.scale).view(step.shape)
         return self.metric.retract_short(self.point, step)
 
-    @staticmethod
-    def _read(*conditions: Tensor) -> list[bool]:
-        """Return whether each holds for any centre, in one wait for the device."""
-        return torch.stack(conditions).flatten(1).any(1).tolist()
-
-    def _next_move(self, tol: float) -> Tensor:
+    def _next_move(self) -> Tensor:
         step, _, _, pinned, hessian = self.state
         if self.memory is None:
             assert hessian
             self.state = self.state._replace(hessian=None)  # it holds matrices for every item
 
             def goal(size: Tensor) -> Tensor:  # only as close as quadratic convergence needs
-                return ((size / 400).clamp_max_(1e-2) * size).clamp_min_((tol / 2) ** 2)
+                return (size / 400).clamp_max_(1e-2) * size
 
-            move, _ = conjugate_gradients(hessian(), step, goal, min(2 * self.passes, _MOST_PRODUCTS), False)
+            most = min(2 * self.passes, _MOST_PRODUCTS)
+            move, _ = conjugate_gradients(hessian(), step, goal, most, wait=False, floor=self.tol / 2)
         else:
             move = self.memory.move(_rows(step)).view(step.shape)
         if pinned is not None:  # a step onto an item is exact as it is
@@ -103,29 +99,29 @@ class _Search:
             self.memory.forget(afresh.reshape(-1, 1, 1))
         return _either(afresh, step, move)
 
-    def _advance(self, tol: float) -> tuple[bool, bool]:
-        """Make one pass. Return whether any centre has further to go, and whether any crawls."""
-        active = self.state.residual > tol
-        self.last_move = move = _either(active, self._next_move(tol), 0)
+    def _advance(self) -> bool:
+        """Make one pass, with one wait for the device. Return whether any centre has further to go."""
+        self.last_move = move = _either(self.active, self._next_move(), 0)
         state, point = self.state, self.metric.retract_short(self.point, move)
         trial = self.evaluate(self.problem, point)
         self.passes += 1
 
-        crawls = active & ~(trial.residual < _CRAWL * state.residual)
-        # Newton's method serves convex losses, for which a fall of the residual is proof of progress.
-        suspect = crawls if self.memory is None else active & ~self._improves(trial)
-        going, crawling, any_missed = self._read(trial.residual > tol, crawls, suspect)
+        better = (
+            trial.residual < _SURE_FALL * state.residual if self.memory is None else self._improves(trial)
+        )
+        suspect, self.active = self.active & ~better, trial.residual > self.tol
+        going, any_missed = torch.stack([self.active, suspect]).flatten(1).any(1).tolist()
         if any_missed:
             missed = suspect & ~self._improves(trial)
             point, move = _either(missed, self.point, point), _either(~missed, move, 0)
-            trial = self._take_back(missed, trial)
+            trial, self.active = self._take_back(missed, trial), self.active | missed
             self.misses = missed.long() if self.misses is None else (self.misses + 1) * missed
         else:
             self.misses = None
         if self.memory is not None:
             self.memory.add(_rows(move), _rows(state.step - trial.step))
         self.point, self.state = point, trial
-        return going or any_missed, crawling
+        return going or any_missed
 
     def _improves(self, trial: State) -> Tensor:
         loss, residual = self.state.loss, self.state.residual
@@ -133,9 +129,8 @@ class _Search:
             return trial.residual < 1.2 * residual
         # Near the end the loss changes by less than its rounding, and the residual decides.
         level = trial.loss <= (loss * (1 + 1e-6)).add_(self.problem.unit, alpha=1e-12)
-        return ((trial.loss < loss) & (trial.residual < torch.inf)) | (
-            level & (trial.residual < 2 * residual)
-        )
+        lower = (trial.loss < loss) & trial.residual.isfinite()
+        return lower | (level & (trial.residual < 2 * residual))
 
     def _take_back(self, missed: Tensor, trial: State) -> State:
         """Return the trial, with the centres that ``missed`` as they were before it."""
@@ -161,16 +156,11 @@ def solve(
     unit = metric.length_scale(items, weights)
     unit = unit if isinstance(unit, Tensor) else start.new_full(start.shape[:-2], unit)
     problem = Problem(metric, items, weights, unit, metric.row_weights(items, weights), check)
-    search = _Search(problem, weiszfeld_state if is_median else mean_state, start)
-    converged = search.run(tol, max_iter)
-    if is_median and not converged:
-        passes, search = search.passes, _Search(problem, landing_state, search.point)
-        converged = search.run(tol, max_iter - passes)
-    residual = search.state.residual
-    if not converged:
+    search = _Search(problem, is_median, start, tol)
+    if not search.run(max_iter):
         raise ConvergenceError(
             f"the {metric.name} {'median' if is_median else 'mean'} did not converge: its residual is "
-            f"{residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, add a ridge, "
-            "or ask for a fixed number of steps="
+            f"{search.state.residual.nan_to_num().max():.1e}, above tol={tol:g}. Raise tol or max_iter, "
+            "add a ridge, or ask for a fixed number of steps="
         )
     return search.result(), search.state.pinned

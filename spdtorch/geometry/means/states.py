@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from spdtorch.geometry.flat import FlatMetric
-from spdtorch.geometry.metric import Descent, Hessian, Metric, Terms
+from spdtorch.geometry.metric import Hessian, Metric, Terms
 from spdtorch.linalg.internal import Weights, map_matrices, thresholds
 
 _COINCIDENT = 1e-11  # points this close, relative to the metric's length scale, are one point
@@ -40,35 +40,20 @@ class State(NamedTuple):
     hessian: Callable[[], Hessian] | None = None  # prepares products with the loss's Hessian
 
 
-def _for_each_item(
-    function: Callable[[Terms, Tensor], Sequence[Tensor]],
-    metric: Metric,
-    point: Tensor,
-    items: Tensor,
-    weights: Weights,
-    check: bool,
+def descents(
+    metric: Metric, point: Tensor, items: Tensor, weights: Weights, check: bool, curvature: bool = False
 ) -> Sequence[Tensor]:
-    """Return ``function`` of each item's own centre, and the item."""
-    centre = metric.precompute_centre(point)
-    # Chunks pay only where there are many temporaries to keep in the cache.
-    if weights.groups is None and isinstance(metric, FlatMetric):
-        return function(Terms(**vars(centre), check=check), items)
+    """Return `Metric.descent` from each item's own centre towards it, or `Metric.descent_with_curvature`."""
+    centre = vars(metric.precompute_centre(point, check))
+    descent = metric.descent_with_curvature if curvature else metric.descent
 
     def some(items: Tensor, *terms: Tensor) -> Sequence[Tensor]:
-        return function(Terms(**dict(zip(vars(centre), terms, strict=True)), check=check), items)
+        return descent(Terms(**dict(zip(centre, terms, strict=True))), items, check)
 
-    return map_matrices(some, items, *map(weights.spread, vars(centre).values()))
-
-
-def descents(metric: Metric, point: Tensor, items: Tensor, weights: Weights, check: bool) -> Descent:
-    """Return the descent from each item's own centre towards it."""
-    return Descent(*_for_each_item(metric.descent, metric, point, items, weights, check))
-
-
-def descents_with_curvature(
-    metric: Metric, point: Tensor, items: Tensor, weights: Weights, check: bool
-) -> Sequence[Tensor]:
-    return _for_each_item(metric.descent_with_curvature, metric, point, items, weights, check)
+    terms = map(weights.spread, centre.values())
+    # Chunks pay only where there are many temporaries to keep in the cache.
+    is_light = weights.groups is None and isinstance(metric, FlatMetric)
+    return some(items, *terms) if is_light else map_matrices(some, items, *terms)
 
 
 def mean_hessian(
@@ -88,25 +73,13 @@ def mean_state(problem: Problem, point: Tensor) -> State:
     metric, items, weights, unit, _, check = problem
     costly_curvature = metric.defines("descent_with_curvature") and point.shape[-1] > thresholds.NEWTON_ORDER
     newton = metric.defines("hessian") and not costly_curvature
-    evaluate = descents_with_curvature if newton else descents
-    directions, squared, *curvature = evaluate(metric, point, items, weights, check)
+    directions, squared, *curvature = descents(metric, point, items, weights, check, newton)
     step = weights.sum(directions)
     hessian = partial(mean_hessian, metric, weights, directions, curvature) if newton else None
     return State(step, weights.average(squared), problem.length(step) / unit, None, hessian)
 
 
-def weiszfeld_state(problem: Problem, point: Tensor) -> State:
-    """Weiszfeld's step towards a median. It crawls near an item, and is NaN on it."""
-    metric, items, weights, *_, check = problem
-    directions, squared = descents(metric, point, items, weights, check)
-    lengths = squared.sqrt_()
-    closeness = 1 / lengths
-    resultant = weights.sum(directions, closeness)
-    step = resultant / weights.average(closeness)[..., None, None]
-    return State(step, weights.average(lengths), problem.length(resultant))
-
-
-def landing_state(problem: Problem, point: Tensor) -> State:
+def median_state(problem: Problem, point: Tensor) -> State:
     """Weiszfeld's step with the nearest item's distance kept exact, so that the median can land on it."""
     metric, items, weights, unit, _, check = problem
     directions, squared = descents(metric, point, items, weights, check)

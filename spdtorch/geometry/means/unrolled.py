@@ -36,7 +36,7 @@ def take_steps(
     check: bool,
 ) -> Tensor:
     """Return the points ``(..., G, n, n)`` that so many steps reach, for items ``(..., N, n, n)``."""
-    point = metric.initial_centre(items, weights) if start is None else start.clone()
+    point = metric.initial_centre(items, weights, check) if start is None else start.clone()
     step = _weiszfeld_step if is_median else _karcher_step
     for _ in range(steps):
         point = metric.retract(point, step(metric, point, items, weights, check))

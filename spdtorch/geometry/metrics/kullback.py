@@ -5,27 +5,14 @@ It is not symmetric. As in pyRiemann, `distance` is the divergence itself, not i
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import Average, Metric, Terms
-from spdtorch.linalg.internal import (
-    Operand,
-    cholesky,
-    diagonal,
-    invert_lower,
-    matmul,
-    squared_norm,
-    symmetrise,
-    tied_to,
-)
+from spdtorch.geometry.metric import Average, Metric
+from spdtorch.linalg.internal import Operand, cholesky, diagonal, matmul, squared_norm, symmetrise, tied_to
 
 
 class Kullback(Metric):
     has_median = False
     is_divergence = True
     is_symmetric = False
-
-    def precompute(self, x: Tensor, check: bool) -> Terms:
-        factor = cholesky(x, check)
-        return Terms(factor=factor, inverse_factor=invert_lower(factor))
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         """A sum over the entries of ``B^-1 A``, for the Cholesky factors, in which no term is negative."""

@@ -12,12 +12,12 @@ from spdtorch.linalg.internal import (
     Operand,
     cholesky,
     factorise,
-    first_accurate,
     frobenius,
     inverse,
     invert_lower,
     matmul,
     of_factor,
+    quick_or_exact,
     sandwich,
     squared_norm,
     symmetric_part,
@@ -48,15 +48,14 @@ class KullbackSym(Metric):
         return Terms(x=x, inverse_factor=inverse_factor, inverse=inverted, inverse_norm=size)
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return first_accurate([_by_inverses], _without_cancellation, a, b)
+        return quick_or_exact(_by_inverses, _without_cancellation, a, b)
 
     def closed_mean(self, x: Tensor, average: Average, check: bool) -> Tensor:
         """The affine-invariant midpoint of the arithmetic and harmonic means."""
         # With the mean inverse R R^T and the mean A A^T, it is R^-T (R^T A A^T R)^1/2 R^-1.
         precision, arithmetic = factorise(average(inverse(x, check))), factorise(average(x.double()))
-        return sandwich(
-            invert_lower(precision).mT, of_factor("sqrt", matmul(precision.mT, arithmetic), check)
-        )
+        root = of_factor("sqrt", matmul(precision.mT, arithmetic), check)
+        return sandwich(invert_lower(precision).mT, root)
 
 
 METRIC = KullbackSym()

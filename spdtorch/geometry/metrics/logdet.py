@@ -12,12 +12,12 @@ from spdtorch.linalg.internal import (
     cholesky,
     diagonal,
     factorise,
-    first_accurate,
     identity,
     invert_lower,
     log_determinant,
     log_determinants_of_sums,
     matmul,
+    quick_or_exact,
     sandwich,
     squared_norm,
     symmetric_part,
@@ -51,9 +51,9 @@ class LogDet(AffineInvariant):
         return Terms(half=symmetric_part(x, False, wide=True) * 0.5, log_det=log_det)
 
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
-        return first_accurate([_by_definition], _without_cancellation, a, b)
+        return quick_or_exact(_by_definition, _without_cancellation, a, b)
 
-    def descent(self, centre: Terms, point: Tensor) -> Descent:
+    def descent(self, centre: Terms, point: Tensor, check: bool) -> Descent:
         """Scaled by 8, so that near the centre it is that of the affine-invariant metric."""
         eye, lower = identity(point), matmul(centre.inverse_factor, point)
         midpoint_factor = factorise(gram(lower).lerp(eye, 0.5))
@@ -63,6 +63,10 @@ class LogDet(AffineInvariant):
     def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
         half = direction * 0.5
         return lambda step: step - sandwich(half, step)
+
+    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
+        """No eigenvalue of the Hessian is large enough for a whole step to overshoot."""
+        return torch.ones_like(loss)
 
 
 METRIC = LogDet()

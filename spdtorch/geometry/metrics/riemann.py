@@ -13,7 +13,6 @@ from spdtorch.linalg.internal import (
     Weights,
     cholesky,
     diagonal,
-    divided_differences,
     factorise,
     frobenius,
     gram_evaluation,
@@ -24,7 +23,7 @@ from spdtorch.linalg.internal import (
     ratio,
     relative_factor,
     sandwich,
-    scale_in_eigenbasis,
+    scaling_in_eigenbasis,
     sorted_ratio,
     squared_log_norm,
     squared_norm,
@@ -38,23 +37,12 @@ def _exp_from(factor: Tensor, step: Tensor) -> Tensor:
     return gram(matmul(factor, expm(step / 2, check=False)))
 
 
-def karcher_step_size(loss: Tensor, n: int) -> Tensor:
-    """Return the reciprocal of a typical eigenvalue of the Hessian, given the mean squared distance."""
-    # They are z coth z, for z half the gap between two log-eigenvalues.
-    typical_z = (loss / (2 * n)).clamp_min(1e-8).sqrt()
-    return typical_z.tanh() / typical_z
-
-
 class AffineInvariant(Metric):
     """Metrics that do not change under ``x -> g x g^T``. Points are Cholesky factors, which whiten the steps."""
 
-    def precompute(self, x: Tensor, check: bool) -> Terms:
-        factor = cholesky(x, check)
-        return Terms(factor=factor, inverse_factor=invert_lower(factor))
-
-    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
+    def initial_centre(self, points: Tensor, weights: Weights, check: bool) -> Tensor:
         """The log-Euclidean mean."""
-        return factorise(expm(weights.sum(of_factor("log", points, False)), check=False))
+        return factorise(expm(weights.sum(of_factor("log", points, check)), check=check))
 
     def first_guess(self, points: Tensor, weights: Weights) -> Tensor:
         """The arithmetic mean of the matrices at unit determinant, at their determinants' geometric mean."""
@@ -65,7 +53,7 @@ class AffineInvariant(Metric):
         log_size = weights.average(log_sizes) - diagonal(factor).log().mean(-1)
         return factor * log_size.exp_()[..., None, None]
 
-    def precompute_centre(self, point: Tensor) -> Terms:
+    def precompute_centre(self, point: Tensor, check: bool) -> Terms:
         return Terms(inverse_factor=invert_lower(point))
 
     def retract(self, point: Tensor, step: Tensor) -> Tensor:
@@ -77,6 +65,11 @@ class AffineInvariant(Metric):
     def retract_linear(self, point: Tensor, step: Tensor) -> Tensor:
         return point + matmul(point, weigh_lower(step, 1, 0.5))
 
+    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
+        """The reciprocal of a typical eigenvalue of the Riemannian Hessian: see `Riemann.hessian`."""
+        typical_z = (loss / (2 * n)).clamp_min(1e-8).sqrt()
+        return typical_z.tanh() / typical_z
+
     def length_scale(self, points: Tensor, weights: Weights) -> float:
         return 1.0
 
@@ -85,24 +78,21 @@ class Riemann(AffineInvariant):
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_log_norm(relative_factor(a, b), a.check)
 
-    def descent(self, centre: Terms, point: Tensor) -> Descent:
-        log = of_factor("log", matmul(centre.inverse_factor, point), centre.check)
+    def descent(self, centre: Terms, point: Tensor, check: bool) -> Descent:
+        log = of_factor("log", matmul(centre.inverse_factor, point), check)
         return Descent(log, squared_norm(log))
 
-    def descent_with_curvature(self, centre: Terms, point: Tensor) -> tuple[Tensor, ...]:
-        log, eigenvalues, vectors = gram_evaluation(
-            "log", matmul(centre.inverse_factor, point), True, centre.check
-        )
-        return log, squared_norm(log), eigenvalues.unsqueeze(-2), vectors
+    def descent_with_curvature(self, centre: Terms, point: Tensor, check: bool) -> tuple[Tensor, ...]:
+        log, w, vectors = gram_evaluation("log", matmul(centre.inverse_factor, point), True, check)
+        return log, squared_norm(log), w.unsqueeze(-2), vectors
 
     def hessian(self, direction: Tensor, *curvature: Tensor) -> Hessian:
-        """In each item's eigenbasis it scales by ``z coth z``: the mean of two eigenvalues times the slope of log."""
+        """In each item's eigenbasis it scales by ``z coth z``, for z half the gap between two log-eigenvalues."""
         w, vectors = curvature
-        scales = divided_differences("log", w.squeeze(-2), None).mul_((w + w.mT).mul_(0.5))
-        return lambda step: scale_in_eigenbasis(step, vectors, scales)
-
-    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
-        return karcher_step_size(loss, n)
+        ratios = w / w.mT
+        logs = ratios.log()  # 2 z. The ratio's rounding cancels in the next quotient, even near 1
+        scales = (logs / (ratios - 1)).add_(logs, alpha=0.5)
+        return scaling_in_eigenbasis(vectors, scales.nan_to_num_(1))
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """``A (A^-1 b A^-T)^t A^T``."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.geometry.metric import Descent, Terms
-from spdtorch.geometry.metrics.riemann import AffineInvariant, karcher_step_size
+from spdtorch.geometry.metrics.riemann import AffineInvariant
 from spdtorch.linalg import gram
 from spdtorch.linalg.internal import (
     Operand,
@@ -64,13 +64,10 @@ class Thompson(AffineInvariant):
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return _largest_size(*extreme_logs(relative_factor(a, b), a.check)).square()
 
-    def descent(self, centre: Terms, point: Tensor) -> Descent:
+    def descent(self, centre: Terms, point: Tensor, check: bool) -> Descent:
         lower = matmul(centre.inverse_factor, point)
-        direction = _velocity(gram(lower), identity(point), *extreme_logs(lower, centre.check))
+        direction = _velocity(gram(lower), identity(point), *extreme_logs(lower, check))
         return Descent(direction, squared_norm(direction))
-
-    def initial_step_size(self, loss: Tensor, n: int) -> Tensor:
-        return karcher_step_size(loss, n)
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         low, high = _log_extremes(b, a, check)

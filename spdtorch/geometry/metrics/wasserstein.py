@@ -41,9 +41,6 @@ class Wasserstein(Metric):
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:
         return squared_procrustes_distance(a, b)
 
-    def initial_centre(self, points: Tensor, weights: Weights) -> Tensor:
-        return weights.sum(points)
-
     def row_weights(self, points: Tensor, weights: Weights) -> Tensor:
         """The loss all but ignores features in small units, and the search would stop before they had settled."""
         variances = weights.sum(points.square().sum(-1, keepdim=True))
@@ -51,11 +48,11 @@ class Wasserstein(Metric):
         # The small rows of a singular mean may be nothing but rounding.
         return magnified.where(clearly_definite(weights.sum(gram(points)))[..., None, None], 1)
 
-    def precompute_centre(self, point: Tensor) -> Terms:
-        return factor_terms(point)
+    def precompute_centre(self, point: Tensor, check: bool) -> Terms:
+        return factor_terms(point, check)
 
-    def descent(self, centre: Terms, point: Tensor) -> Descent:
-        gap = matmul(procrustes_gap(centre, point, centre.check), centre.rotation)
+    def descent(self, centre: Terms, point: Tensor, check: bool) -> Descent:
+        gap = matmul(procrustes_gap(centre, point, check), centre.rotation)
         return Descent(gap, squared_norm(gap))
 
     def project(self, point: Tensor, step: Tensor) -> Tensor:
@@ -87,7 +84,7 @@ class Wasserstein(Metric):
 
     def exp_of_noise(self, noise: Tensor, base: Tensor, check: bool) -> Tensor:
         """The noise moves a factor of the base."""
-        return self.exp_map(matmul(noise.double(), 2 * cholesky(base, check).mT, symmetric=True), base, False)
+        return self.exp_map(matmul(noise.double(), 2 * cholesky(base, check).mT, symmetric=True), base, check)
 
 
 METRIC = Wasserstein()
