@@ -54,16 +54,6 @@ class GeodesicFilter(TransformerMixin, _InTangentSpace):
         self.metric = metric
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
-        self._fit_directions(X, y)
-        return self
-
-    def fit_transform(self, X: Any, y: ArrayLike) -> Any:
-        return like(X, self._filter(self._fit_directions(X, y)))
-
-    def transform(self, X: Any) -> Any:
-        return like(X, self._filter(self._coordinates(X)))
-
-    def _fit_directions(self, X: Any, y: ArrayLike) -> Tensor:
         vectors = self._fit_coordinates(X)
         targets = as_targets(len(vectors), y).require_variety()
         members = (upload(np.flatnonzero(own), vectors.device) for own in targets.values.T)
@@ -73,11 +63,13 @@ class GeodesicFilter(TransformerMixin, _InTangentSpace):
         factor = factorise(with_ridge(within, is_singular(within)))
         discriminants = torch.cholesky_solve((means[1:] - means[0]).mT, factor)
         self.directions_ = torch.linalg.qr(discriminants).Q.mT.numpy(force=True)
-        return vectors
+        return self
 
-    def _filter(self, vectors: Tensor) -> Tensor:
+    def transform(self, X: Any) -> Any:
+        vectors = self._coordinates(X)
         directions = vectors.new_tensor(self.directions_)
-        return self.tangent_space_.inverse_transform(gram(gram(vectors, directions), directions.mT))
+        kept = gram(gram(vectors, directions), directions.mT)
+        return like(X, self.tangent_space_.inverse_transform(kept))
 
 
 class TangentRegressor(RegressorMixin, _InTangentSpace):

@@ -50,16 +50,13 @@ class GivesMatrices(OnVectors):
         return result.reshape(len(result), -1)
 
 
-class FitsAndTransforms(GivesMatrices):
+class GeodesicFilter(GivesMatrices, models.GeodesicFilter): ...
+
+
+class XdawnCovariances(GivesMatrices, models.XdawnCovariances):
     def fit_transform(self, X, y):
         result = super().fit_transform(X, y)
         return result.reshape(len(result), -1)
-
-
-class GeodesicFilter(FitsAndTransforms, models.GeodesicFilter): ...
-
-
-class XdawnCovariances(FitsAndTransforms, models.XdawnCovariances): ...
 
 
 class Xdawn(GivesMatrices, models.Xdawn): ...
