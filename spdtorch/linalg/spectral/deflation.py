@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg.backends.eigensolver import Eigen
-from spdtorch.linalg.products import gram, identity, matmul
+from spdtorch.linalg.products import identity, matmul, symmetric_product
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.validation import EPS
 
@@ -30,7 +30,7 @@ def in_order(w: Tensor, v: Tensor, descending: bool) -> Eigen:
 
 def _rotate(rest: Tensor, settled: Tensor) -> tuple[Tensor, Tensor]:
     """Return rows that are nearly orthogonal, longest first, and their squared lengths over the largest."""
-    products = gram(rest)
+    products = symmetric_product(rest, rest.mT)
     diagonal = products.diagonal(0, -2, -1)
     products /= diagonal.sum(-1).clamp_min(torch.finfo(rest.dtype).tiny)[:, None, None]
     diagonal += 2 * settled[..., 0]  # above all the others, so that the settled rows keep the first places
@@ -67,7 +67,7 @@ def gram_eigen(factor: Tensor, check: bool = True, semidefinite: bool = False) -
             break
         rest = rest.masked_fill(settled, 0)
         for _ in range(1 if blind else _MOST_PROJECTIONS):
-            overlaps = gram(rest, columns)
+            overlaps = matmul(rest, columns.mT)
             rest -= matmul(overlaps / w.mT.clamp_min(tiny), columns)
             if semidefinite:
                 rest.masked_fill_((rest.abs() <= rounding).all(-1, keepdim=True), 0)
@@ -76,6 +76,6 @@ def gram_eigen(factor: Tensor, check: bool = True, semidefinite: bool = False) -
                 break
     v = columns * w.clamp_min(tiny).rsqrt()
     if semidefinite and (blind or (w == 0).any()):  # a null vector is whatever the others leave
-        leftover = backend_for(v).decompose(identity(v) - gram(v.mT), False)
+        leftover = backend_for(v).decompose(identity(v) - symmetric_product(v.mT, v), False)
         v = in_order(*leftover, descending=False).vectors.where(w == 0, v)
     return Eigen(w[..., 0], v)

@@ -184,8 +184,3 @@ def eigenvalues(x: Tensor) -> Tensor:
     """Return the eigenvalues, in any order and with no derivative, of symmetric ``(..., n, n)``; NaN if not finite."""
     (w,) = map_batch(lambda part: [backend_for(x).decompose(part, False, False).values], x.shape[:-2], x)
     return w.contiguous()
-
-
-def eigenvectors(x: Tensor) -> Tensor:
-    """Return the eigenvectors, in rows and in any order, of symmetric matrices ``(B, n, n)``."""
-    return backend_for(x).decompose(x, False).vectors
