@@ -1,23 +1,19 @@
 """Eigenvalues and eigenvectors, plain and generalised."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.backends.batching import map_lapack
 from spdtorch.linalg.backends.interface import Evaluation
 from spdtorch.linalg.factors import whitener
 from spdtorch.linalg.interop.hermitian import to_complex, to_real
 from spdtorch.linalg.interop.tracing import differentiated, opaque, operator, public
-from spdtorch.linalg.products import (
-    identity,
-    matmul,
-    sandwich,
-    symmetric_part,
-    torch_matmul,
-)
+from spdtorch.linalg.products import identity, matmul, sandwich, symmetric_part, torch_matmul
 from spdtorch.linalg.routes import Call
 from spdtorch.linalg.spectral.dispatch import eigenpairs
 from spdtorch.linalg.spectral.refinement import doubtful
@@ -29,22 +25,30 @@ def _adjoint(x: Tensor) -> Tensor:
     return torch.complex(x.real.mT, -x.imag.mT) if x.is_complex() else x.mT
 
 
-def _one_of_each_pair(v: Tensor) -> Tensor:
-    """Return complex eigenvectors in rows, from the sorted rows ``(B, 2n, 2n)`` of those of the real form."""
-    n = v.shape[-1] // 2
-    z = torch.view_as_complex(v[:, ::2].unflatten(-1, (n, 2))).conj_physical()
-    excess = torch_matmul(z, _adjoint(z)).sub_(identity(z))
-    close = torch.view_as_real(excess).flatten(1).norm(dim=1) > EPS[v.dtype] ** 0.5
-    z = z.sub(torch_matmul(excess, z), alpha=0.5)  # a Newton-Schulz step, which squares the error
-    # At a tie, two rows may even be one complex vector. This matrix has the same eigenvectors, and no ties.
-    ranks = torch.arange(2 * n, dtype=v.dtype, device=v.device)[:, None]
-    z[close] = map_lapack(_by_torch, to_complex(matmul(v[close].mT, ranks * v[close])))[1]
-    return z
+def _with_positive_peaks(rows: Tensor) -> Tensor:
+    """Turn each row so that its largest entry is real and positive."""
+    entries = rows.detach()
+    sizes = entries.real.square().addcmul(entries.imag, entries.imag) if rows.is_complex() else entries.abs()
+    peaks = rows.gather(-1, sizes.argmax(-1, keepdim=True))
+    return rows * _adjoint(peaks.sgn()).mT
 
 
 def _by_torch(z: Tensor) -> tuple[Tensor, Tensor]:
     w, v = torch.linalg.eigh(z.nan_to_num(0, 0, 0))
-    return w.where(z.sum((-2, -1)).isfinite()[:, None], torch.nan), v.mT
+    return w.where(z.sum((-2, -1)).isfinite()[:, None], torch.nan), _with_positive_peaks(v.mT)
+
+
+def _by_real_form(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
+    """Each eigenvalue of the real form comes twice, and either of its two vectors gives the complex one."""
+    w, v = eigenpairs(to_real(z), check, None)
+    rows = torch.view_as_complex(v[:, ::2].unflatten(-1, (z.shape[-1], 2))).conj_physical()
+    excess = torch_matmul(rows, _adjoint(rows)).sub_(identity(rows))
+    tied = torch.view_as_real(excess).flatten(1).norm(dim=1) > EPS[v.dtype] ** 0.5
+    rows = rows.sub(torch_matmul(excess, rows), alpha=0.5)  # a Newton-Schulz step, which squares the error
+    # At a tie, two rows may even be one complex vector. This matrix has the same eigenvectors, and no ties.
+    ranks = torch.arange(v.shape[-1], dtype=v.dtype, device=v.device)[:, None]
+    rows[tied] = map_lapack(_by_torch, to_complex(matmul(v[tied].mT, ranks * v[tied])))[1]
+    return w[:, ::2], _with_positive_peaks(rows)
 
 
 @operator(
@@ -52,14 +56,16 @@ def _by_torch(z: Tensor) -> tuple[Tensor, Tensor]:
     lambda z, _: (z.new_empty(z.shape[:-1], dtype=z.dtype.to_real()), z.new_empty(z.shape)),
 )
 def _complex_eigenpairs(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
-    """`eigenpairs` by torch's solver. The real form would take twice as long, so it serves only mixed units."""
+    """`eigenpairs` of Hermitian matrices. For large ones torch's solver is quicker, but too coarse for mixed units."""
     flat = z.reshape(-1, *z.shape[-2:])
-    w, v = map_lapack(_by_torch, flat)
-    mixed = doubtful(Call("eigen"), flat.real, None, Evaluation(v, w)) if check or z.is_cpu else None
-    if mixed is not None:
-        values, vectors = eigenpairs(to_real(flat[mixed]), check, None)
-        w[mixed], v[mixed] = values[:, ::2], _one_of_each_pair(vectors)
-    return w.view(z.shape[:-1]), v.contiguous().view(z.shape)
+    if z.is_cpu and 2 * z.shape[-1] <= thresholds.LANE_EIGEN_ORDER:
+        w, v = map_lapack(partial(_by_real_form, check=False), flat)
+    else:
+        w, v = map_lapack(_by_torch, flat)
+        mixed = doubtful(Call("eigen"), flat.real, None, Evaluation(v, w)) if check or z.is_cpu else None
+        if mixed is not None:
+            w[mixed], v[mixed] = _by_real_form(flat[mixed], check)
+    return w.contiguous().view(z.shape[:-1]), v.contiguous().view(z.shape)
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
@@ -129,15 +135,11 @@ def eigh(x: Tensor, base: Tensor | None = None, check: bool = True) -> tuple[Ten
     given = as_matrices(*(map(to_real, given) if is_complex else given))
     if base is None:
         w, v = _eigh(given[0], check, is_complex)
-        if not (is_complex or differentiated(v)):  # the backend has chosen the signs
-            return w, v
-    else:
-        (x, base), dtype = given, torch.promote_types(given[0].dtype, given[1].dtype)
-        inverse = whitener(x, base, check)
-        w, v = _eigh(sandwich(inverse, symmetric_part(x, check, wide=True)), check, is_complex)
-        v = _product(_adjoint(to_complex(inverse) if is_complex else inverse), v)
-        w, v = w.to(dtype), v.to(torch.promote_types(dtype, torch.complex64) if is_complex else dtype)
-    rows = v.detach().mT
-    sizes = rows.real.square().addcmul(rows.imag, rows.imag) if is_complex else rows.abs()
-    largest = v.gather(-2, sizes.argmax(-1).unsqueeze(-2))
-    return w, v * _adjoint(largest.sgn()).mT
+        # The solver has turned the vectors already, but how far it did has a derivative too.
+        return w, _with_positive_peaks(v.mT).mT if differentiated(v) else v
+    (x, base), dtype = given, torch.promote_types(given[0].dtype, given[1].dtype)
+    inverse = whitener(x, base, check)
+    w, v = _eigh(sandwich(inverse, symmetric_part(x, check, wide=True)), check, is_complex)
+    v = _product(_adjoint(to_complex(inverse) if is_complex else inverse), v)
+    v = v.to(torch.promote_types(dtype, torch.complex64) if is_complex else dtype)
+    return w.to(dtype), _with_positive_peaks(v.mT).mT

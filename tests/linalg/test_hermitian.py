@@ -82,16 +82,19 @@ def test_results_are_exactly_hermitian_and_real_arguments_are_promoted():
 
 @pytest.mark.parametrize("dtype", [torch.complex128, torch.complex64])
 @pytest.mark.parametrize("gap", [0, 1e-14, 1e-9, 1e-5, 1e-2])
-def test_eigenvectors_are_orthonormal_at_any_gap(gap, dtype, bare_device):
-    spectrum = np.repeat([-1, 0, 2], 4) + gap * np.arange(12)
+@pytest.mark.parametrize("n", [12, 18])
+def test_eigenvectors_are_orthonormal_at_any_gap(n, gap, dtype, bare_device):
+    spectrum = np.repeat([-1, 0, 2], n // 3) + gap * np.arange(n)
     x = torch.tensor(
         np.stack([with_spectrum(spectrum, seed) for seed in range(9)]), dtype=dtype, device=bare_device
     )
     w, v = spdtorch.eigh(x)
     bound = 100 * torch.finfo(dtype).eps
-    assert (v.mT.conj_physical() @ v - torch.eye(12, device=bare_device)).abs().max() < bound
+    assert (v.mT.conj_physical() @ v - torch.eye(n, device=bare_device)).abs().max() < bound
     assert (x @ v - v * w[:, None]).abs().max() < bound
     assert np.abs(w.cpu().numpy() - spectrum).max() < bound
+    assert (v.real.amax(-2) - v.abs().amax(-2)).abs().max() < bound  # the largest entry is real and positive
+    assert spdtorch.eigh(x[:0])[1].shape == (0, n, n)
 
 
 def test_eigenvectors_have_gradients():
