@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import spdtorch
-from spdtorch.linalg import rectified_log, rectify
+from spdtorch import congruence, covariance
+from spdtorch.linalg import gram, pack, rectified_log, rectify, unpack
 from spdtorch.linalg.backends import thresholds
 from tests.families import DIGITS, FAMILIES, Precise, example, in_units, scales, unit_condition
 from tests.matrices import EPS, array, precise, relative, rounded, sym, symmetric, tensor
@@ -32,7 +33,7 @@ FUNCTIONS = {
     "by eigh": (partial(spdtorch.logm, method="eigh"), mpmath.log, 0),
     "by matmul": (partial(spdtorch.logm, method="matmul"), mpmath.log, 0),
 }
-SIZES = [2, thresholds.SVD_AS_QUICK_ORDER, thresholds.SVD_AS_QUICK_ORDER + 1]
+SIZES = [2, 9]
 
 
 def sizes_of(x, power):
@@ -102,9 +103,10 @@ def test_on_both_sides_of_each_threshold(n, dtype, device):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_complex_matrices(family, dtype, bare_device):
+@pytest.mark.parametrize("n", [9, 17])
+def test_complex_matrices(n, family, dtype, bare_device):
     """Turning each feature's phase changes a matrix and its functions alike."""
-    exact, phases = example(family, 9, dtype is torch.float32), np.exp(1j * np.arange(9))
+    exact, phases = example(family, n, dtype is torch.float32), np.exp(1j * np.arange(n))
     turn, x = np.outer(phases, phases.conj()), exact.x
     z = torch.tensor(x * turn, dtype=dtype.to_complex(), device=bare_device)
     w, v = spdtorch.eigh(z)
@@ -128,7 +130,7 @@ def test_exp_restores_a_single_small_channel(backend, device):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_exp_of_a_log_and_its_gradient(family, backend, dtype, device):
-    for n in SIZES[::2]:
+    for n in SIZES:
         x = example(family, n, dtype is torch.float32)
         log = tensor(x.function(mpmath.log), device, dtype).requires_grad_()
         exact, units = Precise(array(log)), scales(x.x)
@@ -158,6 +160,63 @@ def test_whitening_and_eigenvalues(family, backend, dtype, device):
         assert_close((v * w.rsqrt()) @ v.mT, root, sizes_of(x, -0.5), x, dtype)
         (gradient,) = torch.autograd.grad(w.log().sum(), base)
         assert_close(gradient, exact.function(lambda w: 1 / w), 1 / scales(x), x, dtype)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_products_and_covariances(family, dtype, device):
+    """Each call is ``frames^T middle frames``, for frames whose covariance is the family's matrix."""
+    x, count = example(family, 9, dtype is torch.float32).x, 40
+    frames = np.random.default_rng(0).normal(size=(count, 9)) @ np.linalg.cholesky(x).T + np.diag(x) ** 0.5
+    leaf = tensor(frames, device, dtype).requires_grad_()
+    weights, eye = tensor(symmetric(9)[0] / scales(x), device, dtype), np.eye(count)
+    band = 2 * eye + np.eye(count, k=1) + np.eye(count, k=-1)
+    for function, middle in (
+        (covariance, (eye - 1 / count) / (count - 1)),
+        (lambda frames: unpack(pack(gram(frames.mT))), eye),
+        (lambda frames: congruence(tensor(band, device, dtype), frames.mT), band),
+    ):
+        with mpmath.workdps(DIGITS):
+            half = precise(middle) * precise(array(leaf))
+            value, gradient = (
+                rounded(half.T * precise(array(leaf))),
+                rounded(2 * half * precise(array(weights))),
+            )
+        for given in (leaf.detach(), leaf):
+            assert_close(result := function(given), value, scales(x), eye, dtype)
+        (found,) = torch.autograd.grad(result, leaf, weights)
+        assert_close(found, gradient, np.diag(x) ** -0.5, eye, dtype)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_points_around_a_centre(family, device):
+    """They are ``root exp(v) root``. Those that come in opposite pairs have the centre for their median."""
+    exact, steps = example(family, 9), symmetric(9, 2) / 4
+    x, root, eye = exact.x, exact.function(mpmath.sqrt), np.eye(9)
+    centre, weights = tensor(x, device), symmetric(9, seed=1)[0] / scales(x)
+
+    def around(y):
+        with mpmath.workdps(DIGITS):
+            return rounded(precise(root) * precise(y) * precise(root))
+
+    points = [around(Precise(step).function(mpmath.exp)) for step in (*steps, *-steps)]
+    step = tensor(steps[0], device).requires_grad_()
+    point = spdtorch.from_tangent(pack(sym(step)), centre, "riemann")
+    assert_close(point, points[0], scales(x), x, torch.float64)
+    (gradient,) = torch.autograd.grad(point, step, tensor(weights, device))
+    assert_close(gradient, Precise(steps[0]).derivative(mpmath.exp, around(weights)), 1, x, torch.float64)
+
+    moved, unmoved = (
+        spdtorch.sample(mean, 0.3, 1, metric="riemann", generator=torch.Generator(device).manual_seed(0))[0]
+        for mean in (centre, tensor(eye, device))
+    )
+    assert_close(moved, around(array(unmoved)), scales(x), x, torch.float64)
+
+    # The median follows a congruence, so its derivative by one at the identity is the centre's.
+    w, tol = tensor(eye, device).requires_grad_(), max(1e-10, 30 * EPS[torch.float64] * unit_condition(x))
+    median = spdtorch.median(congruence(tensor(points, device), w), "riemann", tol=tol)
+    assert_close(median, x, scales(x), x, torch.float64, slack=1e4)
+    (gradient,) = torch.autograd.grad(median, w, tensor(weights, device))
+    assert_close(gradient, 2 * weights @ x, scales(x) / np.diag(x)[:, None], x, torch.float64, slack=1e4)
 
 
 @pytest.mark.parametrize("first", FAMILIES)
