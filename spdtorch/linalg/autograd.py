@@ -151,6 +151,12 @@ class _Derivative(Function):
         return reduce(_Add.apply, [_term(ctx, i, t) for i, t in enumerate(tangents[4:]) if t is not None])
 
 
+def _evaluate(
+    call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None = None, *, vectors: bool
+) -> tuple[Tensor, ...]:
+    return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, vectors)
+
+
 class _Value(Function):
     """``f(x)``, with the eigenvalues and eigenvectors that its derivatives reuse."""
 
@@ -158,7 +164,7 @@ class _Value(Function):
 
     @staticmethod
     def forward(call: Call, p: Tensor | None, factor: Tensor | None, x: Tensor) -> tuple[Tensor, ...]:
-        return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, True)
+        return _evaluate(call, x, p, factor, vectors=True)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -181,7 +187,7 @@ def apply(call: Call, x: Tensor, p: Tensor | None = None, factor: Tensor | None 
     """Return ``f(x)``. The exponents ``p`` ``(...)`` and a ``factor`` with ``factor @ factor.mT = x`` are constants."""
     if differentiated(x):
         return _Value.apply(call, p, factor, x)[0]
-    return spectral(x, p, factor, call.name, call.method, call.check, call.bounds, False)[0]
+    return _evaluate(call, x, p, factor, vectors=False)[0]
 
 
 def apply_with_eigenvalues(call: Call, x: Tensor, p: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -199,7 +205,7 @@ def remainder(x: Tensor, w: Tensor, v: Tensor, slopes: Tensor, curvatures: Tenso
 
 def lyapunov(x: Tensor, v: Tensor, check: bool = False) -> Tensor:
     """Solve ``s x + x s = v`` for an SPD ``x``: the square root's `differential` at ``x^2``."""
-    _, w, vectors = spectral(x.detach(), None, None, "sqrt", "auto", check, None, True)
+    _, w, vectors = _evaluate(Call("sqrt", check=check), x.detach(), vectors=True)
     # Eigenvalues of rounding's size are zero. In mixed units the second pass has seen to that, at each row's scale.
     rounding = x.shape[-1] * EPS[x.dtype] * w.amax(-1, keepdim=True)
     w = w.masked_fill((w < rounding) & ~spans_much(x.detach().diagonal(0, -2, -1))[..., None], 0)
@@ -208,7 +214,7 @@ def lyapunov(x: Tensor, v: Tensor, check: bool = False) -> Tensor:
 
 def differential(call: Call, x: Tensor, direction: Tensor) -> Tensor:
     """Return ``Df(x)[direction]``, broadcasting the two."""
-    _, w, v = spectral(x.detach(), None, None, call.name, call.method, call.check, None, True)
+    _, w, v = _evaluate(call, x.detach(), vectors=True)
     return _differential(call, x, w, v, direction)
 
 
@@ -227,4 +233,5 @@ def gram_evaluation(
     It is accurate even where that product is too ill-conditioned to decompose. Nothing is refused: ``check`` only
     lets a GPU wait, to redo just the matrices that need it.
     """
-    return spectral(symmetric_product(factor, factor.mT), p, factor, name, "auto", check, None, vectors)
+    x = symmetric_product(factor, factor.mT)
+    return _evaluate(Call(name, check=check), x, p, factor, vectors=vectors)

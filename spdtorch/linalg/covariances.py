@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -53,8 +54,8 @@ def covariance(
     >>> covariance(torch.tensor([[[0.0], [2.0], [9.0]], [[1.0], [2.0], [3.0]]]), lengths=[2, 3]).flatten()
     tensor([2., 1.])
     """
-    known = shrinkage in ("ledoit_wolf", "oas") if isinstance(shrinkage, str) else 0 <= (shrinkage or 0) <= 1
-    if not known or isinstance(shrinkage, Tensor):
+    is_amount = isinstance(shrinkage, Real | torch.SymFloat) and 0 <= shrinkage <= 1
+    if not (is_amount or shrinkage in (None, "ledoit_wolf", "oas")):
         raise OptionError(
             f"shrinkage must be a Python number in [0, 1], 'ledoit_wolf' or 'oas', not {shrinkage!r}"
         )
@@ -67,7 +68,7 @@ def covariance(
             )
         result = _of_list([as_floats(sequence) for sequence in x], shrinkage)
     else:
-        result = _of_tensor(as_floats(x), lengths, mask, window, step, shrinkage, check)
+        result = _of_tensor(as_floats(x), shrinkage, lengths, mask, window, step, check)
     if not check or clearly_finite(result):
         return result
     return validated(result, result.diagonal(0, -2, -1).amax(-1)[..., None, None])
@@ -80,19 +81,16 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
     if min(sizes) < 2:
         raise OptionError(f"{_TOO_SHORT}, and sequence {sizes.index(min(sizes))} has {min(sizes)}")
     if tracked(*sequences) or not first.is_cpu:
-        return _of_tensor(pad_sequence(sequences, batch_first=True), sizes, None, None, 1, shrinkage, False)
+        return _of_tensor(pad_sequence(sequences, batch_first=True), shrinkage, sizes)
     n, lengths = first.shape[1], torch.tensor(sizes, device="cpu")
     fused = None if shrinkage == "ledoit_wolf" else backend_for(first).fused_covariance(first.dtype)
 
     def of_chunk(indices: Tensor, lengths: Tensor) -> list[Tensor]:
         part = sequences[int(indices[0]) : int(indices[-1]) + 1]
         if fused:
-            frames = torch.cat(part) if len(part) > 1 else part[0]
-            result = fused(frames, lengths.cumsum(0) - lengths, lengths)
-            return [_shrink(result, lengths, shrinkage)]
-        if len(part) > 1 and n * int(lengths.max()) < 2**14:
-            padded = pad_sequence(part, batch_first=True)
-            return [_of_tensor(padded, lengths, None, None, 1, shrinkage, False)]
+            return [_shrink(fused(torch.cat(part), lengths.cumsum(0) - lengths, lengths), lengths, shrinkage)]
+        if n * int(lengths.max()) < 2**14:  # padding short sequences costs less than a call for each
+            return [_of_tensor(pad_sequence(part, batch_first=True), shrinkage, lengths)]
         return [torch.stack([_plain(sequence, None, shrinkage) for sequence in part])]
 
     item_bytes = max(*sizes, n) * n * first.element_size()
@@ -103,12 +101,12 @@ def _of_list(sequences: list[Tensor], shrinkage: Shrinkage) -> Tensor:
 
 def _of_tensor(
     x: Tensor,
-    lengths: Tensor | Sequence[int] | None,
-    mask: Tensor | None,
-    window: int | None,
-    step: int,
     shrinkage: Shrinkage,
-    check: bool,
+    lengths: Tensor | Sequence[int] | None,
+    mask: Tensor | None = None,
+    window: int | None = None,
+    step: int = 1,
+    check: bool = False,
 ) -> Tensor:
     if x.ndim < 2 or x.shape[-1] == 0:
         raise OptionError(f"expected sequences of shape (..., frames, features), not {tuple(x.shape)}")

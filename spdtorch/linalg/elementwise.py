@@ -23,8 +23,10 @@ def _derivative(f: Elementwise, w: Tensor) -> Tensor:
         return torch.func.grad(lambda w: f(w).sum())(w)
     with torch.enable_grad():
         w = w if w.requires_grad else w.detach().requires_grad_()
-        total = f(w).sum() + 0 * w.sum()  # a step function does not depend on w, as far as autograd sees
-        return torch.autograd.grad(total, w, create_graph=True)[0]
+        total = f(w).sum()
+    if not total.requires_grad:  # as for a step function
+        return torch.zeros_like(w)
+    return torch.autograd.grad(total, w, create_graph=True, materialize_grads=True)[0]
 
 
 def _divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:

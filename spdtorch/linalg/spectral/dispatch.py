@@ -26,7 +26,7 @@ from spdtorch.linalg.spectral.refinement import (
     overwrite,
     pick,
 )
-from spdtorch.linalg.validation import EPS, examine_semidefinite, well_formed
+from spdtorch.linalg.validation import examine_semidefinite, well_formed
 from spdtorch.runtime.memory import chunks
 
 Algorithm = Callable[[Call, Tensor, Tensor | None, bool], Evaluation]
@@ -68,12 +68,10 @@ def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors:
     """Return ``f(x)`` for ``x = factor @ factor.mT``: from the factor, where ``x`` is too ill-conditioned."""
     if not (call.check or x.is_cpu):
         return _run(_by_deflation, call, factor, p, vectors)
-    by_svd = x.shape[-1] <= backend_for(x).svd_order and x.dtype is torch.float64
-    algorithm, given = (_by_singular_values, factor) if by_svd else (_by_backend, x)
-    result = _run(algorithm, Call(call.name), given, p, vectors)
+    result = _run(_by_backend, Call(call.name), x, p, vectors)
     if ill_conditioned(result.spectrum, SPAN[x.dtype]) is None:
         return result
-    lost = None if by_svd else ill_conditioned(result.spectrum, _GRAM_LIMIT)
+    lost = ill_conditioned(result.spectrum, _GRAM_LIMIT)
     if (redo := either(lost, in_mixed_units(x))) is not None:
         overwrite(result, redo, _run(_by_deflation, call, factor[redo], pick(p, redo), vectors))
     return result
@@ -82,14 +80,6 @@ def _of_factor(call: Call, x: Tensor, p: Tensor | None, factor: Tensor, vectors:
 def _by_deflation(call: Call, factor: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
     w, v = gram_eigen(factor.double(), call.check, semidefinite=call.name == "sqrt")
     return from_eigen(call.name, w.to(factor.dtype), v.to(factor.dtype), p)
-
-
-def _by_singular_values(call: Call, factor: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
-    """Return ``f(factor @ factor.mT)`` from an SVD of the factor, whose condition is the root of the matrix's."""
-    w, v = backend_for(factor).gram_eigen(factor)
-    if call.name == "sqrt":  # only a root may be singular, and it would magnify values of rounding's size
-        w = w.masked_fill(w < (w.shape[-1] * EPS[w.dtype]) ** 2 * w.amax(-1, keepdim=True), 0)
-    return from_eigen(call.name, w, v, p)
 
 
 def _by_backend(call: Call, x: Tensor, p: Tensor | None, vectors: bool) -> Evaluation:
@@ -137,8 +127,8 @@ def _run(algorithm: Algorithm, call: Call, x: Tensor, p: Tensor | None, vectors:
 
 def _empty_eigen(x: Tensor, vectors: bool) -> Tensors:
     """Return empty eigenvalues and eigenvectors: of no size unless they are wanted."""
-    batch, n = x.shape[:-2], x.shape[-1]
-    return x.new_empty((*batch, n * vectors)), x.new_empty((*batch, n * vectors, n))
+    shape = (*x.shape[:-2], x.shape[-1] if vectors else 0)
+    return x.new_empty(shape), x.new_empty((*shape, x.shape[-1]))
 
 
 @operator(
@@ -157,11 +147,10 @@ def spectral(
     vectors: bool,
 ) -> Tensors:
     """`compute` as a torch operator, for autograd, vmap and compile."""
-    y, w, v = compute(Call(name, method, check, bounds and tuple(bounds)), x, p, factor, vectors)
+    y, w, v = compute(Call(name, method, check, bounds), x, p, factor, vectors)
+    eigen = _empty_eigen(x, False) if v is None else (w.contiguous(), v.contiguous())
     # Detached, because autograd forbids changing in place a view that was made in here.
-    return y.contiguous().detach(), *(
-        _empty_eigen(x, False) if v is None else (w.contiguous(), v.contiguous())
-    )
+    return y.contiguous().detach(), *eigen
 
 
 @operator(
@@ -171,7 +160,7 @@ def spectral(
 def eigenpairs(x: Tensor, check: bool, rtol: float | None) -> Tensors:
     """Return ascending eigenvalues, and eigenvectors in rows. Given ``rtol``, ``x`` is semi-definite to that."""
     flat = x.reshape(-1, *x.shape[-2:])
-    _, w, v = compute(Call("eigen", check=check), x, None, None, True)
+    _, w, v = compute(Call("eigen", check=check), x, p=None, factor=None, vectors=True)
     assert v is not None
     w, v = backend_for(x).sort_eigen(w.reshape(flat.shape[:-1]), v.reshape(flat.shape))
     if check and rtol is not None:

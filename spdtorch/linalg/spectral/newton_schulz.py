@@ -145,12 +145,11 @@ def by_products(x: Tensor, name: str, p: Tensor | None, bounds: Bounds | None) -
     """Return ``f(x)`` and bounds on the spectra, both NaN for a matrix that is invalid or breaks ``bounds``."""
     x, slack = symmetrise(x), math.sqrt(x.shape[-1])
     if name == "exp":
-        y, valid = _exp(x, bounds and slack * max(map(abs, bounds)))
+        y, valid = _exp(x, slack * max(map(abs, bounds)) if bounds else None)
         spectrum = y.diagonal(0, -2, -1).amax(-1, keepdim=True).log()
     else:
-        y, valid, spectrum = _positive(
-            x, name if p is None else "log", bounds and slack * bounds[1] / bounds[0]
-        )
+        ratio = slack * bounds[1] / bounds[0] if bounds else None
+        y, valid, spectrum = _positive(x, name if p is None else "log", ratio)
     if p is not None:
         y, finished = _exp(symmetrise(y).where(valid[:, None, None], 0) * p[:, None, None], None)
         valid &= finished

@@ -188,7 +188,7 @@ class SecondPass:
         call, p = self.call, None if p is None else p.double()
         if call.check and not backend_for(x).exactly_symmetric(x):
             # Near zero, exp x is I + x, so there asymmetry is judged against 1.
-            examine(x, at, self.batch, positive=False, scale=float(call.name == "exp"))
+            examine(x, at, self.batch, positive=False, scale=1.0 if call.name == "exp" else 0.0)
         if call.method == "matmul" and call.bounds:
             self._refuse_broken_bounds(x, at)
         if call.name == "exp":
@@ -198,7 +198,8 @@ class SecondPass:
         factor, clear = try_factorise(x)
         if clear is not None and not clear.all():
             # A root takes these as they are. Any other function has to know on which side of zero they lie.
-            strict = ~clear & (call.name in ("log", "invsqrt") if p is None else (p < 0) & call.positive)
+            needs_definite = call.name in ("log", "invsqrt") if p is None else (p < 0) & call.positive
+            strict = ~clear & needs_definite
             outside = strict & ~factor[:, -1, -1].isfinite()
             if (unsure := strict & ~outside).any():
                 outside[unsure] = singular(x[unsure])
