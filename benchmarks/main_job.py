@@ -93,11 +93,10 @@ def main() -> None:
     rows = []
     for name, times in seconds.items():
         middle, right = statistics.median(times), np.mean(predicted[name] == job.labels)
-        leads = [
-            "{:.1f}x ({:.1f} to {:.1f})".format(*ratio(seconds[peer], times))
-            * (name in (DEFAULT, PROTOTYPES))
-            for peer in (PYRIEMANN, NUMPY)
-        ]
+        leads = ["", ""]
+        if name in (DEFAULT, PROTOTYPES):
+            ratios = (ratio(seconds[peer], times) for peer in (PYRIEMANN, NUMPY))
+            leads = [f"{usual:.1f}x ({low:.1f} to {high:.1f})" for usual, low, high in ratios]
         rows.append([name, duration(middle), duration(middle / count), *leads, f"{right:.1%}"])
     rate, peak = job.operations() / statistics.median(seconds[PROTOTYPES]), product_rate()
     write_page(

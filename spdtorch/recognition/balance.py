@@ -15,6 +15,7 @@ from scipy.special import comb, expit, logsumexp, softmax
 from spdtorch.estimators.calibration import fit_temperature
 from spdtorch.estimators.fold import evenly
 from spdtorch.estimators.targets import Ratings, Targets
+from spdtorch.recognition.familiarity import Verdicts
 from spdtorch.runtime.errors import DataError
 
 # Whoever asks for re-centring has probably given every label.
@@ -87,26 +88,25 @@ class Balance:
         temperatures = np.where(np.isfinite(temperatures), temperatures, 1)
         return cls(members.mean(0), responses, plain_means, variances, float(odds), temperatures)
 
-    def share(self, centred: np.ndarray, plain: np.ndarray, takes: int, is_foreign: bool) -> float:
-        """Return the weight of re-centring for a person, from both models' scores for so many reference takes.
-
-        Of a person who ``is_foreign`` to the plain model, its scores say nothing.
-        """
+    def share(self, centred: np.ndarray, plain: Verdicts, takes: int) -> float:
+        """Return the weight of re-centring for a person, from both models' scores for so many reference takes."""
         if takes < _LEAST_SHARE * len(self.mix):
             return 0.0
-        if is_foreign or not self.odds:
-            return float(is_foreign)
-        others, priors = self._few_labels(softmax(plain / self.temperatures[1], 1).mean(0))
+        # Of takes that are mostly out of the plain model's reach, as from another lab, its scores say nothing.
+        if np.median(plain.beyond) > 0:
+            return 1.0
+        if not self.odds:
+            return 0.0
+        others, priors = self._few_labels(softmax(plain.scores / self.temperatures[1], 1).mean(0))
         mixes, (spread, within, between) = np.vstack([self.mix, others]), self.variances
-        centred, plain = (x - x.mean(1, keepdims=True) for x in (centred, plain))
+        centred, scores = (x - x.mean(1, keepdims=True) for x in (centred, plain.scores))
         centred = (centred - centred.mean(0))[evenly(len(centred), _READ)]
         # (mixes, labels, scores): where a take of each label is expected, beside the mean of each mix.
         expected = self.responses - (mixes @ self.responses)[:, None]
         fits = (centred @ expected.mT - (expected**2).sum(2)[:, None] / 2) / spread
         evidence = logsumexp(fits, 2, mixes[:, None]).mean(1) * min(takes, _INDEPENDENT)
-        evidence -= ((plain.mean(0) - mixes @ self.plain_means) ** 2).sum(1) / (
-            2 * (between + within / takes)
-        )
+        misses = scores.mean(0) - mixes @ self.plain_means
+        evidence -= (misses**2).sum(1) / (2 * (between + within / takes))
         return float(expit(np.log(self.odds) + evidence[0] - logsumexp(evidence[1:], b=priors)))
 
     def _few_labels(self, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -120,12 +120,14 @@ class Balance:
         mixes = np.array([np.bincount(labels, minlength=count) for labels in sets]) / sizes[:, None]
         return mixes, 0.5 ** np.maximum(sizes - 1, 1) / comb(count, sizes)
 
-    def blend(self, centred: np.ndarray, plain: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """Return scores at the re-centred model's temperature, given the ``shares`` of that model in each row."""
+    def blend(self, centred: Verdicts, plain: Verdicts, shares: np.ndarray) -> Verdicts:
+        """Blend the scores at the re-centred model's temperature, given the ``shares`` of that model in each row."""
         ratio = self.temperatures[0] / self.temperatures[1]
         # Only the differences between a row's scores are scaled, so that they keep their level.
-        level = plain.mean(1, keepdims=True)
-        return shares[:, None] * centred + (1 - shares[:, None]) * (level + ratio * (plain - level))
+        level = plain.scores.mean(1, keepdims=True)
+        scaled = level + ratio * (plain.scores - level)
+        scores = shares[:, None] * centred.scores + (1 - shares[:, None]) * scaled
+        return plain._replace(scores=scores, unknown=np.where(shares < 0.5, plain.unknown, centred.unknown))
 
     def check(self, labels: int) -> None:
         shapes = [np.shape(value) for value in vars(self).values()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -78,11 +79,9 @@ class Baselines:
         variation. Then the share that would be left in is taken out too.
         """
         excess = baseline.numpy(force=True) - self.mean
-        for view, square, limit in zip(
-            views or [slice(None)], _squares(excess, views), self.limits, strict=True
-        ):
-            if square <= limit:
-                excess[view] = 0
+        is_usual = _squares(excess, views) <= self.limits
+        for view in compress(views or [slice(None)], is_usual):
+            excess[view] = 0
         return Centre(BASELINE_SHARE * baseline + (1 - BASELINE_SHARE) * baseline.new_tensor(excess))
 
     def check(self, width: int, views: Sequence[slice]) -> None:
@@ -91,5 +90,5 @@ class Baselines:
             raise DataError("its baselines do not suit its rows")
 
 
-def _squares(row: np.ndarray, views: Sequence[slice]) -> list[float]:
-    return [row[view] @ row[view] for view in views or [slice(None)]]
+def _squares(row: np.ndarray, views: Sequence[slice]) -> np.ndarray:
+    return np.array([row[view] @ row[view] for view in views or [slice(None)]])

@@ -58,12 +58,8 @@ def export(
                 np.save(file, np.asarray(values), allow_pickle=False)
         if "descriptors" in parts:
             # Written a block at a time, because they may not fit in memory.
-            side = 6 * len(markers)
-            header = {
-                "descr": np.dtype(descriptor.dtype).str,
-                "fortran_order": False,
-                "shape": (count, side, side),
-            }
+            shape = count, 6 * len(markers), 6 * len(markers)
+            header = {"descr": np.dtype(descriptor.dtype).str, "fortran_order": False, "shape": shape}
             with archive.open("descriptors.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array_header_1_0(file, header)
                 for _, block in rows.blocks():

@@ -55,6 +55,14 @@ class Sample(NamedTuple):
         return cls(np.hstack([even, np.abs(odd)]), np.tile(owners, 2), weights)
 
 
+class Verdicts(NamedTuple):
+    """Clips' scores; flags of those whose movement is unknown; and how far each is out of its label's reach."""
+
+    scores: np.ndarray
+    unknown: np.ndarray
+    beyond: np.ndarray
+
+
 @dataclass(frozen=True)
 class Familiarity:
     """The labels' means, and the limits for a known movement. A model of ratings has one label.
@@ -104,20 +112,24 @@ class Familiarity:
         reach = distances.mean() + _FAR * max(distances.std(), _LEAST_SPREAD)
         return cls(scales, means(members), usual, spreads, float(limit), float(reach))
 
-    def declines(self, values: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Say for each clip, given its sampled features and its scores, whether its movement is unknown."""
-        signs = _signs(values * self.scales, self.means, scores)
-        excesses = signs - self.usual[_labels(scores, len(self.means))]
-        return (excesses / self.spreads @ _WEIGHTS > self.limit) | (signs[:, 1] > self.reach)
-
-    def finds_foreign(self, values: np.ndarray, scores: np.ndarray) -> bool:
-        """Say whether most of a person's clips are too far from their labels, as those of another lab are."""
-        return bool(np.median(_signs(values * self.scales, self.means, scores)[:, 1]) > self.reach)
-
     def check(self, labels: int, width: int) -> None:
         shapes = [np.shape(value) for value in vars(self).values()]
         if shapes != [(width,), (labels, width), (labels, 2), (2,), (), ()] or not (self.spreads > 0).all():
             raise DataError("its limits for unknown movements do not suit its labels")
+
+
+def judge(
+    scores: np.ndarray, sample: Sample | None, familiarity: Familiarity | None, index: np.ndarray | slice
+) -> Verdicts:
+    """Judge the clips at ``index``. To a model without ``familiarity``, every movement is known."""
+    scores = scores[index]
+    if not (sample and familiarity):
+        return Verdicts(scores, np.zeros(len(scores), bool), np.zeros(len(scores)))
+    signs = _signs(sample.values[index] * familiarity.scales, familiarity.means, scores)
+    excesses = signs - familiarity.usual[_labels(scores, len(familiarity.means))]
+    is_unusual = excesses / familiarity.spreads @ _WEIGHTS > familiarity.limit
+    beyond = signs[:, 1] - familiarity.reach
+    return Verdicts(scores, is_unusual | (beyond > 0), beyond)
 
 
 def _labels(scores: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Each fold's scores as a saved model would give them: weighing re-centring, and declining unknown movements."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Ratings, Targets
 from spdtorch.recognition.balance import Balance
-from spdtorch.recognition.familiarity import Familiarity, Sample
+from spdtorch.recognition.familiarity import Familiarity, Sample, Verdicts, judge
 
 
 class Judged(NamedTuple):
@@ -38,7 +39,9 @@ def cross_judge(
     """Like ``cross_validate``, with what each fold's training clips alone say of its scores."""
     results: Iterator[tuple[Tested, np.ndarray]]
     if plain is None or isinstance(targets, Ratings):
-        results = ((fit.tested, fit.unknown()) for fit in _fits(model, rows, targets, folds))
+        results = (
+            (fit.tested, fit.judge(fit.fold.test).unknown) for fit in _fits(model, rows, targets, folds)
+        )
     else:
         results = _balanced(model, rows, plain, targets, folds)
     for fold, ((scores, held_out), unknown) in zip(folds, results, strict=True):
@@ -52,18 +55,7 @@ class _Fit(NamedTuple):
     fold: Fold
     tested: Tested
     scores: np.ndarray
-    sample: Sample | None
-    familiarity: Familiarity | None
-
-    def unknown(self) -> np.ndarray:
-        if not (self.sample and self.familiarity):
-            return np.zeros(len(self.fold.test), bool)
-        return self.familiarity.declines(self.sample.values[self.fold.test], self.scores[self.fold.test])
-
-    def finds_foreign(self, clips: np.ndarray) -> bool:
-        if not (self.sample and self.familiarity):
-            return False
-        return self.familiarity.finds_foreign(self.sample.values[clips], self.scores[clips])
+    judge: Callable[[np.ndarray], Verdicts]
 
 
 def _fits(model: Model, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> Iterator[_Fit]:
@@ -78,7 +70,7 @@ def _fits(model: Model, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> 
         if sample and team not in known:
             train = fold.train
             known[team] = Familiarity.fit(sample, train, targets[train], rows.takes[train], scores[train])
-        yield _Fit(fold, Tested(own, held_out), scores, sample, known.get(team))
+        yield _Fit(fold, Tested(own, held_out), scores, partial(judge, scores, sample, known.get(team)))
 
 
 def _balanced(
@@ -88,16 +80,13 @@ def _balanced(
     for centred, plain in zip(*fits, strict=True):
         _, train, test = centred.fold
         if not (balance := Balance.fit(centred.scores[train], plain.scores[train], targets[train])):
-            yield centred.tested, centred.unknown()
+            yield centred.tested, centred.judge(test).unknown
             continue
         shares, scored = np.empty(len(test)), np.isfinite(centred.scores + plain.scores).all(1)
         for subject in np.unique(targets.subjects[test]):
             # Where a subject is also trained on, those clips were part of their mean too.
             own = np.flatnonzero((targets.subjects == subject) & scored)
-            share = balance.share(centred.scores[own], plain.scores[own], len(own), plain.finds_foreign(own))
+            share = balance.share(centred.scores[own], plain.judge(own), len(own))
             shares[targets.subjects[test] == subject] = share
-        scores = torch.from_numpy(balance.blend(centred.scores[test], plain.scores[test], shares))
-        yield (
-            centred.tested._replace(scores=scores),
-            np.where(shares < 0.5, plain.unknown(), centred.unknown()),
-        )
+        scores, unknown, _ = balance.blend(centred.judge(test), plain.judge(test), shares)
+        yield centred.tested._replace(scores=torch.from_numpy(scores)), unknown

@@ -14,7 +14,7 @@ from spdtorch.motion import Prepared
 from spdtorch.motion.descriptor.kinematics import Clips
 from spdtorch.motion.descriptor.parts import Parts
 from spdtorch.recognition.centres import Centre, mean_row, own_mean, views_of
-from spdtorch.recognition.familiarity import Familiarity, Sample
+from spdtorch.recognition.familiarity import Familiarity, Sample, Verdicts, judge
 from spdtorch.recognition.novelty import LONG, MISSING, UNKNOWN, Novelty
 from spdtorch.recognition.people import by_subject, less_centres
 from spdtorch.recognition.prediction import Prediction
@@ -106,9 +106,7 @@ class Labeller(Saved):
         if self.fallback:
             model, familiarity, balance = self.fallback
             centred = self.model.predict_rows(less_centres(rows, clips, lambda _: centre))
-            plain, sample = model.predict_rows(rows), Sample.of(model, rows)
-            is_foreign = bool(familiarity and sample and familiarity.finds_foreign(sample.values, plain))
-            share = balance.share(centred, plain, count(own), is_foreign)
+            share = balance.share(centred, _score(model, familiarity, rows), count(own))
         return Person(centre, share, novelty, list(dict.fromkeys(clip.name for clip in clips)), fault)
 
     def _reasons(self, described: Described, own: np.ndarray, novelty: Novelty) -> np.ndarray:
@@ -118,34 +116,31 @@ class Labeller(Saved):
         if described.are_windows:  # their length is the user's choice
             reasons[reasons == LONG] = ""
         missing = [described.missing[i] for i in own]
-        doubtful = {
-            each for each in set(missing) if each and not (self.reliance and self.reliance.trusts(each))
-        }
-        reasons[np.array([each in doubtful for each in missing], bool)] = MISSING
+        trusted = {(), *filter(self.reliance.trusts, set(missing) - {()})} if self.reliance else {()}
+        reasons[[markers not in trusted for markers in missing]] = MISSING
         return reasons
 
     def _label(self, described: Described, people: Mapping[str, Person], force: bool) -> Prediction:
-        clips, rows, profiles = described[:3]
-        reasons = np.full(len(clips), "", object)
-        for subject, own in by_subject(clips).items() if profiles and not force else ():
-            person = people.get(subject)
-            novelty = person.novelty if person else self.novelty
-            assert novelty
-            reasons[own] = self._reasons(described, own, novelty)
-            # A reference of declined takes does no harm where every row is declined too.
-            if person and person.fault and not all(reasons[own]):
-                raise person.fault
+        clips, rows = described.clips, described.rows
         centred = less_centres(rows, clips, lambda subject: people[subject].centre) if people else rows
-        scores, unknown = _score(self.model, self.familiarity, centred)
+        verdicts = _score(self.model, self.familiarity, centred)
         if self.fallback:
+            model, familiarity, balance = self.fallback
             shares = np.array([people[clip.subject].share for clip in clips])
-            plain, plain_unknown = _score(self.fallback.model, self.fallback.familiarity, rows)
-            scores = self.fallback.balance.blend(scores, plain, shares)
-            unknown = np.where(shares < 0.5, plain_unknown, unknown)
-        if not force:
-            reasons[unknown & (reasons == "")] = UNKNOWN
+            verdicts = balance.blend(verdicts, _score(model, familiarity, rows), shares)
+        reasons = np.full(len(clips), "", object)
+        if self.novelty and not force:
+            for subject, own in by_subject(clips).items():
+                person = people.get(subject)
+                reasons[own] = self._reasons(described, own, (person and person.novelty) or self.novelty)
+                # A reference of declined takes does no harm where every row is declined too.
+                if person and person.fault and not all(reasons[own]):
+                    raise person.fault
+            reasons[verdicts.unknown & (reasons == "")] = UNKNOWN
         estimated = [[self.layout.markers[index] for index in missing] for missing in described.missing]
-        return replace(self._prediction(clips, scores, reasons.tolist(), people), estimated=estimated)
+        return replace(
+            self._prediction(clips, verdicts.scores, reasons.tolist(), people), estimated=estimated
+        )
 
     def _prediction(
         self, clips: Sequence[Clip], scores: np.ndarray, reasons: list[str], people: Mapping[str, Person]
@@ -162,9 +157,7 @@ class Labeller(Saved):
         )
 
 
-def _score(model: Model, familiarity: Familiarity | None, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows' scores, and flags of those whose movement is unknown."""
-    scores = model.predict_rows(rows)
-    if familiarity and (sample := Sample.of(model, rows)):
-        return scores, familiarity.declines(sample.values, scores)
-    return scores, np.zeros(len(rows), bool)
+def _score(model: Model, familiarity: Familiarity | None, rows: Rows) -> Verdicts:
+    return judge(
+        model.predict_rows(rows), Sample.of(model, rows) if familiarity else None, familiarity, slice(None)
+    )

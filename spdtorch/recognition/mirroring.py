@@ -4,15 +4,17 @@ A row is the sum of an even part, which its mirror image shares, and an odd part
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.special import stdtr
 
-from spdtorch.estimators.fold import evenly, inner_groups
+from spdtorch.estimators.fold import Fold, evenly, inner_groups
 from spdtorch.estimators.kernels import View
 from spdtorch.estimators.rows import Mirror, Rows
 from spdtorch.estimators.targets import Ratings, Targets
+from spdtorch.estimators.teams import form_teams
 from spdtorch.runtime.devices import upload
 from spdtorch.runtime.errors import DataError
 
@@ -44,24 +46,22 @@ def fold(rows: Rows, mirror: Mirror) -> Rows:
     return folded
 
 
-class Sides:
-    """Finds the labels that differ as left and right do, such as a left and a right punch."""
-
-    def __init__(self, rows: Rows, views: Sequence[View]) -> None:
-        self._even, self._odd, _ = sampled_parts(rows, [view for view in views if not view.linear], _COLUMNS)
-        self._takes = rows.takes
-
-    def among(self, targets: Targets, train: np.ndarray) -> list[str]:
-        """Return, in words, the targets that left-out subjects among the clips at ``train`` show to be sides."""
-        train = train[evenly(len(train), _CLIPS)]
-        own, parts = targets[train], (self._even[train], self._odd[train])
-        groups = inner_groups(own.classes, own.subjects, self._takes[train]) % _INNER_FOLDS
+def find_sides(rows: Rows, views: Sequence[View], targets: Targets, folds: Sequence[Fold]) -> list[list[str]]:
+    """Return in words, for each fold, the targets that its training subjects show to differ as left and right do."""
+    even, odd, _ = sampled_parts(rows, [view for view in views if not view.linear], _COLUMNS)
+    found: dict[int, list[str]] = {}
+    for team in form_teams(folds, targets):
+        train = team.fold.train[evenly(len(team.fold.train), _CLIPS)]
+        own = targets[train]
+        groups = inner_groups(own.classes, own.subjects, rows.takes[train]) % _INNER_FOLDS
+        pairs = partial(_sided_pairs, even[train], odd[train], groups)
         if isinstance(own, Ratings):
             halves = zip(own.names, (own.values > np.median(own.values, 0)).T.astype(int), strict=True)
-            return [
-                f"high and low {name}" for name, high in halves if len(_sided_pairs(*parts, high, groups))
-            ]
-        return [f"{own.names[a]} and {own.names[b]}" for a, b in _sided_pairs(*parts, own.classes, groups)]
+            words = [f"high and low {name}" for name, high in halves if len(pairs(high))]
+        else:
+            words = [f"{own.names[a]} and {own.names[b]}" for a, b in pairs(own.classes)]
+        found |= dict.fromkeys(team.members, words)
+    return [found[index] for index in range(len(folds))]
 
 
 def sampled_parts(rows: Rows, views: Sequence[View], most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -77,7 +77,7 @@ def sampled_parts(rows: Rows, views: Sequence[View], most: int) -> tuple[np.ndar
     return own + other, own - other, np.arange(len(views)).repeat(list(map(len, chosen)))
 
 
-def _sided_pairs(even: np.ndarray, odd: np.ndarray, classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _sided_pairs(even: np.ndarray, odd: np.ndarray, groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return the pairs of classes whose clips the odd part's sign tells apart, far better than the rest can."""
     members = np.eye(classes.max() + 1)[classes]
     # Both parts are measured against the feature's whole variance, so that rounding is never magnified.

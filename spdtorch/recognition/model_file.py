@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from zipfile import is_zipfile
 
 import numpy as np
@@ -28,7 +28,7 @@ from spdtorch.recognition.catalogue import find_model
 from spdtorch.recognition.centres import Baselines, views_of
 from spdtorch.recognition.detector import BACKGROUND, Detector
 from spdtorch.recognition.familiarity import Familiarity, Sample
-from spdtorch.recognition.migrations import FORMAT, upgrade
+from spdtorch.recognition.migrations import FORMAT, About, upgrade
 from spdtorch.recognition.novelty import Novelty
 from spdtorch.recognition.people import Centring
 from spdtorch.recognition.reliance import Reliance
@@ -45,6 +45,7 @@ _MOST_ARRAYS, _MOST_SETTINGS_BYTES, _MOST_MARKERS = 10_000, 2**24, 4096
 _LARGEST, _UNBOUNDED = 1e30, ("temperature", "most_duration", "shifts")
 
 Arrays = dict[str, np.ndarray]
+Part = TypeVar("Part", Balance, Baselines, Familiarity, Novelty, Reliance)
 
 
 def save(path: str | os.PathLike[str], saved: Saved) -> None:
@@ -55,13 +56,11 @@ def save(path: str | os.PathLike[str], saved: Saved) -> None:
             f"a saved file cannot name {type(used).__name__}: return it from the model's describer"
         )
     arrays = _arrays_of(model, saved.familiarity)
-    parts = {"novelty": saved.novelty, "baselines": saved.baselines, "reliance": saved.reliance}
+    arrays |= _fields(novelty=saved.novelty, baselines=saved.baselines, reliance=saved.reliance)
     if saved.fallback:
         plain, familiarity, balance = saved.fallback
         arrays |= {f"plain.{name}": values for name, values in _arrays_of(plain, familiarity).items()}
-        arrays |= _fields("balance", balance)
-    for name, part in parts.items():
-        arrays |= _fields(name, part)
+        arrays |= _fields(balance=balance)
     about = {
         "format": FORMAT,
         "spdtorch": version("spdtorch"),
@@ -91,11 +90,12 @@ def _arrays_of(model: Model, familiarity: Familiarity | None) -> Arrays:
         arrays["temperature"] = np.array(temperature)
     if model.margins_ is not None:
         arrays["margins"] = model.margins_
-    return arrays | _fields("familiarity", familiarity)
+    return arrays | _fields(familiarity=familiarity)
 
 
-def _fields(prefix: str, part: object) -> Arrays:
-    return {f"{prefix}.{name}": np.asarray(value) for name, value in vars(part).items()} if part else {}
+def _fields(**parts: object) -> Arrays:
+    fields = ((prefix, vars(part)) for prefix, part in parts.items() if part)
+    return {f"{prefix}.{name}": np.asarray(value) for prefix, own in fields for name, value in own.items()}
 
 
 def load(path: str | os.PathLike[str]) -> Saved:
@@ -122,13 +122,11 @@ def _damaged(cause: str) -> DataError:
     return DataError(f"it is damaged ({cause}): copy it again, or fit the model again")
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def _read(path: str | os.PathLike[str]) -> tuple[About, Arrays]:
     not_a_model = DataError("it is not a model, or is damaged: make one with `spdtorch fit`")
     most = max(_SMALL, _MOST_EXPANSION * Path(path).stat().st_size)
     if Path(path).is_dir():
-        raise DataError(
-            "it is a folder, not a model: name the file from `spdtorch fit` first, then the takes"
-        )
+        raise DataError("it is a folder, not a model: name the model's file first, then the takes")
     if not Path(path).is_file() or not is_zipfile(path):
         raise not_a_model
     with Archive(path) as archive:
@@ -155,7 +153,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, np.nd
         return about, {name: read(name) for name in sorted(names)}
 
 
-def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndarray]) -> Saved:
+def _restore(kind: type[Model], about: About, arrays: Arrays) -> Saved:
     for name, values in arrays.items():
         if "arrays" in about and list(values.shape) != about["arrays"][name]:
             raise DataError(f"{name} has shape {values.shape}, not {about['arrays'][name]}")
@@ -178,26 +176,18 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
     descriptor.check()
     _check_layout(layout, model.describer(descriptor), about["width"])
 
-    plain_arrays = _pop(arrays, "plain.")
-    familiarity, fallback = _fit(model, about, arrays, descriptor, layout), None
-    labels = model.classes_
-    if plain_arrays:
-        plain, balance = copy(model), Balance(**_pop(arrays, "balance."))
-        balance.check(len(labels))
+    plain_arrays, markers = _pop(arrays, "plain."), len(layout.markers)
+    familiarity = _fit(model, about, arrays, descriptor, layout)
+    labels, width, fallback = model.classes_, model.width_, None
+    if balance := _part(Balance, arrays, len(labels)):
+        plain = copy(model)
         fallback = Fallback(plain, _fit(plain, about, plain_arrays, descriptor, layout), balance)
-    reliance = None
-    if shifts := _pop(arrays, "reliance."):
-        reliance = Reliance(**shifts)
-        reliance.check(len(layout.markers))
+    if reliance := _part(Reliance, arrays, markers):
         layout = replace(layout, covariance=reliance.covariance)
-    novelty = None
-    if limits := _pop(arrays, "novelty."):
-        novelty = Novelty(**limits)
-        novelty.check(len(layout.markers))
-    baselines = None
-    if centring.baseline:
-        baselines = Baselines(**_pop(arrays, "baselines."))
-        baselines.check(model.width_, views_of(model.describer(descriptor), model.width_))
+    novelty = _part(Novelty, arrays, markers)
+    baselines = _part(Baselines, arrays, width, views_of(model.describer(descriptor), width))
+    if bool(baselines) != bool(centring.baseline):
+        raise DataError("it has a baseline's label or its rows, but not both")
     events = None if about["events"] is None else Detector.from_json(about["events"])
     if events and set(events.ranges) != set(labels.tolist()) - {BACKGROUND}:
         raise DataError("its events are not those of its labels")
@@ -205,14 +195,21 @@ def _restore(kind: type[Model], about: dict[str, Any], arrays: dict[str, np.ndar
         raise DataError(f"these arrays do not belong: {listed([*arrays, *plain_arrays])}")
     if not isinstance(sides := about["sides"], list) or not all(isinstance(pair, str) for pair in sides):
         raise DataError("its sides are not a list of names")
-    made_by = model, descriptor, layout, cleaning, bool(about["synthetic"])
-    return Saved(
-        *made_by, novelty, centring, baselines, events, familiarity, fallback, reliance, tuple(sides)
-    )
+    learned = novelty, centring, baselines, events, familiarity, fallback, reliance, tuple(sides)
+    return Saved(model, descriptor, layout, cleaning, bool(about["synthetic"]), *learned)
+
+
+def _part(kind: type[Part], arrays: Arrays, *sizes: Any) -> Part | None:
+    """Take one part's arrays, if it has any, out of ``arrays``, and check that they suit the model's ``sizes``."""
+    if not (fields := _pop(arrays, f"{kind.__name__.lower()}.")):
+        return None
+    part = kind(**fields)
+    part.check(*sizes)
+    return part
 
 
 def _fit(
-    model: Model, about: dict[str, Any], arrays: Arrays, descriptor: Descriptor, layout: Layout
+    model: Model, about: About, arrays: Arrays, descriptor: Descriptor, layout: Layout
 ) -> Familiarity | None:
     """Give the model its own ``arrays``, which are removed from them, and try it. Return its familiarity."""
     labels = np.array(about["labels"])
@@ -227,12 +224,11 @@ def _fit(
     state = {name: torch.from_numpy(values) for name, values in _pop(arrays, "state.").items()}
     model.restore(state, labels, about["width"], temperature, margins)
     rows = _check_state(model, getattr(torch, descriptor.dtype), is_listed="arrays" in about)
-    if not (limits := _pop(arrays, "familiarity.")):
-        return None
     rows.mirror = model.describer(descriptor).mirror(layout)
-    familiarity, sample = Familiarity(**limits), Sample.of(model, rows)
-    familiarity.check(len(labels) if margins is None else 1, sample.values.shape[1] if sample else -1)
-    return familiarity
+    sample = Sample.of(model, rows)
+    return _part(
+        Familiarity, arrays, len(labels) if margins is None else 1, sample.values.shape[1] if sample else -1
+    )
 
 
 def _is_ours(thing: object) -> bool:
@@ -244,7 +240,7 @@ def _require(settings: dict[str, Any], names: Iterable[str]) -> None:
         raise DataError(f"it lacks the settings {listed(missing)}")
 
 
-def _pop(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, Any]:
+def _pop(arrays: Arrays, prefix: str) -> dict[str, Any]:
     return {name.removeprefix(prefix): arrays.pop(name) for name in list(arrays) if name.startswith(prefix)}
 
 

@@ -12,11 +12,10 @@ from spdtorch.estimators.kernels import View
 from spdtorch.estimators.ridge import Ridge
 from spdtorch.estimators.rows import Rows
 from spdtorch.estimators.targets import Targets
-from spdtorch.estimators.teams import form_teams
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.descriptor.options import ViewOptions
 from spdtorch.motion.descriptor.views import Views
-from spdtorch.recognition.mirroring import Sides, fold
+from spdtorch.recognition.mirroring import find_sides, fold
 from spdtorch.recognition.options import MultiviewOptions
 
 # The matrix logs are most of a row. With a linear kernel, the model need not store them for each training clip.
@@ -71,14 +70,9 @@ class Multiview(Ridge, MultiviewOptions):
 
     def sides(self, rows: Rows, targets: Targets, folds: Sequence[Fold]) -> list[list[str]]:
         """Return, for each fold, the targets that its training clips show to be sides, in words."""
-        found: list[list[str]] = [[] for _ in folds]
-        if self.mirror and rows.mirror:
-            sides = Sides(rows, self.views(rows.width))
-            for team in form_teams(folds, targets):
-                among = sides.among(targets, team.fold.train)
-                for member in team.members:
-                    found[member] = among
-        return found
+        if not (self.mirror and rows.mirror):
+            return [[] for _ in folds]
+        return find_sides(rows, self.views(rows.width), targets, folds)
 
     def train(self, rows: Rows, targets: Targets) -> Trained:
         if not (self.mirror and rows.mirror) or self.sides(rows, targets, [Fold.of_all(len(rows))])[0]:

@@ -44,7 +44,7 @@ def _shape_distances(shapes: np.ndarray, centre: np.ndarray, scale: np.ndarray) 
 def _shape_model(shapes: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the shapes' centre and scale, and each one's distance under those of the other groups.
 
-    It is done by matrix products, because an evaluation repeats it for each of perhaps hundreds of folds.
+    It is done by matrix products, because an evaluation repeats it for each fold.
     """
     centre = shapes.mean(0, np.float64)
     offsets = shapes - centre
@@ -91,10 +91,8 @@ class Novelty:
         needs_torso = bool(profiles.collapsed.mean() < _QUANTILE)
         # Turning counts as movement, so without a cap a lab that walks in circles would find straight walks still.
         movement = min(movement, _LOUD) if movement > ROUNDING else 0.0
-        usual, longest = np.quantile(profiles.durations, [0.5, 1 - _QUANTILE])
-        return cls(
-            duration, movement, coherence, centre, scale, most, needs_torso, _TOO_LONG * longest, usual
-        )
+        usual, long = np.quantile(profiles.durations, [0.5, 1 - _QUANTILE])
+        return cls(duration, movement, coherence, centre, scale, most, needs_torso, _TOO_LONG * long, usual)
 
     def check(self, markers: int) -> None:
         """Raise ``DataError`` unless these could be the limits for clips of so many markers."""

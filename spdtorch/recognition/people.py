@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from torch import Tensor
@@ -118,14 +118,11 @@ class People:
         if not centring.is_reference(self._clips).any():
             labels = listed(sorted({clip.label for clip in self._clips}), 30)
             raise OptionError(f"baseline names {centring.baseline!r}, but the data's labels are: {labels}")
-        centring.check_people(self._clips, can_fall_back=not self._clips[0].ratings)
+        is_rated = bool(self._clips[0].ratings)
+        centring.check_people(self._clips, can_fall_back=not is_rated)
         self._index = centring.scored(self._clips)
         self.scored = prepared.subset(self._index) if centring.baseline else prepared
-        if (
-            centring.baseline
-            and not self._clips[0].ratings
-            and len({clip.label for clip in self.scored.clips}) < 2
-        ):
+        if centring.baseline and not is_rated and len({clip.label for clip in self.scored.clips}) < 2:
             raise DataError(f"training needs two labels or more besides the baseline, {centring.baseline!r}")
 
     def profiles(self) -> Profiles:
@@ -151,9 +148,7 @@ class People:
         """Take one row for each clip of the whole set to those that the model sees, one for each scored clip."""
         if not self.centring:
             return rows
-        return less_centres(
-            rows[self._index], self.scored.clips, lambda subject: self.centre(rows, views, subject)
-        )
+        return less_centres(rows[self._index], self.scored.clips, partial(self.centre, rows, views))
 
     def centre(self, rows: Rows, views: Sequence[slice], subject: str) -> Centre:
         """Return a subject's centre, given one row for each clip of the whole set."""

@@ -46,10 +46,8 @@ class Prediction:
         """Return the rows at ``index``."""
         times = None if self.times is None else self.times[index]
         clips, reasons = [self.clips[i] for i in index], [self.reasons[i] for i in index]
-        estimated = [self.estimated[i] for i in index]
-        return replace(
-            self, clips=clips, scores=self.scores[index], times=times, reasons=reasons, estimated=estimated
-        )
+        scores, estimated = self.scores[index], [self.estimated[i] for i in index]
+        return replace(self, clips=clips, scores=scores, times=times, reasons=reasons, estimated=estimated)
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -61,11 +59,8 @@ class Prediction:
     @property
     def shares(self) -> np.ndarray:
         """Like ``probabilities``, but 0 in a row that was declined, and without a temperature 1 for the best label."""
-        shares = (
-            np.eye(len(self.labels))[self.scores.argmax(1)]
-            if self.temperature is None
-            else self.probabilities
-        )
+        certain = np.eye(len(self.labels))[self.scores.argmax(1)]
+        shares = certain if self.temperature is None else self.probabilities
         return np.where(np.array(self.reasons, bool)[:, None], 0, shares)
 
     @property
@@ -88,16 +83,18 @@ class Prediction:
         columns: dict[str, Sequence[str | float]] = {"clip": [clip.name for clip in self.clips]}
         if self.times is not None:
             columns["start"], columns["end"] = self.times.round(6).T.tolist()
+
+        def add(kind: str, values: np.ndarray) -> None:
+            columns.update(zip((f"{kind}_{label}" for label in self.labels), values.T.tolist(), strict=True))
+
         if self.margins is None:
             columns["predicted"] = self.predicted
-            columns |= self._by_label("score", self.scores)
+            add("score", self.scores)
         else:
             for kind, offset in (("predicted", 0), ("low", -self.margins), ("high", self.margins)):
-                columns |= self._by_label(
-                    kind, np.where(np.isnan(self.ratings), "", (self.scores + offset).astype(object))
-                )
+                add(kind, np.where(np.isnan(self.ratings), "", (self.scores + offset).astype(object)))
         if self.temperature is not None:
-            columns |= self._by_label("probability", self.probabilities)
+            add("probability", self.probabilities)
         if self.temperature is not None or self.margins is not None:
             columns["reason"] = self.reasons
         if any(self.estimated):
@@ -106,11 +103,6 @@ class Prediction:
             names = {subject: listed(own) for subject, own in self.references.items()}
             columns["compared_with"] = [names[clip.subject] for clip in self.clips]
         return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
-
-    def _by_label(self, kind: str, values: np.ndarray) -> dict[str, list[float]]:
-        return {
-            f"{kind}_{label}": column for label, column in zip(self.labels, values.T.tolist(), strict=True)
-        }
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the table as CSV."""

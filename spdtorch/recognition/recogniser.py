@@ -57,11 +57,8 @@ class Recogniser(Labeller):
         With ``recentre`` it learns how a clip differs from its subject's mean. With ``baseline`` it learns how a
         clip differs from its subject's clips of that label, and tells the other labels apart.
         """
-        return cls(
-            **vars(
-                train(prepared, descriptor, model.seeded(seed), Centring(recentre, baseline), device, cache)
-            )
-        )
+        saved = train(prepared, descriptor, model.seeded(seed), Centring(recentre, baseline), device, cache)
+        return cls(**vars(saved))
 
     def predict(
         self,
@@ -88,20 +85,13 @@ class Recogniser(Labeller):
             return scan(takes, grid, label)[1]
         if hop is not None:
             raise OptionError("hop is the time between windows: give a window too")
-        data = self._prepare(data, force, cache)
-        if self.centring and reference is None:
-            self.centring.check_people(data.clips, bool(self.fallback))
-        clips = data.subset(self.centring.scored(data.clips))
-        described, people = self._describe(clips, device, cache), {}
-        if reference is not None:
-            source = self._describe(self._references(reference, force), device, cache)
-            people = self._meet(list(by_subject(clips.clips)), source, apart=True)
-        elif self.centring:
-            source = described
-            if self.centring.baseline:
-                baselines = data.subset(np.flatnonzero(self.centring.is_baseline(data.clips)))
-                source = self._describe(baselines, device, cache)
-            people = self._meet(list(by_subject(clips.clips)), source, apart=False)
+        takes, people = self._prepare(data, force, cache), {}
+        references = self._references(takes, reference, force)
+        described = self._describe(takes.subset(self.centring.scored(takes.clips)), device, cache)
+        if references is not None:
+            are_the_same = self.centring.recentre and reference is None
+            source = described if are_the_same else self._describe(references, device, cache)
+            people = self._meet(list(by_subject(described.clips)), source, apart=reference is not None)
         return self._label(described, people, force)
 
     def find_events(
@@ -179,14 +169,9 @@ class Recogniser(Labeller):
                 reference = clips
         takes, people = self._prepare(data, force, cache), {}
         scored = takes.subset(self.centring.scored(takes.clips))
-        if reference is not None or self.centring:
-            if reference is None:
-                self.centring.check_people(takes.clips, bool(self.fallback))
-                source = takes.subset(np.flatnonzero(self.centring.is_reference(takes.clips)))
-            else:
-                source = self._references(reference, force)
-            described = self._describe(Windows.of(source, grid), device, None)
-            people = self._meet(list(by_subject(scored.clips)), described, apart=reference is not None)
+        if (references := self._references(takes, reference, force)) is not None:
+            source = self._describe(Windows.of(references, grid), device, None)
+            people = self._meet(list(by_subject(scored.clips)), source, apart=reference is not None)
         return scored, self._labeller(people, force, device)
 
     def _live_person(
@@ -197,7 +182,7 @@ class Recogniser(Labeller):
                 takes = f"{self.centring.baseline} take" if self.centring.baseline else "earlier takes"
                 raise OptionError(f"the model calibrates to the person: give their {takes} as reference=")
             return {}
-        source = self._describe(Windows.of(self._references(reference, force), grid), device, None)
+        source = self._describe(Windows.of(self._given(reference, force), grid), device, None)
         people = self._meet([""], source, apart=True)
         if (fault := people[""].fault) and not force:
             raise fault
@@ -221,7 +206,18 @@ class Recogniser(Labeller):
             raise DataError("the clips were prepared with other markers than the model's: pass its layout")
         return data
 
-    def _references(self, reference: Source | Prepared, force: bool) -> Prepared:
+    def _references(
+        self, takes: Prepared, reference: Source | Prepared | None, force: bool
+    ) -> Prepared | None:
+        """Return the references of the people in ``takes``, or None if the model needs none."""
+        if reference is not None:
+            return self._given(reference, force)
+        if not self.centring:
+            return None
+        self.centring.check_people(takes.clips, bool(self.fallback))
+        return takes.subset(np.flatnonzero(self.centring.is_reference(takes.clips)))
+
+    def _given(self, reference: Source | Prepared, force: bool) -> Prepared:
         """Return the takes that were given as the reference, but for those labelled as other than the baseline."""
         if not self.centring:
             raise OptionError("the model takes no reference: fit it with recentre=true or baseline=LABEL")

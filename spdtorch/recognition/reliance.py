@@ -41,7 +41,8 @@ class Reliance:
         """Measure a model that gives ``score``, and gave the training ``clips`` these ``held_out`` scores."""
         posed = (clips.frames(i) for i in evenly(len(targets), _POSED_CLIPS).tolist())
         covariance = marker_covariance(frames[evenly(len(frames), _POSES)] for frames in posed)
-        markers, held_out = len(covariance), held_out[(scored := np.isfinite(held_out).all(1))]
+        scored = np.isfinite(held_out).all(1)
+        markers, held_out = len(covariance), held_out[scored]
         if not len(held_out):
             return cls(covariance, np.full(markers, np.inf))
         by_label = np.argsort(targets.classes, kind="stable")
@@ -54,22 +55,16 @@ class Reliance:
             return cls(covariance, shifts.max(1))
         best = whole.argmax(1)
         changes = np.array([_leads(scores, best) for scores in others]) - _leads(whole, best)
-        return cls(
-            covariance, np.sqrt(np.mean(changes**2, 1)) / _tolerance(_leads(held_out, held_out.argmax(1)))
-        )
+        tolerable = _tolerance(_leads(held_out, held_out.argmax(1)))
+        return cls(covariance, np.sqrt(np.mean(changes**2, 1)) / tolerable)
 
     def trusts(self, missing: Sequence[int]) -> bool:
         """Say whether a take without the markers at these indices can be labelled."""
-        everyone = range(len(self.shifts))
-        together = errors(self.covariance, [marker for marker in everyone if marker not in missing])
+        everyone = np.arange(len(self.shifts))
         # A marker is estimated worse, and so shifts the scores further, if its neighbours are missing too.
-        shifts = [
-            self.shifts[marker]
-            * together[marker]
-            / errors(self.covariance, np.delete(everyone, marker))[marker]
-            for marker in missing
-        ]
-        return bool(sum(shifts) <= 1)
+        together = errors(self.covariance, np.delete(everyone, missing))
+        alone = [errors(self.covariance, np.delete(everyone, marker))[marker] for marker in missing]
+        return bool(np.sum(self.shifts[list(missing)] * together[list(missing)] / alone) <= 1)
 
     def check(self, markers: int) -> None:
         shapes = self.covariance.shape, self.shifts.shape

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from threading import Lock
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from spdtorch.estimators.base import Model
 from spdtorch.estimators.charts import embed
 from spdtorch.estimators.rows import Rows
 from spdtorch.io import Clip
@@ -21,7 +23,7 @@ from spdtorch.runtime.threads import thread_map
 
 _FETCHED = 64  # rows asked of the cache at once, which go to a GPU as one block
 _STATE_COPIES = 2  # scoring holds a fitted model's state, and a centred copy of it
-# The code that a cached row depends on, besides the modules that define its descriptor and its clips.
+# The code that a cached row depends on.
 _LAYERS = "runtime linalg geometry io estimators.charts motion recognition.store synthetic"
 _CODE = (*(f"spdtorch.{layer}" for layer in _LAYERS.split()), "numpy", "scipy", "torch")
 
@@ -32,16 +34,6 @@ def number_takes(clips: Sequence[Clip]) -> np.ndarray:
     """Number the recordings that the clips come from. A clip that names none is a take of its own."""
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(clip.take or i, len(numbers)) for i, clip in enumerate(clips)])
-
-
-class Consumer(Protocol):
-    """What the store needs to know of a model: which descriptor it takes, in which coordinates, at what cost."""
-
-    @property
-    def chart(self) -> str: ...
-    def describer(self, descriptor: Descriptor) -> Descriptor: ...
-    def memory(self, count: int, width: int) -> int: ...
-    def require(self, count: int, width: int, device: torch.device) -> None: ...
 
 
 class _Watched:
@@ -80,7 +72,7 @@ class Store:
         if problem := why_too_full(self.device):
             self.device = fall_back(self.device, problem)
 
-    def require(self, model: Consumer) -> None:
+    def require(self, model: Model) -> None:
         """Raise ``ResourceError`` if the model could not be trained on the clips. Only one is read."""
         count, width = len(self.clips.clips), self._first_row(model).shape[1]
         self._leave_room(model.memory(count, width) * torch.float64.itemsize)
@@ -98,7 +90,7 @@ class Store:
         else:
             self._spare = max(self._spare, need)
 
-    def rows(self, model: Consumer, training: bool = True, watch: Watch | None = None) -> Rows:
+    def rows(self, model: Model, training: bool = True, watch: Watch | None = None) -> Rows:
         """Return one row a clip. When ``training``, first check that the model has the memory for them.
 
         ``watch(index, frames)`` is called, from any thread, for the clips that are loaded on the way, so that a
@@ -115,9 +107,8 @@ class Store:
             def keep(batch: np.ndarray, values: Tensor) -> None:
                 with allocating:  # the first batch shows the width
                     if not table:
-                        table.append(
-                            Rows.empty(len(index), values.shape[1], self.dtype, self.device, self._spare)
-                        )
+                        shape = len(index), values.shape[1]
+                        table.append(Rows.empty(*shape, self.dtype, self.device, self._spare))
                 table[0][batch].write(values)
 
             if has_first := recipe in self._first:
@@ -128,24 +119,23 @@ class Store:
             rows.mirror = model.describer(self.descriptor).mirror(self.clips.layout)
         return self._last[recipe]
 
-    def extract(self, model: Consumer, index: np.ndarray | None = None) -> None:
-        """Put the rows of the clips at ``index``, or of all, in the cache, holding none of them."""
-        index = np.arange(len(self.clips.clips)) if index is None else np.asarray(index, int)
-        self._produce(model, index, lambda batch, values: None)
+    def extract(self, model: Model, index: ArrayLike) -> None:
+        """Put the rows of the clips at ``index`` in the cache, holding none of them."""
+        self._produce(model, np.asarray(index, int), lambda batch, values: None)
 
-    def _first_row(self, model: Consumer) -> Tensor:
+    def _first_row(self, model: Model) -> Tensor:
         if (recipe := self._recipe(model)) not in self._first:
             self._produce(model, np.arange(1), lambda _, values: self._first.update({recipe: values}))
         return self._first[recipe]
 
-    def _recipe(self, model: Consumer) -> str:
+    def _recipe(self, model: Model) -> str:
         describer = model.describer(self.descriptor)
         edition = getattr(describer, "edition", None)
         return repr((type(describer), describer.settings, edition, model.chart, self.clips.layout.to_json()))
 
     def _produce(
         self,
-        model: Consumer,
+        model: Model,
         index: np.ndarray,
         keep: Callable[[np.ndarray, Tensor], None],
         watch: Watch | None = None,
@@ -153,9 +143,7 @@ class Store:
         describer, recipe, cache = model.describer(self.descriptor), self._recipe(model), self.cache
         if not type(describer).__module__.startswith("spdtorch."):
             cache = None  # keys cover only spdtorch's code, so an edit to the user's subclass would go unseen
-        modules = (type(describer).__module__, type(self.clips).__module__)
-        own = (name for name in modules if name.startswith("spdtorch."))
-        code = code_version(*_CODE, *own) if cache else ""
+        code = code_version(*_CODE) if cache else ""
         missing: dict[int, str] = {}
 
         def fetch(i: int) -> np.ndarray | None:

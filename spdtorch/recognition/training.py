@@ -1,6 +1,7 @@
 """Training a model on all the clips, with what it needs to meet new people and to decline takes."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -47,15 +48,14 @@ def train(
     (fitted, familiarity), fallback = _fit(model, centred, targets), None
     if centring.recentre and not isinstance(targets, Ratings):
         plain, plain_familiarity = _fit(model, rows, targets)
-        if balance := Balance.fit(
-            _held_out(fitted, centred, targets), _held_out(plain, rows, targets), targets
-        ):
+        scores = _held_out(fitted, centred, targets), _held_out(plain, rows, targets)
+        if balance := Balance.fit(*scores, targets):
             fallback = Fallback(plain, plain_familiarity, balance)
 
     def score(clips: Clips) -> np.ndarray:
         own = Store(clips, descriptor, store.device).rows(fitted, training=False)
         if centring:
-            own = less_centres(own, clips.clips, lambda subject: people.centre(rows, views, subject))
+            own = less_centres(own, clips.clips, partial(people.centre, rows, views))
         return fitted.predict_rows(own)
 
     reliance, everything = None, [Fold.of_all(len(centred))]

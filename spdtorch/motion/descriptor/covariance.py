@@ -114,11 +114,8 @@ class Descriptor(TransformerMixin, BaseEstimator, DescriptorOptions):
 
     def _prepare(self, clips: Any, layout: Layout | None) -> Prepared:
         self.check()
-        if isinstance(clips, list):
-            clips = [self._recording(clip) for clip in clips]
-        return prepare(
-            as_dataset(clips), self.cleaning, layout, need_torso=self.needs_torso, keep_copies=True
-        )
+        data = as_dataset(list(map(self._recording, clips)) if isinstance(clips, list) else clips)
+        return prepare(data, self.cleaning, layout, need_torso=self.needs_torso, keep_copies=True)
 
     def _recording(self, clip: Any) -> Recording | str | os.PathLike[str]:
         if isinstance(clip, Recording | str | os.PathLike):

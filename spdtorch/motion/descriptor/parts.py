@@ -15,11 +15,8 @@ class Parts:
     def __init__(self, clips: Clips, spans: Sequence[tuple[int, int, int]]) -> None:
         self._whole, self._spans, self.layout = clips, spans, clips.layout
         index, starts, stops = np.reshape(spans, (-1, 3)).T
-        self.clips, self.lengths, self.rates = (
-            [clips.clips[i] for i in index],
-            stops - starts,
-            clips.rates[index],
-        )
+        self.clips, self.rates = [clips.clips[i] for i in index], clips.rates[index]
+        self.lengths = stops - starts
 
     @classmethod
     def moving(cls, clips: Clips) -> Self:

@@ -134,9 +134,8 @@ class Views(Descriptor, ViewOptions):
         places = {marker: place for place, marker in enumerate(chosen)}
         chosen_twins = np.array([places.get(twins[marker], place) for marker, place in places.items()])
         coordinates = symmetry.of_coordinates(twins)
-        matrix = symmetry.of_triangle(
-            *symmetry.repeated(symmetry.of_coordinates(chosen_twins), 6 * len(chosen))
-        )
+        features = symmetry.repeated(symmetry.of_coordinates(chosen_twins), 6 * len(chosen))
+        matrix = symmetry.of_triangle(*features)
         units = {"phases": matrix, "whole clip": matrix, "posture": coordinates, "path": coordinates}
         units["coordination"] = symmetry.of_triangle(twins, np.ones_like(twins), diagonal=1)
         efforts, sizes = (coordinates[0], np.abs(coordinates[1])), self._sizes(layout.described)
