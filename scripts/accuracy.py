@@ -164,17 +164,17 @@ class Tables:
         return evaluate(self._sets[name], descriptor, model, protocol_of(name), **options)
 
     def scores(self) -> Table:
-        header = ["model", *self._sets, "MSR, ten splits", "EBMDB-5, shuffled"]
+        header = ["model", *self._sets, "mean", "MSR, ten splits", "EBMDB-5, shuffled"]
         return [header, *map(self._scores_of, progress(MODELS, "models"))]
 
     def _scores_of(self, title: str) -> list[str]:
         descriptor, model = MODELS[title]
-        cells = [with_interval(self._run(name, descriptor, model)) for name in self._sets]
+        runs = [self._run(name, descriptor, model) for name in self._sets]
         store = Store(actions := self._sets[ACTIONS], descriptor)
         splits = [evaluate(actions, descriptor, model, training_on(s), store=store) for s in TEN_SPLITS]
-        mean = np.mean([run.accuracy for run in splits])
         null = evaluate(shuffled(self._sets["EBMDB-5"]), descriptor, model).balanced_accuracy
-        return [title, *cells, f"{100 * mean:.1f}", f"{100 * null:.1f}"]
+        means = np.mean([run.balanced_accuracy for run in runs]), np.mean([run.accuracy for run in splits])
+        return [title, *map(with_interval, runs), *(f"{100 * score:.1f}" for score in (*means, null))]
 
     def default(self) -> Table:
         runs = [self._run(name, DEFAULT, Multiview(), calibrate=True) for name in self._sets]
@@ -223,15 +223,7 @@ class Tables:
             yield f"{100 * score:.1f} ({changed:.0%})"
 
     def recentred(self) -> Table:
-        header = [
-            "",
-            "plain",
-            "re-centred",
-            "common skeleton",
-            "both",
-            "one label: plain",
-            "one label: re-centred",
-        ]
+        header = ["", "plain", "re-centred", "common skeleton", "both", "one label", "that, re-centred"]
         return [header, *map(self._recentred_on, ["walks", "ebmdb4", "EBMDB-5", ACTIONS])]
 
     def _recentred_on(self, name: str) -> list[str]:

@@ -1,7 +1,8 @@
 """The labels, scores and probabilities that a recogniser gives to clips or windows."""
 
+import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -80,30 +81,36 @@ class Prediction:
 
     def table(self) -> tuple[list[str], list[list[str | float]]]:
         """Return the header and rows: clip, any times, what was predicted, reason and references."""
-        columns: dict[str, Sequence[str | float]] = {"clip": [clip.name for clip in self.clips]}
+        columns = self._columns()
+        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the table as CSV, a row at a time."""
+        columns = self._columns()
+        write_table(path, list(columns), zip(*columns.values(), strict=True))
+
+    def _columns(self) -> dict[str, Iterable[str | float]]:
+        columns: dict[str, Iterable[str | float]] = {"clip": (clip.name for clip in self.clips)}
+
+        def add(kind: str, values: np.ndarray, cell: Callable[[float], str | float] = float) -> None:
+            for label, column in zip(self.labels, values.T, strict=True):
+                columns[f"{kind}_{label}"] = map(cell, column)
+
         if self.times is not None:
-            columns["start"], columns["end"] = self.times.round(6).T.tolist()
-
-        def add(kind: str, values: np.ndarray) -> None:
-            columns.update(zip((f"{kind}_{label}" for label in self.labels), values.T.tolist(), strict=True))
-
+            columns["start"], columns["end"] = (map(float, times) for times in self.times.round(6).T)
         if self.margins is None:
             columns["predicted"] = self.predicted
             add("score", self.scores)
         else:
             for kind, offset in (("predicted", 0), ("low", -self.margins), ("high", self.margins)):
-                add(kind, np.where(np.isnan(self.ratings), "", (self.scores + offset).astype(object)))
+                add(kind, self.ratings + offset, lambda value: "" if math.isnan(value) else float(value))
         if self.temperature is not None:
             add("probability", self.probabilities)
         if self.temperature is not None or self.margins is not None:
             columns["reason"] = self.reasons
         if any(self.estimated):
-            columns["estimated_markers"] = [" ".join(names) for names in self.estimated]
+            columns["estimated_markers"] = map(" ".join, self.estimated)
         if self.references:
             names = {subject: listed(own) for subject, own in self.references.items()}
-            columns["compared_with"] = [names[clip.subject] for clip in self.clips]
-        return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
-
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write the table as CSV."""
-        write_table(path, *self.table())
+            columns["compared_with"] = (names[clip.subject] for clip in self.clips)
+        return columns
