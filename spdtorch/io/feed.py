@@ -17,6 +17,7 @@ _MOST_BYTES = 2**20  # of one read, and of one line
 _MOST_TITLE_LINES = 50
 # The frame rate is judged from the first second, if it has this many rows.
 _FEWEST_ROWS, _MOST_ROWS = 10, 2000
+_PARSES_A_SECOND = 25  # of a faster feed, since a few rows cost no more than one
 
 Batch = tuple[np.ndarray, np.ndarray]
 
@@ -48,9 +49,10 @@ class Feed:
         default_rate: float | None,
     ) -> None:
         self._report, self._read, self._rows = report, 0, 0
+        self.rate = 0.0
         batches = _lines(source)
         self.columns, first = self._find_header(batches)
-        self._batches = (self._parse(lines) for lines in chain([first], batches))
+        self._batches = map(self._parse, self._gathered(chain([first], batches)))
         self._early: list[Batch] = []
         if self.columns.time is not None:
             self._ticks, self.rate = self._judge_clock(rate)
@@ -76,6 +78,15 @@ class Feed:
         raise DataError(
             f"the input is {'not ' + NAME if any(head) else 'empty'}: send a header, then a row for each frame"
         )
+
+    def _gathered(self, batches: Iterator[list[str]]) -> Iterator[list[str]]:
+        held: list[str] = []
+        for lines in batches:
+            held += lines
+            if len(held) >= self.rate // _PARSES_A_SECOND:
+                yield held
+                held = []
+        yield held
 
     def _judge_clock(self, rate: float | None) -> tuple[float, float]:
         """Return how many of the time column's units make a second, and the frame rate."""

@@ -22,7 +22,7 @@ _Cut = tuple[float, np.ndarray, list[Frames]]
 
 _CLIP = Clip("live")
 # Seconds between searches for events, besides what the finder can spare. A few windows cost little more than one.
-_SEARCH_EVERY = 0.2
+_SEARCH_EVERY = 0.15
 _CUTS_AT_ONCE = 32  # when one push completes many
 
 
