@@ -125,8 +125,9 @@ def test_daoudi_side_by_side_on_descriptors_computed_once_for_each_chart(spdtorc
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_kapur_table_2(spdtorch, takes):
+    pairs = "data.rename=[03:01,04:02]"  # so that a subject shows each label twice
     folds = ("protocols.kfold.folds=2", "protocols.within.folds=2")
-    outcome = spdtorch("evaluate", takes, "experiment=kapur2005", "report=false", *folds)
+    outcome = spdtorch("evaluate", takes, "experiment=kapur2005", "report=false", pairs, *folds)
     assert len(outcome.results["methods"]) == 15 and outcome.results["protocol"]["name"] == "loso"
     assert "Only Leave One Out keeps" in outcome.out
 
@@ -143,7 +144,7 @@ def test_fit_and_predict(spdtorch, takes):
         rows
     ) == 20
     one = next(takes.glob("*.c3d"))
-    timeline = rows_of(spdtorch("predict", "model=model.npz", one, "window=2", "hop=1").folder)
+    timeline = rows_of(spdtorch("predict", "model=model.npz", one, "window=2", "hop=1", "out=w.csv").folder)
     assert [float(row["start"]) for row in timeline][:2] == [0, 1]
     shutil.copy(one, AWKWARD + ".c3d")
     several = rows_of(spdtorch("predict", "model.npz", one, AWKWARD + ".c3d").folder)

@@ -1,7 +1,7 @@
 """``conf/`` composes, is typed throughout, and agrees with the constructors that it feeds."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from inspect import signature
 from pathlib import Path
 from typing import Annotated
@@ -70,7 +70,7 @@ def test_the_defaults_are_those_of_the_library():
     assert config["descriptor"] == Descriptor().settings
     assert config["data"]["synthetic"] == {k: v.default for k, v in signature(Walkers).parameters.items()}
     assert Job(COMMANDS["evaluate"], config, [], Path(), Path()).cleaning == Cleaning()
-    assert asdict(Cleaning()).keys() <= config["data"].keys()
+    assert {key.partition(".")[0] for key in declared(Cleaning)} <= config["data"].keys()
     assert set(OPTIONS["model.metric"].words) == set(METRICS)
     assert set(OPTIONS["model.classifier"].words) == set(CLASSIFIERS)
     assert all(job_config(compose(command=name))["model"] == config["model"] for name in ("fit", "extract"))

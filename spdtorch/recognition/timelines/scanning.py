@@ -7,8 +7,8 @@ from itertools import groupby, islice
 import numpy as np
 
 from spdtorch.motion import Layout, Prepared
-from spdtorch.recognition.model_file import Saved
 from spdtorch.recognition.prediction import Prediction
+from spdtorch.recognition.saved import Saved
 from spdtorch.recognition.timelines.events import Event, Timeline
 from spdtorch.recognition.timelines.finders import Found, Peaks, Segments
 from spdtorch.recognition.timelines.windows import Frames, Grid, Windows, cut_takes, spans_of
