@@ -13,7 +13,6 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numba
 from numba.core.compiler import CompileResult
@@ -32,6 +31,8 @@ from spdtorch.linalg.cpu import (
     small_product_kernels,
     spectral_kernels,
 )
+from spdtorch.runtime.errors import ResourceError
+from spdtorch.runtime.files import atomic_write
 
 # {f} is the dtype, and * marks the arrays whose first dimension is the batch, which threads share.
 _STACK, _ROWS, _STRIDED = "*{f}[:, :, ::1]", "*{f}[:, ::1]", "*{f}[:, :, :]"
@@ -102,15 +103,9 @@ def _read(name: str) -> bytes | None:
 
 def _write(name: str, code: bytes) -> None:
     for folder in cache_folders():
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            draft = folder / f"{name}.{uuid4().hex}"  # other processes must never see half a file
-            try:
-                draft.write_bytes(sha256(code).hexdigest().encode() + b"\n" + code)
-                draft.replace(folder / name)
-                return
-            finally:
-                draft.unlink(missing_ok=True)
+        with suppress(ResourceError), atomic_write(folder / name) as draft:
+            draft.write_bytes(sha256(code).hexdigest().encode() + b"\n" + code)
+            return
     logging.getLogger(__name__).warning("spdtorch cannot save its kernels: set NUMBA_CACHE_DIR to a folder")
 
 
