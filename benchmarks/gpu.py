@@ -7,6 +7,7 @@ import argparse
 import faulthandler
 import json
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -114,14 +115,26 @@ def _main_job(device: torch.device, count: int, frames: int) -> dict[str, str]:
     }
 
 
-def _tests(device: torch.device, seconds: float, log: Path) -> str:
-    """Run the device tests for so long at most, and return the lines of their report that name failures."""
+def _test_command(device: torch.device) -> list[str]:
     command = [sys.executable, "-m", "pytest", "-v", "--tb=short", "--device", str(device), "--device-only"]
     # What only a real card can show goes first, in case the time runs out.
     first = [f"tests/linalg/test_{name}.py" for name in ("triton", "no_waits", "gpu_path", "solver_calls")]
-    command += ["--keep-duplicates", *first, "tests"]
-    with log.open("w") as output, suppress(subprocess.TimeoutExpired):
-        subprocess.run(command, stdout=output, stderr=output, timeout=seconds, cwd=Path(__file__).parents[1])
+    return [*command, "--keep-duplicates", *first, "tests"]
+
+
+def _tests(command: list[str], seconds: float, log: Path) -> str:
+    """Run tests for so long at most, and return the lines of their report that name failures."""
+    with log.open("w") as output:
+        run = subprocess.Popen(command, stdout=output, stderr=output, cwd=Path(__file__).parents[1])
+    try:
+        run.wait(seconds)
+    except subprocess.TimeoutExpired:
+        with suppress(ValueError, subprocess.TimeoutExpired):  # Windows cannot send this
+            run.send_signal(signal.SIGINT)  # pytest then tells why the tests so far failed
+            run.wait(15)
+    finally:
+        run.kill()
+        run.wait()
     lines = log.read_text(errors="replace").splitlines()
     passed = sum(" PASSED" in line for line in lines)
     failures = [line for line in lines if re.search(r"\b(FAILED|ERROR)\b|^E  ", line)]
@@ -231,7 +244,7 @@ def main(arguments: list[str] | None = None) -> None:
         report.logs.extend(_logm(count, n, device, run))
 
     def tests() -> None:
-        report.tests = _tests(device, seconds / 3, options.out / "tests.log")
+        report.tests = _tests(_test_command(device), seconds / 3, options.out / "tests.log")
 
     steps: dict[str, Callable[[], None]] = {"the device tests": tests} if options.tests else {}
     steps |= {f"logm of {count} at n = {n}": partial(log, n, count) for n, count in sizes}

@@ -1,7 +1,7 @@
 """The benchmarks run, and check their results. No time is asserted."""
 
 import json
-import subprocess
+import sys
 
 import pytest
 import torch
@@ -27,16 +27,24 @@ def test_the_gpu_page_is_saved_after_each_step_and_outlives_a_failure(tmp_path, 
     def log(count, n, *_):
         raise KeyboardInterrupt if n > 3 else ArithmeticError("a wrong result")
 
-    def pytest_that_hangs(command, stdout, timeout, **_):
-        stdout.write("test_a PASSED\ntest_b FAILED\ntest_c")
-        raise subprocess.TimeoutExpired(command, timeout)
-
+    monkeypatch.setattr(gpu, "_test_command", lambda _: [sys.executable, "-c", "print('test_a PASSED')"])
     monkeypatch.setattr(gpu, "_logm", log)
-    monkeypatch.setattr(gpu.subprocess, "run", pytest_that_hangs)
     with pytest.raises(KeyboardInterrupt):
         gpu.main(["--device", str(bare_device), "--quick", "--tests", "--out", str(tmp_path)])
     page = (tmp_path / "gpu.md").read_text()
-    assert all(text in page for text in ("1 passed", "test_b FAILED", "a wrong result", "Not run: logm of 4"))
+    assert all(text in page for text in ("1 passed", "a wrong result", "Not run: logm of 4"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
+def test_tests_that_run_out_of_time_still_tell_their_failures(tmp_path):
+    hanging = """
+import signal, sys, time
+signal.signal(signal.SIGINT, lambda *_: sys.exit("E   the cause"))
+print("test_a FAILED", flush=True)
+time.sleep(60)
+"""
+    report = gpu._tests([sys.executable, "-S", "-c", hanging], 2, tmp_path / "tests.log")
+    assert report.splitlines()[1:] == ["test_a FAILED", "E   the cause"]
 
 
 def test_a_first_call_takes_longer_than_importing_torch():

@@ -18,6 +18,7 @@ from spdtorch.linalg.backends import thresholds
 from spdtorch.linalg.cuda import trial
 from spdtorch.linalg.cuda.triton_backend import KernelBackend
 from spdtorch.linalg.spectral import dispatch
+from spdtorch.runtime.threads import serial_torch
 from tests.linalg.test_values import log_bound, structured
 from tests.matrices import (
     EPS,
@@ -50,10 +51,8 @@ def kernel(card, monkeypatch):
     monkeypatch.setattr(routes, "CPU" if card.type == "cpu" else "TRITON", KERNEL)
     if card.type == "cpu":
         monkeypatch.setattr(jacobi_kernel, "TILES", dict.fromkeys(jacobi_kernel.TILES, (32, 4)))
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # the interpreter is not thread-safe
-    yield card
-    torch.set_num_threads(threads)
+    with serial_torch(1):  # the interpreter is not thread-safe
+        yield card
 
 
 def by_eigh(x, function):
