@@ -43,6 +43,15 @@ def _no_compiler_on_a_simulated_card(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _no_complex_tests_where_conjugates_are_lost(request):
+    test = request.node.nodeid.partition("[")[0]
+    if "bare_device" in request.fixturenames and ("complex" in test or "hermitian" in test):
+        z = torch.tensor([1j], device=request.config.getoption("--device"))
+        if (z + z.conj()).cpu() != 0:
+            pytest.skip("this simulated card drops torch's lazy conjugate")
+
+
+@pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace["torch"] = torch
 

@@ -42,7 +42,6 @@ class Backend:
     """Plain torch on the CPU."""
 
     tries_products = False  # whether method="auto" times `newton_schulz` against `function`
-    svd_order = 0  # up to this order `gram_eigen`, which is more accurate, is as quick as `decompose`
     least_chunk = 1  # how many matrices `function` needs at once to run at full speed
 
     def eigh(self, x: Tensor, check: bool, vectors: bool = True) -> Eigen:
@@ -104,11 +103,6 @@ class Backend:
 
         factor, *valid = map_batch(run, x.shape[:-2], x, least=1)
         return Factorisation(factor, valid[0] if check else None)
-
-    def gram_eigen(self, factor: Tensor) -> Eigen:
-        """Decompose ``factor @ factor.mT`` by an SVD of ``factor`` ``(B, n, n)``; NaN values if it is not finite."""
-        u, values = map_lapack(lambda part: torch.linalg.svd(part.nan_to_num(0, 0, 0))[:2], factor)
-        return Eigen(values.square().where(factor.sum((-2, -1)).isfinite()[:, None], torch.nan), u.mT)
 
     def invert_lower(self, factor: Tensor) -> Tensor:
         """Invert lower triangular matrices ``(..., n, n)``. Here that is differentiable."""
