@@ -205,11 +205,11 @@ def test_points_around_a_centre(family, device):
     (gradient,) = torch.autograd.grad(point, step, tensor(weights, device))
     assert_close(gradient, Precise(steps[0]).derivative(mpmath.exp, around(weights)), 1, x, torch.float64)
 
-    moved, unmoved = (
-        spdtorch.sample(mean, 0.3, 1, metric="riemann", generator=torch.Generator(device).manual_seed(0))[0]
-        for mean in (centre, tensor(eye, device))
-    )
-    assert_close(moved, around(array(unmoved)), scales(x), x, torch.float64)
+    def sample(mean):
+        torch.manual_seed(0)
+        return spdtorch.sample(mean, 0.3, 1, metric="riemann")[0]
+
+    assert_close(sample(centre), around(array(sample(tensor(eye, device)))), scales(x), x, torch.float64)
 
     # The median follows a congruence, so its derivative by one at the identity is the centre's.
     w, tol = tensor(eye, device).requires_grad_(), max(1e-10, 30 * EPS[torch.float64] * unit_condition(x))
