@@ -58,7 +58,7 @@ def _by_real_form(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
 def _complex_eigenpairs(z: Tensor, check: bool) -> tuple[Tensor, Tensor]:
     """`eigenpairs` of Hermitian matrices. For large ones torch's solver is quicker, but too coarse for mixed units."""
     flat = z.reshape(-1, *z.shape[-2:])
-    if z.is_cpu and 2 * z.shape[-1] <= thresholds.LANE_EIGEN_ORDER:
+    if z.is_cpu and 2 * z.shape[-1] <= thresholds.LANE_ORDER:
         w, v = map_lapack(partial(_by_real_form, check=False), flat)
     else:
         w, v = map_lapack(_by_torch, flat)

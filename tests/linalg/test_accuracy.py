@@ -103,7 +103,7 @@ def test_on_both_sides_of_each_threshold(n, dtype, device):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("n", [9, 17])
+@pytest.mark.parametrize("n", [9, thresholds.LANE_ORDER // 2 + 1])
 def test_complex_matrices(n, family, dtype, bare_device):
     """Turning each feature's phase changes a matrix and its functions alike."""
     exact, phases = example(family, n, dtype is torch.float32), np.exp(1j * np.arange(n))

@@ -82,7 +82,7 @@ def test_results_are_exactly_hermitian_and_real_arguments_are_promoted():
 
 @pytest.mark.parametrize("dtype", [torch.complex128, torch.complex64])
 @pytest.mark.parametrize("gap", [0, 1e-14, 1e-9, 1e-5, 1e-2])
-@pytest.mark.parametrize("n", [12, 18])
+@pytest.mark.parametrize("n", [12, 24])
 def test_eigenvectors_are_orthonormal_at_any_gap(n, gap, dtype, bare_device):
     spectrum = np.repeat([-1, 0, 2], n // 3) + gap * np.arange(n)
     x = torch.tensor(
