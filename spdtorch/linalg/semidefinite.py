@@ -108,7 +108,8 @@ def _pivoted_factors(x: Tensor) -> Tensor | None:
     upper = upper[:, : max(1, *ranks)].triu_()
     factor = upper.gather(-1, rows.argsort()[:, None].expand_as(upper)).mul_(scales).mT
     rest = rows[:, min(ranks) :]  # only among these rows can anything be left out, as of an indefinite matrix
-    left_out = x[batch[..., None], rest[..., None], rest[:, None]] - gram(factor[batch, rest])
+    below, left_out = factor[batch, rest], x[batch, rest].take_along_dim(rest[:, None], -1)
+    left_out.baddbmm_(below, below.mT, alpha=-1)
     return factor if (squared_norm(left_out).sqrt_() <= noise * diagonal(x).sum(-1)).all() else None
 
 

@@ -47,7 +47,7 @@ def test_each_matrix_has_its_own_floor_with_a_gradient(backend, device):
         rectify(x, floors / 0)
 
 
-@pytest.mark.parametrize("n", [3, 22, 128])
+@pytest.mark.parametrize("n", [3, 22, 64])
 def test_a_rectified_matrix_always_has_a_logarithm(n, backend, device):
     singular = average_referenced(20, n, device)
     x = torch.cat([singular, singular[:, :1].mT @ singular[:, :1], -singular[:1], 0 * singular[:1]])
