@@ -46,8 +46,8 @@ def _flat_tables(metric: FlatMetric, sets: list[Tensor], squared: bool, check: b
     spread = [(metric.embed(x, check).expand(*batch, -1, -1), x.expand(*batch, -1, -1, -1)) for x in sets]
     tables = []
     for index in np.ndindex(batch):
-        a, *b = ({"vector": vectors[index], "matrix": x[index]} for vectors, x in spread)
-        tables.append(flat_pairs(a, b[0] if b else None, squared, check))
+        terms = [{"vector": vectors[index], "matrix": x[index]} for vectors, x in spread]
+        tables.append(flat_pairs(terms, squared, check))
     return torch.stack(tables).unflatten(0, batch) if batch else tables[0]
 
 
@@ -83,9 +83,8 @@ def distance(
 
     def measure(a: Tensor, b: Tensor) -> Tensor:
         terms = _terms(geometry, a, check), _terms(geometry, b, check)
-        return cast(
-            _finish(geometry, matched_pairs(geometry.squared_distance, *terms, check), squared), a.dtype
-        )
+        squares = matched_pairs(geometry.squared_distance, *terms, check)
+        return cast(_finish(geometry, squares, squared), a.dtype)
 
     return in_chunks(measure, *accept_points(geometry, check, a, b))
 
@@ -107,11 +106,13 @@ def pairwise_distance(
     """
     geometry = get_metric(metric)
     sets = accept_sets(geometry, check, a, b)
-    a, b = sets[0], sets[-1]
-    large = a.shape[-3] * b.shape[-3] >= thresholds.PAIRS_WORTH_A_PRODUCT and a.numel() > 0 and b.numel() > 0
-    if isinstance(geometry, FlatMetric) and (large or a.ndim == b.ndim == 3):
+    first, second = sets[0], sets[-1]
+    large = first.shape[-3] * second.shape[-3] >= thresholds.PAIRS_WORTH_A_PRODUCT
+    one_table = first.ndim == second.ndim == 3
+    if isinstance(geometry, FlatMetric) and (one_table or (large and first.numel() and second.numel())):
         return _flat_tables(geometry, sets, squared, check)
-    left, *right = (_terms(geometry, x, check) for x in sets)
-    other = right[0] if right else None if geometry.is_symmetric else left
-    table = all_pairs(geometry.squared_distance, left, other, check)
-    return cast(_finish(geometry, table, squared), sets[0].dtype)
+    left = _terms(geometry, first, check)
+    right = left if b is None else _terms(geometry, second, check)
+    by_symmetry = b is None and geometry.is_symmetric
+    table = all_pairs(geometry.squared_distance, left, None if by_symmetry else right, check)
+    return cast(_finish(geometry, table, squared), first.dtype)

@@ -37,7 +37,6 @@ class Metric(ABC):
     is_additive = True  # the squared distance of block-diagonal matrices is the sum of their blocks'
     is_smooth = True  # if not, the squared distance has corners, and `descent` is no gradient of it
     takes_singular = False  # if so, an iterative mean may be singular too
-    has_median = True  # it needs the length of `descent`'s direction to be the distance
 
     @property
     def name(self) -> str:

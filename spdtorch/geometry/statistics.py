@@ -84,9 +84,8 @@ def sample(
     (real,) = as_matrices(centre.real if is_complex else centre)
     centre, deviation = centre if is_complex else real, per_matrix(spread, real)
     if check:
-        deviation = deviation * require(
-            (deviation >= 0) & deviation.isfinite(), "spread must be finite and not negative"
-        )
+        valid = (deviation >= 0) & deviation.isfinite()
+        deviation = deviation * require(valid, "spread must be finite and not negative")
     shape = (count, *torch.broadcast_tensors(real, deviation)[0].shape)
     noise = torch.randn(shape, dtype=centre.dtype, device=centre.device, generator=generator)
     # Torch shares a complex number's unit variance between its two parts.

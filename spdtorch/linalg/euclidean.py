@@ -14,7 +14,7 @@ from torch import Tensor
 from spdtorch.linalg.backends.batching import map_tiles
 from spdtorch.linalg.interop.tracing import opaque, public, tracked
 from spdtorch.linalg.pairs import TOLERANCE, Operand, TermsOfSet, all_pairs, over_pairs, root
-from spdtorch.linalg.products import gram, symmetrise
+from spdtorch.linalg.products import gram, squared_norm, symmetrise
 from spdtorch.linalg.routes import backend_for
 from spdtorch.linalg.validation import EPS, as_floats
 from spdtorch.runtime.errors import OptionError
@@ -72,67 +72,69 @@ def _squares_leave_range(rows: Tensor) -> bool:
     return low < 1e-10 or high > 1e18
 
 
-def _whole_or_tiled(tile: Callable[[slice, slice], Tensor], u: Tensor, v: Tensor, alone: bool) -> Tensor:
-    if tracked(u, v):
-        return tile(slice(0, len(u)), slice(0, len(v)))
-    return map_tiles(tile, u, None if alone else v)
+Tile = Callable[[slice, slice], Tensor]  # the squared distances for some rows and columns of a table
 
 
-def _without_reading(a: TermsOfSet, b: TermsOfSet | None, squared: bool) -> Tensor:
-    """`flat_pairs` by a few exact products, which need not look for near pairs."""
-    sets = [(_slices(terms["vector"]), _fingerprints(terms["matrix"])) for terms in ([a, b] if b else [a])]
-    (left, left_marks), (right, right_marks) = sets[0], sets[-1]
+def _by_exact_products(sets: list[TermsOfSet]) -> Tile:
+    """These need not look for near pairs."""
+    prepared = [(_slices(terms["vector"]), _fingerprints(terms["matrix"])) for terms in sets]
+    (left, left_marks), (right, right_marks) = prepared[0], prepared[-1]
 
     def tile(rows: slice, columns: slice) -> Tensor:
         table = _sliced_squared_distances([x[rows] for x in left], [x[columns] for x in right])
         zero = (left_marks[rows, None] == right_marks[columns]) | (table < 0)
         table = table - table.detach() * zero
-        if not b and rows == columns:
-            table = symmetrise(table)
-        return (table if squared else root(table)).to(a["vector"].dtype)
+        return symmetrise(table) if len(sets) == 1 and rows == columns else table
 
-    return _whole_or_tiled(tile, a["vector"], (b or a)["vector"], not b)
+    return tile
 
 
-def flat_pairs(a: TermsOfSet, b: TermsOfSet | None, squared: bool, check: bool) -> Tensor:
-    """Return Euclidean distances between two sets' ``vector`` ``(N, K)``, each standing for its ``matrix``."""
-    other = b or a
-    u, v = a["vector"], other["vector"]
-    if opaque(u, v) or u.numel() == 0 or v.numel() == 0:
-        result = all_pairs(_squared_gaps, a, b, check)
-        return (result if squared else root(result)).to(u.dtype)
-    if not (check or u.is_cpu):
-        return _without_reading(a, b, squared)
-    if u.dtype == torch.float32 and (_squares_leave_range(u) or (b and _squares_leave_range(v))):
-        wide = {**a, "vector": u.double()}, b and {**b, "vector": v.double()}
-        return flat_pairs(*wide, squared, check).float()
-
-    if not tracked(u, v) and (by_differences := backend_for(u).fused_distances(u, v)):
-        return by_differences(u, v, squared)
-
-    centre = v.detach().mean(0).nan_to_num_(0, 0, 0)  # what all rows share would only cancel
-    left = u - centre
-    right = v - centre if b else left
-    left_norms, right_norms = (
-        x.square().sum(-1) if tracked(x) else x.norm(dim=-1).square() for x in (left, right)
-    )
-    margin, noise = 8 * EPS[u.dtype] / TOLERANCE[u.dtype], EPS[u.dtype] * float(centre.square().sum())
+def _by_one_product(sets: list[TermsOfSet]) -> Tile:
+    """Near pairs are found, and redone from their difference."""
+    a, b = sets[0], sets[-1]
+    centre = b["vector"].detach().mean(0).nan_to_num_(0, 0, 0)  # what all rows share would only cancel
+    centred, eps = [terms["vector"] - centre for terms in sets], EPS[centre.dtype]
+    squares = [squared_norm(x.unsqueeze(-2)) for x in centred]
+    margin, noise = 8 * eps / TOLERANCE[centre.dtype], eps * float(centre.square().sum())
 
     def tile(rows: slice, columns: slice) -> Tensor:
-        diagonal = not b and rows == columns
-        norms = left_norms[rows, None] + right_norms[columns]
-        table = torch.add(norms, gram(left[rows], None if diagonal else right[columns]), alpha=-2)
+        diagonal = len(sets) == 1 and rows == columns
+        norms = squares[0][rows, None] + squares[-1][columns]
+        table = torch.add(norms, gram(centred[0][rows], None if diagonal else centred[-1][columns]), alpha=-2)
         slack = torch.sub(table.detach(), norms.detach(), alpha=margin)
         if diagonal:
             table.fill_diagonal_(0)
             slack.fill_diagonal_(torch.inf)
         if not slack.min() > noise:
             i, j = (slack <= noise).nonzero(as_tuple=True)
-            exact = over_pairs(_squared_gaps, Operand(a, i + rows.start), Operand(other, j + columns.start))
+            exact = over_pairs(_squared_gaps, Operand(a, i + rows.start), Operand(b, j + columns.start))
             table.index_put_((i, j), exact.to(table.dtype))
-        return table if squared else root(table)
+        return table
 
-    return _whole_or_tiled(tile, u, v, not b)
+    return tile
+
+
+def flat_pairs(sets: list[TermsOfSet], squared: bool, check: bool) -> Tensor:
+    """Return Euclidean distances within one set or between two. A ``vector`` ``(N, K)`` stands for its ``matrix``."""
+    u, v, alone = sets[0]["vector"], sets[-1]["vector"], len(sets) == 1
+
+    def finish(table: Tensor) -> Tensor:
+        return (table if squared else root(table)).to(u.dtype)
+
+    if opaque(u, v) or u.numel() == 0 or v.numel() == 0:
+        return finish(all_pairs(_squared_gaps, sets[0], None if alone else sets[1], check))
+    if not (check or u.is_cpu):
+        tile = _by_exact_products(sets)
+    elif u.dtype == torch.float32 and any(_squares_leave_range(terms["vector"]) for terms in sets):
+        wide = [{**terms, "vector": terms["vector"].double()} for terms in sets]
+        return flat_pairs(wide, squared, check).float()
+    elif not tracked(u, v) and (by_differences := backend_for(u).fused_distances(u, v)):
+        return by_differences(u, v, squared)
+    else:
+        tile = _by_one_product(sets)
+    if tracked(u, v):
+        return finish(tile(slice(0, len(u)), slice(0, len(v))))
+    return map_tiles(lambda rows, columns: finish(tile(rows, columns)), u, None if alone else v)
 
 
 @public
@@ -152,5 +154,4 @@ def euclidean_distances(
     if any(x.ndim != 2 or x.shape[1] != u.shape[1] for x in sets):
         raise OptionError(f"expected rows (N, K) and (M, K), not {[tuple(x.shape) for x in sets]}")
     sets = [x.to(torch.promote_types(sets[0].dtype, sets[-1].dtype)) for x in sets]
-    a, *b = ({"vector": x, "matrix": x[:, None]} for x in sets)
-    return flat_pairs(a, b[0] if b else None, squared, check)
+    return flat_pairs([{"vector": x, "matrix": x[:, None]} for x in sets], squared, check)

@@ -63,6 +63,11 @@ class Operand:
     def select(self, pairs: Tensor | slice) -> "Operand":
         return self.with_rows(self.rows[pairs] if isinstance(pairs, slice) else self.index[pairs])
 
+    def repeated(self, rows: Tensor) -> "Operand":
+        """`with_rows` for its own, broadcast. A range that they do not repeat is kept, since it needs no copies."""
+        is_kept = isinstance(self.rows, range) and self.count == rows.numel()
+        return self if is_kept else self.with_rows(rows.flatten())
+
     def with_rows(self, rows: Tensor | range) -> "Operand":
         return Operand(self.terms, rows, self.check)
 
@@ -146,10 +151,8 @@ def _operand(terms: TermsOfSet, check: bool) -> Operand:
     count = math.prod(batch)
     if len(batch) != 1:
         terms = {name: term.reshape(count, *term.shape[len(batch) :]) for name, term in terms.items()}
-    device = terms["matrix"].device
-    return Operand(
-        terms, torch.arange(count, device=device) if opaque(terms["matrix"]) else range(count), check
-    )
+    rows = torch.arange(count, device=terms["matrix"].device) if opaque(terms["matrix"]) else range(count)
+    return Operand(terms, rows, check)
 
 
 def matched_pairs(formula: Formula, a: TermsOfSet, b: TermsOfSet, check: bool) -> Tensor:
@@ -159,12 +162,7 @@ def matched_pairs(formula: Formula, a: TermsOfSet, b: TermsOfSet, check: bool) -
     if opaque(a["matrix"], b["matrix"]) or shape != other:
         rows, columns = torch.broadcast_tensors(left.index.view(shape), right.index.view(other))
         shape = rows.shape
-        left, right = (
-            side
-            if isinstance(side.rows, range) and side.count == index.numel()
-            else side.with_rows(index.flatten())
-            for side, index in ((left, rows), (right, columns))
-        )
+        left, right = left.repeated(rows), right.repeated(columns)
     return over_pairs(formula, left, right).view(shape)
 
 

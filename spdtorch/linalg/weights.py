@@ -31,8 +31,7 @@ class Weights:
 
     def sum(self, x: Tensor, scale: Tensor | None = None) -> Tensor:
         """Add up matrices ``(..., N, a, b)``, times the weights and ``scale``, to ``(..., count, a, b)``."""
-        weights = self.values if scale is None else self.values * scale
-        weights = weights if weights.dtype == x.dtype else weights.to(x.dtype)
+        weights = (self.values if scale is None else self.values * scale).to(x.dtype)
         if self.groups is not None:
             return self._add_by_group(weights[..., None, None] * x, self.groups, -3)
         return torch_matmul(weights.unsqueeze(-2), x.flatten(-2)).view(*x.shape[:-3], 1, *x.shape[-2:])
@@ -54,9 +53,9 @@ class Weights:
         """Give each item its group's entry of ``x``, in a shape that broadcasts against the items."""
         if self.groups is None:
             return x
-        return (
-            x.index_select(dim, self.groups) if x.is_cpu else x.movedim(dim, 0)[self.groups].movedim(0, dim)
-        )
+        if x.is_cpu:
+            return x.index_select(dim, self.groups)
+        return x.movedim(dim, 0)[self.groups].movedim(0, dim)
 
     def _add_by_group(self, x: Tensor, groups: Tensor, dim: int) -> Tensor:
         x = x.movedim(dim, 0)

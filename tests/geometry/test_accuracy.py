@@ -166,7 +166,7 @@ def test_coordinates_in_mixed_units_lead_back(metric, copies, device):
 @pytest.mark.parametrize("metric", ["riemann", "wasserstein", "logdet", "thompson"])
 @pytest.mark.parametrize("average", [spdtorch.mean, spdtorch.median])
 def test_the_small_units_of_an_iterative_average_converge_too(average, metric, device):
-    if average is spdtorch.median and not get_metric(metric).has_median:
+    if average is spdtorch.median and not get_metric(metric).defines("inner"):
         return
     units = scales(inputs("two_units")[0])
     x = tensor([(FAMILIES["ridge"](N, seed) + np.eye(N) / 30) * units for seed in range(5)], device)

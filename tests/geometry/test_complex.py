@@ -73,7 +73,7 @@ def test_gradients(metric, device):
     def results(x):
         x = (x + x.mH) / 2
         found = [spdtorch.distance(x[0], x[1], metric), spdtorch.mean(x, metric, tol=1e-12)]
-        if geometry.has_median:
+        if geometry.defines("inner"):
             found.append(spdtorch.median(x, metric, tol=1e-12))
         if geometry.defines("geodesic"):
             found.append(spdtorch.from_tangent(spdtorch.to_tangent(x[0], x[1], metric) / 9, x[2], metric))

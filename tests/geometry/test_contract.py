@@ -29,7 +29,7 @@ def example_metric():
 
 ALL = {name: get_metric(name) for name in METRICS} | {"example": example_metric()}
 GEODESIC = [name for name, metric in ALL.items() if metric.defines("geodesic")]
-WITH_MEDIAN = [name for name, metric in ALL.items() if metric.has_median]
+WITH_MEDIAN = [name for name, metric in ALL.items() if metric.defines("inner")]
 TAKE_SINGULAR = ["euclid", "wasserstein", "example"]
 every_metric = pytest.mark.parametrize("metric", ALL)
 with_geodesics = pytest.mark.parametrize("metric", GEODESIC)

@@ -12,7 +12,7 @@ from spdtorch.geometry.means.moves import LBFGS, Anderson
 from spdtorch.geometry.metrics import get_metric
 from spdtorch.linalg.internal import conjugate_gradients
 from spdtorch.reference.spd import riemann_residual
-from tests.matrices import array, relative, rotated, spd, symmetric, tensor
+from tests.matrices import EPS, array, relative, rotated, spd, symmetric, tensor
 
 
 def test_the_compact_form_is_bfgs_on_the_latest_pairs():
@@ -46,7 +46,7 @@ def test_anderson_solves_a_linear_problem_that_its_moves_span():
 def test_a_mean_of_very_widely_spread_matrices(n, count, condition, device):
     x = tensor(spd(n, count, condition), device)
     centre = mean(x, "riemann")
-    assert spdtorch.to_tangent(x, centre, "riemann").mean(0).norm() < 1e-7
+    assert spdtorch.to_tangent(x, centre, "riemann").mean(0).norm() < EPS[x.dtype] * condition / 10
 
 
 @pytest.mark.parametrize(("n", "count"), [(3, 2), (3, 3), (12, 3), (30, 20)])

@@ -155,7 +155,8 @@ def test_steps_compile_to_one_graph(device):
 
 @pytest.mark.parametrize(
     ("average", "metric"),
-    [(mean, name) for name in METRICS] + [(median, name) for name in METRICS if get_metric(name).has_median],
+    [(mean, name) for name in METRICS]
+    + [(median, name) for name in METRICS if get_metric(name).defines("inner")],
 )
 @pytest.mark.parametrize("steps", [None, 2])
 def test_a_zero_weight_masks_whatever_its_matrix_holds(average, metric, steps, device):

@@ -106,7 +106,10 @@ def median(
     >>> median(torch.tensor([[[1.0]], [[2.0]], [[900.0]]]))
     tensor([[2.]])
     """
-    return _average(True, x, get_metric(metric), weights, dim, groups, init, steps, tol, max_iter, check)
+    geometry = get_metric(metric)
+    if not geometry.defines("inner"):  # without one, the length of a descent is not the distance
+        geometry.undefined("median")
+    return _average(True, x, geometry, weights, dim, groups, init, steps, tol, max_iter, check)
 
 
 def _average(
@@ -123,8 +126,6 @@ def _average(
     check: bool,
 ) -> Tensor:
     (x,) = as_matrices(x)
-    if is_median and not geometry.has_median:
-        geometry.undefined("median")
     axis = dim + x.ndim if dim < 0 else dim
     if not 0 <= axis < x.ndim - 2:
         raise OptionError(f"dim={dim} is no batch dimension of matrices of shape {tuple(x.shape)}")
@@ -147,19 +148,19 @@ def _average(
     if masks:
         in_place = counted.expand(x.movedim(axis, -3).shape[:-2]).movedim(-1, axis)
         x = x.where(in_place[..., None, None], identity(x))
-    start = None
+    start, centres = None, None if labels is None else count
     if init is not None:
         x, init = one_dtype(geometry, check, [x, init])
-        start = _like_centres(geometry.to_point(init, check), x, axis, None if labels is None else count)
+        start = _like_centres(geometry.to_point(init, check).double(), x, axis, centres)
 
     if is_closed:
         result = geometry.closed_mean(x, partial(_weighted_average, axis, shares, empty), check)
     else:
         points = geometry.to_point(x, check).movedim(axis, -3).double()
-        if start is not None:
-            start = start.double()
-            points, shares = (points, shares) if empty is None else _fill_empty(points, shares, start, empty)
-        points = _replace_masked(points, shares) if masks and points.numel() else points
+        if start is not None and empty is not None:
+            points, shares = _fill_empty(points, shares, start, empty)
+        if masks and points.numel():
+            points = _replace_masked(points, shares)
         if (points.shape[-3] == 1 and start is None) or not points.numel():
             point = shares.sum(points)  # one matrix is its own centre, and an empty batch has none
         elif steps is None:
@@ -169,7 +170,7 @@ def _average(
         result = geometry.checked_matrix(point, check)
     result = cast(result, x.dtype)
     if init is not None and empty is not None:  # exactly, or a running mean would drift
-        kept = _like_centres(symmetrise(init), x, axis, None if labels is None else count)
+        kept = _like_centres(symmetrise(init), x, axis, centres)
         result = kept.where(empty[..., None, None], result)
     return result.squeeze(-3) if groups is None else result.movedim(-3, axis)
 
@@ -246,11 +247,10 @@ def _weights(
         return Weights(torch.full((size,), 1 / size, dtype=torch.float64, device=x.device)), None
     if weights is None:
         weights = torch.ones(size, device=x.device)
-    values = (
-        weights.to(x.device, torch.float64)
-        if isinstance(weights, Tensor)
-        else x.new_tensor(weights, dtype=torch.float64)
-    )
+    if isinstance(weights, Tensor):
+        values = weights.to(x.device, torch.float64)
+    else:
+        values = x.new_tensor(weights, dtype=torch.float64)
     if values.shape == batch:
         values = values.movedim(axis, -1)
     elif values.shape != (size,):
@@ -260,13 +260,11 @@ def _weights(
     totals = grouping.total(values)
     empty = totals == 0
     if check:
-        values = values * require(
-            (values >= 0) & values.isfinite(), "weights must be finite and not negative"
-        )
+        valid = (values >= 0) & values.isfinite()
+        values = values * require(valid, "weights must be finite and not negative")
     if may_be_empty:
         totals = totals.masked_fill(empty, 1)
     elif check:
-        totals = totals * require(
-            ~empty, "a group is empty, or all its weights are zero: give init= for it to keep"
-        )
+        problem = "a group is empty, or all its weights are zero: give init= for it to keep"
+        totals = totals * require(~empty, problem)
     return Weights(values / grouping.spread(totals, -1), groups, count), empty if may_be_empty else None

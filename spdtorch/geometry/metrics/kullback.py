@@ -10,7 +10,6 @@ from spdtorch.linalg.internal import Operand, cholesky, diagonal, matmul, square
 
 
 class Kullback(Metric):
-    has_median = False
     is_divergence = True
     is_symmetric = False
 

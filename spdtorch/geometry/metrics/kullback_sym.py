@@ -37,7 +37,6 @@ def _without_cancellation(a: Operand, b: Operand) -> Tensor:
 
 
 class KullbackSym(Metric):
-    has_median = False
     is_divergence = True
 
     def precompute(self, x: Tensor, check: bool) -> Terms:

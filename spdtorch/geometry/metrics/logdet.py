@@ -44,8 +44,6 @@ def _without_cancellation(a: Operand, b: Operand) -> Tensor:
 
 
 class LogDet(AffineInvariant):
-    has_median = False
-
     def precompute(self, x: Tensor, check: bool) -> Terms:
         log_det = log_determinant(cholesky(x, check))
         return Terms(half=symmetric_part(x, False, wide=True) * 0.5, log_det=log_det)

@@ -57,7 +57,6 @@ def _whitened(v: Tensor, base: Tensor, check: bool) -> Tensor:
 
 
 class Thompson(AffineInvariant):
-    has_median = False
     is_additive = False
     is_smooth = False
 
