@@ -22,7 +22,6 @@ LEAST_TILE, TILE = 32, 384  # a table's tile: large enough to repay its calls, a
 KERNEL_ORDER = 512  # a larger matrix does not fit the cache, and LAPACK's blocked algorithms win
 BLOCKED_ORDER = 1200  # above it they win even in a batch that could give each thread a matrix of its own
 LANE_ORDER = 40  # up to here, one matrix in each SIMD lane wins: a group stays near the first-level cache
-LANE_EIGEN_ORDER = LANE_ORDER
 LANE_DETERMINANT_ORDER = 16  # for determinants of sums only below here, since their entries are gathered
 TRIDIAGONAL_ORDER = 25  # from here, a function of a matrix is quicker without its eigenvectors
 TRIDIAGONAL_POWER_ORDER = 200  # for `powm` from here, where it repays the rules that each new exponent needs
