@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spdtorch.linalg import gram, pack
-from spdtorch.linalg.internal import Operand, Weights, cholesky, invert_lower, root, squared_norm, symmetrise
+from spdtorch.linalg.internal import Operand, Weights, cholesky, root, squared_norm, symmetrise
 from spdtorch.runtime.errors import OptionError
 
 Terms = SimpleNamespace  # named tensors that are computed once for a matrix, such as its Cholesky factor
@@ -61,10 +61,9 @@ class Metric(ABC):
 
     # Distances
 
+    @abstractmethod
     def precompute(self, x: Tensor, check: bool) -> Terms:
         """Return what all distances from ``x`` share. The formulas read each term by its name."""
-        factor = cholesky(x, check)
-        return Terms(factor=factor, inverse_factor=invert_lower(factor))
 
     @abstractmethod
     def squared_distance(self, a: Operand, b: Operand) -> Tensor:

@@ -5,11 +5,12 @@ It is not symmetric. As in pyRiemann, `distance` is the divergence itself, not i
 
 from torch import Tensor
 
-from spdtorch.geometry.metric import Average, Metric
+from spdtorch.geometry.metric import Average
+from spdtorch.geometry.metrics.riemann import AffineInvariant
 from spdtorch.linalg.internal import Operand, cholesky, diagonal, matmul, squared_norm, symmetrise, tied_to
 
 
-class Kullback(Metric):
+class Kullback(AffineInvariant):
     is_divergence = True
     is_symmetric = False
 

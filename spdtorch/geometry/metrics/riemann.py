@@ -40,6 +40,10 @@ def _exp_from(factor: Tensor, step: Tensor) -> Tensor:
 class AffineInvariant(Metric):
     """Metrics that do not change under ``x -> g x g^T``. Points are Cholesky factors, which whiten the steps."""
 
+    def precompute(self, x: Tensor, check: bool) -> Terms:
+        factor = cholesky(x, check)
+        return Terms(factor=factor, inverse_factor=invert_lower(factor))
+
     def initial_centre(self, points: Tensor, weights: Weights, check: bool) -> Tensor:
         """The log-Euclidean mean."""
         return factorise(expm(weights.sum(of_factor("log", points, check)), check=check))
