@@ -38,9 +38,11 @@ def squared_distances(rows: Rows, others: Rows | None, dtype: torch.dtype) -> Te
         if others is None:
             table += euclidean_distances(rows.columns(part).tensor().double(), squared=True)
             continue
-        right = others.columns(part).tensor().double()
+        right = others.columns(part).tensor()
+        origin = right.double().mean(0)  # or an offset that all rows share would use up single precision
+        right = (right - origin).to(dtype)
         for first in range(0, len(rows), BLOCK):
-            left = rows[first : first + BLOCK].columns(part).tensor().double()
+            left = (rows[first : first + BLOCK].columns(part).tensor() - origin).to(dtype)
             table[first : first + BLOCK] += euclidean_distances(left, right, squared=True)
     return table
 

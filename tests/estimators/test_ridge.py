@@ -76,6 +76,12 @@ def test_landmarks_come_close_to_the_exact_fit():
     assert np.mean(rough.predict(x[600:]) == exact.predict(x[600:])) > 0.98
 
 
+def test_an_offset_costs_the_landmarks_no_precision():
+    x, y, subjects = people(120)
+    plain, moved = (Multiview(landmarks=30).fit(rows, y, subjects).held_out_ for rows in (x, x + 1e6))
+    np.testing.assert_allclose(moved, plain, atol=1e-5)
+
+
 @pytest.mark.parametrize("protocol", [LeaveOneSubjectOut(), KFold(4), WithinSubject(2)], ids=lambda p: p.name)
 @pytest.mark.parametrize("landmarks", [12, 30, None])
 def test_every_fold_scores_as_a_fit_on_its_training_clips_alone(protocol, landmarks, device):
