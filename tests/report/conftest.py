@@ -90,6 +90,15 @@ class ChromiumTab(Tab):
             self.page.close()
 
 
+def plain(remote):
+    """Return a value of WebDriver BiDi as Python's."""
+    if remote["type"] == "array":
+        return [plain(item) for item in remote["value"]]
+    if remote["type"] == "object":
+        return {key: plain(item) for key, item in remote["value"]}
+    return float(remote["value"]) if remote["type"] == "number" else remote.get("value")
+
+
 class FirefoxTab(Tab):
     """Stock Firefox, which Playwright cannot drive, through the WebDriver BiDi protocol that it has built in."""
 
@@ -116,12 +125,12 @@ class FirefoxTab(Tab):
         self.send("browsingContext.activate", context=self.context)
 
     def run(self, script):
-        expression = f"JSON.stringify((0, eval)({json.dumps(script)}))"
+        expression = f"{{ {script} }}"  # not through eval, which the pages' security policy forbids
         reply = self.send(
             "script.evaluate", expression=expression, target={"context": self.context}, awaitPromise=False
         )
         assert reply["type"] == "success", reply
-        return json.loads(reply["result"].get("value", "null"))
+        return plain(reply["result"])
 
     def act(self, kind, *actions):
         self.send(
