@@ -80,8 +80,7 @@ def cases(
     staged = excerpts.staged(first)
     parts = body_parts(prepared.layout, staged)
     pushes = occlusion.pushes(run, explained, verdicts.leads, list(parts.values()), effort)
-    trained = neighbours.trained_on(run)
-    pool = neighbours.searched(run, verdicts.classes, trained)
+    pool, is_sample = neighbours.searched(run, verdicts.classes)
     wanted = np.column_stack([truth, np.where(truth == winners, rivals, winners)])[explained]
     found = neighbours.nearest(run, verdicts.classes, explained, wanted, pool, scales)
     near = {
@@ -117,7 +116,7 @@ def cases(
         },
         "cases": {int(run.tested[clip]): case(clip) for clip in clips.tolist()},
         "parts": list(parts.items()),
-        "searched": len(pool) if len(pool) < len(trained) else None,
+        "searched": len(pool) if is_sample else None,
         "movement": movement,
         "bones": bones(prepared, first, staged) if motion else [],
     }

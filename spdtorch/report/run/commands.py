@@ -21,15 +21,15 @@ def _typed(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def view_command(data: Mapping[str, Any]) -> str:
-    """Return the shell command that shows a run's clips, given its ``data`` options. It lacks only ``clip=``.
+def view_command(config: Mapping[str, Any]) -> str:
+    """Return the shell command that shows a run's tested clips, given its options. It lacks only ``clip=``.
 
-    >>> view_command({"path": "/my takes", "include": ["arms"], "max_gap": 0.25})
+    >>> view_command({"data": {"path": "/my takes", "include": ["arms"], "max_gap": 0.25}})
     "spdtorch view 'data.path=/my takes' 'data.include=[arms]'"
     """
-    usual = flatten(asdict(Cleaning())) | {"skip_bad": False}
-    # The page may be opened from any folder.
-    data = {**data, "path": data.get("path") and Path(data["path"]).expanduser().absolute()}
+    usual, data = flatten(asdict(Cleaning())) | {"skip_bad": False}, dict(config["data"])
+    if path := config.get("test") or data.get("path"):
+        data["path"] = Path(path).expanduser().absolute()  # the page may be opened from any folder
     options = [
         f"data.{option}={_typed(value)}"
         for option, value in flatten(data).items()

@@ -10,6 +10,7 @@ from spdtorch.evaluation.scores import half_width
 from spdtorch.io.recording import METRES
 from spdtorch.motion import Layout
 from spdtorch.motion.body.units import sizes_of
+from spdtorch.report.viewer.scene import torso_axes
 
 # Less movement than this, in body sizes, is as good as none, so a ratio of two such says nothing.
 _STILL = 0.005
@@ -43,13 +44,12 @@ def measured(frames: np.ndarray, rate: float, layout: Layout) -> np.ndarray:
 
     Swing is the RMS distance from the mean place. Lengths are in centimetres or, if unknown, in body sizes.
     """
-    centre, along, across = np.moveaxis(layout.weights @ frames, 1, 0)
-    centre = centre if layout.torso else frames.mean(1)
-    local = frames - centre[:, None]
     if layout.torso:
-        third = np.cross(along, across)
-        axes = np.stack([along, np.cross(third, along), third], -1)
-        local = local @ (axes / np.linalg.norm(axes, axis=1, keepdims=True).clip(1e-30))
+        centre, axes = torso_axes(frames, layout)
+        local = (frames - centre[:, None]) @ axes.swapaxes(1, 2)
+    else:
+        centre = frames.mean(1)
+        local = frames - centre[:, None]
     paths = np.concatenate([local, centre[:, None]], 1)
     swing = np.sqrt(paths.var(0).sum(1))
     speed = np.linalg.norm(np.diff(paths, axis=0), axis=2).sum(0) * rate / max(len(paths) - 1, 1)

@@ -1,5 +1,7 @@
 """The training clips that are nearest to a tested clip, in the space of the map."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,17 +15,11 @@ _MOST_SEARCHED = 2**26
 _BLOCK = 64
 
 
-def trained_on(run: Evaluation) -> np.ndarray:
-    """Return the clips that any fold trained on."""
-    trained = np.zeros(len(run.prepared), bool)
-    for fold in run.folds:
-        trained[fold.train] = True
-    return np.flatnonzero(trained)
-
-
-def searched(run: Evaluation, classes: np.ndarray, trained: np.ndarray) -> np.ndarray:
-    """Return the clips among which neighbours are sought: all of ``trained``, or a sample of them."""
-    return trained[feature_space.even_sample(classes[trained], _MOST_SEARCHED // run.rows.width)]
+def searched(run: Evaluation, classes: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return the training clips among which neighbours are sought, and whether they are only a sample."""
+    trained = reduce(np.union1d, (fold.train for fold in run.design.team_folds))
+    pool = trained[feature_space.even_sample(classes[trained], _MOST_SEARCHED // run.rows.width)]
+    return pool, len(pool) < len(trained)
 
 
 def nearest(

@@ -71,6 +71,16 @@ def _score_charts(run: Evaluation) -> dict[str, charts.Chart]:
     }
 
 
+def _effects(run: Evaluation, clips: np.ndarray, excerpts: Excerpts, data: Mapping[str, Any]) -> charts.Chart:
+    # Those that the page plays come first, while they are still at hand.
+    clips = clips[np.argsort(~np.isin(clips, list(data["movement"])), kind="stable")]
+    layout = run.prepared.layout
+    measures = np.array([measured(excerpts.read(i), excerpts.rate, layout) for i in clips.tolist()])
+    return charts.Chart(
+        None, Effect._fields, effects(measures, dict(data["parts"]), run.targets[clips], layout)
+    )
+
+
 def _mistake(run: Evaluation, found: Verdicts, clip: int) -> tuple[str, str]:
     """Return what a tested clip is, and what was predicted."""
     if not isinstance(run.targets, Ratings):
@@ -101,7 +111,7 @@ def write_report(
         effort: Scales the work spent on finding the body parts behind decisions, which refits folds and scores
             their clips again. At 1 the five worst mistakes are always explained, and with ``math.inf`` all.
     """
-    run, folder, prepared = evaluation, Path(folder), evaluation.prepared
+    run, folder, prepared, config = evaluation, Path(folder), evaluation.prepared, config or {}
     found, excerpts = verdicts(run), Excerpts(prepared)
     places_present, classes = np.unique(found.classes[run.tested], return_inverse=True)
     names = np.array(found.names)
@@ -123,19 +133,12 @@ def write_report(
 
     listed = found.mistakes[:_MOST_MISTAKES]
     data = cases(run, found, excerpts, np.r_[listed, np.setdiff1d(mapped, listed)], scales, motion, effort)
-    sample = run.tested[mapped]
-    # Those that the page plays come first, while they are still at hand.
-    sample = sample[np.argsort(~np.isin(sample, list(data["movement"])), kind="stable")]
-    measures = np.array([measured(excerpts.read(i), excerpts.rate, prepared.layout) for i in sample.tolist()])
-    changes = effects(measures, dict(data["parts"]), run.targets[sample], prepared.layout)
-    drawn["effects"] = charts.Chart(None, Effect._fields, changes)
-    source = (config or {}).get("data")
-    played = {**(source or {}), "path": config["test"]} if config and config.get("test") else source or {}
-    command = view_command(played)
+    drawn["effects"] = _effects(run, run.tested[mapped], excerpts, data)
+    command = view_command(config) if config.get("data") else None
     for index, case in data["cases"].items():
         case["command"] = (
             f"{command} {shlex.quote(f'clip={prepared.clips[index].name}')}"
-            if source
+            if command
             else f'report.write_viewer(evaluation.prepared, {index}, "clip.html")'
         )
     places = _on_canvas(points)
@@ -145,7 +148,7 @@ def write_report(
         run=run,
         data=data,
         motion=motion,
-        data_set=_data_set_name(prepared, source and source.get("path")),
+        data_set=_data_set_name(prepared, flatten(config).get("data.path")),
         rated=isinstance(run.targets, Ratings),
         nuisances=TITLES,
         charts=drawn,

@@ -106,7 +106,8 @@ def build_study(
         up: The vertical axis, such as ``y``, if it is not to be judged from the body.
     """
     Count("clips").check("per_cell", per_cell)
-    for name, value in {"seconds": seconds, "deadline": 1 if deadline is None else deadline}.items():
+    times = {"seconds": seconds} | ({} if deadline is None else {"deadline": deadline})
+    for name, value in times.items():
         if not isinstance(value, int | float) or not 0.1 <= value <= 3600:
             raise OptionError(f"{name} must be from 0.1 to 3600 seconds, not {value!r}")
     page, key = _places(Path(folder), None if key is None else Path(key))

@@ -40,9 +40,8 @@ def _named(markers: tuple[str, ...]) -> set[tuple[int, int]]:
         links = [link.split("|") for link in template.replace("*", side).split()]
         named = [next((found[name] for name in link if name in found), []) for link in links]
         # Several joints of a spine may be one landmark, as Spine and Spine1 are. A limb hangs from the last.
-        chain = [
-            column[key] for keys in (named[0][-1:], *named[1:]) for key in keys[: 1 if on_skin else None]
-        ]
+        named[0] = named[0][-1:]
+        chain = [column[key] for keys in named for key in (keys[:1] if on_skin else keys)]
         # Among markers, a few names of a chain are too little to draw it.
         if not on_skin or 2 * len(chain) > len(links):
             pairs |= {(min(pair), max(pair)) for pair in pairwise(chain) if pair[0] != pair[1]}

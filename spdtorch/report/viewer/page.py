@@ -6,24 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from spdtorch.motion import Layout, Prepared
+from spdtorch.motion import Prepared
 from spdtorch.report.rendering import render
 from spdtorch.report.viewer.bones import bones
-from spdtorch.report.viewer.scene import encode, stage
+from spdtorch.report.viewer.scene import encode, stage, torso_axes
 from spdtorch.runtime.errors import OptionError
 from spdtorch.runtime.files import write_text
 
 # Longer takes are downsampled to these limits, which keeps a page under 30 MB.
 _MAX_SAMPLES, _MAX_FRAMES = 2**21, 2**16
-
-
-def _body_frames(frames: np.ndarray, layout: Layout) -> np.ndarray:
-    """Return (frames, 4, 3): the torso's centre, and the tips of its anatomical axes."""
-    centre, along, across = np.moveaxis(layout.weights @ frames, 1, 0)
-    normal = np.cross(along, across)
-    axes = np.stack([along, np.cross(normal, along), normal], 1)
-    axes *= 0.16 / np.linalg.norm(axes, axis=2, keepdims=True).clip(1e-30)
-    return np.concatenate([centre[:, None], centre[:, None] + axes], 1)
+_AXIS_LENGTH = 0.16  # in body heights
 
 
 def write_viewer(prepared: Prepared, index: int, path: str | os.PathLike[str], up: str | None = None) -> Path:
@@ -37,6 +29,8 @@ def write_viewer(prepared: Prepared, index: int, path: str | os.PathLike[str], u
     shown_filled = np.logical_or.reduceat(filled, np.arange(0, len(frames), step))
     edges = np.diff(shown_filled.T.astype(np.int8), prepend=0, append=0)
     (markers, starts), (_, stops) = np.nonzero(edges > 0), np.nonzero(edges < 0)
+    centre, axes = torso_axes(points, layout)
+    tips = centre[:, None] + _AXIS_LENGTH * axes
     data = {
         "markers": layout.markers,
         "torso": list(map(int, layout.torso)),
@@ -45,7 +39,7 @@ def write_viewer(prepared: Prepared, index: int, path: str | os.PathLike[str], u
         "breaks": np.ceil(prepared.breaks(index) / step).astype(int).tolist(),
         "times": prepared.times(index)[::step].round(3).tolist(),
         "clip": encode(points, rate / step),
-        "axes": encode(_body_frames(points, layout), rate / step) if layout.torso else None,
+        "axes": encode(np.hstack([centre[:, None], tips]), rate / step) if layout.torso else None,
     }
     page = render(
         "viewer.html",

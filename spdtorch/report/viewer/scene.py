@@ -52,6 +52,14 @@ def up_axis(frames: np.ndarray, layout: Layout) -> np.ndarray:
     return np.eye(3)[axis] * (-1 if spine[axis] < 0 else 1)
 
 
+def torso_axes(frames: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Return the torso's ``(frames, 3)`` centre, and its anatomical axes as ``(frames, 3, 3)`` unit rows."""
+    centre, along, across = np.moveaxis(layout.weights @ frames, 1, 0)
+    normal = np.cross(along, across)
+    axes = np.stack([along, np.cross(normal, along), normal], 1)
+    return centre, axes / np.linalg.norm(axes, axis=2, keepdims=True).clip(1e-30)
+
+
 def stage(frames: np.ndarray, layout: Layout, up: str | None = None) -> np.ndarray:
     """Turn, shift and scale ``frames``: z is up, and the body starts at the origin facing along x."""
     if up is not None and up.lower() not in _AXES:
