@@ -5,10 +5,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from spdtorch.estimators.fold import Fold
 from spdtorch.estimators.targets import Ratings, Targets
-from spdtorch.evaluation.measures import score_of
+from spdtorch.evaluation.measures import measure_of, tally
 from spdtorch.evaluation.permutation import Parts
 from spdtorch.evaluation.ratings import correlation, rating_sums
 from spdtorch.motion import Prepared
@@ -20,18 +21,21 @@ TITLES = {
     "size": "body size",
 }
 _BINS = 32
-# A control beats chance by this many standard errors once in a hundred times, if it tells nothing.
-_ERRORS = 2.33
+_FALSE_ALARMS = 0.01  # how often a nuisance that tells nothing is said to beat chance
 # Posture changes the torso's size by a few percent, and is no nuisance. So sizes are rounded to steps of this ratio.
 _SIZE_STEP = 1.05
 
 
 class Control(NamedTuple):
-    """A nuisance's value for each clip, and its score under the run's folds."""
+    """A nuisance's value for each clip, and its score under the run's folds.
+
+    ``text`` shows that score or, of several ratings, that of the one which the nuisance tells most of.
+    """
 
     values: np.ndarray
     score: float
     beats_chance: bool
+    text: str
 
 
 def controls(
@@ -50,30 +54,37 @@ def controls(
         "filled": [np.array(filled)],
         "size": [np.nan_to_num(steps, posinf=0, neginf=0).round()],
     }
+    strength = attrgetter("beats_chance", "score")
     return {
-        name: max((control(values, targets, folds, parts) for values in own), key=attrgetter("score"))
+        name: max((control(values, targets, folds, parts) for values in own), key=strength)
         for name, own in forms.items()
     }
 
 
 def control(values: np.ndarray, targets: Targets, folds: Sequence[Fold], parts: Parts) -> Control:
     """Score a kernel regression from one nuisance to the targets."""
-    tested = np.concatenate([fold.test for fold in folds])
-    are_ratings, present = isinstance(targets, Ratings), np.unique(targets.classes[tested])
-    chance = 0 if are_ratings else 1 / len(present)
+    tested, measure = np.concatenate([fold.test for fold in folds]), measure_of(targets)
+    present = np.unique(targets.classes[tested])
+    chance = measure.chance(len(present))
     if np.ptp(values) == 0:
-        return Control(values, chance, False)
-    predicted = targets.decide(_cross_predict(values, targets, folds))
-    score = score_of(targets, tested, predicted)
+        return Control(values, chance, False, measure.show(chance))
+    predicted, together = targets.decide(_cross_predict(values, targets, folds)), np.zeros_like(tested)
+    pooled = tally(targets, tested, predicted, together)[0]
+    score = float(measure.of(pooled))
+    text = measure.show(score)
     # The clips of a part count as one, since they are not independent.
     counts = np.bincount(targets.classes[parts.first[np.unique(parts.of_clip[tested])]])[present]
-    if are_ratings:
+    if isinstance(targets, Ratings):
         # Folds differ in their mean rating, as those within subjects do, and that is not the nuisance's doing.
         means = _cross_predict(np.zeros_like(values), targets, folds)
-        sums = rating_sums(targets.values[tested] - means, predicted - means, np.zeros_like(tested))
-        return Control(values, score, bool(correlation(sums).max() > _ERRORS / np.sqrt(counts.sum())))
-    error = np.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
-    return Control(values, score, bool(score > chance + _ERRORS * error))
+        own = correlation(rating_sums(targets.values[tested] - means, predicted - means, together)[0])
+        lead, error, tests = own.max(), 1 / np.sqrt(counts.sum()), len(own)
+        if len(own) > 1:
+            text = f"{measure.show(correlation(pooled)[own.argmax()])} for {targets.names[own.argmax()]}"
+    else:
+        lead, tests = score - chance, 1
+        error = np.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
+    return Control(values, score, bool(lead > error * ndtri(1 - _FALSE_ALARMS / tests)), text)
 
 
 def _cross_predict(values: np.ndarray, targets: Targets, folds: Sequence[Fold]) -> np.ndarray:

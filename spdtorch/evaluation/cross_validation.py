@@ -73,8 +73,9 @@ def evaluate(
     # These refuse now what would fail after the descriptors.
     titles = [by] if isinstance(by, str) else by or ()
     columns = {title: [design.prepared.clips[i].column(title) for i in design.tested] for title in titles}
-    for fold in folds if tune else ():
-        inner_folds(fold, targets, design.takes)
+    if tune:
+        for fold in folds:
+            inner_folds(fold, targets, design.takes)
 
     real, null = Trial(targets, bool(tune), calibrate), list[Trial]()
     scores, chosen = np.full((len(targets), len(targets.names)), -np.inf), dict[int, Candidate]()
@@ -83,7 +84,8 @@ def evaluate(
         described = perf_counter()
         for i, fold_scores in real.offer(candidate, folds).items():
             scores[folds[i].test], chosen[i] = fold_scores, candidate
-        null = null or [Trial(relabelled, bool(tune)) for relabelled in design.shuffled(permutations)]
+        if not null:  # no sooner, since the shuffling needs the controls, and they the descriptors
+            null = [Trial(relabelled, bool(tune)) for relabelled in design.shuffled(permutations)]
         for trial in progress(null, "permutations"):
             trial.offer(candidate, design.split(trial.targets))
         timings["descriptors"] += described - start

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from spdtorch.estimators.targets import Ratings, Targets
-from spdtorch.evaluation.ratings import mean_correlation, rating_sums
-from spdtorch.evaluation.scores import balanced_accuracy, confusions
+from spdtorch.evaluation.ratings import correlation_interval, mean_correlation, rating_sums
+from spdtorch.evaluation.scores import balanced_accuracy, confusions, interval
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,14 @@ class Measure(Score):
 
     of: Callable[[np.ndarray], np.ndarray]
     second: Score
+
+    def interval(self, by_subject: np.ndarray) -> tuple[float, float] | None:
+        """Return its 95% interval, given each subject's tally."""
+        return correlation_interval(by_subject) if self is CORRELATION else interval(by_subject, self.of)
+
+    def chance(self, labels: int) -> float:
+        """Return the score of guessing, among so many labels or for any number of ratings."""
+        return 0 if self is CORRELATION else 1 / labels
 
 
 def _event_f1(counts: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class Outcome(ABC):
     """The scores of the ``tested`` clips, which came from the folds at ``fold_of``.
 
     Attributes:
-        true, decided: Their class numbers, or their ratings. ``truth`` and ``predicted`` name the classes.
+        true, decided: Their class numbers, or their ratings.
         judged: Returns each fold's calibration and declined clips, for which it may fit the folds again.
         by_subject: The ``tally`` of each tested subject.
         score, interval: The ``measure`` of all clips, and its 95% interval over subjects.
@@ -41,14 +41,11 @@ class Outcome(ABC):
         self.tested, self.fold_of, self.scores = design.tested, design.fold_of, scores[design.tested]
         self.clips = [design.prepared.clips[i] for i in self.tested]
         self.true, self.decided = self.targets.truth[self.tested], self.targets.decide(self.scores)
-        self.truth, self.predicted = self._named(self.true), self._named(self.decided)
         self.subject_of, self.measure = number(self.targets.subjects[self.tested]), measure_of(self.targets)
         self.by_subject = self.tally(self.subject_of)
         self.score = float(self.measure.of(self.by_subject.sum(0)))
-        self.interval = self._interval(self.by_subject)
-
-    def _named(self, decisions: np.ndarray) -> np.ndarray:
-        return decisions
+        self.interval = self.measure.interval(self.by_subject)
+        self.chance = self.measure.chance(len(self.names))
 
     def tally(self, groups: np.ndarray, clips: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Return the confusion matrix, or the sums of the ratings, of each group of these tested clips."""
@@ -61,7 +58,7 @@ class Outcome(ABC):
         for name, own in zip(names.tolist(), np.split(groups.argsort(), sizes.cumsum()[:-1]), strict=True):
             by_subject = self.tally(number(self.subject_of[own]), own)
             without_most = len(own) - np.bincount(self.subject_of[own]).max()
-            spread = self._interval(by_subject) if without_most >= _FEWEST else None
+            spread = self.measure.interval(by_subject) if without_most >= _FEWEST else None
             found.append(
                 {"name": name, **self.summary(by_subject.sum(0)), f"{self.measure.key}_interval": spread}
             )
@@ -87,13 +84,9 @@ class Outcome(ABC):
         """Yield what must be said of how the clips were scored."""
         yield from ()
 
-    @abstractmethod
-    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None: ...
-
-    @property
-    @abstractmethod
-    def chance(self) -> float:
-        """The score of guessing."""
+    def table(self) -> str:
+        """Return what the terminal shows before the headline."""
+        return format_table(self.rows())
 
     @abstractmethod
     def summary(self, tally: np.ndarray) -> dict[str, Any]:
@@ -112,25 +105,11 @@ class Outcome(ABC):
         """Return a header, and the scores of each label or rating as text."""
 
     @abstractmethod
-    def table(self) -> str:
-        """Return what the terminal shows before the headline."""
-
-    @abstractmethod
     def details(self) -> Iterator[Line]:
-        """Yield what it shows after."""
+        """Yield what the terminal shows after the headline."""
 
 
 class Labelled(Outcome):
-    def _named(self, decisions: np.ndarray) -> np.ndarray:
-        return self.targets.names[decisions]
-
-    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None:
-        return interval(by_subject)
-
-    @property
-    def chance(self) -> float:
-        return 1 / len(self.names)
-
     @cached_property
     def confusion(self) -> np.ndarray:
         return self.by_subject.sum(0)
@@ -169,7 +148,7 @@ class Labelled(Outcome):
     def agreement(self) -> dict[str, float] | None:
         if self.targets.soft is None:
             return None
-        return label_agreement([clip.votes for clip in self.clips], self.predicted.tolist())
+        return label_agreement([clip.votes for clip in self.clips], [self.names[i] for i in self.decided])
 
     def summary(self, tally: np.ndarray) -> dict[str, Any]:
         return {
@@ -202,7 +181,7 @@ class Labelled(Outcome):
         shares = zip(self.names, self.probabilities.round(6).T.tolist(), strict=True)
         return {
             "label": [clip.label for clip in self.clips],
-            "predicted": self.predicted.tolist(),
+            "predicted": [self.names[i] for i in self.decided],
             "fold": [self.design.folds[i].name for i in self.fold_of],
             **{f"probability_{label}": column for label, column in shares},
         }
@@ -223,7 +202,7 @@ class Labelled(Outcome):
 
     def caveats(self) -> Iterator[str]:
         never_trained = np.isneginf(self.scores[np.arange(len(self.true)), self.true])
-        if unseen := listed(np.unique(self.truth[never_trained]).tolist()):
+        if unseen := listed([self.names[i] for i in np.unique(self.true[never_trained])]):
             yield f"Clips of {unseen} count as wrong where no training clip had that label."
         if ties := sum(len(multimode(clip.votes)) > 1 for clip in self.clips):
             yield f"The raters of {ties} clip(s) are tied, and the label first in the alphabet counts as true."
@@ -239,13 +218,6 @@ class Labelled(Outcome):
 
 
 class Rated(Outcome):
-    def _interval(self, by_subject: np.ndarray) -> tuple[float, float] | None:
-        return correlation_interval(by_subject)
-
-    @property
-    def chance(self) -> float:
-        return 0
-
     @cached_property
     def margins(self) -> np.ndarray:
         """``(clips, ratings)``: the half-width of each prediction's interval."""
@@ -308,9 +280,6 @@ class Rated(Outcome):
             ]
             for name, own in self.ratings.items()
         ]
-
-    def table(self) -> str:
-        return format_table(self.rows())
 
     def details(self) -> Iterator[Line]:
         text = "a rater has r = {raters:.2f} with the others, the model {model:.2f} (alpha {alpha:.2f})"

@@ -39,20 +39,19 @@ def paired_difference(run: Subjects, other: Subjects) -> Difference | None:
 
 def _scores_leaving_out(subjects: Subjects, by_label: bool) -> np.ndarray:
     """Return the score of all the subjects, and then of all but each."""
-    if "sums" in subjects[0] or "hits" in subjects[0]:
-        measure = CORRELATION if "sums" in subjects[0] else EVENT_F1
-        sums = np.array([one.get("sums") or [one["true"], one["found"], one["hits"]] for one in subjects])
-        return measure.of(np.concatenate([sums.sum(0)[None], sums.sum(0) - sums]))
-    if by_label:
-        correct, clips = (
-            np.array([one[f"{key}_by_label"] for one in subjects]) for key in ("correct", "clips")
-        )
-    else:  # results that hold only each subject's score: every subject then weighs the same
-        correct = np.array([[one["balanced_accuracy"]] for one in subjects])
-        clips = np.ones_like(correct)
-    correct, clips = (np.vstack([counts.sum(0), counts.sum(0) - counts]) for counts in (correct, clips))
+
+    def totals(key: str) -> np.ndarray:
+        own = np.array([one[key] for one in subjects])
+        return np.concatenate([own.sum(0)[None], own.sum(0) - own])
+
+    if "sums" in subjects[0]:
+        return CORRELATION.of(totals("sums"))
+    if "hits" in subjects[0]:
+        return EVENT_F1.of(np.column_stack([totals("true"), totals("found"), totals("hits")]))
+    if not by_label:  # results that hold only each subject's score: every subject then weighs the same
+        return totals("balanced_accuracy") / np.r_[len(subjects), np.full(len(subjects), len(subjects) - 1)]
     with np.errstate(invalid="ignore"):
-        return np.nanmean(correct / clips, 1)
+        return np.nanmean(totals("correct_by_label") / totals("clips_by_label"), 1)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

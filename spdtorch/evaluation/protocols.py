@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from spdtorch.estimators.fold import Fold
+from spdtorch.estimators.targets import number
 from spdtorch.runtime.errors import DataError, OptionError
 from spdtorch.runtime.options import Count, Names, check_options
 
@@ -105,8 +106,7 @@ class KFold(Protocol):
         Clips cut from one take are alike whatever their labels, so a take is never divided. It counts as its
         commonest class.
         """
-        take = np.unique(clips if takes is None else takes[clips], return_inverse=True)[1]
-        label = np.unique(labels[clips], return_inverse=True)[1]
+        take, label = number(clips if takes is None else takes[clips]), number(labels[clips])
         counts = np.zeros((take.max() + 1, label.max() + 1), int)
         np.add.at(counts, (take, label), 1)
         order = np.random.default_rng(seed).permutation(len(counts))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from spdtorch.evaluation.measures import BALANCED_ACCURACY, CORRELATION, MEASURES
+from spdtorch.evaluation.measures import BALANCED_ACCURACY, EVENT_F1, MEASURES
 from spdtorch.evaluation.paired import Difference, holm, paired_difference
 from spdtorch.io.tables import format_table, write_table
 
@@ -40,7 +40,7 @@ class Run:
         self.overrides = list(results.get("overrides", ()))
         labels = results.get("labels") or list(results["ratings"])
         self.task = json.dumps([measure.key, results["protocol"], labels, results["fingerprint"]])
-        self.chance = {BALANCED_ACCURACY: 1 / len(labels), CORRELATION: 0.0}.get(measure)
+        self.chance = None if measure is EVENT_F1 else measure.chance(len(labels))
         self.difference: Difference | None = None
 
     @property

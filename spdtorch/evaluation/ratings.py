@@ -42,7 +42,7 @@ def correlation_interval(by_subject: np.ndarray) -> tuple[float, float] | None:
     found = interval(
         by_subject, lambda sums: np.arctanh(mean_correlation(sums) * (1 - 1e-12)), (-np.inf, np.inf)
     )
-    return found and (math.tanh(found[0]), math.tanh(found[1]))
+    return None if found is None else (math.tanh(found[0]), math.tanh(found[1]))
 
 
 def mean_absolute_error(sums: np.ndarray) -> np.ndarray:

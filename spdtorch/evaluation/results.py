@@ -81,7 +81,9 @@ class Evaluation:
         kind = Rated if isinstance(self.targets, Ratings) else Labelled
         self.outcome = outcome = kind(design, scores, partial(_judge, design, chosen, dict(judged)))
         self.tested, self.clips, self.fold_of = outcome.tested, outcome.clips, outcome.fold_of
-        self.labels, self.truth, self.predicted = outcome.names, outcome.truth, outcome.predicted
+        self.labels, self.truth, self.predicted = outcome.names, outcome.true, outcome.decided
+        if isinstance(outcome, Labelled):
+            self.truth, self.predicted = self.targets.names[outcome.true], self.targets.names[outcome.decided]
         self.scores, self.score, self.interval = outcome.scores, outcome.score, outcome.interval
         self.usual = usual = max(dict.fromkeys(chosen), key=chosen.count)
         self.model, self.descriptor = usual.model, usual.model.describer(usual.descriptor)
@@ -189,8 +191,7 @@ class Evaluation:
     @property
     def caveats(self) -> list[str]:
         """What must be said wherever the score is shown."""
-        show = self.outcome.measure.show
-        alone = " and ".join(f"{TITLES[name]} ({show(self.controls[name])})" for name in self.confounds)
+        alone = " and ".join(f"{TITLES[name]} ({self.design.controls[name].text})" for name in self.confounds)
         notes = {
             "The protocol trains and tests on clips of one take, which flatters it.": self.design.divides_takes,
             f"Chance is beaten by {alone} alone, so part of the score may not come from the movement.": alone,
@@ -226,12 +227,11 @@ class Evaluation:
         return "\n\n".join([title, self.outcome.table(), findings, *tables])
 
     def _findings(self) -> Iterator[Line]:
-        show = self.outcome.measure.show
         yield from self.outcome.headlines()
         for name in self.confounds:
-            yield f"{name} alone", f"{show(self.controls[name])}, which beats chance"
+            yield f"{name} alone", f"{self.design.controls[name].text}, which beats chance"
         if self.against_chance:
-            average = show(self.null_scores.mean())
+            average = self.outcome.measure.show(self.null_scores.mean())
             yield "against chance", f"{self.against_chance} ({self.shuffling}, which average {average})"
         yield from self.outcome.details()
         yield "would be declined", f"{self.declined_share:.1%} of the clips; the scores count them all"
@@ -294,7 +294,7 @@ class Evaluation:
 
 def _judge(design: Design, chosen: Sequence[Candidate], known: dict[int, Judged]) -> list[Judged]:
     """Return each fold's calibration and declined clips. Unless they are ``known``, the folds are fitted again."""
-    for candidate in () if known else set(chosen):
+    for candidate in {one for i, one in enumerate(chosen) if i not in known}:
         own = {i: fold for i, fold in enumerate(design.folds) if chosen[i] is candidate}
         known |= zip(own, candidate.cross_judge(design.targets, list(own.values())), strict=True)
     return [known[i] for i in range(len(chosen))]

@@ -31,10 +31,11 @@ class SecondSet(Protocol):
 
     @property
     def caveats(self) -> list[str]:
-        note = "If they are the same people, the score does not hold for new ones."
-        return (
-            [f"Both data sets have subjects named {listed(self.namesakes)}. {note}"] if self.namesakes else []
+        names, risk = (
+            listed(self.namesakes),
+            "If they are the same people, the score does not hold for new ones.",
         )
+        return [f"Both data sets have subjects named {names}. {risk}"] if names else []
 
 
 class _Joined(Dataset):
@@ -66,10 +67,8 @@ def train_and_test(train: Dataset, test: Dataset) -> tuple[Dataset, SecondSet]:
     in any letter case. Labs number their people alike, so a test subject with a training subject's name is renamed.
     """
     known = sorted({clip.subject for clip in train.clips})
-    new, spelling = (
-        {clip.subject for clip in test.clips},
-        {folded(clip.label): clip.label for clip in train.clips},
-    )
+    new = {clip.subject for clip in test.clips}
+    spelling = {folded(clip.label): clip.label for clip in train.clips}
     alike = {name for group in lookalikes([*known, *new]) if set(group) & set(known) for name in group}
     taken = set(map(folded, known))
     namesakes = sorted(name for name in new if name in alike or folded(name) in taken)

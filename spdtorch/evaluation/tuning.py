@@ -53,7 +53,7 @@ def choose(
     model.check_targets(targets)
     clips = np.arange(len(targets))
     fold = Fold("all", clips, clips[:1])  # its test clip plays no part in the choice
-    inner_folds(fold, targets, number_takes(people.scored.clips))
+    inner_folds(fold, targets, number_takes(people.scored.clips))  # refuses now what would fail later
     trial, store = Trial(targets, tuning=True), Store(prepared, descriptor, device, cache)
     for candidate in candidates(store, model.seeded(seed), tune, people):
         if trial.offer(candidate, [fold]):

@@ -1,5 +1,7 @@
 """Nuisances that give the labels away, and the permutation test that holds them fixed."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -49,6 +51,21 @@ def test_ratings_that_follow_length_are_noticed(wavers):
         prepare(wavers(80, SUBJECTS, frames=frames, ratings={"x": frames})), Descriptor(), Tangent()
     )
     assert result.confounds == ["length"] and result.controls["length"] > 0.9
+
+
+def test_of_several_ratings_the_one_that_a_nuisance_tells_of_is_named(wavers):
+    frames, others = np.random.default_rng(0).integers(20, 90, (2, 48))
+    clips = prepare(wavers(80, SUBJECTS, frames=frames, ratings={"mood": others, "pace": frames}))
+    result = evaluate(clips, Descriptor(), Tangent())
+    assert result.controls["length"] < 0.7 and re.search(r"length alone +0\.9\d for pace,", str(result))
+
+
+def test_many_ratings_raise_no_more_false_alarms_than_one():
+    random, folds, alarms = np.random.default_rng(0), LeaveOneSubjectOut().split(LABELS, SUBJECTS), 0
+    for _ in range(200):
+        targets = Ratings.named(dict(zip("abcdefghij", random.normal(size=(10, 48)), strict=True)), SUBJECTS)
+        alarms += control(random.normal(size=48), targets, folds, Parts(targets, np.arange(48))).beats_chance
+    assert alarms <= 6
 
 
 def test_ratings_that_differ_between_people_are_no_nuisance_within_them(wavers):
