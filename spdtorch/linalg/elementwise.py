@@ -70,9 +70,9 @@ def funm(x: Tensor, f: Elementwise, check: bool = True) -> Tensor:
     gradients. ``check`` is as for `expm`. The first two derivatives are right at repeated eigenvalues too, and a third
     raises. An infinite slope, as a root has at zero, is given as zero.
 
-    >>> funm(torch.tensor([[0.0, 2.0], [2.0, 0.0]]), torch.abs)
-    tensor([[2.0000, 0.0000],
-            [0.0000, 2.0000]])
+    >>> funm(torch.tensor([[1.5, 2.5], [2.5, 1.5]]), torch.abs)
+    tensor([[2.5000, 1.5000],
+            [1.5000, 2.5000]])
     """
     if not callable(f):
         raise OptionError(f"f must be a function of a tensor, such as torch.tanh, not {f!r}")
