@@ -203,7 +203,7 @@ class _Trainer:
 
         # The background outnumbers the events, and mostly stays background whatever is missing.
         own = np.flatnonzero(targets.names[targets.classes] != BACKGROUND)
-        events = Parts(windows, [(i, 0, windows.lengths[i]) for i in own])
+        events = Parts(windows, [(i, 0, windows.lengths[i]) for i in own.tolist()])
         reliance = Reliance.fit(events, targets[own], model.held_out_[own], score)
         return replace(recogniser, layout=replace(layout, covariance=reliance.covariance), reliance=reliance)
 

@@ -64,7 +64,7 @@ def _lanes(timeline: Timeline, lanes: list[str], step: float) -> dict[str, Any]:
     # A window stands for the time up to the middle of the next of its length, or a quarter of its own.
     reach = np.maximum(lengths / 8, np.median(np.diff(middles)) / 2 if len(middles) > 1 else lengths / 2)
     cells = np.rint((np.column_stack([middles - reach, middles + reach]) - first) / step).astype(int).clip(0)
-    for (start, stop), probabilities in zip(cells.tolist(), timeline.probabilities, strict=True):
+    for (start, stop), probabilities in zip(cells, timeline.probabilities, strict=True):
         own = curves[start : max(stop, start + 1)]
         np.maximum(own, probabilities, out=own)
     true, percents = timeline.true, np.rint(100 * curves).astype(int).T.tolist()
