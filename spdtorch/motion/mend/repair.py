@@ -18,6 +18,7 @@ _JERK = 5.0  # spreads a second, about 2 m/s: a limb can gain this speed for one
 _STANDS_OUT = 5  # how many times a jump exceeds the variation of the steps around it
 _AROUND = 4  # steps on each side that a step is compared with
 _LONGEST_REPEAT = 0.15  # seconds: a frame that lasts longer is a still body, not a slow sensor
+_TINY = np.finfo(float).tiny
 _BLOCK = 2**16  # samples searched at once, so that a long, noisy take needs little memory
 
 
@@ -166,10 +167,12 @@ def _median(points: np.ndarray) -> np.ndarray:
     never decides between them.
     """
     seen = np.isfinite(points[..., 0])
-    totals = np.nansum(_norm(points[:, :, None] - points[:, None]), axis=2, dtype=float)
-    totals = np.where(seen, totals + np.finfo(float).tiny, np.inf)
+    axes = np.where(seen, points.transpose(2, 0, 1), 0).copy()  # with the axes first, the loops are long
+    apart = axes[..., None] - axes[..., None, :]
+    distances = np.sqrt(np.einsum("irpq,irpq->rpq", apart, apart))
+    totals = np.where(seen, distances.sum(axis=2, dtype=float, where=seen[:, None]) + _TINY, np.inf)
     weights = (totals.min(axis=1, keepdims=True) / totals) ** 16
-    return np.einsum("rp,rpi->ri", weights / weights.sum(axis=1, keepdims=True), np.nan_to_num(points))
+    return np.einsum("rp,irp->ri", weights / weights.sum(axis=1, keepdims=True), axes)
 
 
 def _median_by_axis(steps: np.ndarray) -> np.ndarray:
