@@ -18,6 +18,7 @@ from spdtorch.motion.body.anatomy import mirror_partners
 from spdtorch.motion.descriptor import Descriptor
 from spdtorch.motion.mend.repair import marker_spread
 from spdtorch.recognition import novelty
+from spdtorch.runtime.cache import Cache
 from spdtorch.synthetic import Walkers
 
 FEW = settings(max_examples=3)
@@ -203,9 +204,10 @@ def test_labels_that_are_sides_are_found_out_and_lose_nothing(request, source, t
 
 
 @pytest.mark.parametrize(("source", "labels"), [("synthetic", 1), ("walks.npz", 2), ("ebmdb4", 1)])
-def test_a_person_with_few_labels_loses_little_by_recentring(request, source, labels):
-    is_real = source != "synthetic"
-    whole = prepare(open_dataset(request.getfixturevalue("real_data") / source) if is_real else synthetic())
+def test_a_person_with_few_labels_loses_little_by_recentring(request, source, labels, tmp_path):
+    is_real, kept = source != "synthetic", Cache(tmp_path)
+    takes = open_dataset(request.getfixturevalue("real_data") / source) if is_real else synthetic()
+    whole = prepare(takes, cache=kept)
     names, subjects = (sorted({getattr(clip, part) for clip in whole.clips}) for part in ("label", "subject"))
     runs = {False: [], True: []}
     for tested in (subjects[start::4] for start in range(4)):
@@ -219,7 +221,9 @@ def test_a_person_with_few_labels_loses_little_by_recentring(request, source, la
         )
         protocol = Holdout(sorted(set(subjects) - set(tested)))
         for way, own in runs.items():
-            run = evaluate(data, Descriptor(), Multiview(), protocol, recentre=way, calibrate=True)
+            run = evaluate(
+                data, Descriptor(), Multiview(), protocol, recentre=way, calibrate=True, cache=kept
+            )
             own.append([run.accuracy, run.probabilities.max(1).mean()])
     (plain, plain_confidence), (right, confidence) = (np.mean(own, 0) for own in runs.values())
     assert right >= plain - 0.05
