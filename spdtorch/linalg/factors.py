@@ -64,7 +64,7 @@ def of_factor(name: str, factor: Tensor, check: bool, p: float | Tensor | None =
 
     ``p`` is the exponent of a power. ``check`` gives leave to wait for a GPU, which saves it work.
     """
-    call = Call(name, check=check and not opaque(factor))
+    call = Call(name, check=check)
     exponent = None
     if p is not None:
         factor, spread = torch.broadcast_tensors(factor, per_matrix(p, factor))

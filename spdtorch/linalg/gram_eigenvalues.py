@@ -67,8 +67,8 @@ def _accurate_eigen(lower: Tensor, check: bool, vectors: bool) -> Eigen:
     return Eigen(w, v)
 
 
-def _by_matrix_function(name: str, factor: Tensor) -> Tensor:
-    value = of_factor(name, factor, False)
+def _by_matrix_function(name: str, factor: Tensor, check: bool) -> Tensor:
+    value = of_factor(name, factor, check)
     return value.square().sum((-2, -1)) if name == "log" else diagonal(value).sum(-1)
 
 
@@ -93,7 +93,7 @@ class _Trace(Function):
             w, v = _accurate_eigen(factor, check, vectors=True)
         else:
             _, w, v = gram_evaluation(name, factor, True, check)
-        ctx.name = name
+        ctx.name, ctx.check = name, check
         ctx.save_for_backward(factor, w, v)
         return (w.log().square() if name == "log" else w.sqrt()).sum(-1)
 
@@ -101,7 +101,7 @@ class _Trace(Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor, None]:
         (factor, w, v), (grad,) = ctx.saved_tensors, grads
         if torch.is_grad_enabled():  # for higher derivatives, which eigenvectors lack at repeated eigenvalues
-            value = _by_matrix_function(ctx.name, factor)
+            value = _by_matrix_function(ctx.name, factor, ctx.check)
             return None, torch.autograd.grad(value, factor, grad, create_graph=True)[0], None
         # In the eigenbasis g is diagonal but for the eigensolver's error, which a first-order term makes good.
         rows = matmul(v, factor)
@@ -115,12 +115,12 @@ def squared_log_norm(lower: Tensor, check: bool) -> Tensor:
     """Return ``|log(lower @ lower.mT)|_F^2`` for lower triangular factors ``(B, n, n)``."""
     if not tracked(lower):
         return _accurate_eigen(lower, check, vectors=False).values.log().square().sum(-1)
-    return _by_matrix_function("log", lower) if opaque(lower) else _Trace.apply("log", lower, check)
+    return _by_matrix_function("log", lower, check) if opaque(lower) else _Trace.apply("log", lower, check)
 
 
 def nuclear_norm(m: Tensor, check: bool) -> Tensor:
     """Return the sum of the singular values of ``(B, n, n)``, differentiably."""
-    return _by_matrix_function("sqrt", m) if opaque(m) else _Trace.apply("sqrt", m, check)
+    return _by_matrix_function("sqrt", m, check) if opaque(m) else _Trace.apply("sqrt", m, check)
 
 
 def _largest(x: Tensor, w: Tensor) -> Tensor:
