@@ -30,6 +30,8 @@ from spdtorch.linalg.products import (
 )
 from spdtorch.linalg.routes import Call, backend_for
 
+Formula = Callable[[Tensor, Tensor], Tensor]
+
 
 def _in_eigenbasis(call: Call, factor: Tensor, p: Tensor | None) -> Tensor:
     """`of_factor` by operations that have derivatives of any order, in either mode."""
@@ -107,6 +109,18 @@ class Ratio(NamedTuple):
 
 def _relative_sizes(x: Tensor, base: Tensor) -> Tensor:
     return (diagonal(x).detach().double() / diagonal(base).detach()).abs().sqrt()
+
+
+def evaluate_pair(formula: Formula, swapped: Formula, x: Tensor, base: Tensor, check: bool) -> Tensor:
+    """Return ``formula(x, base)``, which inverts a factor of ``base``. ``swapped`` equals it, and inverts the other.
+
+    In unlike units a derivative by the inverted matrix loses its digits, so that by ``base`` comes from ``swapped``.
+    """
+    value = formula(x, base)
+    if not differentiated(base) or in_like_units(_relative_sizes(x, base), check):
+        return value
+    correction = swapped(x.detach(), base) - formula(x.detach(), base)
+    return value + (correction - correction.detach())
 
 
 def sorted_ratio(x: Tensor, base: Tensor) -> Ratio:

@@ -12,7 +12,14 @@ from spdtorch.linalg.backends.batching import map_matrices
 from spdtorch.linalg.conditioning import RESOLUTION, is_singular, require_semidefinite, with_ridge
 from spdtorch.linalg.coordinates import packed_to_complex, packed_to_real
 from spdtorch.linalg.euclidean import euclidean_distances, flat_pairs
-from spdtorch.linalg.factors import invert_symmetric, of_factor, ratio, scaling_in_eigenbasis, sorted_ratio
+from spdtorch.linalg.factors import (
+    evaluate_pair,
+    invert_symmetric,
+    of_factor,
+    ratio,
+    scaling_in_eigenbasis,
+    sorted_ratio,
+)
 from spdtorch.linalg.functions import per_matrix
 from spdtorch.linalg.gram_eigenvalues import (
     extreme_eigenvalues,

@@ -119,6 +119,8 @@ def hold(case, metric, name, copies, device):
         errors.append(abs((gradient * large(direction)).sum() - slope) / max(size, 1e-300))
     condition = max(unit_condition(x), unit_condition(base))
     floor = 1e-9 if "mean" not in name else 1e-4 if (case, metric) == ("three_units", "wasserstein") else 1e-7
+    if (case, metric) == ("unlike_units", "wasserstein"):
+        floor = 1e-8  # the eight digits that the manual promises
     limits = [floor + 100 * EPS[dtype] * condition**power for power in lost_digits(case, metric, name)]
     return [f"{name}: {errors} over {limits}"] if not all(np.less(errors, limits)) else []
 
@@ -131,8 +133,6 @@ def test_values_and_gradients(case, metric, device):
         names = [name for name in names if name not in ("inner", "kernel")]
     if case == "unlike_units" and not get_metric(metric).defines("closed_mean"):
         names = [name for name in names if "mean" not in name]  # it may be refused, as tested below
-    if case == "unlike_units" and metric == "wasserstein":  # their gradients by the base keep only two digits
-        names = [name for name in names if name not in ("geodesic", "log_map")]
     past_every_threshold = case in ("ridge", "three_units") and metric in ("riemann", "wasserstein", "logdet")
     sizes = (1, 4, 12) if past_every_threshold else (1, 4)
     assert [

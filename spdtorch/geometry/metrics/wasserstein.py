@@ -15,6 +15,7 @@ from spdtorch.linalg.internal import (
     clearly_definite,
     definite_terms,
     distance_factor,
+    evaluate_pair,
     factor_terms,
     frobenius,
     matmul,
@@ -60,15 +61,28 @@ class Wasserstein(Metric):
 
     def geodesic(self, a: Tensor, b: Tensor, t: float | Tensor, check: bool) -> Tensor:
         """The straight line from ``A`` to ``B Q``."""
-        start = semidefinite_terms(a, check)
-        gap = procrustes_gap(start, self.to_point(b, check), check)
-        return gram(start.factor + per_matrix(t, start.factor, b) * gap)
+
+        def line(start: Tensor, end: Tensor, t: float | Tensor) -> Tensor:
+            terms = semidefinite_terms(start, check)
+            gap = procrustes_gap(terms, self.to_point(end, check), check)
+            return gram(terms.factor + per_matrix(t, terms.factor, end) * gap)
+
+        return evaluate_pair(lambda b, a: line(a, b, t), lambda b, a: line(b, a, 1 - t), b, a, check)
 
     def log_map(self, x: Tensor, base: Tensor, check: bool) -> Tensor:
         """``gap A^T + A gap^T``, for ``base = A A^T``."""
-        start = definite_terms(base, check)
-        gap = procrustes_gap(start, self.to_point(x, check), check)
-        return matmul(gap, 2 * start.factor.mT, symmetric=True)
+
+        def towards(end: Tensor, start: Terms) -> Tensor:
+            gap = procrustes_gap(start, self.to_point(end, check), check)
+            return matmul(gap, 2 * start.factor.mT, symmetric=True)
+
+        def from_base(x: Tensor, base: Tensor) -> Tensor:
+            return towards(x, definite_terms(base, check))
+
+        def from_x(x: Tensor, base: Tensor) -> Tensor:
+            return towards(base, semidefinite_terms(x, check)) + 2 * x - (base + base.mT)
+
+        return evaluate_pair(from_base, from_x, x, base, check)
 
     def exp_map(self, v: Tensor, base: Tensor, check: bool) -> Tensor:
         """``(I + s) base (I + s)``, where ``s base + base s = v``."""
