@@ -50,9 +50,11 @@ class Sample(NamedTuple):
         if not isinstance(model, Ridge):
             return None
         views = model.views(rows.width)
-        even, odd, owners = sampled_parts(rows, views, _COLUMNS)
+        values, owners = sampled_parts(rows, views, _COLUMNS)
+        odd = values[:, len(owners) :]
+        np.abs(odd, out=odd)
         weights = np.array([view.weights[0] for view in views])
-        return cls(np.hstack([even, np.abs(odd)]), np.tile(owners, 2), weights)
+        return cls(values, np.tile(owners, 2), weights)
 
 
 class Verdicts(NamedTuple):

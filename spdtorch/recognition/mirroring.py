@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import torch
 from scipy.special import stdtr
 
 from spdtorch.estimators.fold import Fold, evenly, inner_groups
@@ -48,7 +47,8 @@ def fold(rows: Rows, mirror: Mirror) -> Rows:
 
 def find_sides(rows: Rows, views: Sequence[View], targets: Targets, folds: Sequence[Fold]) -> list[list[str]]:
     """Return in words, for each fold, the targets that its training subjects show to differ as left and right do."""
-    even, odd, _ = sampled_parts(rows, [view for view in views if not view.linear], _COLUMNS)
+    sample, _ = sampled_parts(rows, [view for view in views if not view.linear], _COLUMNS)
+    even, odd = np.hsplit(sample, 2)
     found: dict[int, list[str]] = {}
     for team in form_teams(folds, targets):
         train = team.fold.train[evenly(len(team.fold.train), _CLIPS)]
@@ -64,17 +64,20 @@ def find_sides(rows: Rows, views: Sequence[View], targets: Targets, folds: Seque
     return [found[index] for index in range(len(folds))]
 
 
-def sampled_parts(rows: Rows, views: Sequence[View], most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the even and odd parts of at most so many columns of each view, on the host, and each one's view."""
+def sampled_parts(rows: Rows, views: Sequence[View], most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the even parts beside the odd parts of at most so many columns of each view, and each column's view."""
     order, signs = rows.mirror or (np.arange(rows.width), np.ones(rows.width))
     spans = (np.arange(rows.width)[view.columns] for view in views)
     chosen = [span[evenly(len(span), most)] for span in (span[span <= order[span]] for span in spans)]
     columns = np.concatenate(chosen)
     index = upload(np.r_[columns, order[columns]], rows.device)
-    sample = torch.cat([block.gather(1, index.expand(len(block), -1)).cpu() for _, block in rows.blocks()])
-    own, other = np.hsplit(sample.double().numpy(), 2)
-    other *= signs[columns]
-    return own + other, own - other, np.arange(len(views)).repeat(list(map(len, chosen)))
+    # A list of small results would lie between the freed blocks, whose memory could then not be used again.
+    sample = np.empty((len(rows), len(index)))
+    for part, block in rows.blocks():
+        own, other = np.hsplit(block.gather(1, index.expand(len(block), -1)).double().numpy(force=True), 2)
+        other *= signs[columns]
+        sample[part] = np.hstack([own + other, own - other])
+    return sample, np.arange(len(views)).repeat(list(map(len, chosen)))
 
 
 def _sided_pairs(even: np.ndarray, odd: np.ndarray, groups: np.ndarray, classes: np.ndarray) -> np.ndarray:

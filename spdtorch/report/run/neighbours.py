@@ -42,9 +42,12 @@ def nearest(
         return (block - centre).mul_(weights).float()  # about the centre, single precision is ample
 
     # Squared distances, less each query's own squared length, which leaves their order as it is.
-    queries, others = scaled(queries), (scaled(block) for _, block in rows[pool].blocks(_BLOCK))
-    blocks = [torch.linalg.vecdot(block, block) - 2 * gram(queries, block) for block in others]
-    distances, classes = torch.cat(blocks, 1).numpy(force=True), classes[pool]
+    queries, distances, classes = scaled(queries), np.empty((len(queries), len(pool))), classes[pool]
+    for part, block in rows[pool].blocks(_BLOCK):
+        others = scaled(block)
+        distances[:, part] = (torch.linalg.vecdot(others, others) - 2 * gram(queries, others)).numpy(
+            force=True
+        )
     found = np.full(wanted.shape, -1)
     for row, clip in enumerate(clips):
         trained = np.isin(pool, run.folds[run.fold_of[clip]].train)
